@@ -1,0 +1,59 @@
+//! `weftls bench`: each benchmark returns a report, which is printed here.
+
+use std::io::Write;
+
+use clap::Subcommand;
+
+mod handshake;
+mod kem;
+mod link;
+mod load;
+mod lula;
+pub(crate) mod report;
+mod signature;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Mutual handshakes in memory, client and server together
+    Handshake(handshake::Args),
+    /// Looma and ML-DSA signatures, and the hash kernels
+    Signature(signature::Args),
+    /// Throughput and latency over TCP as the offered rate rises
+    Load(load::Args),
+    /// HQC and ML-KEM, alone and in a handshake
+    Kem(kem::Args),
+    /// Handshakes through a relay that delays and paces
+    Link(link::Args),
+    /// LULA signing and verification
+    Lula(lula::Args),
+}
+
+impl Args {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        if cfg!(debug_assertions) {
+            eprintln!("this is a debug build: add --release for figures worth comparing");
+        }
+        let report = match self.benchmark {
+            Benchmark::Handshake(args) => args.run(),
+            Benchmark::Signature(args) => args.run(),
+            Benchmark::Load(args) => args.run(),
+            Benchmark::Kem(args) => args.run(),
+            Benchmark::Link(args) => args.run(),
+            Benchmark::Lula(args) => args.run(),
+        }?;
+        let text = match self.json {
+            true => report.to_json(),
+            false => report.to_table(),
+        };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}

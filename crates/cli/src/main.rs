@@ -1,0 +1,78 @@
+//! The `weftls` binary: arguments and output.
+
+#![forbid(unsafe_code)]
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+mod bench;
+mod ca;
+mod demo;
+mod inspect;
+mod kem;
+mod keydist;
+mod lula;
+mod probe;
+mod proxy;
+mod verify;
+
+/// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer
+#[derive(Parser)]
+#[command(name = "weftls", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send requests through five services on loopback and compare handshakes
+    Demo(demo::Args),
+    /// Run a certificate authority
+    Ca(ca::Args),
+    /// Accept TLS and forward plaintext to a service
+    Server(proxy::ServerArgs),
+    /// Accept plaintext and forward it over TLS
+    Client(proxy::ClientArgs),
+    /// Connect once and report what was negotiated
+    Probe(probe::Args),
+    /// Distribute Looma batch records across a fleet
+    Keydist(keydist::Args),
+    /// Describe a key, certificate, chain, request or revocation list
+    Inspect(inspect::Args),
+    /// Check a certificate chain and say why it fails
+    Verify(verify::Args),
+    /// Encapsulate and decapsulate secrets with HQC
+    Kem(kem::Args),
+    /// Sign and verify files with LULA
+    Lula(lula::Args),
+    /// Measure this build on this machine
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Demo(args) => args.run(),
+        Command::Ca(args) => args.run(),
+        Command::Server(args) => args.run(),
+        Command::Client(args) => args.run(),
+        Command::Probe(args) => args.run(),
+        Command::Keydist(args) => args.run(),
+        Command::Inspect(args) => args.run(),
+        Command::Verify(args) => args.run(),
+        Command::Kem(args) => args.run(),
+        Command::Lula(args) => args.run(),
+        Command::Bench(args) => args.run(),
+    };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    match error.downcast::<clap::Error>() {
+        Ok(usage) => usage.exit(),
+        Err(error) => {
+            eprintln!("weftls: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

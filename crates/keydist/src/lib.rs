@@ -1,0 +1,1 @@
+//! The service and client that distribute Looma batch records.

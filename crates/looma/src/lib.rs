@@ -1,0 +1,1 @@
+//! One-time signatures prepared in the background and endorsed by a long-term key.

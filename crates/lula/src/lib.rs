@@ -1,0 +1,1 @@
+//! A stateless hash-based signature that signs quickly from an untrusted cache.

@@ -1,0 +1,1 @@
+//! The few system calls that weftls needs to guard secrets.

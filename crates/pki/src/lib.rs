@@ -1,0 +1,1 @@
+//! Keys and certificates for weftls: reading, checking and issuing.

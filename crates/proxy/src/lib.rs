@@ -1,0 +1,1 @@
+//! The weftls TCP proxy: listeners, access rules, reload and status.

@@ -1,0 +1,1 @@
+//! Post-quantum mutual TLS for rustls and quinn.
