@@ -1,0 +1,83 @@
+//! How signatures were made and checked, one by one and in total.
+
+/// Where a signature's key came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tier {
+    /// A one-time key that the background thread had laid out.
+    Ready,
+    /// A one-time key recomputed from its batch's secret.
+    Seed,
+    /// The owner's long-term key, because no one-time key was left.
+    Owner,
+}
+
+/// What made a signature believable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Proof {
+    /// A one-time key of a batch that was already held.
+    Held,
+    /// A one-time key of a batch whose endorsement was checked just now.
+    Endorsed,
+    /// The owner's long-term key itself.
+    Owner,
+}
+
+/// A signature that has verified.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verified {
+    pub(crate) proof: Proof,
+    pub(crate) scheme: u16,
+}
+
+impl Verified {
+    /// What it rests on.
+    pub fn proof(&self) -> Proof {
+        self.proof
+    }
+
+    /// The scheme of the long-term signature behind it.
+    ///
+    /// For [`Proof::Held`], an earlier [`Peer`](crate::Peer) approved that scheme. A caller whose
+    /// policy may have changed since then checks it again here.
+    pub fn scheme(&self) -> u16 {
+        self.scheme
+    }
+}
+
+/// An instance's counters, which only grow, and its present sizes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Signatures made at [`Tier::Ready`].
+    pub signed_ready: u64,
+    /// Signatures made at [`Tier::Seed`].
+    pub signed_seed: u64,
+    /// Signatures made at [`Tier::Owner`].
+    pub signed_owner: u64,
+    /// One-time signatures that left the endorsement out.
+    pub endorsements_omitted: u64,
+    /// Signatures accepted on [`Proof::Held`].
+    pub verified_held: u64,
+    /// Signatures accepted on [`Proof::Endorsed`].
+    pub verified_endorsed: u64,
+    /// Signatures accepted on [`Proof::Owner`].
+    pub verified_owner: u64,
+    /// Valid signatures refused because their one-time key had been seen before.
+    pub reuses_refused: u64,
+    /// Batches that the signers have made.
+    pub batches_made: u64,
+    /// Attempts at a batch that failed, as a rule because the owner key did.
+    pub batches_failed: u64,
+    /// Keys that are laid out now.
+    pub ready_keys: usize,
+    /// Unspent keys, ready ones included.
+    pub keys_left: usize,
+    /// Peers that have batches of their own.
+    pub groups: usize,
+    /// Peers' batches that have been used in a handshake or receipted, and are still held.
+    pub held_batches: usize,
+    /// Those of them that are under a receipt.
+    pub receipted_batches: usize,
+    /// Peers' batches that were preloaded, and have been neither used nor receipted.
+    pub preloaded_batches: usize,
+}

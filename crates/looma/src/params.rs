@@ -1,0 +1,65 @@
+//! The parameter sets, and the durations on which signers and verifiers must agree.
+
+use std::time::Duration;
+
+/// The size of the one-time signatures. Both sets are WOTS+ with w = 4, and neither is FIPS-approved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ParameterSet {
+    /// 16-byte hashes and 68 chains, for owner keys of up to 128 bits of strength.
+    Compact,
+    /// 32-byte hashes and 133 chains, for any owner key.
+    Full,
+}
+
+impl ParameterSet {
+    /// The set with this TLS `SignatureScheme`, if there is one.
+    pub fn from_code_point(code_point: u16) -> Option<Self> {
+        [Self::Compact, Self::Full]
+            .into_iter()
+            .find(|set| set.code_point() == code_point)
+    }
+
+    /// The smallest set that verifiers accept under an owner key of this strength.
+    pub fn for_strength(bits: u16) -> Self {
+        match bits {
+            ..=128 => Self::Compact,
+            _ => Self::Full,
+        }
+    }
+
+    /// The TLS `SignatureScheme`, from the range for private use.
+    pub const fn code_point(self) -> u16 {
+        match self {
+            Self::Compact => 0xFF4C,
+            Self::Full => 0xFF4D,
+        }
+    }
+
+    /// Bytes in a hash value.
+    pub(crate) const fn n(self) -> usize {
+        match self {
+            Self::Compact => 16,
+            Self::Full => 32,
+        }
+    }
+
+    pub(crate) const fn chains(self) -> usize {
+        match self {
+            Self::Compact => 68,
+            Self::Full => 133,
+        }
+    }
+}
+
+/// The height of the tallest Merkle tree, and so of the largest batch.
+pub(crate) const MAX_HEIGHT: u8 = 10;
+/// How long a signer uses a batch.
+pub(crate) const BATCH_LIFETIME: Duration = Duration::from_secs(600);
+/// How far a batch's validity reaches beyond its use, on each side.
+pub(crate) const SKEW_ALLOWANCE: Duration = Duration::from_secs(300);
+/// The longest validity that a verifier accepts.
+pub(crate) const MAX_VALIDITY: Duration =
+    Duration::from_secs(BATCH_LIFETIME.as_secs() + 2 * SKEW_ALLOWANCE.as_secs());
+/// The most receipts in one signature.
+pub(crate) const MAX_RECEIPTS: usize = 4;

@@ -1,0 +1,94 @@
+//! Where and when a thread runs, and how long it has run.
+
+use std::io;
+use std::time::Duration;
+
+/// How far a background thread stands back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Keeps its fair share of a busy core, but does not displace another thread on waking.
+    Batch,
+    /// Runs almost only on a core that has nothing else to do. Such a thread can be left holding a
+    /// lock for a long time, so urgent threads must not wait for one that it takes.
+    Idle,
+}
+
+/// Lowers the calling thread's priority. Linux only: elsewhere this is `Unsupported`.
+pub fn lower_thread_priority(priority: Priority) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        let policy = match priority {
+            Priority::Batch => libc::SCHED_BATCH,
+            Priority::Idle => libc::SCHED_IDLE,
+        };
+        // SAFETY: `sched_param` is plain integers, and both policies want them zero. The call only
+        // reads it, and the handle is that of a live thread.
+        match unsafe {
+            libc::pthread_setschedparam(libc::pthread_self(), policy, &std::mem::zeroed())
+        } {
+            0 => Ok(()),
+            code => Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = priority;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// Confines the calling thread to one core. Linux only: elsewhere this is `Unsupported`.
+pub fn pin_thread(core: usize) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        if core >= 8 * size_of::<libc::cpu_set_t>() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        // SAFETY: all zeros is the empty set, `core` lies inside it, and the size is the set's own.
+        crate::check(unsafe {
+            let mut cores: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(core, &mut cores);
+            libc::sched_setaffinity(0, size_of_val(&cores), &cores)
+        })
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = core;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// CPU time that the calling thread has used, in user and kernel mode.
+pub fn thread_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// CPU time that all threads of this process have used, ended ones included.
+pub fn process_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// Starts loading `bytes` into this core's cache. Does nothing except on x86-64.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}
+
+fn read_clock(clock: libc::clockid_t) -> Duration {
+    // SAFETY: `timespec` is plain integers, and the call writes only to it. Should the call fail,
+    // the time stays zero.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
