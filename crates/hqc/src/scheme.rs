@@ -1,0 +1,179 @@
+//! Key generation, encapsulation and decapsulation. Letters follow the specification.
+
+use zeroize::Zeroizing;
+
+use crate::hash::{self, Sponge};
+use crate::params::{MAX_MESSAGE_LEN, SALT_LEN, SEED_LEN};
+use crate::ring::Factor;
+use crate::secret::{Masks, Words, wipe};
+use crate::{Error, Params, code, sample};
+
+type Secret = Zeroizing<[u8; 32]>;
+
+pub(crate) struct PrivateKey {
+    seed: Secret,
+    sigma: Zeroizing<[u8; MAX_MESSAGE_LEN]>,
+    y: Factor,
+}
+
+impl PrivateKey {
+    pub(crate) fn expand(params: Params, seed: &[u8; SEED_LEN]) -> (Box<Self>, PublicKey) {
+        let (level, kernels) = (params.level(), params.kernels());
+        let mut expansion = hash::expand(params, seed);
+        let seeds = hash::i(params, &*expansion.read::<SEED_LEN>());
+        let (seed_dk, seed_ek) = seeds.split_at(SEED_LEN);
+
+        let mut stream = hash::xof(params, seed_dk);
+        let y = kernels.prepare(level, &sample::key_vartime(params, &mut stream));
+        let mut s = sample::key_vartime(params, &mut stream);
+
+        let mut bytes = vec![0; params.encapsulation_key_len()];
+        let (head, body) = bytes.split_at_mut(SEED_LEN);
+        hash::xof(params, seed_ek).squeeze(body);
+        let h = kernels.prepare(level, &vector(params, body));
+        kernels.multiply_add(level, &y, &mut [(&h, &mut s)]);
+        head.copy_from_slice(seed_ek);
+        s.write_bytes(body);
+
+        let mut digest = Sponge::sha3_256(kernels);
+        digest.absorb(&bytes);
+        let digest = *digest.finish(hash::DOMAIN_H);
+        let s = kernels.prepare(level, &s);
+
+        let mut private = Box::new(Self {
+            seed: Secret::default(),
+            sigma: Zeroizing::default(),
+            y,
+        });
+        private.seed.copy_from_slice(seed);
+        expansion.squeeze(&mut private.sigma[..level.message_len()]);
+        (
+            private,
+            PublicKey {
+                params,
+                bytes,
+                digest,
+                h,
+                s,
+            },
+        )
+    }
+
+    pub(crate) fn seed(&self) -> &[u8; SEED_LEN] {
+        &self.seed
+    }
+
+    /// `ciphertext` must have the right length.
+    pub(crate) fn decapsulate(&self, public: &PublicKey, ciphertext: &[u8]) -> Secret {
+        let params = public.params;
+        let (level, kernels) = (params.level(), params.kernels());
+        let (u, rest) = ciphertext.split_at(level.ring_bytes());
+        let (v, salt) = rest.split_at(level.code_bytes());
+
+        let mut noisy = Words::from_bytes(v, level.padded_words());
+        let u = kernels.prepare(level, &vector(params, u));
+        kernels.multiply_add(level, &self.y, &mut [(&u, &mut noisy)]);
+        let message = code::decode(params, &noisy);
+        let message = &message[..level.message_len()];
+
+        let derived = hash::g(params, &public.digest, message, salt);
+        let (accepted, theta) = derived.split_at(32);
+        let mut rejection = Sponge::sha3_256(kernels);
+        rejection.absorb(&public.digest);
+        rejection.absorb(&self.sigma[..level.message_len()]);
+        let mut coins = sample::Coins::new(params);
+        rejection.absorb_beside(ciphertext, &mut hash::xof(params, theta), coins.as_mut());
+        let mut secret: Secret = rejection.finish(hash::DOMAIN_J);
+
+        // The bytes as received are compared, so padding bits set in `u` cause a rejection.
+        let mut expected = public.encrypt(message, &coins, salt);
+        let difference = expected
+            .iter()
+            .zip(ciphertext)
+            .fold(0, |sum, (a, b)| sum | (a ^ b));
+        wipe(&mut expected, 0);
+        let valid = Masks::new().equal(difference.into(), 0) as u8;
+        for (byte, accepted) in secret.iter_mut().zip(accepted) {
+            *byte ^= valid & (*byte ^ accepted);
+        }
+        secret
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct PublicKey {
+    params: Params,
+    bytes: Vec<u8>,
+    digest: [u8; 32],
+    h: Factor,
+    s: Factor,
+}
+
+impl PublicKey {
+    pub(crate) fn parse(params: Params, encoded: &[u8]) -> Result<Self, Error> {
+        let (level, kernels) = (params.level(), params.kernels());
+        let (expected, actual) = (params.encapsulation_key_len(), encoded.len());
+        if actual != expected {
+            return Err(Error::KeyLength { expected, actual });
+        }
+        // Implementations disagree on what such a key means, so none is accepted.
+        if encoded[actual - 1] >> (level.ring_bits() % 8) != 0 {
+            return Err(Error::KeyPadding);
+        }
+        let (seed_ek, s) = encoded.split_at(SEED_LEN);
+
+        let mut h = vec![0; level.ring_bytes()];
+        let mut digest = Sponge::sha3_256(kernels);
+        digest.absorb_beside(encoded, &mut hash::xof(params, seed_ek), &mut h);
+        Ok(Self {
+            params,
+            bytes: encoded.to_vec(),
+            digest: *digest.finish(hash::DOMAIN_H),
+            h: kernels.prepare(level, &vector(params, &h)),
+            s: kernels.prepare(level, &vector(params, s)),
+        })
+    }
+
+    pub(crate) fn params(&self) -> Params {
+        self.params
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn encapsulate(&self, message: &[u8], salt: &[u8]) -> (Vec<u8>, Secret) {
+        let derived = hash::g(self.params, &self.digest, message, salt);
+        let (shared, theta) = derived.split_at(32);
+        let mut coins = sample::Coins::new(self.params);
+        hash::xof(self.params, theta).squeeze(coins.as_mut());
+        let mut secret = Secret::default();
+        secret.copy_from_slice(shared);
+        (self.encrypt(message, &coins, salt), secret)
+    }
+
+    fn encrypt(&self, message: &[u8], coins: &sample::Coins, salt: &[u8]) -> Vec<u8> {
+        let (level, kernels) = (self.params.level(), self.params.kernels());
+        // `v` starts as `e`, and `u` as `r1`.
+        let [r2, mut v, mut u] = coins.noise();
+        let r2 = kernels.prepare(level, &r2);
+        kernels.multiply_add(level, &r2, &mut [(&self.h, &mut u), (&self.s, &mut v)]);
+        code::add_codeword(self.params, message, &mut v);
+
+        let mut ciphertext = vec![0; self.params.ciphertext_len()];
+        let (u_bytes, rest) = ciphertext.split_at_mut(level.ring_bytes());
+        let (v_bytes, salt_bytes) = rest.split_at_mut(rest.len() - SALT_LEN);
+        u.write_bytes(u_bytes);
+        v.write_bytes(v_bytes);
+        salt_bytes.copy_from_slice(salt);
+        ciphertext
+    }
+}
+
+/// Reads a ring element, ignoring its padding bits.
+fn vector(params: Params, bytes: &[u8]) -> Words {
+    let n = params.level().ring_bits();
+    let mut words = Words::from_bytes(bytes, params.level().padded_words());
+    words[n / 64] &= (1 << (n % 64)) - 1;
+    words
+}
