@@ -1,1 +1,51 @@
 //! Keys and certificates for weftls: reading, checking and issuing.
+//!
+//! An [`Identity`] is what an endpoint presents, and a [`Trust`] is what it accepts. Both load
+//! from files as people save them, or come from an [`Authority`]. [`Algorithm`] lists every
+//! long-term signature algorithm.
+//!
+//! ```
+//! use rustls_pki_types::UnixTime;
+//! use weftls_pki::{Algorithm, Authority, Request, Usage};
+//!
+//! let ca = Authority::generate("Example root", Algorithm::MlDsa65)?;
+//! let billing = ca.issue(&Request::new("billing").uri("spiffe://example.org/billing"))?;
+//!
+//! let (leaf, intermediates) = billing.chain().split_first().unwrap();
+//! let verified = ca.trust().verify(
+//!     leaf,
+//!     intermediates,
+//!     Usage::Client,
+//!     UnixTime::now(),
+//!     Algorithm::is_post_quantum,
+//! )?;
+//! assert!(verified.is_post_quantum());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod algorithm;
+mod asn1;
+mod authority;
+mod certificate;
+mod crl;
+mod error;
+pub mod file;
+mod identity;
+mod key;
+mod name;
+mod pem;
+mod request;
+mod text;
+mod trust;
+mod x509;
+
+pub use algorithm::Algorithm;
+pub use authority::Authority;
+pub use certificate::Certificate;
+pub use error::{Error, ErrorKind};
+pub use identity::Identity;
+pub use key::{PrivateKey, PublicKey};
+pub use request::Request;
+pub use trust::{ChainError, Trust, Usage, VerifiedChain};

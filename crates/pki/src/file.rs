@@ -1,0 +1,189 @@
+//! Bounded reads and atomic writes, with errors that name the file.
+//!
+//! A write goes to a temporary file in the same directory, reaches the disk, and only then takes
+//! its name. So a reader, a crash or a full disk never meets half a file.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+#[cfg(unix)]
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+use crate::{Error, ErrorKind};
+
+/// Reads a whole file of at most 16 MiB. The contents are wiped when dropped.
+pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
+    let path = path.as_ref();
+    let failed = |cause| Error::io("read", path, cause);
+    let file = File::open(path).map_err(failed)?;
+    // Growing would leave a copy behind. A pipe has no length, so there is room for any key.
+    let length = file.metadata().map_err(failed)?.len().min(MAX_SIZE as u64) as usize;
+    let mut contents = Zeroizing::new(Vec::with_capacity(length.max(32 << 10) + 1));
+    let mut bounded = file.take(MAX_SIZE as u64 + 1);
+    bounded.read_to_end(&mut contents).map_err(failed)?;
+    check_size(&path.display().to_string(), contents.len())?;
+    Ok(contents)
+}
+
+/// Writes a new file. Fails if `path` exists.
+pub fn create(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    Staged::new(
+        path.as_ref(),
+        contents.as_ref(),
+        Access::Public,
+        Existing::Refuse,
+    )?
+    .commit()
+}
+
+/// Writes a new file that only its owner can read. Fails if `path` exists.
+pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    Staged::new(
+        path.as_ref(),
+        contents.as_ref(),
+        Access::Secret,
+        Existing::Refuse,
+    )?
+    .commit()
+}
+
+/// Writes a file that may exist. If it does, its mode and owner stay, and so does a link to it.
+pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    Staged::new(
+        path.as_ref(),
+        contents.as_ref(),
+        Access::Public,
+        Existing::Replace,
+    )?
+    .commit()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Public,
+    Secret,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Refuse,
+    Replace,
+}
+
+/// Contents that are on the disk but not yet under their name. Staging a set of files before
+/// committing any keeps a full disk from leaving part of the set.
+pub(crate) struct Staged {
+    temporary: NamedTempFile,
+    path: PathBuf,
+    existing: Existing,
+}
+
+impl Staged {
+    pub(crate) fn new(
+        path: &Path,
+        contents: &[u8],
+        access: Access,
+        existing: Existing,
+    ) -> Result<Self, Error> {
+        if existing == Existing::Refuse {
+            check_absent(path)?;
+        }
+        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let temporary = write_beside(&target, contents, access)
+            .map_err(|cause| Error::io("write", path, cause))?;
+        Ok(Self {
+            temporary,
+            path: target,
+            existing,
+        })
+    }
+
+    pub(crate) fn commit(self) -> Result<(), Error> {
+        let renamed = match self.existing {
+            Existing::Refuse => self.temporary.persist_noclobber(&self.path),
+            Existing::Replace => self.temporary.persist(&self.path),
+        };
+        renamed.map_err(|failure| match failure.error.kind() {
+            io::ErrorKind::AlreadyExists => exists(&self.path),
+            _ => Error::io("write", &self.path, failure.error),
+        })?;
+        // The file is in place, and not every file system can sync a directory.
+        let _ = File::open(parent(&self.path)).and_then(|directory| directory.sync_all());
+        Ok(())
+    }
+}
+
+fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<NamedTempFile> {
+    let old = fs::metadata(path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut builder = tempfile::Builder::new();
+    // Opening it here keeps the temporary name out of the error.
+    let mut temporary = builder.prefix(".weftls-").make_in(parent(path), |path| {
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(
+            &mut options,
+            if access == Access::Secret || old.is_some() {
+                0o600
+            } else {
+                0o644
+            },
+        );
+        options.write(true).create_new(true).open(path)
+    })?;
+    #[cfg(unix)]
+    if let Some(old) = old {
+        // Only root can give a file away, and anyone else would have owned a new one anyway.
+        let _ = fchown(&temporary, Some(old.uid()), Some(old.gid()));
+        let mask = if access == Access::Secret {
+            0o660
+        } else {
+            0o777
+        };
+        let permissions = fs::Permissions::from_mode(old.mode() & mask);
+        temporary.as_file().set_permissions(permissions)?;
+    }
+    temporary.as_file_mut().write_all(contents)?;
+    temporary.as_file().sync_all()?;
+    Ok(temporary)
+}
+
+pub(crate) fn create_directory(path: &Path) -> Result<(), Error> {
+    fs::create_dir_all(path).map_err(|cause| Error::io("create", path, cause))
+}
+
+pub(crate) fn check_absent(path: &Path) -> Result<(), Error> {
+    match path.symlink_metadata() {
+        Ok(_) => Err(exists(path)),
+        Err(_) => Ok(()),
+    }
+}
+
+pub(crate) fn check_size(name: &str, size: usize) -> Result<(), Error> {
+    if size > MAX_SIZE {
+        let message = format!("{name}: larger than the limit of {} MiB", MAX_SIZE >> 20);
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
+}
+
+fn exists(path: &Path) -> Error {
+    Error::new(
+        ErrorKind::Io(io::ErrorKind::AlreadyExists),
+        format!("{} already exists and was left as it is", path.display()),
+    )
+}
+
+fn parent(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if parent != Path::new("") => parent,
+        _ => Path::new("."),
+    }
+}
+
+const MAX_SIZE: usize = 16 << 20;

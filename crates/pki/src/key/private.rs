@@ -1,0 +1,253 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use aws_lc_rs::encoding::{AsDer, AsRawBytes};
+use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, PqdsaKeyPair, RsaKeyPair};
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::sign::SigningKey;
+use rustls_pki_types::PrivateKeyDer;
+use zeroize::Zeroizing;
+
+use super::{AddedKey, PublicKey, fn_dsa, slh_dsa};
+use crate::algorithm::Family;
+use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit, implicit};
+use crate::pem::{self, Block, Kind};
+use crate::{Algorithm, Error, file};
+
+/// A long-term private key. Clones share it, and it is wiped with the last of them.
+#[derive(Clone)]
+pub struct PrivateKey(Arc<Inner>);
+
+struct Inner {
+    algorithm: Algorithm,
+    pkcs8: Secret,
+    spki: Vec<u8>,
+    signing_key: Arc<dyn SigningKey>,
+}
+
+type Secret = Zeroizing<Vec<u8>>;
+
+impl PrivateKey {
+    /// Makes a new key.
+    pub fn generate(algorithm: Algorithm) -> Result<Self, Error> {
+        let pkcs8 = generate(algorithm)
+            .ok_or_else(|| Error::invalid(format!("generating a {algorithm} key failed")))?;
+        Self::from_pkcs8(&pkcs8)
+    }
+
+    /// Reads the one private key in a file: PEM or DER, and PKCS#8, SEC1 or PKCS#1.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::from_bytes(&path.display().to_string(), &file::read(path)?)
+    }
+
+    /// Like [`from_file`](Self::from_file), for contents already read. Errors start with `name`.
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let blocks = pem::parse(name, bytes)?;
+        let mut keys = blocks.iter().filter(|block| block.kind.is_private_key());
+        let Some(first) = keys.next() else {
+            return Err(pem::none_found(name, "private key", &blocks));
+        };
+        let key = Self::from_block(name, first)?;
+        for other in keys {
+            if Self::from_block(name, other)?.public_key() != key.public_key() {
+                let error = Error::invalid("a second, different private key; keep only one");
+                return Err(error.at(other.place(name)));
+            }
+        }
+        Ok(key)
+    }
+
+    /// The key's algorithm.
+    pub fn algorithm(&self) -> Algorithm {
+        self.0.algorithm
+    }
+
+    /// The public half.
+    pub fn public_key(&self) -> PublicKey<'_> {
+        PublicKey::from_spki(&self.0.spki).expect("parsed when the key was loaded")
+    }
+
+    /// The key as rustls takes it.
+    pub fn signing_key(&self) -> Arc<dyn SigningKey> {
+        self.0.signing_key.clone()
+    }
+
+    /// Unencrypted PKCS#8. An ML-DSA key is written as its seed whenever that is known.
+    pub fn to_pem(&self) -> Zeroizing<String> {
+        Zeroizing::new(pem::encode("PRIVATE KEY", &self.0.pkcs8))
+    }
+
+    /// Signs the body of a certificate, request or revocation list, and assembles the whole.
+    pub(crate) fn sign_x509(&self, body: &[u8]) -> Result<Vec<u8>, Error> {
+        let (scheme, id) = self.algorithm().x509_scheme();
+        let signer = self.0.signing_key.choose_scheme(&[scheme]);
+        let signature = signer
+            .and_then(|signer| signer.sign(body).ok())
+            .ok_or_else(|| Error::invalid(format!("{} signing failed", self.algorithm())))?;
+        let id = asn1::sequence(&[&id]);
+        Ok(asn1::sequence(&[body, &id, &asn1::bits(&signature)]))
+    }
+
+    pub(crate) fn from_block(name: &str, block: &Block) -> Result<Self, Error> {
+        match block.kind {
+            Kind::Pkcs1 => Self::from_pkcs8(&wrap(&Algorithm::Rsa.key_id(), &block.der)),
+            Kind::Sec1 => sec1_key_id(&block.der)
+                .ok_or_else(|| Error::invalid("the EC key is malformed or names no curve"))
+                .and_then(|id| Self::from_pkcs8(&wrap(&id, &block.der))),
+            Kind::EncryptedKey => Err(Error::unsupported(format!(
+                "the private key is encrypted; decrypt it with `openssl pkey -in {name} -out plain.key`"
+            ))),
+            _ => Self::from_pkcs8(&block.der),
+        }
+        .map_err(|error| error.at(block.place(name)))
+    }
+
+    fn from_pkcs8(pkcs8: &[u8]) -> Result<Self, Error> {
+        let (id, secret) =
+            unwrap(pkcs8).ok_or_else(|| Error::invalid("the private key is not valid PKCS#8"))?;
+        let algorithm = Algorithm::of_key(id)?;
+        let pkcs8 = match algorithm.family() {
+            Family::MlDsa => normalise_ml_dsa(algorithm, secret)?,
+            _ => Zeroizing::new(pkcs8.to_vec()),
+        };
+        let added = |secret| Arc::new(AddedKey { algorithm, secret }) as Arc<dyn SigningKey>;
+        let signing_key = match algorithm.family() {
+            Family::MlDsa | Family::Classical => {
+                any_supported_type(&PrivateKeyDer::Pkcs8(pkcs8.as_slice().into())).ok()
+            }
+            Family::FnDsa => fn_dsa::load(secret).map(added),
+            Family::SlhDsa => slh_dsa::load(algorithm, secret).map(added),
+            Family::Lula => None,
+        };
+        let signing_key = signing_key.ok_or_else(|| damaged(algorithm))?;
+        let spki = signing_key.public_key().ok_or_else(|| damaged(algorithm))?;
+        let spki = PublicKey::from_spki(&spki)?.spki().to_vec();
+        Ok(Self(Arc::new(Inner {
+            algorithm,
+            pkcs8,
+            spki,
+            signing_key,
+        })))
+    }
+}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PrivateKey")
+            .field(&self.algorithm())
+            .finish()
+    }
+}
+
+fn generate(algorithm: Algorithm) -> Option<Secret> {
+    let copy = |pkcs8: &[u8]| Some(Zeroizing::new(pkcs8.to_vec()));
+    let ecdsa = |curve| {
+        copy(
+            EcdsaKeyPair::generate(curve)
+                .ok()?
+                .to_pkcs8v1()
+                .ok()?
+                .as_ref(),
+        )
+    };
+    match (algorithm, algorithm.family()) {
+        (Algorithm::EcdsaP256, _) => ecdsa(&signature::ECDSA_P256_SHA256_ASN1_SIGNING),
+        (Algorithm::EcdsaP384, _) => ecdsa(&signature::ECDSA_P384_SHA384_ASN1_SIGNING),
+        (Algorithm::EcdsaP521, _) => ecdsa(&signature::ECDSA_P521_SHA512_ASN1_SIGNING),
+        (Algorithm::Ed25519, _) => {
+            copy(Ed25519KeyPair::generate().ok()?.to_pkcs8v1().ok()?.as_ref())
+        }
+        (_, Family::Classical) => {
+            let key = RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa3072).ok()?;
+            copy(key.as_der().ok()?.as_ref())
+        }
+        (_, Family::MlDsa) => {
+            let mut seed = Zeroizing::new([0; ML_DSA_SEED_LEN]);
+            aws_lc_rs::rand::fill(&mut *seed).ok()?;
+            Some(wrap_ml_dsa(algorithm, implicit(0), &*seed))
+        }
+        (_, Family::FnDsa) => Some(wrap(&algorithm.key_id(), &fn_dsa::generate())),
+        (_, Family::SlhDsa) => Some(wrap(&algorithm.key_id(), &slh_dsa::generate(algorithm)?)),
+        (_, Family::Lula) => None,
+    }
+}
+
+/// Takes the three forms of RFC 9881 and the untagged ones that came before it, and gives PKCS#8
+/// with the seed alone if there is one.
+fn normalise_ml_dsa(algorithm: Algorithm, secret: &[u8]) -> Result<Secret, Error> {
+    let (parameters, expanded_len, public_len) = match algorithm {
+        Algorithm::MlDsa44 => (&signature::ML_DSA_44_SIGNING, 2560, 1312),
+        Algorithm::MlDsa65 => (&signature::ML_DSA_65_SIGNING, 4032, 1952),
+        _ => (&signature::ML_DSA_87_SIGNING, 4896, 2592),
+    };
+    if secret.len() == ML_DSA_SEED_LEN {
+        return Ok(wrap_ml_dsa(algorithm, implicit(0), secret));
+    }
+    if secret.len() == expanded_len {
+        return Ok(wrap_ml_dsa(algorithm, OCTET_STRING, secret));
+    }
+    if let Some(seed) = asn1::only(implicit(0), secret) {
+        return Ok(wrap_ml_dsa(algorithm, implicit(0), seed));
+    }
+    if let Some(mut expanded) = asn1::only(OCTET_STRING, secret) {
+        // oqs-provider appended the public key.
+        if expanded.len() == expanded_len + public_len {
+            expanded = &expanded[..expanded_len];
+        }
+        return Ok(wrap_ml_dsa(algorithm, OCTET_STRING, expanded));
+    }
+
+    let both = || {
+        let mut both = Reader::sequence(secret)?;
+        let (seed, expanded) = (both.contents(OCTET_STRING)?, both.contents(OCTET_STRING)?);
+        let key = PqdsaKeyPair::from_seed(parameters, seed).ok()?;
+        Some((seed, expanded, key.private_key().as_raw_bytes().ok()?))
+    };
+    let (seed, expanded, derived) = both().ok_or_else(|| damaged(algorithm))?;
+    aws_lc_rs::constant_time::verify_slices_are_equal(expanded, derived.as_ref()).map_err(
+        |_| {
+            Error::invalid(format!(
+                "the seed and the expanded form of the {algorithm} key disagree"
+            ))
+        },
+    )?;
+    Ok(wrap_ml_dsa(algorithm, implicit(0), seed))
+}
+
+fn wrap_ml_dsa(algorithm: Algorithm, form: u8, secret: &[u8]) -> Secret {
+    let choice = Zeroizing::new(asn1::encode(form, &[secret]));
+    wrap(&algorithm.key_id(), &choice)
+}
+
+/// Makes PKCS#8 from the contents of an AlgorithmIdentifier and a key in that algorithm's form.
+fn wrap(id: &[u8], secret: &[u8]) -> Secret {
+    let secret = Zeroizing::new(asn1::encode(OCTET_STRING, &[secret]));
+    let id = asn1::sequence(&[id]);
+    Zeroizing::new(asn1::sequence(&[&asn1::integer(0), &id, &secret]))
+}
+
+fn unwrap(pkcs8: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut fields = Reader::sequence(pkcs8)?;
+    fields.contents(INTEGER).filter(|v| matches!(v, [0 | 1]))?;
+    Some((fields.contents(SEQUENCE)?, fields.contents(OCTET_STRING)?))
+}
+
+fn sec1_key_id(sec1: &[u8]) -> Option<Vec<u8>> {
+    const EC_PUBLIC_KEY: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 2, 1];
+    let mut fields = Reader::sequence(sec1)?;
+    fields.contents(INTEGER)?;
+    fields.contents(OCTET_STRING)?;
+    let curve = fields.contents(explicit(0))?;
+    Some([&asn1::encode(OID, &[EC_PUBLIC_KEY]), curve].concat())
+}
+
+fn damaged(algorithm: Algorithm) -> Error {
+    Error::invalid(match algorithm {
+        Algorithm::Rsa => "the RSA key is damaged, or not of 2048 to 8192 bits".to_owned(),
+        _ => format!("the {algorithm} key is damaged"),
+    })
+}
+
+const ML_DSA_SEED_LEN: usize = 32;

@@ -1,0 +1,96 @@
+//! Distinguished names.
+
+use std::fmt;
+
+use crate::asn1::{self, Element, OID, Reader, SEQUENCE, SET, UTF8_STRING};
+use crate::text;
+
+/// A DER Name, with its outer SEQUENCE. Names are compared byte for byte, as webpki does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Name<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Name<'a> {
+    /// The text of every attribute of one type.
+    pub(crate) fn values(self, wanted: &'static [u8]) -> impl Iterator<Item = String> {
+        self.attributes()
+            .filter(move |(id, _)| *id == wanted)
+            .filter_map(|(_, value)| decode(value))
+    }
+
+    /// Types and values, up to the first that is malformed.
+    fn attributes(self) -> impl Iterator<Item = (&'a [u8], Element<'a>)> {
+        let mut sets = Reader::sequence(self.0).unwrap_or(Reader(&[]));
+        let mut set = Reader(&[]);
+        std::iter::from_fn(move || {
+            if set.is_empty() {
+                set = sets.enter(SET)?;
+            }
+            let mut attribute = set.enter(SEQUENCE)?;
+            Some((attribute.contents(OID)?, attribute.any()?))
+        })
+    }
+}
+
+/// In the order of the encoding, and safe to print.
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (id, value)) in self.attributes().enumerate() {
+            match index {
+                0 => {}
+                MAX_PRINTED_ATTRIBUTES => return f.write_str(", ..."),
+                _ => f.write_str(", ")?,
+            }
+            match id {
+                COMMON_NAME => f.write_str("CN"),
+                [0x55, 4, 6] => f.write_str("C"),
+                [0x55, 4, 7] => f.write_str("L"),
+                [0x55, 4, 8] => f.write_str("ST"),
+                [0x55, 4, 10] => f.write_str("O"),
+                ORGANIZATIONAL_UNIT => f.write_str("OU"),
+                _ => f.write_str(&text::oid(id)),
+            }?;
+            let value = decode(value).unwrap_or_else(|| format!("#{}", hex::encode(value.encoded)));
+            write!(f, "={}", text::escape(&value).replace(',', "\\,"))?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn encode(organizational_units: &[String], common_name: &str) -> Vec<u8> {
+    let units = organizational_units.iter().map(String::as_str);
+    let sets: Vec<u8> = (units.map(|unit| (ORGANIZATIONAL_UNIT, unit)))
+        .chain([(COMMON_NAME, common_name)])
+        .flat_map(|(id, value)| {
+            let value = asn1::encode(UTF8_STRING, &[value.as_bytes()]);
+            let attribute = asn1::sequence(&[&asn1::encode(OID, &[id]), &value]);
+            asn1::encode(SET, &[&attribute])
+        })
+        .collect();
+    asn1::sequence(&[&sets])
+}
+
+fn decode(value: Element<'_>) -> Option<String> {
+    const PRINTABLE_STRING: u8 = 0x13;
+    const TELETEX_STRING: u8 = 0x14;
+    const IA5_STRING: u8 = 0x16;
+    const BMP_STRING: u8 = 0x1e;
+
+    match value.tag {
+        UTF8_STRING | PRINTABLE_STRING | IA5_STRING => {
+            String::from_utf8(value.contents.into()).ok()
+        }
+        // Latin-1 in practice.
+        TELETEX_STRING => Some(value.contents.iter().copied().map(char::from).collect()),
+        BMP_STRING => match value.contents.as_chunks() {
+            (units, []) => char::decode_utf16(units.iter().copied().map(u16::from_be_bytes))
+                .map(Result::ok)
+                .collect(),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+pub(crate) const COMMON_NAME: &[u8] = &[0x55, 4, 3];
+pub(crate) const ORGANIZATIONAL_UNIT: &[u8] = &[0x55, 4, 11];
+const MAX_PRINTED_ATTRIBUTES: usize = 16;

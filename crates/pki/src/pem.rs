@@ -1,0 +1,311 @@
+//! Splits a file into DER objects, however it was saved.
+//!
+//! Whatever looks like a block is either returned or reported: a certificate that goes missing
+//! from a bundle is found out much later, by an outage.
+
+use std::fmt;
+
+use base64ct::{Base64, Encoding};
+use zeroize::Zeroizing;
+
+use crate::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit};
+use crate::x509::Cert;
+use crate::{Error, file, text};
+
+pub(crate) struct Block {
+    pub(crate) kind: Kind,
+    pub(crate) der: Zeroizing<Vec<u8>>,
+    /// Where it begins, if the file is PEM.
+    line: Option<usize>,
+}
+
+impl Block {
+    pub(crate) fn place(&self, name: &str) -> String {
+        match self.line {
+            Some(line) => format!("{name}, line {line}"),
+            None => name.to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Certificate,
+    Crl,
+    Csr,
+    PublicKey,
+    Pkcs8,
+    Pkcs1,
+    Sec1,
+    EncryptedKey,
+}
+
+impl Kind {
+    pub(crate) fn is_private_key(self) -> bool {
+        matches!(
+            self,
+            Self::Pkcs8 | Self::Pkcs1 | Self::Sec1 | Self::EncryptedKey
+        )
+    }
+
+    pub(crate) fn misplaced(self, place: &str) -> Error {
+        Error::invalid(format!("{self} does not belong in {place}"))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Certificate => "a certificate",
+            Self::Crl => "a revocation list",
+            Self::Csr => "a certificate request",
+            Self::PublicKey => "a public key",
+            Self::Pkcs8 | Self::Pkcs1 | Self::Sec1 => "a private key",
+            Self::EncryptedKey => "an encrypted private key",
+        })
+    }
+}
+
+/// Returns at least one block.
+pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Block>, Error> {
+    file::check_size(name, bytes.len())?;
+    if let Some(objects) = split_der(bytes) {
+        let block = |der: &[u8]| {
+            Ok(Block {
+                kind: classify(name, der).map_err(|error| error.at(name))?,
+                der: Zeroizing::new(der.to_vec()),
+                line: None,
+            })
+        };
+        return objects.into_iter().map(block).collect();
+    }
+
+    let text = to_ascii(bytes);
+    let blocks = parse_pem(name, &text)?;
+    if !blocks.is_empty() {
+        return Ok(blocks);
+    }
+    let cause = match text.trim_start() {
+        "" => "the file is empty",
+        // The base64 of "-----B".
+        text if text.starts_with("LS0tLS1C") => "PEM wrapped in base64; decode it with `base64 -d`",
+        _ if matches!(bytes, [SEQUENCE, 0x81..=0x84, ..]) => "the DER is truncated or damaged",
+        _ => {
+            "no key, certificate, request or revocation list: found neither DER nor a -----BEGIN line of one"
+        }
+    };
+    Err(Error::invalid(cause).at(name))
+}
+
+pub(crate) fn none_found(name: &str, wanted: &str, blocks: &[Block]) -> Error {
+    Error::invalid(format!("found no {wanted}, but {}", blocks[0].kind)).at(name)
+}
+
+/// Allocates once, so wiping the result leaves no copy of a secret.
+pub(crate) fn encode(label: &str, der: &[u8]) -> String {
+    let mut pem = String::with_capacity(der.len().div_ceil(48) * 65 + 2 * label.len() + 32);
+    pem.extend([BEGIN, label, DASHES, "\n"]);
+    let mut line = Zeroizing::new([0; 64]);
+    for chunk in der.chunks(48) {
+        pem.push_str(Base64::encode(chunk, &mut *line).expect("48 bytes make 64 characters"));
+        pem.push('\n');
+    }
+    pem.extend([END, label, DASHES, "\n"]);
+    pem
+}
+
+fn parse_pem(name: &str, text: &str) -> Result<Vec<Block>, Error> {
+    let mut blocks = Vec::new();
+    let (mut rest, mut line) = (text, 1);
+    let lines = |text: &str| text.bytes().filter(|&byte| byte == b'\n').count();
+    let at = |line: usize, error: Error| error.at(format_args!("{name}, line {line}"));
+    loop {
+        let (between, block) = rest.split_at(rest.find(BEGIN).unwrap_or(rest.len()));
+        if let Some(offset) = stray_marker(between) {
+            let error = Error::invalid("a PEM block whose -----BEGIN line is missing or damaged");
+            return Err(at(line + lines(&between[..offset]), error));
+        }
+        line += lines(between);
+        let Some(block) = block.strip_prefix(BEGIN) else {
+            return Ok(blocks);
+        };
+        let (label, body, after) = split_block(block).map_err(|error| at(line, error))?;
+        if let Some((kind, der)) = decode(name, label, body).map_err(|error| at(line, error))? {
+            let line = Some(line);
+            blocks.push(Block { kind, der, line });
+        }
+        line += lines(body);
+        rest = after;
+    }
+}
+
+/// Finds what is left of a marker that lost its partner or its dashes.
+fn stray_marker(text: &str) -> Option<usize> {
+    let labels = ["CERTIFICATE", "X509 CRL", "PRIVATE KEY"];
+    let names_a_block = |&(offset, word): &(usize, &str)| {
+        let label = &text[offset + word.len()..];
+        text[..offset].ends_with(DASHES) || labels.iter().any(|known| label.starts_with(known))
+    };
+    let mut words = text
+        .match_indices("BEGIN ")
+        .chain(text.match_indices("END "));
+    words.find(names_a_block).map(|(offset, _)| offset)
+}
+
+/// Splits what follows `-----BEGIN ` into the label, the body and the rest of the file.
+fn split_block(text: &str) -> Result<(&str, &str, &str), Error> {
+    let (label, rest) = text
+        .split_once(DASHES)
+        .filter(|(label, _)| label.len() <= 64 && !label.contains('\n'))
+        .ok_or_else(|| Error::invalid("the -----BEGIN line is damaged"))?;
+    let (body, after) = rest
+        .split_once(&format!("{END}{label}{DASHES}"))
+        .filter(|(body, _)| !body.contains(BEGIN))
+        .ok_or_else(|| {
+            let label = text::escape(label);
+            Error::invalid(format!(
+                "the {label} block has no -----END line; is it truncated?"
+            ))
+        })?;
+    Ok((label, body, after))
+}
+
+/// Gives nothing for a block that only repeats what its key says.
+fn decode(
+    name: &str,
+    label: &str,
+    body: &str,
+) -> Result<Option<(Kind, Zeroizing<Vec<u8>>)>, Error> {
+    let kind = match label {
+        "EC PARAMETERS" => return Ok(None),
+        _ if label.ends_with("PRIVATE KEY") && body.trim_start().starts_with("Proc-Type:") => {
+            return Ok(Some((Kind::EncryptedKey, Zeroizing::default())));
+        }
+        "CERTIFICATE" | "X509 CERTIFICATE" => Kind::Certificate,
+        "X509 CRL" => Kind::Crl,
+        "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => Kind::Csr,
+        "PUBLIC KEY" => Kind::PublicKey,
+        "PRIVATE KEY" => Kind::Pkcs8,
+        "RSA PRIVATE KEY" => Kind::Pkcs1,
+        "EC PRIVATE KEY" => Kind::Sec1,
+        "ENCRYPTED PRIVATE KEY" => Kind::EncryptedKey,
+        "PKCS7" => return Err(convert("PKCS#7", format!("pkcs7 -print_certs -in {name}"))),
+        "TRUSTED CERTIFICATE" => {
+            return Err(convert(
+                "OpenSSL's TRUSTED CERTIFICATE",
+                format!("x509 -in {name}"),
+            ));
+        }
+        _ => {
+            let label = text::escape(label);
+            return Err(Error::unsupported(format!(
+                "a block of the unknown type \"{label}\""
+            )));
+        }
+    };
+
+    // All base64 characters take the same branches here, so a key's do not show in the timing.
+    let mut der = Zeroizing::new(Vec::with_capacity(body.len()));
+    let mut bytes = body.bytes().peekable();
+    while let Some(byte) = bytes.next() {
+        // Line ends as JSON and environment files spell them.
+        let escaped = byte == b'\\' && bytes.next_if(|next| b"nr".contains(next)).is_some();
+        if byte > b' ' && !escaped {
+            der.push(byte);
+        }
+    }
+    let length = Base64::decode_in_place(&mut der)
+        .map_err(|_| Error::invalid(format!("the {label} block is not valid base64")))?
+        .len();
+    der.truncate(length);
+    // Keys often carry the label of another form.
+    let actual = classify(name, &der).ok();
+    let actual = actual.filter(|actual| actual.is_private_key() && kind.is_private_key());
+    Ok(Some((actual.unwrap_or(kind), der)))
+}
+
+/// Undoes the encodings and line ends of editors. What PEM has no use for becomes `?`.
+fn to_ascii(bytes: &[u8]) -> Zeroizing<String> {
+    // UTF-16 and UTF-32 spell ASCII as itself between zero bytes. Dropping those, rather than
+    // decoding, also copes with files of different encodings that were joined.
+    let mut ascii = Zeroizing::new(String::with_capacity(bytes.len()));
+    let mut rest = bytes;
+    loop {
+        let (kept, after) = match rest {
+            [] => return ascii,
+            [0, after @ ..] => (None, after),
+            // Byte-order marks and the zero-width space.
+            [0xef, 0xbb, 0xbf, after @ ..]
+            | [0xff, 0xfe, after @ ..]
+            | [0xfe, 0xff, after @ ..]
+            | [0xe2, 0x80, 0x8b, after @ ..] => (None, after),
+            // The no-break space.
+            [0xc2, 0xa0, after @ ..] | [0xa0, after @ ..] => (Some(' '), after),
+            [b'\r', b'\n', after @ ..] | [b'\r', 0, b'\n', after @ ..] | [b'\r', after @ ..] => {
+                (Some('\n'), after)
+            }
+            [0x80..=0xff, after @ ..] => (Some('?'), after),
+            [byte, after @ ..] => (Some(char::from(*byte)), after),
+        };
+        ascii.extend(kept);
+        rest = after;
+    }
+}
+
+/// The objects in a file that is nothing but DER, bar a final line end.
+fn split_der(bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut reader = Reader(bytes);
+    let mut objects = vec![reader.element(SEQUENCE)?.encoded];
+    while !reader.0.trim_ascii_start().is_empty() {
+        objects.push(reader.element(SEQUENCE)?.encoded);
+    }
+    Some(objects)
+}
+
+/// Tells DER objects apart by the tags of their first fields.
+fn classify(name: &str, der: &[u8]) -> Result<Kind, Error> {
+    let tags = |fields: Option<Reader<'_>>| {
+        let mut fields = fields.unwrap_or(Reader(&[]));
+        [(); 4].map(|()| fields.any().map_or(0, |field| field.tag))
+    };
+    let fields = Reader::sequence(der);
+    Ok(match tags(fields) {
+        [SEQUENCE, SEQUENCE, BIT_STRING, _] if Cert::parse(der).is_ok() => Kind::Certificate,
+        [SEQUENCE, SEQUENCE, BIT_STRING, _] => {
+            match tags(fields.and_then(|mut f| f.enter(SEQUENCE))) {
+                [version, ..] if version == explicit(0) => Kind::Certificate,
+                [INTEGER, SEQUENCE, SEQUENCE, attributes] if attributes == explicit(0) => Kind::Csr,
+                _ => Kind::Crl,
+            }
+        }
+        [SEQUENCE, BIT_STRING, ..] => Kind::PublicKey,
+        [SEQUENCE, OCTET_STRING, ..] => Kind::EncryptedKey,
+        [INTEGER, SEQUENCE, OCTET_STRING, _] => Kind::Pkcs8,
+        [INTEGER, OCTET_STRING, ..] => Kind::Sec1,
+        [INTEGER, INTEGER, INTEGER, _] => Kind::Pkcs1,
+        [INTEGER, SEQUENCE, ..] => {
+            return Err(convert("PKCS#12", format!("pkcs12 -nodes -in {name}")));
+        }
+        [OID, ..] => {
+            return Err(convert(
+                "PKCS#7",
+                format!("pkcs7 -inform DER -print_certs -in {name}"),
+            ));
+        }
+        _ => {
+            return Err(Error::invalid(
+                "DER, but no key, certificate, request or revocation list",
+            ));
+        }
+    })
+}
+
+fn convert(format: &str, command: String) -> Error {
+    Error::unsupported(format!(
+        "{format} is not read; convert it with `openssl {command} -out converted.pem`"
+    ))
+}
+
+const BEGIN: &str = "-----BEGIN ";
+const END: &str = "-----END ";
+const DASHES: &str = "-----";
