@@ -1,0 +1,206 @@
+//! Public keys and verification. Nothing here allocates.
+
+use std::fmt;
+
+use weftls_hashsig::{Address, Hasher, Kind};
+
+use crate::digest::{Message, Position, Selection};
+use crate::set::{Layer, MAX_FORS_TREES, Params};
+use crate::{Error, N, Node, Set, pem, to_node};
+
+/// A public key and its parameter set.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct VerifyingKey {
+    pub(crate) set: Set,
+    pub(crate) seed: Node,
+    pub(crate) root: Node,
+}
+
+impl VerifyingKey {
+    /// The length of a public key in bytes.
+    pub const LEN: usize = 2 * N;
+
+    /// Reads the 32 bytes of [`VerifyingKey::to_bytes`], which do not record their set.
+    pub fn from_bytes(set: Set, bytes: &[u8]) -> Result<Self, Error> {
+        check_len("the public key", bytes, Self::LEN)?;
+        Ok(Self {
+            set,
+            seed: to_node(bytes),
+            root: to_node(&bytes[N..]),
+        })
+    }
+
+    /// Reads a public key file. Line endings, indentation and surrounding text do not matter.
+    pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let (set, bytes) = pem::PUBLIC.decode(text.as_ref())?;
+        Self::from_bytes(set, &bytes)
+    }
+
+    /// The public seed, then the root.
+    pub fn to_bytes(&self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes.copy_from_slice([self.seed, self.root].as_flattened());
+        bytes
+    }
+
+    /// The text of a public key file, which records the set.
+    pub fn to_pem(&self) -> String {
+        pem::PUBLIC.encode(self.set, &self.to_bytes()).to_string()
+    }
+
+    /// The parameter set.
+    pub fn set(&self) -> Set {
+        self.set
+    }
+
+    /// Checks a signature from [`SigningKey::sign_with_context`](crate::SigningKey::sign_with_context).
+    pub fn verify_with_context(
+        &self,
+        message: &[u8],
+        context: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Error> {
+        self.verify_message(&Message::pure(self.set, message, context)?, signature)
+    }
+
+    /// Checks a signature from [`SigningKey::sign_prehashed`](crate::SigningKey::sign_prehashed).
+    pub fn verify_prehashed(
+        &self,
+        sha256: &[u8; 32],
+        context: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Error> {
+        self.verify_message(&Message::prehashed(self.set, sha256, context)?, signature)
+    }
+
+    fn verify_message(&self, message: &Message<'_>, signature: &[u8]) -> Result<(), Error> {
+        check_len("the signature", signature, self.set.signature_len())?;
+        let digest = message.digest(self, &to_node(signature));
+        match self.accepts(&self.hasher(), &digest, signature) {
+            true => Ok(()),
+            false => Err(Error::InvalidSignature),
+        }
+    }
+
+    /// Whether a signature of the right length signs the message whose `U` is `digest`.
+    pub(crate) fn accepts(&self, hasher: &Hasher, digest: &[u8; 32], signature: &[u8]) -> bool {
+        let params = self.set.params();
+        let (counter, rest) = split_counter(&signature[N..]);
+        let Some(selection) = Selection::new(self, digest, counter) else {
+            return false;
+        };
+        let (fors, mut rest) = rest.split_at(params.fors_trees * params.fors_tree_len());
+        let mut node = fors_public_key(hasher, params, &selection, fors);
+        for (number, &layer) in params.layers.iter().enumerate() {
+            let (wots, path);
+            (wots, rest) = rest.split_at(layer.wots_len());
+            (path, rest) = rest.split_at(layer.height * N);
+            let position = selection.position(number);
+            match wots_leaf(hasher, layer, position, &node, wots) {
+                Some(leaf) => node = leaf,
+                None => return false,
+            }
+            hasher.climb(position.node_address(0), &mut node, path);
+        }
+        node == self.root
+    }
+
+    pub(crate) fn hasher(&self) -> Hasher {
+        Hasher::with_label(&self.seed, &self.set.params().label)
+    }
+}
+
+impl fmt::Debug for VerifyingKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [seed, root] = [self.seed, self.root].map(u128::from_be_bytes);
+        write!(f, "VerifyingKey({}, {seed:032x}{root:032x})", self.set)
+    }
+}
+
+impl Position {
+    /// The address of the one-time key, or of the FORS key under it.
+    pub(crate) fn key_address(self) -> Address {
+        Address::new(self.layer as u8, self.tree).with_key_pair(self.leaf)
+    }
+
+    /// The address of the leaf's ancestor at `level`.
+    pub(crate) fn node_address(self, level: usize) -> Address {
+        Address::new(self.layer as u8, self.tree)
+            .with_kind(Kind::Tree)
+            .with_height(level as u16)
+            .with_index(self.leaf >> level)
+    }
+}
+
+impl Layer {
+    /// The digits of a WOTS+C digest, if it is one that may be signed.
+    pub(crate) fn digits(self, digest: &Node) -> Option<[u8; Self::MAX_CHAINS]> {
+        let mut rest = u128::from_be_bytes(*digest);
+        if (rest.trailing_zeros() as usize) < 128 - self.chains * self.digit_bits {
+            return None;
+        }
+        let mut digits = [0; Self::MAX_CHAINS];
+        for digit in &mut digits[..self.chains] {
+            *digit = (rest >> 120) as u8 >> (8 - self.digit_bits);
+            rest <<= self.digit_bits;
+        }
+        let sum: u32 = digits.iter().copied().map(u32::from).sum();
+        (sum == self.digit_sum).then_some(digits)
+    }
+}
+
+/// The leaf under which `wots` signs `node`, or nothing if its counter is not accepted.
+pub(crate) fn wots_leaf(
+    hasher: &Hasher,
+    layer: Layer,
+    position: Position,
+    node: &Node,
+    wots: &[u8],
+) -> Option<Node> {
+    let key = position.key_address();
+    let (counter, signed) = split_counter(wots);
+    let mut digest = [0; N];
+    hasher.wots_digests(key, node, counter, &mut digest);
+    let digits = layer.digits(&digest)?;
+    let values = &mut [0; Layer::MAX_CHAINS * N][..signed.len()];
+    values.copy_from_slice(signed);
+    let mut leaf = [0; N];
+    hasher.wots_recover(key, &digits[..layer.chains], layer.w(), values, &mut leaf);
+    Some(leaf)
+}
+
+fn fors_public_key(hasher: &Hasher, params: &Params, selection: &Selection, fors: &[u8]) -> Node {
+    let k = params.fors_trees;
+    let key = selection.position(0).key_address();
+    let trees = key.with_kind(Kind::ForsTree);
+    let mut addresses = [trees; MAX_FORS_TREES];
+    let mut secrets = [[0; N]; MAX_FORS_TREES];
+    let mut paths = [&[][..]; MAX_FORS_TREES];
+    for (tree, opening) in fors.chunks_exact(params.fors_tree_len()).enumerate() {
+        addresses[tree] = trees.with_index(selection.fors_leaves()[tree]);
+        secrets[tree] = to_node(opening);
+        paths[tree] = &opening[N..];
+    }
+    let nodes = &mut [0; MAX_FORS_TREES * N][..k * N];
+    hasher.hash_many(&addresses[..k], secrets[..k].as_flattened(), nodes);
+    hasher.climb_many(trees, selection.fors_leaves(), nodes, &paths[..k]);
+    let mut public_key = [0; N];
+    hasher.hash(key.with_kind(Kind::ForsRoots), nodes, &mut public_key);
+    public_key
+}
+
+fn split_counter(bytes: &[u8]) -> (u32, &[u8]) {
+    let (counter, rest) = bytes.split_first_chunk().expect("the length was checked");
+    (u32::from_be_bytes(*counter), rest)
+}
+
+pub(crate) fn check_len(what: &'static str, bytes: &[u8], expected: usize) -> Result<(), Error> {
+    match bytes.len() {
+        found if found == expected => Ok(()),
+        found => Err(Error::Length {
+            what,
+            found,
+            expected,
+        }),
+    }
+}
