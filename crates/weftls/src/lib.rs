@@ -1,1 +1,76 @@
-//! Post-quantum mutual TLS for rustls and quinn.
+//! Post-quantum mutual TLS on unmodified [rustls].
+//!
+//! An [`Endpoint`] turns a certificate, its key and the roots you trust into ordinary
+//! [`rustls::ServerConfig`] and [`rustls::ClientConfig`] values. Toward any peer they speak
+//! standard TLS 1.3. Between two weftls peers they sign with Looma, one-time keys that a
+//! background thread has prepared, which makes the handshake cheaper than a classical one.
+//!
+//! ```no_run
+//! let endpoint = weftls::Endpoint::from_files("tls.crt", "tls.key", "ca.crt")?;
+//! let server: weftls::rustls::ServerConfig = endpoint.server_config();
+//! let client: weftls::rustls::ClientConfig = endpoint.client_config();
+//! # Ok::<(), weftls::Error>(())
+//! ```
+//!
+//! With tokio, [`Endpoint::accept`] and [`Endpoint::connect`] also say who the peer is and how
+//! each side authenticated. [`Handshake`] does the same for any other way of driving rustls.
+//!
+//! ```
+//! use weftls::pki::{Algorithm, Authority, Request};
+//! use weftls::{Auth, Credentials, Endpoint};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let ca = Authority::generate("example root", Algorithm::MlDsa44)?;
+//! let endpoint = |name| -> Result<Endpoint, Box<dyn std::error::Error>> {
+//!     let identity = ca.issue(&Request::new(name))?;
+//!     Ok(Endpoint::builder(Credentials::new(ca.trust()).identity(identity)).build()?)
+//! };
+//! let (orders, billing) = (endpoint("orders")?, endpoint("billing")?);
+//!
+//! let (near, far) = tokio::io::duplex(65536);
+//! let ((_stream, info), _) =
+//!     tokio::try_join!(orders.accept(far), billing.connect("orders".try_into()?, near))?;
+//! assert_eq!(info.peer().and_then(|peer| peer.common_name()), Some("billing"));
+//! assert_eq!(info.peer_auth(), Auth::Looma);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Looma, LULA, FN-DSA and HQC are not standardised, and nothing here has had an outside audit.
+//! Turn Looma off on platforms that clone running virtual machines.
+
+#![forbid(unsafe_code)]
+
+pub use rustls;
+#[cfg(feature = "tokio")]
+pub use tokio_rustls;
+pub use weftls_looma::{ParameterSet, Stats};
+pub use weftls_pki as pki;
+
+pub use crate::builder::Builder;
+pub use crate::credentials::Credentials;
+pub use crate::endpoint::Endpoint;
+pub use crate::error::{Error, HandshakeError};
+pub use crate::handshake::{Auth, ConnectionInfo, Handshake};
+pub use crate::kx::Group;
+pub use crate::policy::{Looma, Profile, Require};
+
+mod builder;
+mod credentials;
+pub mod distribution;
+mod endpoint;
+mod error;
+mod handshake;
+mod hints;
+mod kx;
+mod policy;
+#[cfg(feature = "quic")]
+pub mod quic;
+mod resolver;
+mod resumption;
+mod signing;
+#[cfg(feature = "tokio")]
+mod stream;
+mod suites;
+mod verifier;

@@ -1,0 +1,203 @@
+//! Collects an endpoint's settings and checks that they agree.
+
+use std::fmt;
+
+use weftls_looma::ParameterSet;
+use weftls_pki::Certificate;
+
+use crate::credentials::Credentials;
+use crate::endpoint::Endpoint;
+use crate::error::Error;
+use crate::kx::Group;
+use crate::policy::{Admit, Looma, Policy, Profile, Require};
+use crate::signing::SigningOptions;
+
+/// The settings of an [`Endpoint`], from [`Endpoint::builder`].
+#[must_use]
+pub struct Builder {
+    credentials: Credentials,
+    looma: Option<Looma>,
+    groups: Option<Vec<Group>>,
+    require: Require,
+    profile: Option<Profile>,
+    resumption: bool,
+    client_auth: bool,
+    check_server_name: bool,
+    admit: Option<Admit>,
+    signing: SigningOptions,
+}
+
+impl Builder {
+    pub(crate) fn new(credentials: Credentials) -> Self {
+        Self {
+            credentials,
+            looma: None,
+            groups: None,
+            require: Require::default(),
+            profile: None,
+            resumption: false,
+            client_auth: true,
+            check_server_name: true,
+            admit: None,
+            signing: SigningOptions::default(),
+        }
+    }
+
+    /// Sets the Looma mode. The default is [`Looma::Dual`].
+    pub fn looma(mut self, looma: Looma) -> Self {
+        self.looma = Some(looma);
+        self
+    }
+
+    /// Sets the one-time keys' size. The default is compact under a 128-bit key, and else full.
+    pub fn looma_set(mut self, set: ParameterSet) -> Self {
+        self.signing.set = Some(set);
+        self
+    }
+
+    /// Sets the key exchange groups. A client sends a share for the first.
+    ///
+    /// The default is X25519MLKEM768, then the other standard ML-KEM groups, then, under
+    /// [`Require::Any`], the classical ones. A rustls server picks an ML-KEM group whenever both
+    /// sides list one, so list none on the client to be sure of HQC.
+    pub fn groups(mut self, groups: impl IntoIterator<Item = Group>) -> Self {
+        self.groups = Some(groups.into_iter().collect());
+        self
+    }
+
+    /// Sets how much has to be post-quantum. The default is [`Require::Pq`].
+    pub fn require(mut self, require: Require) -> Self {
+        self.require = require;
+        self
+    }
+
+    /// Allows only a profile's algorithms.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.profile = Some(profile);
+        self
+    }
+
+    /// Allows session resumption, which is off by default.
+    ///
+    /// A session resumes only while its certificate chain would still be accepted: expiry,
+    /// revocation, the roots and [`admit`](Self::admit) are all checked again.
+    pub fn resumption(mut self, allow: bool) -> Self {
+        self.resumption = allow;
+        self
+    }
+
+    /// Sets whether a server demands client certificates, as it does by default.
+    pub fn client_auth(mut self, demand: bool) -> Self {
+        self.client_auth = demand;
+        self
+    }
+
+    /// Sets whether a client checks the server's name, as it does by default.
+    ///
+    /// SPIFFE certificates have no such name. Without the check, [`admit`](Self::admit) has to
+    /// identify the server, and [`build`](Self::build) insists on it.
+    pub fn check_server_name(mut self, check: bool) -> Self {
+        self.check_server_name = check;
+        self
+    }
+
+    /// Accepts only peers whose certificate passes `rule`, as client and as server.
+    ///
+    /// The rule runs inside the handshake, after the chain has been checked but before the peer
+    /// has proved that it holds the key. It should be quick and have no side effects.
+    pub fn admit(mut self, rule: impl Fn(&Certificate) -> bool + Send + Sync + 'static) -> Self {
+        self.admit = Some(Box::new(rule));
+        self
+    }
+
+    /// Pins the thread that prepares one-time keys to a core.
+    pub fn pin_core(mut self, core: usize) -> Self {
+        self.signing.pin_core = Some(core);
+        self
+    }
+
+    /// Declares that the certificate's key signs slowly, as one in an HSM or a KMS does.
+    ///
+    /// LULA and SLH-DSA keys always count as slow. Looma keeps a deep reserve of batches for a
+    /// slow key. When it has to sign a handshake all the same, because the reserve is dry or the
+    /// peer has no Looma, a tokio worker first hands its tasks to another thread. Where tokio
+    /// cannot do that, or 32 such signatures are under way, the handshake is refused.
+    pub fn slow_key(mut self, slow: bool) -> Self {
+        self.signing.slow = slow;
+        self
+    }
+
+    /// Starts the endpoint, and waits for its first batch of one-time keys.
+    ///
+    /// That takes some milliseconds, plus one signature by the certificate's key.
+    pub fn build(self) -> Result<Endpoint, Error> {
+        let looma = match (self.profile, self.looma) {
+            (None, looma) => looma.unwrap_or_default(),
+            (Some(_), None | Some(Looma::Off)) => Looma::Off,
+            (Some(profile), Some(_)) => {
+                return conflict(format!("profile {profile} forbids Looma"));
+            }
+        };
+        if let (Some(profile), Require::Any | Require::PqKex) = (self.profile, self.require) {
+            return conflict(format!("profile {profile} needs `require pq`"));
+        }
+        if !self.check_server_name && self.admit.is_none() {
+            return conflict("without the server name check, a rule has to identify the server");
+        }
+        let groups = self.checked_groups()?;
+        let policy = Policy {
+            looma,
+            require: self.require,
+            profile: self.profile,
+            client_auth: self.client_auth,
+            check_server_name: self.check_server_name,
+            admit: self.admit,
+        };
+        Endpoint::start(
+            self.credentials,
+            policy,
+            self.signing,
+            &groups,
+            self.resumption,
+        )
+    }
+
+    fn checked_groups(&self) -> Result<Vec<Group>, Error> {
+        let allowed = |group: &Group| match self.profile {
+            Some(Profile::Cnsa2) => *group == Group::MLKEM1024,
+            None => self.require == Require::Any || group.is_post_quantum(),
+        };
+        let Some(groups) = &self.groups else {
+            return Ok(Group::STANDARD.iter().copied().filter(allowed).collect());
+        };
+        if groups.is_empty() {
+            return conflict("the list of key exchange groups is empty");
+        }
+        let mut distinct = Vec::new();
+        for group in groups {
+            match self.profile {
+                _ if distinct.contains(group) => {}
+                _ if allowed(group) => distinct.push(*group),
+                Some(profile) => {
+                    return conflict(format!("profile {profile} forbids group {group}"));
+                }
+                None => {
+                    return conflict(format!(
+                        "group {group} is classical and needs `require any`"
+                    ));
+                }
+            }
+        }
+        Ok(distinct)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
+    }
+}
+
+fn conflict<T>(reason: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Conflict(reason.into()))
+}

@@ -1,0 +1,132 @@
+//! What a service that distributes Looma batches needs of an endpoint.
+//!
+//! Applications use the `weftls-keydist` crate instead of this module.
+
+use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::time::SystemTime;
+
+use rustls::pki_types::{CertificateDer, UnixTime};
+pub use weftls_looma::Endorsement;
+use weftls_looma::Peer;
+use weftls_pki::{PublicKey, Usage};
+
+use crate::endpoint::Endpoint;
+
+/// A batch's endorsement, and the certificate chain of the key that made it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    endorsement: Endorsement,
+    chain: Vec<CertificateDer<'static>>,
+}
+
+impl Record {
+    /// Joins the two, leaf first, and checks nothing.
+    pub fn new(endorsement: Endorsement, chain: Vec<CertificateDer<'static>>) -> Self {
+        Self { endorsement, chain }
+    }
+
+    /// The endorsement.
+    pub fn endorsement(&self) -> &Endorsement {
+        &self.endorsement
+    }
+
+    /// The chain, leaf first.
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.chain
+    }
+}
+
+/// Is told what an endpoint does. Both calls must return at once.
+pub trait Subscriber: Send + Sync {
+    /// [`Endpoint::live_records`] has changed.
+    fn records_changed(&self);
+
+    /// A peer with this certificate has authenticated with Looma. Called inside the handshake.
+    fn met(&self, leaf: &CertificateDer<'_>);
+}
+
+/// Why a record does not count.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct RecordError(String);
+
+impl Endpoint {
+    /// The records of the batches that this endpoint may still sign with.
+    pub fn live_records(&self) -> Vec<Record> {
+        let loaded = self.shared.loaded.load();
+        let Some(presenter) = loaded.presenters.first() else {
+            return Vec::new();
+        };
+        let endorsements = self.shared.instance.live_endorsements().into_iter();
+        endorsements
+            .filter(|endorsement| presenter.looma_owner() == Some(&endorsement.owner_id()))
+            .map(|endorsement| Record::new(endorsement, presenter.identity.chain().to_vec()))
+            .collect()
+    }
+
+    /// Checks a record's chain and endorsement, under this endpoint's roots and policy.
+    pub fn check_record(&self, record: &Record) -> Result<(), RecordError> {
+        self.with_owner(record, |peer| {
+            record.endorsement.verify(peer, SystemTime::now())
+        })
+    }
+
+    /// Checks a record and holds its batch, so that no handshake has to. False if it was not needed.
+    pub fn preload(&self, record: &Record) -> Result<bool, RecordError> {
+        self.with_owner(record, |peer| {
+            self.shared.instance.preload(peer, &record.endorsement)
+        })
+    }
+
+    /// Keeps `subscriber` informed for as long as it lives.
+    pub fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
+        self.shared.subscribers.add(subscriber.clone());
+        (self.shared.instance).on_new_batch(move |_| {
+            subscriber
+                .upgrade()
+                .inspect(|it| it.records_changed())
+                .is_some()
+        });
+    }
+
+    fn with_owner<T>(
+        &self,
+        record: &Record,
+        work: impl FnOnce(&Peer<'_>) -> Result<T, weftls_looma::Error>,
+    ) -> Result<T, RecordError> {
+        let refuse = |reason: &dyn std::fmt::Display| RecordError(reason.to_string());
+        let (leaf, rest) = record
+            .chain
+            .split_first()
+            .ok_or_else(|| refuse(&"the chain is empty"))?;
+        let (loaded, allowed) = (self.shared.loaded.load(), self.shared.policy.allowed());
+        let verify = |usage| {
+            loaded
+                .trust
+                .verify(leaf, rest, usage, UnixTime::now(), allowed)
+        };
+        verify(Usage::Server)
+            .or_else(|_| verify(Usage::Client))
+            .map_err(|error| refuse(&error))?;
+        let key = PublicKey::of_certificate(leaf).map_err(|error| refuse(&error))?;
+        self.shared
+            .as_looma_peer(&key, record.endorsement.set(), work)
+            .map_err(|error| refuse(&error))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Subscribers(RwLock<Vec<Weak<dyn Subscriber>>>);
+
+impl Subscribers {
+    fn add(&self, subscriber: Weak<dyn Subscriber>) {
+        let mut subscribers = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        subscribers.retain(|it| it.strong_count() > 0);
+        subscribers.push(subscriber);
+    }
+
+    pub(crate) fn tell(&self, news: impl Fn(Arc<dyn Subscriber>)) {
+        let subscribers = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        subscribers.iter().filter_map(Weak::upgrade).for_each(news);
+    }
+}

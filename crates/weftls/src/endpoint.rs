@@ -1,0 +1,219 @@
+//! The handle that an application holds, and the state that its configurations share.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::server::NoServerSessionStorage;
+use rustls::{ClientConfig, ConfigBuilder, ServerConfig, SignatureScheme, WantsVerifier};
+use weftls_looma::{Instance, Mode, Stats};
+
+use crate::builder::Builder;
+use crate::credentials::{Credentials, Loaded};
+use crate::distribution::Subscribers;
+use crate::error::Error;
+use crate::handshake::Handshake;
+use crate::hints::Hints;
+use crate::kx::{self, Group};
+use crate::policy::{Looma, Policy};
+use crate::resolver::Resolver;
+use crate::resumption::{ClientSessions, ServerSessions};
+use crate::signing::SigningOptions;
+use crate::suites;
+use crate::verifier::{self, Verifier};
+
+/// One party to post-quantum TLS, as server, as client or both.
+///
+/// Make one for each identity in a process and clone it freely. Clones, and the configurations
+/// made from them, share the one-time keys and caches, and follow every [`reload`](Self::reload).
+/// Background work stops when the last of them is dropped.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub(crate) shared: Arc<Shared>,
+    provider: Arc<CryptoProvider>,
+    #[cfg(feature = "tokio")]
+    pub(crate) configs: Arc<crate::stream::Configs>,
+}
+
+impl Endpoint {
+    /// An endpoint with the default settings: mutual TLS that is post-quantum throughout.
+    pub fn from_files(
+        cert: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+        roots: impl AsRef<Path>,
+    ) -> Result<Self, Error> {
+        Self::builder(Credentials::from_files(cert, key, roots)?).build()
+    }
+
+    /// Starts on an endpoint with other settings.
+    pub fn builder(credentials: Credentials) -> Builder {
+        Builder::new(credentials)
+    }
+
+    pub(crate) fn start(
+        credentials: Credentials,
+        policy: Policy,
+        signing: SigningOptions,
+        groups: &[Group],
+        resumption: bool,
+    ) -> Result<Self, Error> {
+        let instance = Instance::new(match policy.looma {
+            Looma::Hybrid => Mode::Hybrid,
+            Looma::Dual | Looma::Off => Mode::Dual,
+        });
+        let loaded = Loaded::new(credentials, &policy, &signing, &instance, None)?;
+        let provider = CryptoProvider {
+            cipher_suites: suites::for_profile(policy.profile),
+            kx_groups: groups.iter().map(|group| group.kx_group()).collect(),
+            ..rustls::crypto::aws_lc_rs::default_provider()
+        };
+        Ok(Self {
+            shared: Arc::new(Shared {
+                schemes: verifier::long_term_schemes(&policy),
+                policy,
+                instance,
+                loaded: ArcSwap::from_pointee(loaded),
+                hints: Hints::default(),
+                subscribers: Subscribers::default(),
+                signing,
+                resumption,
+                reloading: Mutex::default(),
+            }),
+            provider: Arc::new(provider),
+            #[cfg(feature = "tokio")]
+            configs: Arc::default(),
+        })
+    }
+
+    /// A configuration for accepting connections. Set its ALPN protocols as you need.
+    pub fn server_config(&self) -> ServerConfig {
+        let mut config = self.configure_server(
+            ServerConfig::builder_with_provider(self.provider.clone())
+                .with_protocol_versions(&[&rustls::version::TLS13])
+                .expect("the builder leaves at least one TLS 1.3 suite and group"),
+        );
+        // Most clients put AES-256 first, and its SHA-384 slows the whole handshake.
+        config.ignore_client_order = true;
+        config
+    }
+
+    /// A configuration for making connections. Set its ALPN protocols as you need.
+    pub fn client_config(&self) -> ClientConfig {
+        let mut config = self.configure_client(
+            ClientConfig::builder_with_provider(self.provider.clone())
+                .with_protocol_versions(&[&rustls::version::TLS13])
+                .expect("the builder leaves at least one TLS 1.3 suite and group"),
+        );
+        config.kx_selector = &kx::ShareSelector;
+        config
+    }
+
+    /// Adds this endpoint's authentication to a server configuration that you build yourself.
+    ///
+    /// Cipher suites and groups stay yours, whatever the endpoint requires. Allow only TLS 1.3.
+    pub fn configure_server(
+        &self,
+        builder: ConfigBuilder<ServerConfig, WantsVerifier>,
+    ) -> ServerConfig {
+        let mut config = builder
+            .with_client_cert_verifier(Arc::new(Verifier::new(self.shared.clone(), None)))
+            .with_cert_resolver(Arc::new(Resolver(self.shared.clone())));
+        if self.shared.resumption {
+            config.session_storage = Arc::new(ServerSessions::new(self.shared.clone()));
+        } else {
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+        }
+        config
+    }
+
+    /// Adds this endpoint's authentication to a client configuration that you build yourself.
+    ///
+    /// Cipher suites and groups stay yours, whatever the endpoint requires. Allow only TLS 1.3.
+    pub fn configure_client(
+        &self,
+        builder: ConfigBuilder<ClientConfig, WantsVerifier>,
+    ) -> ClientConfig {
+        let sessions = Arc::new(ClientSessions::new(self.shared.clone()));
+        let verifier = Verifier::new(self.shared.clone(), Some(sessions.clone()));
+        let mut config = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_client_cert_resolver(Arc::new(Resolver(self.shared.clone())));
+        config.resumption = Resumption::store(sessions);
+        config
+    }
+
+    /// Starts watching a handshake that you drive yourself, to learn how it was authenticated.
+    pub fn handshake(&self) -> Handshake {
+        Handshake::new(self.shared.clone())
+    }
+
+    /// Replaces the certificates, keys, roots and revocation lists, together or not at all.
+    ///
+    /// Every configuration made from this endpoint follows, and open connections stay. With a
+    /// new key this blocks as [`Builder::build`] does, while the old key goes on serving.
+    pub fn reload(&self, credentials: Credentials) -> Result<(), Error> {
+        let shared = &self.shared;
+        let _one_at_a_time = shared
+            .reloading
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let previous = shared.loaded.load_full();
+        let loaded = Loaded::new(
+            credentials,
+            &shared.policy,
+            &shared.signing,
+            &shared.instance,
+            Some(&previous),
+        )?;
+        shared.loaded.store(Arc::new(loaded));
+        shared
+            .subscribers
+            .tell(|subscriber| subscriber.records_changed());
+        Ok(())
+    }
+
+    /// Drops every one-time key and prepared key share. Call it after restoring a memory snapshot.
+    pub fn discard_keys(&self) {
+        self.shared.instance.discard_keys();
+        kx::discard_prepared();
+    }
+
+    /// Looma's counters and the depth of its pool.
+    pub fn stats(&self) -> Stats {
+        self.shared.instance.stats()
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}
+
+/// What an endpoint's verifiers, resolvers and session stores have in common.
+pub(crate) struct Shared {
+    pub(crate) policy: Policy,
+    /// The long-term signature schemes that the policy accepts.
+    pub(crate) schemes: Vec<SignatureScheme>,
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) loaded: ArcSwap<Loaded>,
+    pub(crate) hints: Hints,
+    pub(crate) subscribers: Subscribers,
+    pub(crate) resumption: bool,
+    signing: SigningOptions,
+    reloading: Mutex<()>,
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("looma", &self.policy.looma)
+            .field("require", &self.policy.require)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! The settings that decide which peers and algorithms an endpoint accepts.
+
+use std::fmt;
+use std::str::FromStr;
+
+use weftls_pki::{Algorithm, Certificate};
+
+use crate::error::Error;
+
+/// Whether, and how, handshakes are signed with one-time keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Looma {
+    /// Neither sign with Looma nor accept it.
+    Off,
+    /// Every signature carries its batch's endorsement.
+    #[default]
+    Dual,
+    /// Leave the endorsement out for a peer that has given a receipt for it.
+    ///
+    /// This saves bytes, but shows an id in the ClientHello that links a process's connections.
+    Hybrid,
+}
+
+/// How much of a connection has to be post-quantum. The values are the steps of moving a fleet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Require {
+    /// Accept classical peers.
+    Any,
+    /// Require a post-quantum key exchange.
+    PqKex,
+    /// Also require post-quantum keys and signatures throughout both certificate chains.
+    #[default]
+    Pq,
+}
+
+/// A regulator's choice of algorithms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// ML-DSA-87, ML-KEM-1024 and AES-256, with nothing experimental, so no Looma.
+    Cnsa2,
+}
+
+/// Gives a setting its names, for `Display` and `FromStr`.
+macro_rules! names {
+    ($type:ident, $setting:literal, $($value:ident => $name:literal),+) => {
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$value => $name),+ })
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self, Error> {
+                find_by_name($setting, name, &[$(Self::$value),+])
+            }
+        }
+    };
+}
+
+names!(Looma, "Looma mode", Off => "off", Dual => "dual", Hybrid => "hybrid");
+names!(Require, "requirement", Any => "any", PqKex => "pq-kex", Pq => "pq");
+names!(Profile, "profile", Cnsa2 => "cnsa2");
+
+pub(crate) fn find_by_name<T: Copy + fmt::Display>(
+    setting: &'static str,
+    name: &str,
+    values: &[T],
+) -> Result<T, Error> {
+    let found = values
+        .iter()
+        .find(|value| value.to_string().eq_ignore_ascii_case(name.trim()));
+    found.copied().ok_or_else(|| Error::UnknownName {
+        setting,
+        name: name.to_owned(),
+        expected: Vec::from_iter(values.iter().map(T::to_string)).join(", "),
+    })
+}
+
+pub(crate) type Admit = Box<dyn Fn(&Certificate) -> bool + Send + Sync>;
+
+/// The settings that the verifiers apply to a peer.
+pub(crate) struct Policy {
+    pub(crate) looma: Looma,
+    pub(crate) require: Require,
+    pub(crate) profile: Option<Profile>,
+    pub(crate) client_auth: bool,
+    pub(crate) check_server_name: bool,
+    pub(crate) admit: Option<Admit>,
+}
+
+impl Policy {
+    /// The test for every key and signature in a chain.
+    pub(crate) fn allowed(&self) -> fn(Algorithm) -> bool {
+        match (self.profile, self.require) {
+            (Some(Profile::Cnsa2), _) => |algorithm| algorithm == Algorithm::MlDsa87,
+            (None, Require::Pq) => |algorithm| algorithm.is_post_quantum(),
+            (None, Require::PqKex | Require::Any) => |_| true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        for (name, value) in [
+            ("any", Require::Any),
+            ("pq-kex", Require::PqKex),
+            ("pq", Require::Pq),
+        ] {
+            assert_eq!(name.parse::<Require>().unwrap(), value);
+            assert_eq!(value.to_string(), name);
+        }
+    }
+
+    #[test]
+    fn an_unknown_name_lists_the_known_ones() {
+        assert_eq!(
+            "on".parse::<Looma>().unwrap_err().to_string(),
+            "unknown Looma mode \"on\": expected one of off, dual, hybrid"
+        );
+    }
+}

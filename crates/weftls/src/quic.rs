@@ -1,0 +1,1 @@
+//! Configurations for quinn.

@@ -1,0 +1,212 @@
+//! Session stores that check a session's certificate chain again before it resumes.
+//!
+//! A session that no longer passes is not offered or not accepted, so the handshake goes on as a
+//! full one and the verifier has the last word.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustls::NamedGroup;
+use rustls::client::{
+    ClientSessionMemoryCache, ClientSessionStore, Tls12ClientSessionValue, Tls13ClientSessionValue,
+};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
+
+use crate::endpoint::Shared;
+use crate::verifier::Role;
+
+#[derive(Debug)]
+pub(crate) struct ServerSessions {
+    shared: Arc<Shared>,
+    cache: Arc<ServerSessionMemoryCache>,
+}
+
+impl ServerSessions {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            cache: ServerSessionMemoryCache::new(MAX_SERVER_SESSIONS),
+        }
+    }
+}
+
+impl StoresServerSessions for ServerSessions {
+    fn put(&self, key: Vec<u8>, value: Vec<u8>) -> bool {
+        self.cache.put(key, value)
+    }
+
+    /// Only TLS 1.2 asks this.
+    fn get(&self, _key: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn take(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let session = self.cache.take(key)?;
+        let chain = client_chain(&session)?;
+        let acceptable = match chain.is_empty() {
+            true => !self.shared.policy.client_auth,
+            false => still_passes(&self.shared, &chain, Role::Client),
+        };
+        acceptable.then_some(session)
+    }
+
+    fn can_cache(&self) -> bool {
+        true
+    }
+}
+
+/// Finds the client's chain in rustls's encoding of a session.
+///
+/// That encoding is not public. Tests pin it, and if it ever changes, sessions stop resuming.
+fn client_chain(mut session: &[u8]) -> Option<Vec<CertificateDer<'_>>> {
+    let input = &mut session;
+    if take(input, 1)? == [1] {
+        let _server_name = take_prefixed(input, 1)?;
+    }
+    let _version_and_suite = take(input, 4)?;
+    let _secret = take_prefixed(input, 1)?;
+    let _extended_master_secret = take(input, 1)?;
+    let mut chain = Vec::new();
+    if take(input, 1)? == [1] {
+        let mut certificates = take_prefixed(input, 3)?;
+        while !certificates.is_empty() {
+            chain.push(take_prefixed(&mut certificates, 3)?.into());
+        }
+    }
+    Some(chain)
+}
+
+fn take<'a>(input: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
+    input.split_off(..length)
+}
+
+fn take_prefixed<'a>(input: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
+    let length = take(input, width)?
+        .iter()
+        .fold(0, |sum, byte| sum << 8 | usize::from(*byte));
+    take(input, length)
+}
+
+/// A client's tickets, and the groups that servers have asked for.
+///
+/// A ticket does not show its chain, so all the chains seen under a name stand for its tickets.
+pub(crate) struct ClientSessions {
+    shared: Arc<Shared>,
+    cache: ClientSessionMemoryCache,
+    chains: Mutex<HashMap<ServerName<'static>, Vec<Chain>>>,
+}
+
+type Chain = Vec<CertificateDer<'static>>;
+
+impl ClientSessions {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            cache: ClientSessionMemoryCache::new(MAX_SERVER_NAMES * TICKETS_FOR_EACH_NAME),
+            chains: Mutex::default(),
+        }
+    }
+
+    /// Notes a chain that the verifier has accepted for `name`.
+    pub(crate) fn remember(
+        &self,
+        name: &ServerName<'_>,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+    ) {
+        if !self.shared.resumption {
+            return;
+        }
+        let name = name.to_owned();
+        let chain = Chain::from_iter(
+            [leaf]
+                .into_iter()
+                .chain(intermediates)
+                .map(|it| it.clone().into_owned()),
+        );
+        let mut chains = self.chains();
+        let (known, room) = chains.get(&name).map_or((false, false), |seen| {
+            (seen.contains(&chain), seen.len() < MAX_CHAINS_FOR_EACH_NAME)
+        });
+        if known {
+            return;
+        }
+        if !room {
+            chains.remove(&name);
+            self.drop_tickets(&name);
+        }
+        if chains.len() >= MAX_SERVER_NAMES && !room {
+            chains.clear();
+        }
+        chains.entry(name).or_default().push(chain);
+    }
+
+    fn drop_tickets(&self, name: &ServerName<'static>) {
+        while self.cache.take_tls13_ticket(name).is_some() {}
+    }
+
+    fn chains(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Vec<Chain>>> {
+        self.chains.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ClientSessionStore for ClientSessions {
+    fn set_kx_hint(&self, name: ServerName<'static>, group: NamedGroup) {
+        self.cache.set_kx_hint(name, group);
+    }
+
+    fn kx_hint(&self, name: &ServerName<'_>) -> Option<NamedGroup> {
+        self.cache.kx_hint(name)
+    }
+
+    fn set_tls12_session(&self, _name: ServerName<'static>, _value: Tls12ClientSessionValue) {}
+
+    fn tls12_session(&self, _name: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
+        None
+    }
+
+    fn remove_tls12_session(&self, _name: &ServerName<'static>) {}
+
+    fn insert_tls13_ticket(&self, name: ServerName<'static>, value: Tls13ClientSessionValue) {
+        if self.shared.resumption {
+            self.cache.insert_tls13_ticket(name, value);
+        }
+    }
+
+    fn take_tls13_ticket(&self, name: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
+        let ticket = self.cache.take_tls13_ticket(name)?;
+        let seen = self.chains().get(name).cloned()?;
+        if seen
+            .iter()
+            .all(|chain| still_passes(&self.shared, chain, Role::Server))
+        {
+            return Some(ticket);
+        }
+        self.chains().remove(name);
+        None
+    }
+}
+
+impl fmt::Debug for ClientSessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientSessions").finish_non_exhaustive()
+    }
+}
+
+fn still_passes(shared: &Shared, chain: &[CertificateDer<'_>], role: Role) -> bool {
+    chain.split_first().is_some_and(|(leaf, rest)| {
+        shared
+            .judge_chain(leaf, rest, role, UnixTime::now())
+            .is_ok()
+    })
+}
+
+/// Each holds a client's chain, about 4 KiB with ML-DSA-44. The oldest makes way.
+const MAX_SERVER_SESSIONS: usize = 4096;
+const MAX_SERVER_NAMES: usize = 256;
+/// Replicas behind one name may each have their own certificate.
+const MAX_CHAINS_FOR_EACH_NAME: usize = 16;
+/// rustls's own figure, by which it divides the size of its cache.
+const TICKETS_FOR_EACH_NAME: usize = 8;
