@@ -15,6 +15,7 @@ mod keydist;
 mod lula;
 mod probe;
 mod proxy;
+mod stock;
 mod verify;
 
 /// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer

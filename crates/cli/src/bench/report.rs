@@ -21,6 +21,17 @@ impl Report {
         self.notes.push(text.into());
     }
 
+    /// Notes how one row compares with a second baseline, if both were measured.
+    pub(crate) fn compare(&mut self, name: &str, baseline: &str) {
+        let ratio = |column| {
+            self.divide(self.row(name)?, baseline, column)
+                .map(significant)
+        };
+        if let Some((p50, p99)) = ratio("p50_us").zip(ratio("p99_us")) {
+            self.note(format!("{name} / {baseline}: {p50} at p50, {p99} at p99."));
+        }
+    }
+
     pub(crate) fn to_json(&self) -> String {
         let rows: Vec<Value> = self.rows.iter().map(|row| self.row_json(row)).collect();
         json!({ "cpu": cpu_name(), "rows": rows, "notes": self.notes }).to_string()
@@ -75,9 +86,15 @@ impl Report {
     }
 
     fn ratio(&self, row: &Row, column: &str) -> Option<f64> {
-        let name = row.baseline.as_ref()?;
-        let baseline = self.rows.iter().find(|other| &other.name == name)?;
-        Some(row.get(column)?.as_f64()? / baseline.get(column)?.as_f64()?)
+        self.divide(row, row.baseline.as_ref()?, column)
+    }
+
+    fn divide(&self, row: &Row, baseline: &str, column: &str) -> Option<f64> {
+        Some(row.get(column)?.as_f64()? / self.row(baseline)?.get(column)?.as_f64()?)
+    }
+
+    fn row(&self, name: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.name == name)
     }
 }
 

@@ -1,0 +1,171 @@
+//! A client and a server that shake hands through memory.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustls::client::Resumption;
+use rustls::{
+    ClientConfig, ClientConnection, Connection, HandshakeKind, ServerConfig, ServerConnection,
+};
+use weftls::{Builder, Credentials, Endpoint, Group, Looma};
+use weftls_pki::{Algorithm, Authority, Identity, Request, Trust};
+
+use crate::stock;
+
+/// A root and two leaves, all of one algorithm.
+pub(super) struct Parties {
+    authority: Authority,
+    client: Identity,
+    server: Identity,
+}
+
+impl Parties {
+    pub(super) fn new(algorithm: Algorithm) -> Result<Self> {
+        let authority = Authority::generate("bench root", algorithm)?;
+        Ok(Self {
+            client: authority.issue(&Request::new("client").algorithm(algorithm))?,
+            server: authority.issue(&Request::new(SERVER).algorithm(algorithm))?,
+            authority,
+        })
+    }
+
+    pub(super) fn weftls(&self, settings: impl Fn(Builder) -> Builder) -> Result<Pair> {
+        let endpoint = |identity| settings(builder(identity, self.authority.trust())).build();
+        let (client, server) = (endpoint(&self.client)?, endpoint(&self.server)?);
+        Ok(Pair {
+            works_in_background: true,
+            ..Pair::new(client.client_config(), server.server_config())
+        })
+    }
+
+    /// Our signers and verifiers on rustls's own provider, with no memory of chain signatures.
+    ///
+    /// With Looma off, this is "stock" for the algorithms that rustls lacks.
+    pub(super) fn without_remedies(&self, looma: Looma) -> Result<Pair> {
+        let endpoint = |identity| {
+            builder(identity, self.authority.trust().without_signature_cache())
+                .looma(looma)
+                .build()
+        };
+        let client = endpoint(&self.client)?.configure_client(stock::client_builder(super::PQ)?);
+        let server = endpoint(&self.server)?.configure_server(stock::server_builder(super::PQ)?);
+        Ok(Pair {
+            works_in_background: looma != Looma::Off,
+            ..Pair::new(client, server)
+        })
+    }
+
+    pub(super) fn stock(&self, group: Group) -> Result<Pair> {
+        let (client, server) = self.stock_configs(group)?;
+        Ok(Pair::new(client, server))
+    }
+
+    /// Each handshake issues one ticket, which is the least that keeps the client resuming.
+    pub(super) fn resumed(&self, group: Group) -> Result<Pair> {
+        let (mut client, mut server) = self.stock_configs(group)?;
+        client.resumption = Resumption::default();
+        server.send_tls13_tickets = 1;
+        Ok(Pair {
+            resumes: true,
+            ..Pair::new(client, server)
+        })
+    }
+
+    fn stock_configs(&self, group: Group) -> Result<(ClientConfig, ServerConfig)> {
+        let trust = self.authority.trust();
+        Ok((
+            stock::client_config(Some(&self.client), &trust, group)?,
+            stock::server_config(&self.server, Some(&trust), group)?,
+        ))
+    }
+}
+
+fn builder(identity: &Identity, trust: Trust) -> Builder {
+    Endpoint::builder(Credentials::new(trust).identity(identity.clone()))
+}
+
+pub(super) struct Pair {
+    client: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+    pub(super) resumes: bool,
+    pub(super) works_in_background: bool,
+}
+
+impl Pair {
+    fn new(client: ClientConfig, server: ServerConfig) -> Self {
+        Self {
+            client: Arc::new(client),
+            server: Arc::new(server),
+            resumes: false,
+            works_in_background: false,
+        }
+    }
+
+    /// Times each side from the making of its connection until neither has more to say.
+    pub(super) fn handshake(&self) -> Result<Cost> {
+        let name = SERVER.try_into()?;
+        let mut wire = Vec::with_capacity(1 << 16);
+        let mut client = Side::new(|| ClientConnection::new(self.client.clone(), name))?;
+        let mut server = Side::new(|| ServerConnection::new(self.server.clone()))?;
+        client.exchange(&mut wire)?;
+        while !wire.is_empty() {
+            server.exchange(&mut wire)?;
+            client.exchange(&mut wire)?;
+        }
+        ensure!(
+            !server.connection.is_handshaking() && server.connection.peer_certificates().is_some(),
+            "a handshake ended without authenticating the client"
+        );
+        Ok(Cost {
+            client: client.busy,
+            server: server.busy,
+            client_bytes: client.sent,
+            server_bytes: server.sent,
+            resumed: server.connection.handshake_kind() == Some(HandshakeKind::Resumed),
+        })
+    }
+}
+
+pub(super) struct Cost {
+    pub(super) client: Duration,
+    pub(super) server: Duration,
+    pub(super) client_bytes: usize,
+    pub(super) server_bytes: usize,
+    pub(super) resumed: bool,
+}
+
+struct Side {
+    connection: Connection,
+    busy: Duration,
+    sent: usize,
+}
+
+impl Side {
+    fn new<C: Into<Connection>>(make: impl FnOnce() -> Result<C, rustls::Error>) -> Result<Self> {
+        let start = Instant::now();
+        Ok(Self {
+            connection: make()?.into(),
+            busy: start.elapsed(),
+            sent: 0,
+        })
+    }
+
+    /// Reads all that is on the wire, and puts the reply in its place.
+    fn exchange(&mut self, wire: &mut Vec<u8>) -> Result<()> {
+        let start = Instant::now();
+        let mut incoming = &wire[..];
+        while !incoming.is_empty() {
+            self.connection.read_tls(&mut incoming)?;
+            self.connection.process_new_packets()?;
+        }
+        wire.clear();
+        while self.connection.wants_write() {
+            self.sent += self.connection.write_tls(wire)?;
+        }
+        self.busy += start.elapsed();
+        Ok(())
+    }
+}
+
+const SERVER: &str = "server";
