@@ -74,6 +74,12 @@ pub enum Error {
     },
 }
 
+impl Error {
+    pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::System { action, cause }
+    }
+}
+
 /// Seconds since 1970, shown as a date where there is one.
 struct Utc(u64);
 

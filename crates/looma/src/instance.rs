@@ -1,8 +1,16 @@
-//! One running endpoint. So far it knows only signatures by the owner key.
+//! One running endpoint.
 
+use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
-use crate::{Clock, Endorsement, Error, InstanceId, OwnerId, Peer, Proof, Stats, Verified};
+use weftls_os::ForkLocal;
+
+use crate::clock::{Now, SystemClock};
+use crate::held::Held;
+use crate::state::State;
+use crate::table::{Limits, Table};
+use crate::{Clock, Endorsement, Error, InstanceId, OwnerId, Peer, Stats, Verified, verify};
 
 /// Whether signatures may leave the endorsement out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -11,76 +19,136 @@ pub enum Mode {
     /// Every signature carries its batch's endorsement.
     #[default]
     Dual,
-    /// Peers exchange receipts, and leave out what the other side holds.
+    /// Peers exchange receipts, and leave out what the other side has promised to hold.
     Hybrid,
 }
 
-/// One running endpoint: its nonce, and the batches it holds. It outlives reloads.
-#[derive(Debug)]
-pub struct Instance(Mode);
+/// One running endpoint: its nonce, the peers' batches that it holds, and the receipts for its own.
+///
+/// Its ids promise peers that those batches are held. So whatever presents one of its ids must
+/// verify with this same instance, in both roles and across reloads. It may serve several owners.
+pub struct Instance {
+    mode: Mode,
+    clock: Arc<dyn Clock>,
+    state: ForkLocal<State>,
+}
 
 impl Instance {
     /// An instance on the system's clocks.
+    ///
+    /// # Panics
+    /// If the system gives no random bytes, here or whenever a new nonce is due.
     pub fn new(mode: Mode) -> Arc<Self> {
-        Arc::new(Self(mode))
+        Self::with_clock(mode, Arc::new(SystemClock(Instant::now())))
     }
+
     /// An instance that is told the time.
-    pub fn with_clock(mode: Mode, _clock: Arc<dyn Clock>) -> Arc<Self> {
-        Self::new(mode)
+    pub fn with_clock(mode: Mode, clock: Arc<dyn Clock>) -> Arc<Self> {
+        Self::with_limits(mode, clock, Limits::DEFAULT)
     }
+
+    pub(crate) fn with_limits(mode: Mode, clock: Arc<dyn Clock>, limits: Limits) -> Arc<Self> {
+        // The first call takes a lock. On another thread, a `fork` could catch it held.
+        weftls_hashsig::Backend::best();
+        let state = ForkLocal::new(State::new(&*clock, 0, Table::new(limits)));
+        Arc::new(Self { mode, clock, state })
+    }
+
     /// The mode it was made with.
     pub fn mode(&self) -> Mode {
-        self.0
+        self.mode
     }
+
     /// The id to present now beside this owner's certificate. It changes with the generation.
     pub fn id(&self, owner: &OwnerId) -> InstanceId {
-        InstanceId::derive(owner, &[0; 16])
+        InstanceId::derive(owner, &self.check().0.nonce())
     }
-    /// Runs the fork and clock checks, and returns a number that changes whenever keys are dropped.
+
+    /// A number that grows whenever keys are dropped: after a `fork`, a jump of the wall clock, or
+    /// [`Self::discard_keys`]. It checks for the first two, at the cost of reading both clocks.
     pub fn generation(&self) -> u64 {
-        0
+        self.check().2
     }
-    /// Drops every signer's keys and draws a new nonce. Held batches stay.
-    pub fn discard_keys(&self) {}
-    /// False for a minute after a signature was refused for clock skew.
+
+    /// Wipes every signer's keys and draws a new nonce. The peers' batches stay held.
+    ///
+    /// Call it on resuming from a memory snapshot, before anything is signed.
+    pub fn discard_keys(&self) {
+        self.state().discard_keys();
+    }
+
+    /// Whether to offer Looma to peers. It is false for a minute after a sound signature was refused
+    /// for clock skew, so that the peer's next attempt passes with its certificate's own scheme.
     pub fn accepts_looma(&self) -> bool {
-        true
+        !self.state().is_paused(self.clock.monotonic())
     }
-    /// Checks `peer`'s signature of `message`.
+
+    /// Checks `peer`'s signature of `message`. A signature that is refused leaves no batch or
+    /// receipt behind.
     pub fn verify(
         &self,
         peer: &Peer<'_>,
         message: &[u8],
         signature: &[u8],
     ) -> Result<Verified, Error> {
-        let mut reader = crate::reader::Reader(signature);
-        let scheme = reader.u16()?;
-        match (peer.check)(
-            scheme,
-            &crate::owner::framed("Looma, owner signature", &[message]),
-            reader.last_vector()?,
-        ) {
-            true => Ok(Verified {
-                proof: Proof::Owner,
-                scheme,
-            }),
-            false => Err(Error::BadSignature),
-        }
+        let now = Now::read(&*self.clock);
+        verify::verify(self.state(), self.mode, now, peer, message, signature)
     }
-    /// Checks an endorsement ahead of its first use, and holds its batch. False if it was not needed.
+
+    /// Checks an endorsement ahead of its first use, and holds its batch.
+    ///
+    /// Returns false, with nothing checked, if the batch is held already or was made for another
+    /// verifier. Preloaded batches have a budget of their own, and displace only each other.
     pub fn preload(&self, peer: &Peer<'_>, endorsement: &Endorsement) -> Result<bool, Error> {
-        endorsement
-            .verify(peer, std::time::SystemTime::now())
-            .map(|()| false)
+        let (state, now, _) = self.check();
+        let header = &endorsement.header;
+        peer.check_batch(&header.owner, header.set)?;
+        header.validity.check(now.wall.as_secs())?;
+        if state.table.get(&endorsement.batch_id()).is_some() || !state.is_in_group(header.group) {
+            return Ok(false);
+        }
+        endorsement.authenticate(peer)?;
+        state.table.preload(Held::new(endorsement, now), now);
+        Ok(true)
     }
-    /// Tells `listener` of each new batch before its first use, on the signer's thread, until it returns false.
-    pub fn on_new_batch(&self, _listener: impl Fn(&Endorsement) -> bool + Send + Sync + 'static) {}
-    /// The endorsements of the batches that this instance's signers may still use.
+
+    /// Tells `listener` of each new batch of any signer, for as long as it returns true.
+    ///
+    /// It runs on the signer's thread before the batch's first use, so it should only queue the
+    /// endorsement. Call [`Self::live_endorsements`] afterwards for those made earlier. The child of
+    /// a `fork` starts with no listeners.
+    pub fn on_new_batch(&self, listener: impl Fn(&Endorsement) -> bool + Send + Sync + 'static) {
+        self.state().listen(Arc::new(listener));
+    }
+
+    /// The endorsements of the batches that the signers may still use, oldest first.
     pub fn live_endorsements(&self) -> Vec<Endorsement> {
-        Vec::new()
+        let (state, now, generation) = self.check();
+        state.live_endorsements(now, generation)
     }
-    /// Counters and sizes.
+
+    /// Counters and sizes. The child of a `fork` counts from zero.
     pub fn stats(&self) -> Stats {
-        Stats::default()
+        let (state, now, generation) = self.check();
+        state.stats(now, generation)
+    }
+
+    /// Runs the fork and clock checks, and returns the generation after them.
+    pub(crate) fn check(&self) -> (&State, Now, u64) {
+        let state = self.state();
+        let (now, generation) = state.check(&*self.clock);
+        (state, now, generation)
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        self.state.get(|parent| parent.for_child(&*self.clock))
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instance")
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
     }
 }

@@ -20,20 +20,17 @@ pub struct Peer<'a> {
     pub(crate) owner: OwnerId,
     pub(crate) set: ParameterSet,
     strength: u16,
-    pub(crate) check: &'a dyn Fn(u16, &[u8], &[u8]) -> bool,
+    pub(crate) check: &'a Check<'a>,
 }
+
+type Check<'a> = dyn Fn(u16, &[u8], &[u8]) -> bool + 'a;
 
 impl<'a> Peer<'a> {
     /// `set` is the negotiated one, and `strength` that of the certificate's key, in bits.
     ///
     /// `check(scheme, message, signature)` says whether the caller's policy allows the scheme and
     /// the signature is valid under the certificate's key. It is never called under a lock.
-    pub fn new(
-        owner: OwnerId,
-        set: ParameterSet,
-        strength: u16,
-        check: &'a dyn Fn(u16, &[u8], &[u8]) -> bool,
-    ) -> Self {
+    pub fn new(owner: OwnerId, set: ParameterSet, strength: u16, check: &'a Check<'a>) -> Self {
         Self {
             owner,
             set,

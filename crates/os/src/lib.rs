@@ -13,6 +13,7 @@
 mod cpu;
 mod fork;
 mod secret;
+pub mod taint;
 
 pub use cpu::{
     Priority, lower_thread_priority, pin_thread, prefetch, process_cpu_time, thread_cpu_time,

@@ -1,0 +1,187 @@
+//! A signer's batch: one secret, the tree over its one-time keys, and the signatures they make.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use weftls_hashsig::{Hasher, Kind, Tree};
+use weftls_os::{SecretBytes, taint};
+
+use crate::endorsement::{Value, padded};
+use crate::lane::Key;
+use crate::signature::{Receipts, one_time_fields};
+use crate::sync::{RwLock, read, write};
+use crate::wots::{self, Digits, W, key_address};
+use crate::{Endorsement, Error, InstanceId, ParameterSet};
+
+/// The keys of a batch, before its owner has endorsed them.
+pub(crate) struct Draft {
+    secret: SecretBytes,
+    seed: Value,
+    hasher: Hasher,
+    tree: Tree,
+}
+
+impl Draft {
+    pub(crate) fn generate(set: ParameterSet, height: u8) -> Result<Self, Error> {
+        let mut secret = SecretBytes::new(set.n()).map_err(Error::system("map memory"))?;
+        let mut seed = Value::default();
+        for bytes in [&mut *secret, &mut seed[..set.n()]] {
+            let drawn = getrandom::fill(bytes).map_err(std::io::Error::other);
+            drawn.map_err(Error::system("get random bytes"))?;
+        }
+        taint::secret(&mut secret);
+
+        let hasher = Hasher::new(&seed[..set.n()]);
+        let mut leaves = vec![0; set.n() << height];
+        hasher.wots_leaves(key_address(0), &secret, set.chains(), W, &mut leaves);
+        taint::public(&mut leaves);
+        let tree = Tree::build(&hasher, wots::TREE, leaves);
+        Ok(Self {
+            secret,
+            seed,
+            hasher,
+            tree,
+        })
+    }
+
+    pub(crate) fn seed(&self) -> Value {
+        self.seed
+    }
+
+    pub(crate) fn root(&self) -> Value {
+        padded(self.tree.root())
+    }
+
+    /// The nonce of a key is as secret as its chains, and comes from an address that they never use.
+    fn nonce(&self, index: u16, out: &mut [u8]) {
+        self.hasher.prf(
+            key_address(index).with_kind(Kind::ForsPrf),
+            &self.secret,
+            out,
+        );
+    }
+}
+
+pub(crate) struct Batch {
+    keys: Draft,
+    pub(crate) endorsement: Endorsement,
+    endorsement_digest: [u8; 32],
+    /// The instance's generation when the secret was drawn.
+    pub(crate) generation: u64,
+    /// When its use ends, on the monotonic clock.
+    pub(crate) expires: Duration,
+    /// The peers that have given a receipt for it.
+    holders: RwLock<HashSet<InstanceId>>,
+}
+
+impl Batch {
+    pub(crate) fn new(
+        keys: Draft,
+        endorsement: Endorsement,
+        generation: u64,
+        expires: Duration,
+    ) -> Self {
+        Self {
+            keys,
+            endorsement_digest: Sha256::digest(endorsement.as_bytes()).into(),
+            endorsement,
+            generation,
+            expires,
+            holders: RwLock::default(),
+        }
+    }
+
+    pub(crate) fn keys(&self) -> usize {
+        1 << self.endorsement.header.height
+    }
+
+    pub(crate) fn group(&self) -> u64 {
+        self.endorsement.header.group
+    }
+
+    /// `out` has [`wots::laid_out_len`] bytes.
+    pub(crate) fn lay_out(&self, index: u16, out: &mut [u8]) {
+        let Draft { secret, hasher, .. } = &self.keys;
+        let (nonce, rows) = out.split_at_mut(hasher.n());
+        self.keys.nonce(index, nonce);
+        hasher.wots_table(key_address(index), secret, W, rows);
+    }
+
+    /// Past the bound a receipt is forgotten, and that peer is sent the endorsement.
+    pub(crate) fn add_holder(&self, peer: InstanceId) {
+        if !self.is_held_by(&peer) {
+            let mut holders = write(&self.holders);
+            if holders.len() < MAX_HOLDERS {
+                holders.insert(peer);
+            }
+        }
+    }
+
+    pub(crate) fn is_held_by(&self, peer: &InstanceId) -> bool {
+        read(&self.holders).contains(peer)
+    }
+}
+
+impl Key {
+    /// Spends the key. If it was laid out, its buffer comes back wiped.
+    pub(crate) fn sign(
+        mut self,
+        receipts: &Receipts,
+        omit_endorsement: bool,
+        message: &[u8],
+    ) -> (Vec<u8>, Option<SecretBytes>) {
+        let mut laid_out = self.laid_out.take();
+        if let Some(laid_out) = &laid_out {
+            // Another core wrote it. It arrives while the message is being hashed.
+            weftls_os::prefetch(laid_out);
+        }
+        let (batch, index) = (self.batch(), self.index());
+        let Draft {
+            secret,
+            hasher,
+            tree,
+            ..
+        } = &batch.keys;
+        let header = &batch.endorsement.header;
+        let (set, n) = (header.set, header.set.n());
+        let (endorsement, endorsement_digest) = match omit_endorsement {
+            true => (&[][..], None),
+            false => (
+                batch.endorsement.as_bytes(),
+                Some(&batch.endorsement_digest),
+            ),
+        };
+
+        let values_len = (1 + set.chains() + usize::from(header.height)) * n;
+        let id = batch.endorsement.batch_id();
+        let rest = values_len + endorsement.len();
+        let mut out = one_time_fields(!omit_endorsement, receipts, &id, header.height, index, rest);
+        let fields_len = out.len();
+        out.resize(fields_len + values_len, 0);
+        out.extend_from_slice(endorsement);
+        let (fields, values) = out[..fields_len + values_len].split_at_mut(fields_len);
+        let (nonce, values) = values.split_at_mut(n);
+        let (chains, path) = values.split_at_mut(set.chains() * n);
+        tree.path(index.into(), path);
+
+        match &laid_out {
+            Some(laid_out) => nonce.copy_from_slice(&laid_out[..n]),
+            None => batch.keys.nonce(index, nonce),
+        }
+        taint::public(nonce);
+        let digits = Digits::of(set, nonce, fields, endorsement_digest, message);
+        match &mut laid_out {
+            Some(laid_out) => {
+                digits.select(&laid_out[n..], chains);
+                laid_out.wipe();
+            }
+            None => hasher.wots_sign(key_address(index), secret, digits.as_slice(), chains),
+        }
+        taint::public(chains);
+        (out, laid_out)
+    }
+}
+
+/// More peers than keys, since those that preload a batch give receipts before they see it used.
+const MAX_HOLDERS: usize = 3_584;

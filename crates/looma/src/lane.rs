@@ -1,0 +1,190 @@
+//! The keys of one verifier group: batches at rest, and a short queue of keys laid out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weftls_os::SecretBytes;
+
+use crate::batch::Batch;
+use crate::params::BATCH_LIFETIME;
+
+/// The right to sign once. It is made only by [`Lane::next_key`], and signing consumes it.
+pub(crate) struct Key {
+    batch: Arc<Batch>,
+    index: u16,
+    /// Every chain value, once the background thread has laid them out.
+    pub(crate) laid_out: Option<SecretBytes>,
+}
+
+impl Key {
+    pub(crate) fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    pub(crate) fn index(&self) -> u16 {
+        self.index
+    }
+}
+
+/// How many batches a lane keeps, beyond the one in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Reserve {
+    pub(crate) batch_keys: usize,
+    pub(crate) idle: usize,
+    pub(crate) most: usize,
+}
+
+pub(crate) struct Lane {
+    /// Oldest first, as is `ready`.
+    stocks: VecDeque<Stock>,
+    ready: VecDeque<Key>,
+    reserve: Reserve,
+    spare_batches: usize,
+    depth: usize,
+    /// How long the latest batch took to make, the owner's signature included.
+    making_time: Duration,
+    last_exhausted: Option<Duration>,
+    last_refilled: Option<Duration>,
+}
+
+impl Lane {
+    pub(crate) fn new(reserve: Reserve) -> Self {
+        Self {
+            stocks: VecDeque::new(),
+            ready: VecDeque::new(),
+            reserve,
+            spare_batches: reserve.idle,
+            depth: MIN_DEPTH,
+            making_time: Duration::ZERO,
+            last_exhausted: None,
+            last_refilled: None,
+        }
+    }
+
+    pub(crate) fn take(&mut self, now: Duration) -> Option<Key> {
+        self.ready.pop_front().or_else(|| self.next_key(now))
+    }
+
+    /// Drops keys that are too old to use, and says whether there were any.
+    pub(crate) fn expire(&mut self, now: Duration) -> bool {
+        if self.next_expiry().is_none_or(|expiry| now < expiry) {
+            return false;
+        }
+        self.ready.retain(|key| now < key.batch.expires);
+        self.stocks.retain(|stock| now < stock.batch.expires);
+        // Keys were left over, so demand is low.
+        self.spare_batches = self.reserve.idle;
+        self.depth = MIN_DEPTH;
+        true
+    }
+
+    pub(crate) fn add(&mut self, batch: Arc<Batch>, now: Duration) {
+        self.making_time = now.saturating_sub(batch.expires - BATCH_LIFETIME);
+        let renewal = RENEWAL_LEAD + self.making_time * 2 * (self.spare_batches as u32 + 1);
+        self.stocks.push_back(Stock {
+            renew_at: batch.expires - renewal.min(BATCH_LIFETIME / 2),
+            batch,
+            next: 0,
+        });
+    }
+
+    /// Half a batch before need, so that the next is made and published in time.
+    pub(crate) fn needs_batch(&self, now: Duration) -> bool {
+        let fresh = self.stocks.iter().filter(|stock| now < stock.renew_at);
+        let keys = self.reserve.batch_keys;
+        fresh.map(Stock::keys_left).sum::<usize>() < keys / 2 + self.spare_batches * keys
+    }
+
+    pub(crate) fn needs_laying_out(&self) -> bool {
+        self.ready.len() <= self.depth / 2 && !self.stocks.is_empty()
+    }
+
+    /// Takes the keys that will fill the queue, which deepens while it drains quickly.
+    pub(crate) fn start_laying_out(&mut self, now: Duration) -> Vec<Key> {
+        if (self.last_refilled.replace(now)).is_some_and(|last| now < last + QUICK_DRAIN) {
+            self.depth = (2 * self.depth).min(MAX_DEPTH);
+        }
+        let wanted = self.depth.saturating_sub(self.ready.len());
+        (0..wanted).map_while(|_| self.next_key(now)).collect()
+    }
+
+    pub(crate) fn finish_laying_out(&mut self, keys: Vec<Key>) {
+        self.ready.extend(keys);
+    }
+
+    /// Whether a batch has grown old with keys unspent.
+    pub(crate) fn is_ageing(&self, now: Duration) -> bool {
+        self.stocks
+            .front()
+            .is_some_and(|stock| stock.renew_at <= now)
+    }
+
+    /// When time alone will next make work.
+    pub(crate) fn next_deadline(&self, now: Duration) -> Option<Duration> {
+        let renewals = self.stocks.iter().map(|stock| stock.renew_at);
+        renewals
+            .filter(|at| now < *at)
+            .chain(self.next_expiry())
+            .min()
+    }
+
+    pub(crate) fn ready_keys(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub(crate) fn keys_left(&self) -> usize {
+        self.ready.len() + self.stocks.iter().map(Stock::keys_left).sum::<usize>()
+    }
+
+    fn next_expiry(&self) -> Option<Duration> {
+        let stocked = || self.stocks.front().map(|stock| &stock.batch);
+        let oldest = self.ready.front().map(|key| &key.batch).or_else(stocked);
+        oldest.map(|batch| batch.expires)
+    }
+
+    fn next_key(&mut self, now: Duration) -> Option<Key> {
+        let stock = self.stocks.front_mut()?;
+        let key = Key {
+            batch: stock.batch.clone(),
+            index: stock.next,
+            laid_out: None,
+        };
+        stock.next += 1;
+        if stock.keys_left() == 0 {
+            self.stocks.pop_front();
+            self.follow_demand(now);
+        }
+        Some(key)
+    }
+
+    /// Keeps as many batches as would be spent while one is made and published.
+    fn follow_demand(&mut self, now: Duration) {
+        if let Some(last) = self.last_exhausted.replace(now) {
+            let lead = PUBLISHING_TIME + 4 * self.making_time;
+            let batches = lead.as_micros() / (now - last).as_micros().max(1);
+            let Reserve { idle, most, .. } = self.reserve;
+            self.spare_batches = batches.clamp(idle as u128, most as u128) as usize;
+        }
+    }
+}
+
+/// A batch, and the only counter of its keys.
+struct Stock {
+    batch: Arc<Batch>,
+    next: u16,
+    renew_at: Duration,
+}
+
+impl Stock {
+    fn keys_left(&self) -> usize {
+        self.batch.keys() - usize::from(self.next)
+    }
+}
+
+/// The time allowed for a new batch to reach its verifiers.
+pub(crate) const PUBLISHING_TIME: Duration = Duration::from_millis(250);
+const RENEWAL_LEAD: Duration = Duration::from_secs(30);
+const QUICK_DRAIN: Duration = Duration::from_secs(1);
+const MIN_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 128;

@@ -1,0 +1,111 @@
+//! Checking a signature. Nothing is remembered until all of it has verified.
+
+use std::sync::Arc;
+
+use crate::clock::Now;
+use crate::held::Held;
+use crate::signature::{Body, OneTime, Signature, owner_message};
+use crate::state::{State, count};
+use crate::table::Standing;
+use crate::wots::{self, Digits};
+use crate::{Endorsement, Error, InstanceId, Mode, Peer, Proof, Verified};
+
+pub(crate) fn verify(
+    state: &State,
+    mode: Mode,
+    now: Now,
+    peer: &Peer<'_>,
+    message: &[u8],
+    signature: &[u8],
+) -> Result<Verified, Error> {
+    peer.check_strength()?;
+    let Signature {
+        fields,
+        receipts,
+        body,
+    } = Signature::parse(signature, peer.set)?;
+    let (verified, signer) = match body {
+        Body::OneTime(one_time) => verify_one_time(state, now, peer, fields, &one_time, message)?,
+        Body::Owner {
+            nonce,
+            scheme,
+            signature,
+        } => {
+            let signed = owner_message(peer.set, &peer.owner, fields, message);
+            if !(peer.check)(scheme, &signed, signature) {
+                return Err(Error::BadSignature);
+            }
+            let proof = Proof::Owner;
+            (
+                Verified { proof, scheme },
+                InstanceId::derive(&peer.owner, &nonce),
+            )
+        }
+    };
+    if mode == Mode::Hybrid {
+        state.note_receipts(signer, receipts.iter().copied());
+    }
+    count(match verified.proof {
+        Proof::Held => &state.counters.verified_held,
+        Proof::Endorsed => &state.counters.verified_endorsed,
+        Proof::Owner => &state.counters.verified_owner,
+    });
+    Ok(verified)
+}
+
+fn verify_one_time(
+    state: &State,
+    now: Now,
+    peer: &Peer<'_>,
+    fields: &[u8],
+    signature: &OneTime<'_>,
+    message: &[u8],
+) -> Result<(Verified, InstanceId), Error> {
+    let carried = (signature.endorsement).map(|bytes| state.memo.digest(&signature.batch, bytes));
+    let carried_digest = carried.as_ref().map(|(digest, _)| digest);
+
+    // A header can have more than one valid endorsement: ECDSA signatures are malleable, say. One
+    // that differs from the held one is therefore checked, not refused.
+    let known = (state.table.get(&signature.batch))
+        .filter(|(held, _)| carried_digest.is_none_or(|digest| *digest == held.endorsement_digest));
+    let (mut held, standing) = match known {
+        Some((held, standing)) => (held, Some(standing)),
+        None => (Arc::new(check_endorsement(peer, signature, now)?), None),
+    };
+    peer.check_batch(&held.owner, held.set)?;
+
+    let digits = Digits::of(peer.set, signature.nonce, fields, carried_digest, message);
+    let seed = &held.seed[..peer.set.n()];
+    if signature.height != held.height || wots::root_from(seed, signature, &digits) != held.root {
+        return Err(Error::BadSignature);
+    }
+    // Only now, so that replaying an old endorsement cannot switch Looma off.
+    (held.validity.check(now.wall.as_secs())).inspect_err(|_| state.pause(now))?;
+
+    let verified = Verified {
+        proof: standing.map_or(Proof::Endorsed, |_| Proof::Held),
+        scheme: held.scheme,
+    };
+    if matches!(standing, None | Some(Standing::Preloaded)) {
+        held = state.table.hold(held, now);
+    }
+    if !held.spend(signature.index, now) {
+        count(&state.counters.reuses_refused);
+        return Err(Error::KeyReused {
+            index: signature.index,
+        });
+    }
+    if let (Some(bytes), Some((digest, false))) = (signature.endorsement, carried) {
+        state.memo.remember(&signature.batch, bytes, digest);
+    }
+    Ok((verified, held.instance))
+}
+
+fn check_endorsement(peer: &Peer<'_>, signature: &OneTime<'_>, now: Now) -> Result<Held, Error> {
+    let endorsement = Endorsement::parse(signature.endorsement.ok_or(Error::UnknownBatch)?)?;
+    if endorsement.batch_id() != signature.batch {
+        return Err(Error::Malformed("the endorsement is of another batch"));
+    }
+    endorsement.authenticate(peer)?;
+    Ok(Held::new(&endorsement, now))
+}

@@ -1,0 +1,126 @@
+//! WOTS+ with w = 4 under a Merkle tree, on the hashes and addresses of FIPS 205.
+
+use sha2::{Digest, Sha256, Sha512};
+use weftls_hashsig::{Address, Hasher, Kind};
+
+use crate::ParameterSet;
+use crate::endorsement::Value;
+use crate::signature::OneTime;
+
+pub(crate) const W: usize = 4;
+const MAX_CHAINS: usize = ParameterSet::Full.chains();
+
+/// Every batch has its own public seed, so each is tree zero of layer zero.
+pub(crate) const TREE: Address = Address::new(0, 0).with_kind(Kind::Tree);
+
+pub(crate) fn key_address(index: u16) -> Address {
+    Address::new(0, 0).with_key_pair(index.into())
+}
+
+/// A ready key is its nonce, and then a row of values for each position in the chains.
+pub(crate) fn laid_out_len(set: ParameterSet) -> usize {
+    (1 + W * set.chains()) * set.n()
+}
+
+/// The position to reveal in each chain.
+pub(crate) struct Digits {
+    digits: [u8; MAX_CHAINS],
+    len: usize,
+}
+
+impl Digits {
+    /// The Merkle path is the one field left out: the root already fixes it.
+    pub(crate) fn of(
+        set: ParameterSet,
+        nonce: &[u8],
+        fields: &[u8],
+        endorsement_digest: Option<&[u8; 32]>,
+        message: &[u8],
+    ) -> Self {
+        let endorsement = endorsement_digest.map_or(&[][..], |digest| digest);
+        let parts = [nonce, fields, endorsement, message];
+        match set {
+            ParameterSet::Compact => Self::encode(set, &hash::<Sha256>(parts)),
+            ParameterSet::Full => Self::encode(set, &hash::<Sha512>(parts)),
+        }
+    }
+
+    /// The first n bytes in base 4, then the checksum of FIPS 205, algorithm 7.
+    fn encode(set: ParameterSet, digest: &[u8]) -> Self {
+        let mut digits = [0; MAX_CHAINS];
+        let (of_digest, of_checksum) = digits[..set.chains()].split_at_mut(4 * set.n());
+        for (four, byte) in of_digest.as_chunks_mut().0.iter_mut().zip(digest) {
+            *four = [byte >> 6, byte >> 4 & 3, byte >> 2 & 3, byte & 3];
+        }
+        let mut checksum: u16 = of_digest.iter().map(|digit| u16::from(3 - digit)).sum();
+        for digit in of_checksum.iter_mut().rev() {
+            *digit = (checksum & 3) as u8;
+            checksum >>= 2;
+        }
+        Self {
+            digits,
+            len: set.chains(),
+        }
+    }
+
+    pub(crate) fn as_slice(&self) -> &[u8] {
+        &self.digits[..self.len]
+    }
+
+    /// Copies from `rows` the value of each chain at its digit.
+    pub(crate) fn select(&self, rows: &[u8], out: &mut [u8]) {
+        match out.len() == 16 * self.len {
+            true => self.select_values::<16>(rows, out),
+            false => self.select_values::<32>(rows, out),
+        }
+    }
+
+    fn select_values<const N: usize>(&self, rows: &[u8], out: &mut [u8]) {
+        let (rows, out) = (rows.as_chunks::<N>().0, out.as_chunks_mut().0);
+        for (chain, (value, &digit)) in out.iter_mut().zip(self.as_slice()).enumerate() {
+            *value = rows[usize::from(digit) * self.len + chain];
+        }
+    }
+}
+
+/// The root under which `signature` is a signature of `digits`.
+pub(crate) fn root_from(seed: &[u8], signature: &OneTime<'_>, digits: &Digits) -> Value {
+    let hasher = Hasher::new(seed);
+    let mut values = signature.chains.to_vec();
+    let mut root = Value::default();
+    let node = &mut root[..seed.len()];
+    hasher.wots_recover(
+        key_address(signature.index),
+        digits.as_slice(),
+        W,
+        &mut values,
+        node,
+    );
+    hasher.climb(
+        TREE.with_index(signature.index.into()),
+        node,
+        signature.path,
+    );
+    root
+}
+
+fn hash<H: Digest>(parts: [&[u8]; 4]) -> sha2::digest::Output<H> {
+    parts.into_iter().fold(H::new(), H::chain_update).finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_checksum_counts_the_steps_that_remain() {
+        let checksum = |set: ParameterSet, byte| {
+            Digits::encode(set, &[byte; 32]).as_slice()[4 * set.n()..].to_vec()
+        };
+        assert_eq!(checksum(ParameterSet::Compact, 0x00), [3, 0, 0, 0]);
+        assert_eq!(checksum(ParameterSet::Compact, 0x1b), [1, 2, 0, 0]);
+        assert_eq!(checksum(ParameterSet::Compact, 0xff), [0, 0, 0, 0]);
+        assert_eq!(checksum(ParameterSet::Full, 0x00), [1, 2, 0, 0, 0]);
+        assert_eq!(checksum(ParameterSet::Full, 0xfe), [0, 0, 2, 0, 0]);
+    }
+}
