@@ -1,8 +1,96 @@
+//! `weftls probe`: one connection, and a report on it.
+
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use weftls_proxy::{Address, Probe};
+
+use crate::proxy::access::VerifyArgs;
+use crate::proxy::tls::TlsArgs;
+use crate::proxy::{target, timeout};
+
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The TLS server: HOST:PORT or unix:PATH
+    #[arg(value_name = "ADDR", value_parser = target)]
+    address: Address,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// How long dialling and the handshake may take
+    #[arg(long, default_value = "10s", value_name = "TIME", value_parser = timeout)]
+    connect_timeout: Duration,
+    #[command(flatten)]
+    verify: VerifyArgs,
+    #[command(flatten)]
+    tls: TlsArgs,
+}
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        anyhow::bail!("this command is not built yet")
+        weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
+        let files = self.tls.files(self.verify.presents_certificate())?;
+        let upstream = self.verify.upstream(&self.address)?;
+        let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
+
+        // More than one thread, because a slow key may not sign on a runtime's only one.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()?;
+        let probe = runtime.block_on(upstream.probe(loaded.endpoint(), self.connect_timeout));
+        // A name lookup that timed out may still be running.
+        runtime.shutdown_background();
+
+        let facts = facts(&probe.with_context(|| self.address.to_string())?);
+        let report = match self.json {
+            true => Value::from_iter(facts).to_string(),
+            false => table(&facts),
+        };
+        match writeln!(io::stdout(), "{report}") {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn facts(probe: &Probe) -> Vec<(&'static str, Value)> {
+    let info = probe.info();
+    let peer = info.peer();
+    let suite = format!("{:?}", info.cipher_suite()).replace("TLS13_", "TLS_");
+    let expiry = peer.map(|peer| UNIX_EPOCH + Duration::from_secs(peer.not_after().as_secs()));
+    let expiry = expiry.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    vec![
+        ("peer", json!(peer.and_then(|peer| peer.common_name()))),
+        ("peer_dns_names", json!(peer.map(|peer| peer.dns_names()))),
+        ("peer_uris", json!(peer.map(|peer| peer.uris()))),
+        ("peer_expires", json!(expiry)),
+        ("group", json!(info.group().to_string())),
+        ("cipher_suite", json!(suite)),
+        ("peer_auth", json!(info.peer_auth().to_string())),
+        ("own_auth", json!(info.own_auth().to_string())),
+        ("post_quantum", json!(info.is_post_quantum())),
+        ("confirmed", json!(probe.confirmed())),
+        ("handshake_us", json!(probe.elapsed().as_micros() as u64)),
+    ]
+}
+
+fn table(facts: &[(&str, Value)]) -> String {
+    let rows = facts.iter().filter_map(|(name, value)| {
+        let text = plain(value);
+        (!text.is_empty()).then(|| format!("{name:<16}{text}"))
+    });
+    rows.collect::<Vec<_>>().join("\n")
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A server chooses its own names, and they must not drive the terminal.
+        Value::String(text) => text.escape_debug().to_string(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
     }
 }

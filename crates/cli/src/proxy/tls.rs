@@ -1,0 +1,120 @@
+//! The flags that name an endpoint's credentials and policy.
+
+use std::path::PathBuf;
+
+use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
+use weftls_proxy::{CredentialFiles, LoadError, Reloader};
+
+use super::usage;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Credentials")]
+pub(crate) struct TlsArgs {
+    /// Our certificate chain, in PEM or DER
+    #[arg(long, alias = "keystore", env = "CERT_PATH", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// Its private key [default: the one in the --cert file]
+    #[arg(long, env = "KEY_PATH", value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The roots to trust; the system's are never used
+    #[arg(long, env = "CACERT_PATH", value_name = "FILE")]
+    cacert: PathBuf,
+    /// A certificate revocation list; repeatable
+    #[arg(long, value_name = "FILE")]
+    crl: Vec<PathBuf>,
+    /// A second chain, for peers that cannot verify the first
+    #[arg(long, value_name = "FILE")]
+    classical_cert: Option<PathBuf>,
+    /// Its private key [default: the one in the --classical-cert file]
+    #[arg(long, value_name = "FILE", requires = "classical_cert")]
+    classical_key: Option<PathBuf>,
+
+    /// What must be post-quantum: nothing (any), the key exchange (pq-kex), or certificates too (pq)
+    #[arg(long, help_heading = POLICY, default_value_t, value_name = "LEVEL")]
+    require: Require,
+    /// cnsa2: only ML-DSA-87, ML-KEM-1024 and AES-256, and no Looma
+    #[arg(long, help_heading = POLICY, value_name = "NAME")]
+    profile: Option<Profile>,
+    /// Key exchange groups, in order of preference [default: X25519MLKEM768 first]
+    #[arg(long, help_heading = POLICY, value_delimiter = ',', value_name = "G,...")]
+    groups: Vec<Group>,
+    /// Sign with one-time keys: off, dual or hybrid [default: dual]
+    #[arg(long, help_heading = POLICY, value_name = "MODE")]
+    looma: Option<Looma>,
+    /// The size of the one-time keys: compact or full [default: as strong as our key]
+    #[arg(long, help_heading = POLICY, value_name = "SET", value_parser = parameter_set)]
+    looma_set: Option<ParameterSet>,
+    /// Pin the thread that prepares one-time keys to this core
+    #[arg(long, help_heading = POLICY, value_name = "N")]
+    pin_core: Option<usize>,
+    /// Allow session resumption; expiry, revocation and access rules are checked again
+    #[arg(long, help_heading = POLICY)]
+    resumption: bool,
+}
+
+impl TlsArgs {
+    /// The files to load. Without `identified`, those of our own certificates are left out.
+    pub(crate) fn files(&self, identified: bool) -> anyhow::Result<CredentialFiles> {
+        let mut files = CredentialFiles::new(&self.cacert);
+        for crl in &self.crl {
+            files = files.crl(crl);
+        }
+        if !identified {
+            return Ok(files);
+        }
+        let Some(cert) = &self.cert else {
+            return Err(usage("--cert FILE (or CERT_PATH) is required"));
+        };
+        files = files.identity(cert, self.key.as_ref().unwrap_or(cert));
+        let Some(cert) = &self.classical_cert else {
+            return Ok(files);
+        };
+        if self.require == Require::Pq {
+            return Err(usage(
+                "--classical-cert is never used under --require pq: pass --require pq-kex or any",
+            ));
+        }
+        Ok(files.identity(cert, self.classical_key.as_ref().unwrap_or(cert)))
+    }
+
+    /// Reads `files` and builds an endpoint. `finish` adds what depends on the role.
+    pub(crate) fn load(
+        &self,
+        files: CredentialFiles,
+        finish: impl FnOnce(Builder) -> Builder,
+    ) -> Result<Reloader, LoadError> {
+        Reloader::new(files, |credentials| {
+            finish(self.apply(Endpoint::builder(credentials))).build()
+        })
+    }
+
+    fn apply(&self, builder: Builder) -> Builder {
+        let mut builder = builder.require(self.require).resumption(self.resumption);
+        if let Some(profile) = self.profile {
+            builder = builder.profile(profile);
+        }
+        if !self.groups.is_empty() {
+            builder = builder.groups(self.groups.clone());
+        }
+        if let Some(looma) = self.looma {
+            builder = builder.looma(looma);
+        }
+        if let Some(set) = self.looma_set {
+            builder = builder.looma_set(set);
+        }
+        if let Some(core) = self.pin_core {
+            builder = builder.pin_core(core);
+        }
+        builder
+    }
+}
+
+fn parameter_set(name: &str) -> Result<ParameterSet, &'static str> {
+    match name {
+        "compact" => Ok(ParameterSet::Compact),
+        "full" => Ok(ParameterSet::Full),
+        _ => Err("expected compact or full"),
+    }
+}
+
+const POLICY: &str = "Policy";

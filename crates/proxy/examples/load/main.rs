@@ -1,0 +1,178 @@
+//! Measures a pair of real `weftls` processes on loopback, beside a pair of stunnel processes.
+//!
+//! It needs Linux, a release build of `weftls`, and `stunnel` on the `PATH`. docs/proxy.md has
+//! the commands and the figures.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::pair::{Bench, Pair};
+
+mod pair;
+mod traffic;
+
+#[derive(Parser)]
+struct Args {
+    /// The binary to measure
+    #[arg(long, default_value = "target/release/weftls", global = true)]
+    weftls: PathBuf,
+    #[command(subcommand)]
+    measurement: Measurement,
+}
+
+#[derive(clap::Subcommand)]
+enum Measurement {
+    /// One stream's throughput, against stunnel
+    Bulk {
+        #[arg(long, default_value_t = 7)]
+        rounds: usize,
+    },
+    /// New connections a second and CPU for each, against stunnel and `--looma off`
+    Connections {
+        #[arg(long, default_value_t = 7)]
+        rounds: usize,
+    },
+    /// The memory and CPU of idle proxies, then the memory of idle connections
+    Idle {
+        /// Lowered to what the open-file limit allows
+        #[arg(long, default_value_t = 10_000)]
+        count: u64,
+        /// How long to watch the idle proxies
+        #[arg(long, default_value_t = 10)]
+        seconds: u64,
+    },
+    /// Many connections, while both proxies get a new key every second
+    Soak {
+        #[arg(long, default_value_t = 100_000)]
+        count: usize,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+
+    let bench = Bench::new(args.weftls, traffic::start_backend().await?)?;
+    match args.measurement {
+        Measurement::Bulk { rounds } => bulk(&bench, rounds).await,
+        Measurement::Connections { rounds } => connections(&bench, rounds).await,
+        Measurement::Idle { count, seconds } => {
+            let room = maximum.unwrap_or(u64::MAX).saturating_sub(200) / 2;
+            idle(&bench, count.min(room), Duration::from_secs(seconds)).await
+        }
+        Measurement::Soak { count } => soak(&bench, count).await,
+    }
+}
+
+async fn bulk(bench: &Bench, rounds: usize) -> Result<()> {
+    const BYTES: u64 = 512 << 20;
+    let pairs = [bench.weftls(&[])?, bench.stunnel()?];
+    let mut rates = [const { Vec::new() }; 2];
+    for _ in 0..rounds.max(1) {
+        for (pair, rates) in pairs.iter().zip(&mut rates) {
+            let started = Instant::now();
+            traffic::upload(pair.entry(), BYTES).await?;
+            rates.push(BYTES as f64 / 1e6 / started.elapsed().as_secs_f64());
+        }
+    }
+    let [weftls, stunnel] = rates.map(median);
+    println!("weftls   {weftls:6.0} MB/s");
+    println!("stunnel  {stunnel:6.0} MB/s");
+    println!("weftls / stunnel: {:.2}", weftls / stunnel);
+    Ok(())
+}
+
+async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
+    const COUNT: usize = 1000;
+    let names = ["weftls", "weftls --looma off", "stunnel, ECDSA"];
+    let pairs = [
+        bench.weftls(&[])?,
+        bench.weftls(&["--looma", "off"])?,
+        bench.stunnel()?,
+    ];
+    let mut rates = [const { Vec::new() }; 3];
+    // Counted over the whole run, so that work done between a pair's turns is charged to it.
+    let cpu_before = pairs.iter().map(Pair::cpu).collect::<Result<Vec<_>>>()?;
+    for _ in 0..rounds.max(1) {
+        for (pair, rates) in pairs.iter().zip(&mut rates) {
+            let started = Instant::now();
+            traffic::calls(pair.entry(), COUNT).await?;
+            rates.push(COUNT as f64 / started.elapsed().as_secs_f64());
+        }
+    }
+
+    let total = (rates[0].len() * COUNT) as f64;
+    let rates = rates.map(median);
+    let mut cpu = [0.0; 3];
+    for (n, pair) in pairs.iter().enumerate() {
+        cpu[n] = (pair.cpu()? - cpu_before[n]).as_secs_f64() * 1e6 / total;
+        let (name, rate, cpu) = (names[n], rates[n], cpu[n]);
+        println!("{name:20}{rate:6.0} a second {cpu:6.0} µs of CPU each");
+    }
+    println!("rate, weftls / stunnel: {:.2}", rates[0] / rates[2]);
+    println!("CPU, weftls / --looma off: {:.2}", cpu[0] / cpu[1]);
+    Ok(())
+}
+
+async fn idle(bench: &Bench, count: u64, watch: Duration) -> Result<()> {
+    let pair = bench.weftls(&[])?;
+    traffic::calls(pair.entry(), 100).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let cpu_before = pair.cpu()?;
+    tokio::time::sleep(watch).await;
+    let share = (pair.cpu()? - cpu_before).as_secs_f64() / watch.as_secs_f64();
+    let before = pair.resident_kib()?;
+    println!("idle: {}", describe(before));
+    println!("idle: {:.2}% of a core, both together", share * 100.0);
+
+    let _held = traffic::hold(pair.entry(), count).await?;
+    let after = pair.resident_kib()?;
+    let [server, client] = [0, 1].map(|n| (after[n] - before[n]) / count as f64);
+    println!("{count} idle connections: {}", describe(after));
+    println!("each: server {server:.1} KiB, client {client:.1} KiB");
+    Ok(())
+}
+
+async fn soak(bench: &Bench, count: usize) -> Result<()> {
+    let pair = bench.weftls(&[])?;
+    let reloading = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            bench.rotate(&pair)?;
+        }
+    };
+    let calling = async {
+        for tenth in 1..=10 {
+            traffic::calls(pair.entry(), count / 10).await?;
+            let (done, memory) = (count / 10 * tenth, describe(pair.resident_kib()?));
+            println!("{done:7} connections: {memory}");
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        outcome = calling => outcome?,
+        outcome = reloading => return outcome,
+    }
+    let reloads = pair.count_in_logs("credentials reloaded")?;
+    let warnings = pair.count_in_logs("handshake failed")? + pair.count_in_logs("cannot reload")?;
+    ensure!(warnings == 0, "the proxies logged {warnings} failures");
+    println!("no connection failed; the two proxies loaded {reloads} new keys");
+    Ok(())
+}
+
+fn describe([server, client]: [f64; 2]) -> String {
+    let [server, client] = [server / 1024.0, client / 1024.0];
+    format!("server {server:.1} MiB, client {client:.1} MiB resident")
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

@@ -1,0 +1,149 @@
+//! Rules on the names in a peer's certificate.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use weftls::pki::Certificate;
+
+/// A name that admits the peer whose verified certificate carries it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Rule {
+    /// The subject's common name, exactly.
+    CommonName(String),
+    /// One of the subject's organisational units, exactly.
+    OrganizationalUnit(String),
+    /// A DNS name, in any case. A `*` on either side stands only for itself.
+    Dns(String),
+    /// An IP address.
+    Ip(IpAddr),
+    /// A URI, such as a SPIFFE ID.
+    Uri(UriPattern),
+}
+
+impl Rule {
+    /// Whether `peer` carries this name.
+    pub fn matches(&self, peer: &Certificate) -> bool {
+        match self {
+            Self::CommonName(name) => peer.common_name() == Some(name),
+            Self::OrganizationalUnit(name) => peer.organizational_units().contains(name),
+            Self::Dns(name) => {
+                let name = name.strip_suffix('.').unwrap_or(name);
+                let names = peer.dns_names();
+                names.iter().any(|own| own.eq_ignore_ascii_case(name))
+            }
+            Self::Ip(address) => peer.ip_addresses().contains(address),
+            Self::Uri(pattern) => peer.uris().iter().any(|uri| pattern.matches(uri)),
+        }
+    }
+}
+
+/// A URI in which a segment may be `*`, for any one segment, or `**`, for one or more.
+#[derive(Clone, Debug)]
+pub struct UriPattern(String);
+
+impl UriPattern {
+    fn matches(&self, uri: &str) -> bool {
+        let segments: Vec<&str> = uri.split('/').collect();
+        // `reached[n]`: the pattern so far matches exactly the first `n` segments.
+        let mut reached = vec![false; segments.len() + 1];
+        reached[0] = true;
+        for part in self.0.split('/') {
+            let mut next = vec![false; reached.len()];
+            for (n, segment) in segments.iter().enumerate() {
+                next[n + 1] = match part {
+                    "*" => reached[n] && is_ordinary(segment),
+                    "**" => (reached[n] || next[n]) && is_ordinary(segment),
+                    literal => reached[n] && literal == *segment,
+                };
+            }
+            reached = next;
+        }
+        reached[segments.len()]
+    }
+}
+
+impl FromStr for UriPattern {
+    type Err = InvalidPattern;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPattern> {
+        let partial = |part: &str| part.contains('*') && !matches!(part, "*" | "**");
+        if text.split('/').any(partial) {
+            return Err(InvalidPattern(
+                "* and ** must be whole segments, as in /ns/*/sa",
+            ));
+        }
+        if !text.contains(':') {
+            return Err(InvalidPattern(
+                "a URI starts with a scheme, as in spiffe://",
+            ));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+/// Why some text is not a [`UriPattern`].
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidPattern(&'static str);
+
+/// A wildcard must not cover anything that changes what the rest of the URI means.
+fn is_ordinary(segment: &str) -> bool {
+    !matches!(segment, "" | "." | "..") && !segment.contains(['?', '#'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_cover_whole_ordinary_segments() {
+        for (pattern, uri, expected) in [
+            ("spiffe://td/a", "spiffe://td/a", true),
+            ("spiffe://td/a", "spiffe://td/ab", false),
+            ("spiffe://td/a", "spiffe://td/a/b", false),
+            ("spiffe://td/*", "spiffe://td/a", true),
+            ("spiffe://td/*", "spiffe://td/a/b", false),
+            ("spiffe://td/*", "spiffe://td/", false),
+            ("spiffe://*/a", "spiffe://other/a", true),
+            ("spiffe://td/**", "spiffe://td/a/b/c", true),
+            ("spiffe://td/**", "spiffe://td", false),
+            ("spiffe://td/**", "spiffe://td.example/a", false),
+            ("spiffe://td/**/z", "spiffe://td/a/z/z", true),
+            ("spiffe://td/a/**", "spiffe://td/a/../admin", false),
+            ("spiffe://td/*/admin", "spiffe://td/guest?/admin", false),
+        ] {
+            let matched = pattern.parse::<UriPattern>().unwrap().matches(uri);
+            assert_eq!(matched, expected, "{pattern} on {uri}");
+        }
+        for pattern in ["spiffe://td/web-*", "spiffe://td/***", "web", ""] {
+            assert!(pattern.parse::<UriPattern>().is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn matching_agrees_with_backtracking() {
+        fn backtrack(pattern: &[&str], uri: &[&str]) -> bool {
+            match (pattern, uri) {
+                ([], _) | (_, []) => pattern.is_empty() && uri.is_empty(),
+                (["*" | "**", ..], ["" | "..", ..]) => false,
+                (["*", rest @ ..], [_, tail @ ..]) => backtrack(rest, tail),
+                (["**", rest @ ..], [_, tail @ ..]) => {
+                    backtrack(rest, tail) || backtrack(pattern, tail)
+                }
+                ([part, rest @ ..], [head, tail @ ..]) => part == head && backtrack(rest, tail),
+            }
+        }
+
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut draw = |parts: [&'static str; 4]| -> Vec<&str> {
+            let path = (0..rng.usize(..5)).map(|_| parts[rng.usize(..4)]);
+            ["s:"].into_iter().chain(path).collect()
+        };
+        for _ in 0..5000 {
+            let (pattern, uri) = (draw(["a", "b", "*", "**"]), draw(["a", "b", "", ".."]));
+            let parsed: UriPattern = pattern.join("/").parse().unwrap();
+            assert_eq!(parsed.matches(&uri.join("/")), backtrack(&pattern, &uri));
+        }
+    }
+}

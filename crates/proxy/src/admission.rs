@@ -1,0 +1,235 @@
+//! Bounds on open connections, and who gives way when one is reached.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+/// The connections of one listener.
+#[derive(Debug)]
+pub(crate) struct Admission {
+    max_open: usize,
+    max_pending: usize,
+    table: Mutex<Table>,
+    /// Signalled when a connection closes or stops being pending.
+    changed: Notify,
+}
+
+impl Admission {
+    pub(crate) fn new(max_open: usize, max_pending: usize) -> Arc<Self> {
+        Arc::new(Self {
+            max_open,
+            max_pending,
+            table: Mutex::default(),
+            changed: Notify::new(),
+        })
+    }
+
+    /// Finds room for a new connection, or none if authenticated ones fill the table.
+    ///
+    /// When strangers are in the way, this waits until one of them finishes or has had its fair
+    /// time and is evicted. A burst of real clients thus queues in the kernel and is served.
+    pub(crate) async fn admit(self: &Arc<Self>) -> Option<Slot> {
+        loop {
+            let changed = self.changed.notified();
+            let retry = {
+                let mut table = self.table();
+                if table.open < self.max_open && table.pending() < self.max_pending {
+                    return Some(self.insert(&mut table));
+                }
+                match table.evict_overdue() {
+                    // The victim frees its slot when its task next runs.
+                    Eviction::Done => Instant::now() + SILENT_PATIENCE,
+                    Eviction::NotBefore(time) => time,
+                    Eviction::NoStrangers => return None,
+                }
+            };
+            let _ = timeout_at(retry, changed).await;
+        }
+    }
+
+    /// Evicts one stranger that has had its time, to free a file descriptor.
+    pub(crate) fn shed(&self) -> bool {
+        matches!(self.table().evict_overdue(), Eviction::Done)
+    }
+
+    /// Waits until no connection is open.
+    pub(crate) async fn emptied(&self) {
+        loop {
+            let changed = self.changed.notified();
+            if self.open() == 0 {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub(crate) fn open(&self) -> usize {
+        self.table().open
+    }
+
+    pub(crate) fn pending(&self) -> usize {
+        self.table().pending()
+    }
+
+    fn insert(self: &Arc<Self>, table: &mut Table) -> Slot {
+        let (evict, evicted) = oneshot::channel();
+        let id = table.next_id;
+        table.next_id += 1;
+        table.open += 1;
+        let stranger = Stranger {
+            since: Instant::now(),
+            _evict: evict,
+        };
+        table.silent.insert(id, stranger);
+        Slot {
+            admission: self.clone(),
+            id,
+            evicted: Some(evicted),
+        }
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One connection's place in the table. It starts as a silent stranger.
+#[derive(Debug)]
+pub(crate) struct Slot {
+    admission: Arc<Admission>,
+    id: u64,
+    evicted: Option<oneshot::Receiver<()>>,
+}
+
+impl Slot {
+    /// Runs `work`, unless the slot is taken away first.
+    pub(crate) async fn unless_evicted<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let Some(evicted) = &mut self.evicted else {
+            return Some(work.await);
+        };
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            _ = evicted => None,
+        }
+    }
+
+    /// The peer has sent something, which earns it more time.
+    pub(crate) fn heard(&self) {
+        let mut table = self.admission.table();
+        if let Some(stranger) = table.silent.remove(&self.id) {
+            table.heard.insert(self.id, stranger);
+        }
+    }
+
+    /// The peer is known, and can no longer be evicted.
+    pub(crate) fn trust(&mut self) {
+        self.evicted = None;
+        self.admission.table().forget(self.id);
+        self.admission.changed.notify_waiters();
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut table = self.admission.table();
+        table.forget(self.id);
+        table.open -= 1;
+        drop(table);
+        self.admission.changed.notify_waiters();
+    }
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    open: usize,
+    next_id: u64,
+    /// Unauthenticated connections, oldest first.
+    silent: BTreeMap<u64, Stranger>,
+    heard: BTreeMap<u64, Stranger>,
+}
+
+impl Table {
+    fn pending(&self) -> usize {
+        self.silent.len() + self.heard.len()
+    }
+
+    fn forget(&mut self, id: u64) {
+        self.silent.remove(&id);
+        self.heard.remove(&id);
+    }
+
+    fn evict_overdue(&mut self) -> Eviction {
+        let now = Instant::now();
+        let mut next = None;
+        for (strangers, patience) in [
+            (&mut self.silent, SILENT_PATIENCE),
+            (&mut self.heard, SLOW_PATIENCE),
+        ] {
+            let Some(oldest) = strangers.first_entry() else {
+                continue;
+            };
+            let due = oldest.get().since + patience;
+            if due <= now {
+                oldest.remove();
+                return Eviction::Done;
+            }
+            next = Some(next.map_or(due, |other| due.min(other)));
+        }
+        next.map_or(Eviction::NoStrangers, Eviction::NotBefore)
+    }
+}
+
+#[derive(Debug)]
+struct Stranger {
+    since: Instant,
+    /// Dropping this wakes the connection's task.
+    _evict: oneshot::Sender<()>,
+}
+
+enum Eviction {
+    Done,
+    NotBefore(Instant),
+    NoStrangers,
+}
+
+/// How long a stranger is safe from eviction before its first byte, and after it.
+const SILENT_PATIENCE: Duration = Duration::from_millis(500);
+const SLOW_PATIENCE: Duration = Duration::from_secs(2);
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_stranger_goes_before_an_older_one_that_spoke() {
+        let admission = Admission::new(3, 3);
+        let mut known = admission.admit().await.unwrap();
+        known.trust();
+        let slow = admission.admit().await.unwrap();
+        slow.heard();
+        let mut silent = admission.admit().await.unwrap();
+
+        let victim = async move { silent.unless_evicted(pending::<()>()).await };
+        let (newcomer, evicted) = tokio::join!(admission.admit(), victim);
+        assert!(newcomer.is_some() && evicted.is_none());
+        assert!(admission.table().heard.contains_key(&slow.id));
+        assert_eq!((admission.open(), admission.pending()), (3, 2));
+    }
+
+    #[tokio::test]
+    async fn authenticated_connections_are_never_evicted() {
+        let admission = Admission::new(1, 1);
+        let mut known = admission.admit().await.unwrap();
+        known.trust();
+        assert!(admission.admit().await.is_none());
+        drop(known);
+        admission.emptied().await;
+        assert!(admission.admit().await.is_some());
+    }
+}

@@ -1,0 +1,169 @@
+//! The client proxy: plaintext in, TLS out.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufRead, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::pki_types::ServerName;
+use weftls::{ConnectionInfo, Endpoint};
+
+use crate::accept::Incoming;
+use crate::handshake::{ConnectError, Session, late_refusal};
+use crate::relay::Leg;
+use crate::service::Shared;
+use crate::{Address, Socket};
+
+/// The TLS server that a client proxy or a probe connects to.
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub(crate) address: Address,
+    server_name: ServerName<'static>,
+}
+
+impl Upstream {
+    /// The server at `address`, whose certificate is for `server_name`.
+    pub fn new(address: Address, server_name: ServerName<'static>) -> Self {
+        Self {
+            address,
+            server_name,
+        }
+    }
+
+    /// Connects, sends no data, and finds out whether the server accepts us.
+    ///
+    /// A TLS 1.3 client finishes before the server has seen its certificate, and the protocol has
+    /// no word for "accepted". So this closes its side and waits for a verdict: an alert, or else
+    /// a ticket, data or a close. After a second and two more handshake times it stops waiting.
+    pub async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Result<Probe, ConnectError> {
+        self.await_verdict(endpoint, limit, PROBE_PATIENCE).await
+    }
+
+    /// A probe that is quick enough for a health check, which often has only a second.
+    pub(crate) async fn check(
+        &self,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<(), ConnectError> {
+        self.await_verdict(endpoint, limit, CHECK_PATIENCE).await?;
+        Ok(())
+    }
+
+    async fn await_verdict(
+        &self,
+        endpoint: &Endpoint,
+        limit: Duration,
+        patience: Duration,
+    ) -> Result<Probe, ConnectError> {
+        let started = Instant::now();
+        let (mut stream, info) = self.connect(endpoint, limit).await?;
+        let elapsed = started.elapsed();
+
+        let verdict = async {
+            // If the server has already hung up, its alert is still there to be read.
+            let _ = stream.shutdown().await;
+            poll_fn(|cx| {
+                let read = Pin::new(&mut stream).poll_fill_buf(cx).map_ok(drop);
+                match stream.get_ref().1.tls13_tickets_received() {
+                    0 => read,
+                    _ if matches!(&read, Poll::Ready(Err(e)) if late_refusal(e).is_some()) => read,
+                    _ => Poll::Ready(Ok(())),
+                }
+            })
+            .await
+        };
+        let confirmed = match timeout(patience + 2 * elapsed, verdict).await {
+            Ok(Ok(())) => true,
+            Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                return Err(match late_refusal(&error) {
+                    Some(refusal) => ConnectError::Rejected(refusal),
+                    None => ConnectError::Dropped(error),
+                });
+            }
+            Ok(Err(_)) | Err(_) => false,
+        };
+        Ok(Probe {
+            info,
+            elapsed,
+            confirmed,
+        })
+    }
+
+    pub(crate) async fn serve(self: Arc<Self>, shared: Arc<Shared>, mut incoming: Incoming) {
+        incoming.slot.trust();
+        incoming.socket.reset_unless_finished();
+        // Boxed, so that an idle connection does not keep the handshake's memory.
+        if let Some(mut open) = Box::pin(self.open(&shared)).await {
+            let (stream, session) = &mut *open;
+            shared.forward(stream, &mut incoming.socket, session).await;
+        }
+    }
+
+    /// Opens the encrypted leg of one connection, and records how that went.
+    async fn open(&self, shared: &Shared) -> Option<Box<(TlsStream<Socket>, Session)>> {
+        let started = Instant::now();
+        let remote = self.address.to_string();
+        let (stream, info) = self
+            .connect(&shared.endpoint, shared.limits.connect_timeout)
+            .await
+            .inspect_err(|error| error.record(&shared.metrics, &remote))
+            .ok()?;
+        let session = Session::record(&shared.metrics, remote, &info, started.elapsed());
+        Some(Box::new((stream, session)))
+    }
+
+    async fn connect(
+        &self,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<(TlsStream<Socket>, ConnectionInfo), ConnectError> {
+        let attempt = async {
+            let socket = Socket::dial(&self.address).await;
+            let socket = socket.map_err(ConnectError::Dial)?;
+            let (stream, info) = endpoint.connect(self.server_name.clone(), socket).await?;
+            stream.get_ref().0.reset_unless_finished();
+            Ok((stream, info))
+        };
+        let outcome = timeout(limit, attempt).await;
+        outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
+    }
+}
+
+/// What [`Upstream::probe`] found.
+#[derive(Debug)]
+pub struct Probe {
+    info: ConnectionInfo,
+    elapsed: Duration,
+    confirmed: bool,
+}
+
+impl Probe {
+    /// What was negotiated, and with whom.
+    pub fn info(&self) -> &ConnectionInfo {
+        &self.info
+    }
+
+    /// How long dialling and the handshake took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Whether the server went on with TLS after our certificate, as opposed to not objecting.
+    pub fn confirmed(&self) -> bool {
+        self.confirmed
+    }
+}
+
+impl Leg for TlsStream<Socket> {
+    fn has_unsent(&self) -> bool {
+        self.get_ref().0.has_unsent()
+    }
+}
+
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const CHECK_PATIENCE: Duration = Duration::from_millis(250);

@@ -1,0 +1,135 @@
+//! What the logs and metrics say about a handshake, in either role.
+
+use std::io;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tracing::{info, warn};
+use weftls::pki::Certificate;
+use weftls::rustls::{self, AlertDescription};
+use weftls::{ConnectionInfo, HandshakeError, Require};
+
+use crate::metrics::Metrics;
+
+/// What later log lines need to know about an authenticated connection.
+pub(crate) struct Session {
+    pub(crate) remote: String,
+    pub(crate) peer: String,
+}
+
+impl Session {
+    /// Counts a finished handshake, and writes the connection's log line.
+    pub(crate) fn record(
+        metrics: &Metrics,
+        remote: String,
+        info: &ConnectionInfo,
+        elapsed: Duration,
+    ) -> Self {
+        metrics.handshake_succeeded(info, elapsed);
+        // A peer's text is logged as a string, never through `Display`, so that it is escaped.
+        let peer: String = (info.peer().and_then(best_name).unwrap_or_default().chars())
+            .take(MAX_LOGGED_NAME)
+            .collect();
+        info!(
+            remote,
+            peer,
+            group = %info.group(),
+            peer_auth = %info.peer_auth(),
+            own_auth = %info.own_auth(),
+            post_quantum = info.is_post_quantum(),
+            "connection"
+        );
+        Self { remote, peer }
+    }
+}
+
+/// A TLS connection could not be set up. The message names any flag that would have allowed it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The server could not be reached.
+    #[error("cannot connect: {0}")]
+    Dial(io::Error),
+    /// The handshake failed.
+    #[error("{}{}", .0, remedy(.0))]
+    Handshake(HandshakeError),
+    /// The connect timeout passed.
+    #[error("no handshake within --connect-timeout ({})", format_duration(*.0))]
+    Timeout(Duration),
+    /// The client had not authenticated, and its place was needed.
+    #[error("evicted before it authenticated, to make room for other clients")]
+    Evicted,
+    /// The server sent an alert after our side of the handshake had finished.
+    #[error("{0}")]
+    Rejected(String),
+    /// The server broke the connection after our side of the handshake had finished.
+    #[error("the server dropped the connection after the handshake; is its backend down? ({0})")]
+    Dropped(io::Error),
+}
+
+impl ConnectError {
+    /// Counts and logs a failed handshake.
+    pub(crate) fn record(&self, metrics: &Metrics, remote: &str) {
+        let result = match self {
+            Self::Dial(_) => "unreachable",
+            Self::Timeout(_) => "timeout",
+            Self::Evicted => "evicted",
+            Self::Handshake(error) if error.unmet_requirement().is_some() => "policy",
+            Self::Handshake(_) | Self::Rejected(_) | Self::Dropped(_) => "failed",
+        };
+        metrics.handshake_failed(result);
+        let error = self.to_string();
+        // Each call site has its own log budget, so a flood of idlers cannot hide a refusal.
+        match self {
+            Self::Timeout(_) | Self::Evicted => warn!(remote, error, "handshake abandoned"),
+            _ => warn!(remote, error, "handshake failed"),
+        }
+    }
+}
+
+impl From<HandshakeError> for ConnectError {
+    fn from(error: HandshakeError) -> Self {
+        Self::Handshake(error)
+    }
+}
+
+/// Words the alert with which a server turns down a client that thinks it is connected.
+pub(crate) fn late_refusal(error: &io::Error) -> Option<String> {
+    use AlertDescription as Alert;
+
+    let rustls::Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else {
+        return None;
+    };
+    let reason = match alert {
+        Alert::AccessDenied => "its access rules do not admit our certificate",
+        Alert::CertificateRequired => "it wants a certificate, and we have none that it accepts",
+        Alert::UnknownCA => "it does not trust our certificate's issuer",
+        Alert::CertificateExpired => "our certificate is not valid by its clock",
+        Alert::CertificateRevoked => "our certificate is revoked",
+        Alert::BadCertificate
+        | Alert::CertificateUnknown
+        | Alert::UnsupportedCertificate
+        | Alert::DecryptError
+        | Alert::HandshakeFailure => "it does not accept our certificate",
+        _ => return None,
+    };
+    Some(format!(
+        "the server refused us with alert {alert:?}: {reason}"
+    ))
+}
+
+fn remedy(error: &HandshakeError) -> &'static str {
+    match error.unmet_requirement() {
+        Some(Require::Pq) => "; --require pq-kex or any admits classical certificates",
+        Some(_) => "; --require any admits classical key exchange",
+        None => "",
+    }
+}
+
+/// The name that people know a peer by. A SPIFFE certificate may have only a URI.
+fn best_name(peer: &Certificate) -> Option<&str> {
+    let alternative = peer.uris().iter().chain(peer.dns_names()).next();
+    peer.common_name().or(alternative.map(String::as_str))
+}
+
+const MAX_LOGGED_NAME: usize = 256;

@@ -1,0 +1,68 @@
+//! Timeouts and bounds.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+/// The timeouts and bounds of one [`Service`](crate::Service).
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub(crate) connect_timeout: Duration,
+    pub(crate) close_timeout: Duration,
+    pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) max_connections: usize,
+    pub(crate) max_pending: usize,
+}
+
+impl Limits {
+    /// How long dialling and the handshake may take. The default is 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a half-closed connection may stay silent. The default is 60 s.
+    pub fn close_timeout(mut self, timeout: Duration) -> Self {
+        self.close_timeout = timeout;
+        self
+    }
+
+    /// Resets each forwarded connection at this age. By default none is.
+    pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
+        self.max_lifetime = Some(lifetime);
+        self
+    }
+
+    /// How many connections may be open, pending handshakes included.
+    ///
+    /// The default is as many as the process's limit on open files has room for.
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.max_connections = count;
+        self
+    }
+
+    /// How many accepted connections may still be unauthenticated. The default is 1,024.
+    pub fn max_pending(mut self, count: usize) -> Self {
+        self.max_pending = count;
+        self
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let files = files.min(MAX_FILES) as usize;
+        Self {
+            connect_timeout: Duration::from_secs(10),
+            close_timeout: Duration::from_secs(60),
+            max_lifetime: None,
+            max_connections: (files - RESERVED_FILES.min(files / 2)) / 2,
+            max_pending: 1024,
+        }
+    }
+}
+
+/// Some container runtimes allow a billion files, which is no bound at all.
+const MAX_FILES: u64 = 1 << 20;
+/// For the runtime, reloads, name lookups and the status server.
+const RESERVED_FILES: usize = 128;

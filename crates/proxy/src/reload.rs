@@ -1,0 +1,224 @@
+//! Keeping an endpoint's credentials in step with their files.
+
+use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tracing::{debug, info, warn};
+use weftls::{Credentials, Endpoint, pki};
+
+pub use self::files::CredentialFiles;
+use self::files::{Contents, Dates};
+
+mod files;
+
+/// An endpoint, and the files that its credentials come from.
+///
+/// The files are applied together or not at all, and only if their contents have changed.
+#[derive(Clone, Debug)]
+pub struct Reloader(Arc<Inner>);
+
+impl Reloader {
+    /// Reads `files`, and has `build` make the endpoint from them.
+    pub fn new(
+        files: CredentialFiles,
+        build: impl FnOnce(Credentials) -> Result<Endpoint, weftls::Error>,
+    ) -> Result<Self, LoadError> {
+        // One pass only, so that a key may come through a pipe.
+        let contents = files.read()?;
+        let (credentials, dates) = files.parse(&contents)?;
+        let endpoint = build(credentials).map_err(|error| files.blame(error))?;
+        log_warnings(&dates);
+        let hasher = RandomState::new();
+        let loaded = Mutex::new(fingerprint(&hasher, &contents));
+        drop(contents);
+        Ok(Self(Arc::new(Inner {
+            files,
+            endpoint,
+            hasher,
+            loaded,
+            record: Mutex::new(Record {
+                dates,
+                last_success: SystemTime::now(),
+                error: None,
+                applied: 0,
+                unchanged: 0,
+                failed: 0,
+            }),
+            failed: Notify::new(),
+        })))
+    }
+
+    /// The endpoint that follows the files.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.0.endpoint
+    }
+
+    /// Fails if one of our own certificates has expired or is not yet valid.
+    pub fn check_validity(&self) -> Result<(), LoadError> {
+        let identities = self.record().dates.identities;
+        let now = SystemTime::now();
+        identities.iter().try_for_each(|it| it.check(now))
+    }
+
+    /// Reads the files again. If that fails, the old credentials serve on, the error is logged
+    /// and shown by [`Status`](crate::Status), and [`watch`](Self::watch) keeps trying.
+    pub async fn reload(&self) {
+        let inner = self.0.clone();
+        let _ = tokio::task::spawn_blocking(move || inner.reload()).await;
+    }
+
+    /// Reloads every `interval`, and every second for as long as reloading fails.
+    pub async fn watch(&self, interval: Option<Duration>) -> Infallible {
+        let interval = interval.unwrap_or(Duration::MAX);
+        loop {
+            let failed = self.0.failed.notified();
+            if self.0.record().error.is_some() {
+                tokio::time::sleep(interval.min(RETRY_INTERVAL)).await;
+            } else if timeout(interval, failed).await.is_ok() {
+                continue;
+            }
+            self.reload().await;
+        }
+    }
+
+    pub(crate) fn record(&self) -> Record {
+        self.0.record().clone()
+    }
+}
+
+/// Credentials could not be loaded. The message names the file and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct LoadError(Cause);
+
+impl From<pki::Error> for LoadError {
+    fn from(error: pki::Error) -> Self {
+        Self(Cause::File(error))
+    }
+}
+
+impl From<Cause> for LoadError {
+    fn from(cause: Cause) -> Self {
+        Self(cause)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("{0}")]
+    File(pki::Error),
+    #[error("{0}")]
+    Endpoint(weftls::Error),
+    #[error("{}: {}; pass --require pq-kex or any", .0.display(), .1)]
+    Classical(PathBuf, weftls::Error),
+    #[error("{0}")]
+    OutOfDate(String),
+    #[error("the files keep changing while they are read")]
+    Unsettled,
+}
+
+/// What is loaded, and how reloading has gone.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub(crate) dates: Dates,
+    pub(crate) last_success: SystemTime,
+    pub(crate) error: Option<String>,
+    pub(crate) applied: u64,
+    pub(crate) unchanged: u64,
+    pub(crate) failed: u64,
+}
+
+#[derive(Debug)]
+struct Inner {
+    files: CredentialFiles,
+    endpoint: Endpoint,
+    hasher: RandomState,
+    /// The fingerprint of the contents in use. Held throughout a reload, to keep them in order.
+    loaded: Mutex<u64>,
+    record: Mutex<Record>,
+    failed: Notify,
+}
+
+impl Inner {
+    fn reload(&self) {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = self.apply(&mut loaded);
+        let mut record = self.record();
+        match outcome {
+            Ok(Some(dates)) => {
+                info!("credentials reloaded");
+                log_warnings(&dates);
+                record.dates = dates;
+                record.applied += 1;
+            }
+            Ok(None) => {
+                match record.error {
+                    Some(_) => info!("credentials are readable again, and unchanged"),
+                    None => debug!("credentials unchanged"),
+                }
+                record.unchanged += 1;
+            }
+            Err(error) => {
+                let error = error.to_string();
+                if record.error.as_ref() != Some(&error) {
+                    warn!(
+                        error,
+                        "cannot reload; keeping the old credentials and retrying"
+                    );
+                }
+                record.error = Some(error);
+                record.failed += 1;
+                return self.failed.notify_waiters();
+            }
+        }
+        record.error = None;
+        record.last_success = SystemTime::now();
+    }
+
+    /// Returns the new credentials' dates, or none if the files are as they were.
+    fn apply(&self, loaded: &mut u64) -> Result<Option<Dates>, LoadError> {
+        let contents = self.files.read_settled()?;
+        let found = fingerprint(&self.hasher, &contents);
+        if found == *loaded {
+            return Ok(None);
+        }
+        let (credentials, dates) = self.files.parse(&contents)?;
+
+        // Never trade a certificate that peers accept for one that they would refuse.
+        let (serving, now) = (self.record().dates.identities.clone(), SystemTime::now());
+        for (old, new) in serving.iter().zip(&dates.identities) {
+            if old.check(now).is_ok() {
+                new.check(now)?;
+            }
+        }
+
+        let reloaded = self.endpoint.reload(credentials);
+        reloaded.map_err(|error| self.files.blame(error))?;
+        *loaded = found;
+        Ok(Some(dates))
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A keyed hash, so that no copy of a private key has to be kept for comparison.
+fn fingerprint(hasher: &RandomState, contents: &Contents<'_>) -> u64 {
+    hasher.hash_one(Vec::from_iter(
+        contents.values().map(|bytes| bytes.as_slice()),
+    ))
+}
+
+fn log_warnings(dates: &Dates) {
+    for warning in &dates.warnings {
+        warn!(warning, "check the roots and revocation lists");
+    }
+}
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,0 +1,170 @@
+//! `/_status` and `/_metrics/prometheus`, over plain HTTP.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::accept::{AcceptLoop, Incoming};
+use crate::admission::Admission;
+use crate::metrics::Live;
+use crate::service::{Shared, Target};
+use crate::{Listener, Reloader, Service};
+
+/// The health and the metrics of a [`Service`].
+#[derive(Debug)]
+pub struct Status {
+    shared: Arc<Shared>,
+    target: Target,
+    reloader: Reloader,
+    registry: Registry,
+}
+
+impl Status {
+    /// Reports on `service`, and on the credentials that `reloader` keeps for it.
+    pub fn new(service: &Service, reloader: &Reloader) -> Self {
+        let mut registry = Registry::with_prefix("weftls");
+        service.shared.metrics.register(&mut registry);
+        registry.register_collector(Box::new(Live {
+            shared: service.shared.clone(),
+            reloader: reloader.clone(),
+        }));
+        Self {
+            shared: service.shared.clone(),
+            target: service.target.clone(),
+            reloader: reloader.clone(),
+            registry,
+        }
+    }
+
+    /// For a service's own metrics. Their names get the prefix `weftls_`.
+    pub fn registry(&mut self) -> &mut Registry {
+        &mut self.registry
+    }
+
+    /// Answers requests on `listener` until the future is dropped.
+    pub async fn serve(self, listener: Listener) -> Infallible {
+        let status = Arc::new(self);
+        let admission = Admission::new(MAX_CONNECTIONS, MAX_CONNECTIONS);
+        let _accepting = AcceptLoop::spawn(listener, admission, Counter::default(), move |c| {
+            status.clone().converse(c)
+        });
+        std::future::pending().await
+    }
+
+    /// Answers one request. Callers are never trusted, so they can always be evicted.
+    async fn converse(self: Arc<Self>, incoming: Incoming) {
+        let Incoming {
+            mut socket,
+            mut slot,
+            ..
+        } = incoming;
+        let limit = REQUEST_TIMEOUT.saturating_add(self.shared.limits.connect_timeout);
+        let _ = timeout(limit, async {
+            if slot.unless_evicted(socket.has_input()).await != Some(true) {
+                return;
+            }
+            slot.heard();
+            let respond = |request| async { Ok::<_, Infallible>(self.respond(request).await) };
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .half_close(true)
+                .max_buf_size(MAX_REQUEST)
+                .serve_connection(TokioIo::new(socket), service_fn(respond));
+            slot.unless_evicted(connection).await;
+        })
+        .await;
+    }
+
+    async fn respond(&self, request: Request<hyper::body::Incoming>) -> Response<Full<Bytes>> {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into());
+            let allowed = HeaderValue::from_static("GET, HEAD");
+            response.headers_mut().insert(ALLOW, allowed);
+            return response;
+        }
+        match request.uri().path() {
+            "/_status" => self.health().await,
+            "/_metrics/prometheus" => {
+                let mut text = String::new();
+                match encode(&mut text, &self.registry) {
+                    Ok(()) => reply(StatusCode::OK, OPEN_METRICS, text),
+                    Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
+                }
+            }
+            _ => {
+                let hint = "try /_status or /_metrics/prometheus\n";
+                reply(StatusCode::NOT_FOUND, TEXT, hint.into())
+            }
+        }
+    }
+
+    async fn health(&self) -> Response<Full<Bytes>> {
+        let backend_error = self.check_backend().await.err();
+        let draining = self.shared.draining.load(Ordering::Relaxed);
+        let ok = backend_error.is_none() && !draining;
+        let reloads = self.reloader.record();
+        let body = json!({
+            "ok": ok,
+            "draining": draining,
+            "backend_ok": backend_error.is_none(),
+            "backend_error": backend_error,
+            "last_reload": timestamp(reloads.last_success),
+            "reload_error": reloads.error,
+            "listen_address": self.shared.address.to_string(),
+            "open_connections": self.shared.admission.open(),
+            "version": env!("CARGO_PKG_VERSION"),
+        });
+        let code = match ok {
+            true => StatusCode::OK,
+            false => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        reply(code, "application/json", format!("{body}\n"))
+    }
+
+    async fn check_backend(&self) -> Result<(), String> {
+        let limit = self.shared.limits.connect_timeout;
+        match &self.target {
+            Target::Backend(backend) => {
+                let checked = backend.check(limit).await;
+                checked.map_err(|error| format!("{}: {error}", backend.address))
+            }
+            Target::Upstream(upstream) => {
+                let checked = upstream.check(&self.shared.endpoint, limit).await;
+                checked.map_err(|error| format!("{}: {error}", upstream.address))
+            }
+            Target::None => Ok(()),
+        }
+    }
+}
+
+fn reply(code: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = code;
+    let content_type = HeaderValue::from_static(content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}
+
+fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST: usize = 16 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
