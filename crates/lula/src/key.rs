@@ -16,7 +16,7 @@ pub struct SigningKey {
     pub(crate) engine: Engine,
     pub(crate) public: VerifyingKey,
     pub(crate) options: Options,
-    cache: OnceLock<Cache>,
+    pub(crate) cache: OnceLock<Cache>,
     /// The top tree from the index up, checked against the public key.
     pub(crate) index: OnceLock<Result<Tree, Error>>,
 }
