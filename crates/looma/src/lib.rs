@@ -61,6 +61,8 @@ mod signer;
 mod state;
 mod sync;
 mod table;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod worker;
 mod wots;

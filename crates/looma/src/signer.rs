@@ -115,7 +115,7 @@ impl Signer {
         Ok(signature)
     }
 
-    fn pool(&self) -> &Pool {
+    pub(crate) fn pool(&self) -> &Pool {
         let renew = |_: &RunningPool| {
             let (pool, worker) = self.config.new_pool();
             // With no thread the pool stays empty, and the owner key signs. A pinned core is the parent's.

@@ -1,0 +1,142 @@
+//! Recorded signatures, which every later version must accept, and a second verifier that follows
+//! the manual's description of them and uses nothing but SHA-2.
+
+use sha2::{Digest, Sha256, Sha512};
+
+use super::support::START;
+use super::*;
+
+/// Each file has, in hexadecimal, a signature with its endorsement, one without, and one by the
+/// owner key. All are of `MESSAGE`, by test key 1 at `START`, and carry one receipt.
+fn recorded(set: ParameterSet) -> Vec<Vec<u8>> {
+    let text = match set {
+        ParameterSet::Compact => include_str!("recorded/compact.hex"),
+        ParameterSet::Full => include_str!("recorded/full.hex"),
+    };
+    text.lines()
+        .map(|line| hex::decode(line).unwrap())
+        .collect()
+}
+
+#[test]
+fn recorded_signatures_verify() {
+    for set in SETS {
+        let [signer, verifier] =
+            [1, 2].map(|name| Node::with(name, Mode::Hybrid, small(set), Limits::DEFAULT));
+        let proofs = Vec::from_iter(
+            recorded(set)
+                .iter()
+                .map(|signature| verifier.verify(&signer, signature).unwrap()),
+        );
+        assert_eq!(proofs, [Proof::Endorsed, Proof::Held, Proof::Owner]);
+    }
+}
+
+#[test]
+fn recorded_signatures_follow_the_manual() {
+    let key = TestKey::new(1);
+    let owner = Sha256::digest(1u32.to_be_bytes());
+    for (set, n, code_point) in [(SETS[0], 16, [0xff, 0x4c]), (SETS[1], 32, [0xff, 0x4d])] {
+        let [endorsed, bare, by_owner] = &recorded(set)[..] else {
+            panic!("expected three signatures");
+        };
+        let endorsement = &endorsed[bare.len()..];
+        let (header, rest) = endorsement.split_at(84 + 2 * n);
+        let signed = [&[b' '; 64][..], b"Looma, batch endorsement\0", header].concat();
+        assert_eq!(
+            rest,
+            [&[9, 4, 0, 32], &key.sign(&signed).unwrap()[..]].concat()
+        );
+        assert_eq!(header[..35], [&[1][..], &code_point, &owner].concat());
+        let numbers = [0, 0, START - 300, START + 900]
+            .map(u64::to_be_bytes)
+            .concat();
+        assert_eq!(header[51..84], [&numbers[..], &[10]].concat());
+        let instance = Sha256::digest([b"Looma\0", &header[3..51]].concat());
+        assert_eq!(
+            Endorsement::parse(endorsement)
+                .unwrap()
+                .instance_id()
+                .as_bytes()[..],
+            instance[..]
+        );
+
+        let (seed, root) = header[84..].split_at(n);
+        for (signature, kind, covered) in [
+            (endorsed, 1, &Sha256::digest(endorsement)[..]),
+            (bare, 2, &[]),
+        ] {
+            assert_eq!(signature[..2], [kind, 1]);
+            assert_eq!(
+                signature[34..67],
+                [&Sha256::digest(header)[..], &[10]].concat()
+            );
+            assert_eq!(root_of(&signature[..bare.len()], seed, covered), root);
+        }
+
+        let (fields, rest) = by_owner.split_at(2 + 32 + 16 + 2);
+        let signed = [
+            &[b' '; 64][..],
+            b"Looma, owner signature\0",
+            &code_point,
+            &owner,
+            fields,
+            MESSAGE,
+        ]
+        .concat();
+        assert_eq!([&fields[..2], &fields[50..]], [[3, 1], [9, 4]]);
+        assert_eq!(rest, [&[0, 32], &key.sign(&signed).unwrap()[..]].concat());
+    }
+}
+
+fn root_of(signature: &[u8], seed: &[u8], endorsement_hash: &[u8]) -> Vec<u8> {
+    let n = seed.len();
+    let (fields, values) = signature.split_at(2 + 32 + 35);
+    let index = u32::from(u16::from_be_bytes([fields[67], fields[68]]));
+    let mut values = values.chunks(n);
+
+    let input = [values.next().unwrap(), fields, endorsement_hash, MESSAGE].concat();
+    let digest = if n == 16 {
+        Sha256::digest(input).to_vec()
+    } else {
+        Sha512::digest(input).to_vec()
+    };
+    let base_4 = |number: u32, digits: u32| {
+        (0..digits)
+            .rev()
+            .map(move |place| number >> (2 * place) & 3)
+    };
+    let mut digits: Vec<u32> = digest[..n]
+        .iter()
+        .flat_map(|byte| base_4((*byte).into(), 4))
+        .collect();
+    digits.extend(base_4(
+        digits.iter().map(|digit| 3 - digit).sum(),
+        if n == 16 { 4 } else { 5 },
+    ));
+
+    let mut ends = Vec::new();
+    for ((chain, digit), value) in (0..).zip(digits).zip(&mut values) {
+        let step = |value: Vec<u8>, position| tweaked(seed, 0, [index, chain, position], &value);
+        ends.extend((digit..3).fold(value.to_vec(), step));
+    }
+    let leaf = tweaked(seed, 1, [index, 0, 0], &ends);
+    (1..).zip(values).fold(leaf, |node, (height, sibling)| {
+        let pair = if index >> (height - 1) & 1 == 0 {
+            [&node, sibling]
+        } else {
+            [sibling, &node]
+        };
+        tweaked(seed, 2, [0, height, index >> height], &pair.concat())
+    })
+}
+
+fn tweaked(seed: &[u8], kind: u8, words: [u32; 3], input: &[u8]) -> Vec<u8> {
+    let n = seed.len();
+    let address = [&[0; 9][..], &[kind], &words.map(u32::to_be_bytes).concat()].concat();
+    let padded = |block: usize| [seed, &vec![0; block - n], &address, input].concat();
+    match n == 32 && kind != 0 {
+        true => Sha512::digest(padded(128))[..n].to_vec(),
+        false => Sha256::digest(padded(64))[..n].to_vec(),
+    }
+}

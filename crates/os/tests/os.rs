@@ -1,0 +1,172 @@
+//! Each call is checked against what the kernel then reports or does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use weftls_os::*;
+
+/// Whether `check` ran without a panic in a child that `fork` made.
+fn passes_in_child(fork: unsafe extern "C" fn() -> libc::pid_t, check: impl FnOnce()) -> bool {
+    let mut status = 0;
+    // SAFETY: the child runs only `check` and leaves without unwinding. The alarm ends it if it hangs.
+    unsafe {
+        let child = fork();
+        if child == 0 {
+            libc::alarm(100);
+            libc::_exit(catch_unwind(AssertUnwindSafe(check)).is_err().into());
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    status == 0
+}
+
+#[test]
+fn the_generation_rises_in_a_child_and_again_in_a_grandchild() {
+    let parent = fork_generation();
+    assert!(passes_in_child(libc::fork, || {
+        let child = fork_generation();
+        assert!(child > parent && child == fork_generation());
+        assert!(passes_in_child(libc::fork, || assert!(
+            fork_generation() > child
+        )));
+    }));
+    assert_eq!(fork_generation(), parent);
+}
+
+#[test]
+fn a_child_gets_its_own_value_while_the_parents_is_locked() {
+    let local = ForkLocal::new(Mutex::new("parent"));
+    let guard = local.get(|_| unreachable!()).lock().unwrap();
+    assert!(passes_in_child(libc::fork, || {
+        assert_eq!(*local.get(|_| Mutex::new("child")).lock().unwrap(), "child");
+        assert_eq!(*local.get(|_| unreachable!()).lock().unwrap(), "child");
+    }));
+    assert_eq!(*guard, "parent");
+}
+
+#[test]
+fn only_the_process_that_made_a_value_drops_it() {
+    let shared = Arc::new(());
+    let mut local = Some(ForkLocal::new(shared.clone()));
+    assert!(passes_in_child(libc::fork, || {
+        local = None;
+        assert_eq!(Arc::strong_count(&shared), 2);
+    }));
+    drop(local);
+    assert_eq!(Arc::strong_count(&shared), 1);
+}
+
+#[test]
+fn buffers_are_separate_and_wiped_on_drop() {
+    let mut buffers = SecretBytes::many(3, 100).unwrap();
+    (1..)
+        .zip(&mut buffers)
+        .for_each(|(byte, buffer)| buffer.fill(byte));
+    assert_eq!(format!("{:?}", buffers[1]), "SecretBytes(100 bytes)");
+    let dropped = buffers.remove(1).as_ptr();
+    // SAFETY: the other two buffers keep the mapping alive, and nothing else points here.
+    let left = unsafe { dropped.cast::<[u8; 100]>().read_volatile() };
+    assert_eq!(left, [0; 100]);
+    assert_eq!([&*buffers[0], &*buffers[1]], [[1; 100], [3; 100]]);
+}
+
+#[test]
+fn impossible_sizes_are_errors() {
+    assert!(SecretBytes::new(0).unwrap().is_empty());
+    assert!(SecretBytes::new(usize::MAX).is_err());
+    assert!(SecretBytes::many(usize::MAX / 2, 64).is_err());
+    assert!(SecretBytes::many(1, usize::MAX).is_err());
+}
+
+#[test]
+fn cpu_time_is_counted_for_the_thread_that_spent_it() {
+    const WORK: Duration = Duration::from_millis(20);
+    let before = process_cpu_time();
+    let work = || while thread_cpu_time() < WORK {};
+    thread::spawn(work).join().unwrap();
+    assert!(process_cpu_time() - before >= WORK);
+    assert!(thread::spawn(thread_cpu_time).join().unwrap() < process_cpu_time() - WORK);
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use super::*;
+
+    /// The `VmFlags` of the mapping that holds `address`.
+    fn flags_at(address: usize) -> String {
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let holds = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let [start, end] = [start, end].map(|bound| usize::from_str_radix(bound, 16).ok());
+            Some((start?..end?).contains(&address))
+        };
+        let mut lines = maps.lines().skip_while(|line| holds(line) != Some(true));
+        lines
+            .find(|line| line.starts_with("VmFlags"))
+            .unwrap()
+            .to_owned()
+    }
+
+    #[test]
+    fn secrets_are_left_out_of_core_dumps() {
+        let (secret, plain) = (SecretBytes::new(32).unwrap(), Box::new([0u8; 32]));
+        assert!(flags_at(secret.as_ptr().addr()).contains(" dd"));
+        assert!(!flags_at(plain.as_ptr().addr()).contains(" dd"));
+    }
+
+    #[test]
+    fn a_fork_that_bypasses_libc_is_seen_and_takes_no_secret() {
+        unsafe extern "C" fn raw_fork() -> libc::pid_t {
+            // SAFETY: with no flags but the signal and no stack, `clone` is `fork`.
+            unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as libc::pid_t }
+        }
+        let mut secret = SecretBytes::new(32).unwrap();
+        secret.fill(7);
+        let parent = fork_generation();
+        assert!(passes_in_child(raw_fork, || assert!(
+            fork_generation() > parent && *secret == [0; 32]
+        )));
+        assert_eq!(*secret, [7; 32]);
+    }
+
+    #[test]
+    fn core_dumps_can_be_forbidden_for_good() {
+        assert!(passes_in_child(libc::fork, || {
+            forbid_core_dumps().unwrap();
+            let mut limit = libc::rlimit {
+                rlim_cur: 1,
+                rlim_max: 1,
+            };
+            // SAFETY: the first call writes only to `limit`, and the second touches no memory.
+            let dumpable = unsafe {
+                libc::getrlimit(libc::RLIMIT_CORE, &mut limit);
+                libc::prctl(libc::PR_GET_DUMPABLE)
+            };
+            assert_eq!((limit.rlim_max, dumpable), (0, 0));
+        }));
+    }
+
+    #[test]
+    fn a_thread_can_be_pinned_and_lowered() {
+        let check = || {
+            // SAFETY: this call and `sched_getscheduler` below touch no memory.
+            let core = unsafe { libc::sched_getcpu() } as usize;
+            pin_thread(core).unwrap();
+            let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+            assert!(status.contains(&format!("Cpus_allowed_list:\t{core}\n")));
+            assert!(pin_thread(usize::MAX).is_err());
+
+            for (priority, policy) in [
+                (Priority::Batch, libc::SCHED_BATCH),
+                (Priority::Idle, libc::SCHED_IDLE),
+            ] {
+                lower_thread_priority(priority).unwrap();
+                // SAFETY: see above.
+                assert_eq!(unsafe { libc::sched_getscheduler(0) }, policy);
+            }
+        };
+        thread::spawn(check).join().unwrap();
+    }
+}
