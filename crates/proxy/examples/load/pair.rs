@@ -9,15 +9,18 @@ use std::process::{Child, Command};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use weftls::pki::{Algorithm, Authority, Request};
 
 /// A scratch folder with two CAs, and a backend for pairs to forward to.
 pub(crate) struct Bench {
     weftls: PathBuf,
     backend: SocketAddr,
     dir: TempDir,
+    post_quantum: Authority,
+    classical: Authority,
     serial: Cell<usize>,
 }
 
@@ -28,15 +31,12 @@ impl Bench {
             weftls: weftls.canonicalize().context(missing)?,
             backend,
             dir: tempfile::tempdir()?,
+            post_quantum: Authority::generate("ML-DSA root", Algorithm::MlDsa44)?,
+            classical: Authority::generate("ECDSA root", Algorithm::EcdsaP256)?,
             serial: Cell::new(0),
         };
-        for algorithm in ["ml-dsa-44", "ecdsa-p256"] {
-            bench.run(&format!(
-                "ca init --dir {algorithm} --algorithm {algorithm}"
-            ))?;
-        }
         for role in ROLES {
-            bench.issue(role, "ml-dsa-44")?;
+            bench.issue(role, &bench.post_quantum)?;
         }
         Ok(bench)
     }
@@ -62,7 +62,7 @@ impl Bench {
     pub(crate) fn stunnel(&self) -> Result<Pair> {
         self.pair(|role, listen, target| {
             let name = format!("stunnel-{role}");
-            self.issue(&name, "ecdsa-p256")?;
+            self.issue(&name, &self.classical)?;
             let (client, peer) = match role {
                 "server" => ("no", "stunnel-client"),
                 _ => ("yes", "stunnel-server"),
@@ -86,7 +86,7 @@ impl Bench {
     /// Gives both weftls proxies a new key and certificate.
     pub(crate) fn rotate(&self, pair: &Pair) -> Result<()> {
         for (role, process) in ROLES.into_iter().zip(&pair.processes) {
-            self.issue(role, "ml-dsa-44")?;
+            self.issue(role, &self.post_quantum)?;
             kill_process(Pid::from_child(&process.child), Signal::HUP)?;
         }
         Ok(())
@@ -123,25 +123,13 @@ impl Bench {
     }
 
     /// Issues into a new folder, and points the link `name` at it.
-    fn issue(&self, name: &str, algorithm: &str) -> Result<()> {
-        let out = self.next_serial().to_string();
-        self.run(&format!(
-            "ca issue --dir {algorithm} --algorithm {algorithm} --name {name} --out {out}"
-        ))?;
+    fn issue(&self, name: &str, ca: &Authority) -> Result<()> {
+        let out = self.dir.path().join(self.next_serial().to_string());
+        let request = Request::new(name).algorithm(ca.root().algorithm());
+        ca.export(&ca.issue(&request)?, &out)?;
         let link = self.dir.path().join("link");
         symlink(out, &link)?;
         Ok(fs::rename(link, self.dir.path().join(name))?)
-    }
-
-    fn run(&self, line: &str) -> Result<()> {
-        let mut command = Command::new(&self.weftls);
-        let output = command
-            .args(line.split(' '))
-            .current_dir(&self.dir)
-            .output()?;
-        let message = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "weftls {line}: {message}");
-        Ok(())
     }
 
     fn next_serial(&self) -> usize {

@@ -1,0 +1,13 @@
+//! Drives the real `weftls server`, `client` and `probe` over loopback.
+
+mod access;
+mod forwarding;
+mod lifecycle;
+mod limits;
+mod observability;
+mod peers;
+mod policy;
+mod probe;
+mod reload;
+mod startup;
+mod support;

@@ -1,0 +1,107 @@
+//! Logs, status and metrics.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixListener;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn each_connection_is_logged_once_and_counted() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let own = site.issue("server", &named("server"));
+    let (server, client) = site.pair(&backend, "");
+    // A load balancer's check is not a failed handshake.
+    drop(connect(&server.address));
+    for _ in 0..3 {
+        echo(&client.address, b"hi").unwrap();
+    }
+
+    let ok = r#"handshakes_total{result="ok",peer_auth="looma",group="X25519MLKEM768"}"#;
+    let expiry =
+        r#"certificate_expiry_timestamp_seconds{certificate="primary",algorithm="ml-dsa-44"}"#;
+    for (metric, value) in [
+        (ok, 3.0),
+        ("handshakes_total", 3.0),
+        ("handshake_duration_seconds_count", 3.0),
+        ("looma_signatures_total{tier=", 3.0),
+        (r#"looma_verifications_total{batch="endorsed"}"#, 1.0),
+        (r#"looma_verifications_total{batch="held"}"#, 2.0),
+        (expiry, own.not_after().as_secs() as f64),
+    ] {
+        assert_eq!(server.metric(metric), value, "{metric}");
+    }
+    assert!(server.metric("looma_pool_keys") > 0.0);
+
+    for (proxy, peer) in [(server, "client"), (client, "server")] {
+        proxy.process.signal(Signal::TERM);
+        proxy.log("stopped", "");
+        let lines = proxy.logs("connection");
+        assert_eq!(lines.len(), 3);
+        let fields = ["peer", "group", "peer_auth", "own_auth"].map(|name| &lines[2][name]);
+        assert_eq!(fields, [peer, "X25519MLKEM768", "looma", "looma"]);
+    }
+}
+
+#[test]
+fn status_follows_the_backend() {
+    let site = Site::new();
+    let identity = identity("server");
+    let server = site.start(&format!(
+        "server --target unix:app.sock --allow-all {identity}"
+    ));
+    let (code, status) = server.status();
+    assert_eq!(code, 503);
+    assert_eq!([&status["ok"], &status["backend_ok"]], [false, false]);
+    assert_contains(status["backend_error"].as_str().unwrap(), &["app.sock"]);
+
+    let _backend = UnixListener::bind(site.path("app.sock")).unwrap();
+    let client = site.client(&server.address, "");
+    for (code, status) in [server.status(), client.status()] {
+        assert_eq!(code, 200);
+        assert_eq!([&status["ok"], &status["backend_ok"]], [true, true]);
+        humantime::parse_rfc3339(status["last_reload"].as_str().unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn the_status_port_outlasts_bad_requests() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let server = site.server(&backend, "--allow-all");
+    let oversized = format!("GET / HTTP/1.1\r\nA: {}", "a".repeat(20_000));
+    for (request, code) in [
+        ("POST /_status HTTP/1.0\r\n\r\n", "405"),
+        ("GET /other HTTP/1.0\r\n\r\n", "404"),
+        ("\x16\x03\x01 junk\r\n\r\n", "400"),
+        (&oversized, "431"),
+    ] {
+        let (mut stream, mut head) = (connect(&server.status_address), [0; 12]);
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_exact(&mut head).unwrap();
+        assert!(head.ends_with(code.as_bytes()), "{}", head.escape_ascii());
+    }
+    let _idlers = [(); 32].map(|()| connect(&server.status_address));
+    assert_eq!(server.status().0, 200);
+}
+
+#[test]
+fn a_flood_is_counted_in_full_and_logged_in_part() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let server = site.server(&backend, "--allow-all");
+    let mut sent = 0;
+    eventually("a note of dropped lines", || {
+        for _ in 0..100 {
+            let mut stream = connect(&server.address);
+            stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+            let _ = io::copy(&mut stream, &mut io::sink());
+        }
+        sent += 100;
+        !server.logs("log lines dropped").is_empty()
+    });
+    server.await_metric(r#"handshakes_total{result="failed""#, sent as f64);
+    assert!(server.logs("handshake failed").len() < sent);
+
+    site.probe(&server.address, "client", "").unwrap();
+    server.log("connection", "client");
+}

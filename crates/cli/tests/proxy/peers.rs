@@ -1,0 +1,55 @@
+//! Other TLS implementations, as clients and as servers.
+//!
+//! `WEFTLS_PEERS` names the folder with OpenSSL 3.5 or later and the curl and nginx built on it.
+//! The classical peers are Debian 12's own.
+
+use std::path::PathBuf;
+
+use crate::support::*;
+
+mod classical;
+mod post_quantum;
+
+/// Hybrid mode adds an entry to `certificate_authorities`, which every peer has to tolerate.
+const MODES: [&str; 2] = ["--looma dual", "--looma hybrid"];
+
+fn peer(program: &str) -> PathBuf {
+    let folder = std::env::var_os("WEFTLS_PEERS").expect("WEFTLS_PEERS is set");
+    PathBuf::from(folder).join(program)
+}
+
+#[track_caller]
+fn openssl(site: &Site, line: &str) -> String {
+    let command = site.command(peer("openssl"), line);
+    Process::spawn(command).finish().success()
+}
+
+/// Has OpenSSL make the root `NAME.crt`. `key` is its options for `genpkey -algorithm`.
+fn openssl_root(site: &Site, name: &str, key: &str) {
+    openssl(site, &format!("genpkey -algorithm {key} -out {name}.key"));
+    let request = format!("req -x509 -key {name}.key -subj /CN={name} -out {name}.crt");
+    let extensions = "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=keyCertSign";
+    openssl(site, &format!("{request} {extensions}"));
+}
+
+/// Has OpenSSL make an identity in the folder `name`, under one of its roots.
+fn openssl_issue(site: &Site, root: &str, name: &str, key: &str) {
+    site.write(&format!("{name}/ca.crt"), site.read(&format!("{root}.crt")));
+    openssl(
+        site,
+        &format!("genpkey -algorithm {key} -out {name}/tls.key"),
+    );
+    let request = format!(
+        "req -x509 -key {name}/tls.key -subj /CN={name} -CA {root}.crt -CAkey {root}.key \
+         -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:{name} \
+         -out {name}/tls.crt"
+    );
+    openssl(site, &request);
+}
+
+/// Fetches a page from a server proxy, as the identity in `folder`.
+fn curl(site: &Site, program: PathBuf, server: &Proxy, folder: &str) -> Finished {
+    let (identity, address) = (identity(folder), &server.address);
+    let line = format!("-q --noproxy * -sS {identity} https://{address}/");
+    Process::spawn(site.command(program, &line)).finish()
+}

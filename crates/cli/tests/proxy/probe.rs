@@ -1,0 +1,58 @@
+//! `weftls probe`.
+
+use crate::support::*;
+
+#[test]
+fn it_reports_the_connection_as_text() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let server = site.server(&backend, "--allow-all");
+    let line = format!("probe {} {}", server.address, identity("client"));
+    assert_contains(
+        &site.run(&line).success(),
+        &[
+            "peer            server\n",
+            "group           X25519MLKEM768\n",
+            "peer_auth       looma\n",
+            "post_quantum    true\n",
+        ],
+    );
+    server.await_metric(r#"connections_closed_total{result="clean"}"#, 1.0);
+}
+
+#[test]
+fn it_finishes_although_the_backend_neither_speaks_nor_closes() {
+    let (site, (backend, _accept)) = (Site::new(), Backend::manual());
+    let server = site.server(&backend, "--allow-all --close-timeout 1h");
+    let report = site.probe(&server.address, "client", "").unwrap();
+    assert_eq!(report["own_auth"], "looma");
+    assert_eq!(report["confirmed"], false);
+}
+
+#[test]
+fn it_says_what_is_wrong_with_the_other_end() {
+    let site = Site::new();
+    let fails = |target: &str, flags: &str, cause: &str| {
+        let line = format!("probe {target} {} {flags}", identity("client"));
+        assert_contains(&site.run(&line).failure(), &[target, cause]);
+    };
+    fails(
+        "unix:absent.sock",
+        "--override-server-name x",
+        "cannot connect",
+    );
+
+    let (silent, _accept) = Backend::manual();
+    fails(
+        silent.address(),
+        "--connect-timeout 100ms",
+        "--connect-timeout",
+    );
+
+    let flags = format!(
+        "--target unix:absent.sock --allow-cn client {}",
+        identity("server")
+    );
+    let server = site.start(&format!("server {flags}"));
+    fails(&server.address, "", "backend down");
+    server.log("cannot reach the backend", "absent.sock");
+}
