@@ -1,8 +1,152 @@
+//! `weftls verify`.
+
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, anyhow, bail};
+use clap::{ArgGroup, ValueEnum};
+use rustls::pki_types::{ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use weftls_pki::{Algorithm, Certificate, Identity, Trust, Usage};
+
+use crate::ca::{names, note, print, rfc3339};
+
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(group(ArgGroup::new("chain").required(true)))]
+pub(crate) struct Args {
+    /// The leaf and its intermediates, in any order
+    #[arg(group = "chain")]
+    file: Option<PathBuf>,
+    /// The same as FILE, spelled as the proxies spell it
+    #[arg(long, value_name = "FILE", group = "chain")]
+    cert: Option<PathBuf>,
+    /// The trusted roots
+    #[arg(long, value_name = "FILE", env = "CACERT_PATH")]
+    cacert: PathBuf,
+    /// Apply the revocation lists in this file (repeatable)
+    #[arg(long, value_name = "FILE")]
+    crl: Vec<PathBuf>,
+    /// Check that this key belongs to the leaf, and that the chain fits in a handshake
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Check that the leaf is for this DNS name or IP address
+    #[arg(long, value_parser = server_name)]
+    name: Option<ServerName<'static>>,
+    /// The role that the leaf must be fit for [default: server with --name, else either]
+    #[arg(long, value_enum)]
+    usage: Option<Role>,
+    /// With "pq", every key and signature on the path must be post-quantum
+    #[arg(long, value_enum, default_value = "any")]
+    require: Require,
+    /// Judge at this time, such as 2030-01-31T12:00:00Z, instead of now
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    at: Option<UnixTime>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Role {
+    Server,
+    Client,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Require {
+    Any,
+    /// Asks nothing of certificates.
+    #[value(hide = true)]
+    PqKex,
+    Pq,
+}
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        anyhow::bail!("this command is not built yet")
+        let path: &Path = self
+            .file
+            .as_ref()
+            .or(self.cert.as_ref())
+            .context("no chain was given")?;
+        let chain = Certificate::chain_from_file(path)?;
+        if let Some(key) = &self.key {
+            Identity::from_files(path, key)?;
+        }
+        let trust = self
+            .crl
+            .iter()
+            .try_fold(Trust::from_file(&self.cacert)?, Trust::with_crl_file)?;
+        trust.warnings().iter().for_each(|warning| note(warning));
+
+        let verdict = self
+            .judge(&chain, &trust)
+            .with_context(|| path.display().to_string())?;
+        print(&format!("{}: {verdict}\n", path.display()))
     }
+
+    fn judge(&self, chain: &[Certificate], trust: &Trust) -> anyhow::Result<String> {
+        let leaf = &chain[0];
+        let above = chain[1..]
+            .iter()
+            .filter(|above| !trust.roots().contains(above));
+        let intermediates: Vec<_> = above.map(|above| above.der().clone()).collect();
+        let now = self.at.unwrap_or_else(UnixTime::now);
+        let allowed =
+            |algorithm: Algorithm| self.require != Require::Pq || algorithm.is_post_quantum();
+        let verify = |usage| trust.verify(leaf.der(), &intermediates, usage, now, allowed);
+
+        let (server, client) = (verify(Usage::Server), verify(Usage::Client));
+        let roles = match (server.is_ok(), client.is_ok()) {
+            (true, true) => "a server or a client",
+            (true, false) => "a server",
+            (false, _) => "a client",
+        };
+        let wanted = self.usage.or(self.name.as_ref().map(|_| Role::Server));
+        let verified = match (wanted, server) {
+            (Some(Role::Client), _) => client,
+            (None, Err(refusal)) if refusal.is_wrong_usage() => client,
+            (_, server) => server,
+        }
+        .map_err(|refusal| match refusal.disallowed_algorithm() {
+            Some(_) => anyhow!("{refusal} by --require pq"),
+            None => refusal.into(),
+        })?;
+
+        if let Some(name) = &self.name {
+            check_name(leaf, name)?;
+        }
+        Ok(format!(
+            "\"{}\" is valid as {roles} until {}, and its chain is {}",
+            leaf.subject(),
+            rfc3339(verified.not_after()),
+            if verified.is_post_quantum() {
+                "post-quantum"
+            } else {
+                "not post-quantum"
+            }
+        ))
+    }
+}
+
+fn check_name(leaf: &Certificate, name: &ServerName<'_>) -> anyhow::Result<()> {
+    if rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf.der())?, name).is_ok() {
+        return Ok(());
+    }
+    let (subject, name) = (leaf.subject(), name.to_str());
+    match names(leaf).as_str() {
+        "" => bail!(
+            "the certificate \"{subject}\" is not for {name}: it has no alternative names, and a common name does not count"
+        ),
+        names => bail!("the certificate \"{subject}\" is not for {name}, but for {names}"),
+    }
+}
+
+fn server_name(text: &str) -> anyhow::Result<ServerName<'static>> {
+    ServerName::try_from(text.to_owned())
+        .map_err(|_| anyhow!("expected a DNS name or an IP address"))
+}
+
+fn time(text: &str) -> anyhow::Result<UnixTime> {
+    let midnight = |_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00"));
+    let time = humantime::parse_rfc3339_weak(text).or_else(midnight);
+    let time = time
+        .map_err(|_| anyhow!("expected a date or a time in UTC, such as 2030-01-31T12:00:00Z"))?;
+    Ok(UnixTime::since_unix_epoch(time.duration_since(UNIX_EPOCH)?))
 }

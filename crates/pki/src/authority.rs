@@ -4,21 +4,19 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use crate::asn1::{self, BIT_STRING, INTEGER, OCTET_STRING, OID, explicit};
-use crate::crl::{self, Revocation};
+use crate::crl::{self, Reason, Revocation};
 use crate::file::{self, Access, Existing, Staged};
-use crate::request::Validity;
-use crate::x509::{self, Cert, extension};
-use crate::{
-    Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Request, Trust, pem, text,
-};
+use crate::identity::{chain_of, check_room_for_a_leaf};
+use crate::template::{DAY, Template, YEAR, from_now};
+use crate::x509::CRL_SIGN;
+use crate::{Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Request, Trust, pem};
 
 /// A certificate authority in memory: a root, or an intermediate under one. It keeps no records.
 #[derive(Clone, Debug)]
 pub struct Authority {
-    key: PrivateKey,
+    pub(crate) key: PrivateKey,
     /// From its own certificate up to the root.
-    chain: Vec<Certificate>,
+    pub(crate) chain: Vec<Certificate>,
 }
 
 impl Authority {
@@ -49,6 +47,7 @@ impl Authority {
         }
         let key = PrivateKey::generate(request.algorithm)?;
         let chain = self.certify(&template, key.public_key())?;
+        check_room_for_a_leaf(&chain)?;
         Ok(Self { key, chain })
     }
 
@@ -60,15 +59,15 @@ impl Authority {
         Identity::assemble(chain, key.signing_key(), Some(key))
     }
 
-    /// Signs a revocation list, as PEM, that names `revoked` and is due to be replaced in a week.
+    /// Signs a revocation list, as PEM, that names `revoked` and is due to be replaced in 30 days.
     pub fn crl(&self, revoked: &[&Certificate]) -> Result<String, Error> {
         let revocation = Revocation {
             time: UnixTime::now(),
-            reason: 0,
+            reason: Reason::Unspecified as u8,
         };
         let entry = |cert: &&Certificate| (cert.fields().serial.to_vec(), revocation);
         let number = revocation.time.as_secs();
-        self.sign_crl(number, 7 * DAY, &revoked.iter().map(entry).collect())
+        self.sign_crl(number, CRL_LIFETIME, &revoked.iter().map(entry).collect())
     }
 
     /// This authority's own certificate.
@@ -98,7 +97,22 @@ impl Authority {
             directory.as_ref(),
             Existing::Refuse,
         )?;
-        staged.into_iter().try_for_each(Staged::commit)
+        file::commit_all(staged)
+    }
+
+    pub(crate) fn from_files(cert: &Path, key: &Path) -> Result<Self, Error> {
+        let name = cert.display().to_string();
+        let all = Certificate::all_in(&name, &file::read(cert)?)?;
+        let (key_name, key) = (key.display().to_string(), PrivateKey::from_file(key)?);
+        let chain = chain_of(&all, &key_name, |public| public == key.public_key());
+        let chain = chain.map_err(|error| error.at(&name))?;
+        if !chain[0].fields().may_issue() {
+            let cause = format!("{} is not a CA certificate", chain[0].fields().label());
+            return Err(Error::invalid(cause).at(name));
+        }
+        let authority = Self { key, chain };
+        Trust::of_root(authority.root()).map_err(|error| error.at(name))?;
+        Ok(authority)
     }
 
     /// Prepares an endpoint's files, the key first.
@@ -153,6 +167,11 @@ impl Authority {
         lifetime: Duration,
         revoked: &BTreeMap<Vec<u8>, Revocation>,
     ) -> Result<String, Error> {
+        if !self.certificate().fields().permits(CRL_SIGN) {
+            return Err(Error::invalid(
+                "the CA's key usage does not allow revocation lists",
+            ));
+        }
         let (_, id) = self.key.algorithm().x509_scheme();
         let body = crl::body(
             &self.certificate().fields(),
@@ -178,158 +197,4 @@ impl Authority {
     }
 }
 
-/// Everything in a certificate but its key and its issuer.
-pub(crate) struct Template {
-    subject: Vec<u8>,
-    extensions: Vec<u8>,
-    validity: Validity,
-    default_lifetime: Duration,
-}
-
-impl Template {
-    pub(crate) fn leaf(request: &Request) -> Result<Self, Error> {
-        let alt_names = request.alt_names()?.encode();
-        Ok(Self::leaf_named(
-            request.subject()?,
-            &alt_names,
-            request.validity,
-        ))
-    }
-
-    pub(crate) fn leaf_named(subject: Vec<u8>, alt_names: &[u8], validity: Validity) -> Self {
-        let purposes = [x509::SERVER_AUTH, x509::CLIENT_AUTH].map(|id| asn1::encode(OID, &[id]));
-        let mut extensions = [
-            extension(x509::BASIC_CONSTRAINTS, true, &asn1::sequence(&[])),
-            key_usage(x509::DIGITAL_SIGNATURE),
-            extension(
-                x509::EXTENDED_KEY_USAGE,
-                false,
-                &asn1::sequence(&[&purposes.concat()]),
-            ),
-        ]
-        .concat();
-        if !alt_names.is_empty() {
-            let critical = subject == asn1::sequence(&[]);
-            extensions.extend(extension(
-                x509::SUBJECT_ALT_NAME,
-                critical,
-                &asn1::sequence(&[alt_names]),
-            ));
-        }
-        Self {
-            subject,
-            extensions,
-            validity,
-            default_lifetime: DAY,
-        }
-    }
-
-    fn authority(
-        request: &Request,
-        path_len: Option<u8>,
-        default_lifetime: Duration,
-    ) -> Result<Self, Error> {
-        let path_len = path_len.map_or_else(Vec::new, |length| asn1::integer(length.into()));
-        let extensions = [
-            extension(
-                x509::BASIC_CONSTRAINTS,
-                true,
-                &asn1::sequence(&[x509::TRUE, &path_len]),
-            ),
-            key_usage(x509::KEY_CERT_SIGN | x509::CRL_SIGN),
-        ];
-        Ok(Self {
-            subject: request.subject()?,
-            extensions: extensions.concat(),
-            validity: request.validity,
-            default_lifetime,
-        })
-    }
-
-    /// `issuers` is the signer's chain, and empty for a root.
-    fn sign(
-        &self,
-        key: PublicKey<'_>,
-        signer: &PrivateKey,
-        issuers: &[Certificate],
-    ) -> Result<Certificate, Error> {
-        let issuer: Option<Cert<'_>> = issuers.first().map(Certificate::fields);
-        let (not_before, not_after) = self.period(issuers)?;
-        let key_id = asn1::encode(OCTET_STRING, &[&key.identifier()]);
-        let extensions = asn1::sequence(&[
-            &self.extensions,
-            &extension(x509::SUBJECT_KEY_ID, false, &key_id),
-            &issuer
-                .as_ref()
-                .map_or_else(Vec::new, crl::authority_key_id_extension),
-        ]);
-        let body = asn1::sequence(&[
-            &asn1::encode(explicit(0), &[&asn1::integer(2)]),
-            &random_serial()?,
-            &asn1::sequence(&[&signer.algorithm().x509_scheme().1]),
-            issuer.map_or(&self.subject, |issuer| issuer.subject.0),
-            &asn1::sequence(&[&asn1::time(not_before), &asn1::time(not_after)]),
-            &self.subject,
-            key.spki(),
-            &asn1::encode(explicit(3), &[&extensions]),
-        ]);
-        Certificate::from_der(&signer.sign_x509(&body)?)
-    }
-
-    fn period(&self, issuers: &[Certificate]) -> Result<(UnixTime, UnixTime), Error> {
-        let (not_before, mut not_after) = match self.validity {
-            Validity::Exactly(start, end) if start <= end => return Ok((start, end)),
-            Validity::Exactly(..) => {
-                return Err(Error::invalid("the validity ends before it begins"));
-            }
-            Validity::For(lifetime) => from_now(lifetime)?,
-            Validity::Default => from_now(self.default_lifetime)?,
-        };
-        let now = UnixTime::now();
-        for issuer in issuers {
-            if !(issuer.not_before()..=issuer.not_after()).contains(&now) {
-                return Err(Error::invalid(format!(
-                    "the CA {} is valid from {} to {}, and this clock says {}",
-                    issuer.fields().label(),
-                    text::time(issuer.not_before()),
-                    text::time(issuer.not_after()),
-                    text::time(now)
-                )));
-            }
-            not_after = not_after.min(issuer.not_after());
-        }
-        Ok((not_before, not_after))
-    }
-}
-
-/// A period that is backdated for slow clocks.
-fn from_now(lifetime: Duration) -> Result<(UnixTime, UnixTime), Error> {
-    if lifetime.as_secs() == 0 {
-        return Err(Error::invalid("a lifetime must be at least a second"));
-    }
-    let now = Duration::from_secs(UnixTime::now().as_secs());
-    Ok((
-        UnixTime::since_unix_epoch(now.saturating_sub(BACKDATING)),
-        UnixTime::since_unix_epoch(now.saturating_add(lifetime)),
-    ))
-}
-
-/// 126 random bits, so issuers need no shared counter.
-fn random_serial() -> Result<Vec<u8>, Error> {
-    let mut serial = [0; 16];
-    aws_lc_rs::rand::fill(&mut serial)
-        .map_err(|_| Error::invalid("the system has no randomness"))?;
-    // Positive, and with no leading zero.
-    serial[0] = serial[0] & 0x3f | 0x40;
-    Ok(asn1::encode(INTEGER, &[&serial]))
-}
-
-fn key_usage(bits: u8) -> Vec<u8> {
-    let unused = bits.trailing_zeros() as u8;
-    extension(x509::KEY_USAGE, true, &[BIT_STRING, 2, unused, bits])
-}
-
-pub(crate) const BACKDATING: Duration = Duration::from_secs(5 * 60);
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// Of 365.25 days.
-const YEAR: Duration = Duration::from_secs(31_557_600);
+pub(crate) const CRL_LIFETIME: Duration = DAY.saturating_mul(30);

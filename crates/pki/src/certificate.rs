@@ -45,13 +45,8 @@ impl Certificate {
 
     /// Reads a file that holds one certificate chain in any order, and returns it leaf first.
     pub fn chain_from_file(path: impl AsRef<Path>) -> Result<Vec<Self>, Error> {
-        let name = path.as_ref().display().to_string();
-        let all = Self::all_in(&name, &file::read(path)?)?;
-        let leaf = all.iter().find(|candidate| {
-            let issued = |other: &Self| other.fields().looks_issued_by(&candidate.fields());
-            !all.iter().any(|other| other != *candidate && issued(other))
-        });
-        order(leaf.unwrap_or(&all[0]), &all).map_err(|error| error.at(name))
+        let path = path.as_ref();
+        Self::chain_in(&path.display().to_string(), &file::read(path)?)
     }
 
     /// The encoding.
@@ -137,6 +132,15 @@ impl Certificate {
 
     pub(crate) fn fields(&self) -> Cert<'_> {
         Cert::parse(self.der()).expect("parsed in `from_der`")
+    }
+
+    pub(crate) fn chain_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
+        let all = Self::all_in(name, bytes)?;
+        let leaf = all.iter().find(|candidate| {
+            let issued = |other: &Self| other.fields().looks_issued_by(&candidate.fields());
+            !all.iter().any(|other| other != *candidate && issued(other))
+        });
+        order(leaf.unwrap_or(&all[0]), &all).map_err(|error| error.at(name))
     }
 
     /// The certificates in a file, at least one. A private key may share the file.

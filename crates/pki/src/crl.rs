@@ -33,6 +33,27 @@ pub(crate) struct Revocation {
     pub(crate) reason: u8,
 }
 
+/// Why a certificate is revoked, as its entry in the revocation list will say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No reason is given.
+    #[default]
+    Unspecified = 0,
+    /// Someone else may have the key.
+    KeyCompromise = 1,
+    /// Another certificate has replaced it. Its key stays in good standing.
+    Superseded = 4,
+    /// What it identified has been taken out of service.
+    CessationOfOperation = 5,
+}
+
+impl Revocation {
+    pub(crate) fn reason_name(&self) -> &'static str {
+        REASONS.get(usize::from(self.reason)).unwrap_or(&"unknown")
+    }
+}
+
 impl Crl {
     pub(crate) fn from_der(der: &[u8]) -> Result<Self, Error> {
         let mut unknown = None;
@@ -191,6 +212,17 @@ pub(crate) fn authority_key_id_extension(issuer: &Cert<'_>) -> Vec<u8> {
             x509::extension(AUTHORITY_KEY_ID, false, &value)
         })
 }
+
+/// By CRLReason.
+pub(crate) const REASONS: [&str; 7] = [
+    "unspecified",
+    "key-compromise",
+    "ca-compromise",
+    "affiliation-changed",
+    "superseded",
+    "cessation-of-operation",
+    "certificate-hold",
+];
 
 const CRL_NUMBER: &[u8] = &[0x55, 0x1d, 20];
 const REASON_CODE: &[u8] = &[0x55, 0x1d, 21];

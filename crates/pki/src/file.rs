@@ -67,9 +67,12 @@ pub(crate) enum Access {
     Secret,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Existing {
+/// What to do about a file that is in the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existing {
+    /// Fail, and leave it as it is.
     Refuse,
+    /// Replace it atomically.
     Replace,
 }
 
@@ -151,6 +154,16 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
     temporary.as_file_mut().write_all(contents)?;
     temporary.as_file().sync_all()?;
     Ok(temporary)
+}
+
+/// Names a set of files in one directory, in order, while no other process does.
+pub(crate) fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
+    // Where directories cannot be locked, each file is still atomic.
+    let directory = files
+        .first()
+        .and_then(|first| File::open(parent(&first.path)).ok());
+    let _held = directory.filter(|directory| directory.lock().is_ok());
+    files.into_iter().try_for_each(Staged::commit)
 }
 
 pub(crate) fn create_directory(path: &Path) -> Result<(), Error> {

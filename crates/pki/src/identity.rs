@@ -205,25 +205,42 @@ pub(crate) fn chain_of(
 pub(crate) fn presentable(mut chain: Vec<Certificate>) -> Result<Vec<Certificate>, Error> {
     let leaf = chain[0].clone();
     chain.retain(|certificate| *certificate == leaf || !certificate.fields().is_self_signed());
-    let too_large = |message: String| Err(Error::new(ErrorKind::TooLarge, message));
+    let size = chain
+        .iter()
+        .map(|certificate| certificate.der().len())
+        .sum();
+    check_limits(chain.len() - 1, size, leaf.algorithm())?;
+    Ok(chain)
+}
 
-    let intermediates = chain.len() - 1;
+/// Refuses a CA under which not even the smallest leaf would fit in a handshake.
+pub(crate) fn check_room_for_a_leaf(chain: &[Certificate]) -> Result<(), Error> {
+    let sent = || {
+        chain
+            .iter()
+            .filter(|certificate| !certificate.fields().is_self_signed())
+    };
+    let size: usize = sent().map(|certificate| certificate.der().len()).sum();
+    let leaf_size = chain[0].algorithm().max_signature_len();
+    check_limits(sent().count(), size + leaf_size, Algorithm::Ed25519)
+}
+
+fn check_limits(intermediates: usize, certificates: usize, leaf: Algorithm) -> Result<(), Error> {
+    let too_large = |message: String| Err(Error::new(ErrorKind::TooLarge, message));
     if intermediates > MAX_INTERMEDIATES {
         return too_large(format!(
             "the chain has {intermediates} intermediates, and the limit is {MAX_INTERMEDIATES}"
         ));
     }
-    let certificates: usize = chain.iter().map(|c| c.der().len()).sum();
-    let signature = leaf.algorithm().max_signature_len();
+    let signature = leaf.max_signature_len();
     let size = certificates + signature + REST_OF_FLIGHT;
     if size > MAX_FLIGHT {
         return too_large(format!(
             "a handshake with this chain needs {size} bytes, and the limit is {MAX_FLIGHT} \
-             ({certificates} of certificates, {signature} of {} signature, {REST_OF_FLIGHT} for the rest)",
-            leaf.algorithm()
+             ({certificates} of certificates, {signature} of signature, {REST_OF_FLIGHT} for the rest)"
         ));
     }
-    Ok(chain)
+    Ok(())
 }
 
 /// What rustls will buffer of one side's handshake messages.

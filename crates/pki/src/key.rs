@@ -14,7 +14,7 @@ use rustls_pki_types::SubjectPublicKeyInfoDer;
 
 pub use private::PrivateKey;
 pub use public::PublicKey;
-pub(crate) use public::verifiers;
+pub(crate) use public::{split_spki, verifiers};
 
 use crate::{Algorithm, asn1};
 

@@ -149,7 +149,15 @@ fn stray_marker(text: &str) -> Option<usize> {
     let mut words = text
         .match_indices("BEGIN ")
         .chain(text.match_indices("END "));
-    words.find(names_a_block).map(|(offset, _)| offset)
+    let cut_short = || {
+        let text = text.trim_end();
+        let mut starts = (DASHES.len() + 1..BEGIN.len()).map(|length| &BEGIN[..length]);
+        starts.find_map(|start| Some(text.strip_suffix(start)?.len()))
+    };
+    words
+        .find(names_a_block)
+        .map(|(offset, _)| offset)
+        .or_else(cut_short)
 }
 
 /// Splits what follows `-----BEGIN ` into the label, the body and the rest of the file.
@@ -225,7 +233,7 @@ fn decode(
 }
 
 /// Undoes the encodings and line ends of editors. What PEM has no use for becomes `?`.
-fn to_ascii(bytes: &[u8]) -> Zeroizing<String> {
+pub(crate) fn to_ascii(bytes: &[u8]) -> Zeroizing<String> {
     // UTF-16 and UTF-32 spell ASCII as itself between zero bytes. Dropping those, rather than
     // decoding, also copes with files of different encodings that were joined.
     let mut ascii = Zeroizing::new(String::with_capacity(bytes.len()));
@@ -298,6 +306,10 @@ fn classify(name: &str, der: &[u8]) -> Result<Kind, Error> {
             ));
         }
     })
+}
+
+pub(crate) fn decrypt_command(name: &str) -> String {
+    format!("openssl pkey -in {name} -out plain.key")
 }
 
 fn convert(format: &str, command: String) -> Error {

@@ -10,9 +10,9 @@ use crate::{Algorithm, Error, name, text};
 #[derive(Clone, Debug)]
 pub struct Request {
     name: String,
-    name_is_host: bool,
+    pub(crate) name_is_host: bool,
     organizational_units: Vec<String>,
-    alt_names: AltNames,
+    pub(crate) alt_names: AltNames,
     pub(crate) algorithm: Algorithm,
     pub(crate) validity: Validity,
 }
@@ -22,6 +22,12 @@ pub(crate) enum Validity {
     Default,
     For(Duration),
     Exactly(UnixTime, UnixTime),
+}
+
+impl From<Option<Duration>> for Validity {
+    fn from(lifetime: Option<Duration>) -> Self {
+        lifetime.map_or(Self::Default, Self::For)
+    }
 }
 
 impl Request {

@@ -137,6 +137,8 @@ pub(crate) fn malformed() -> Error {
 /// The extensions that this crate reads. webpki judges the rest.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Extensions<'a> {
+    /// Consecutive Extensions.
+    pub(crate) all: &'a [u8],
     pub(crate) is_ca: bool,
     pub(crate) path_len: Option<u8>,
     /// The first eight bits.
@@ -151,8 +153,11 @@ pub(crate) struct Extensions<'a> {
 
 impl<'a> Extensions<'a> {
     pub(crate) fn parse(list: &'a [u8]) -> Option<Self> {
-        let mut found = Self::default();
         let mut list = Reader::sequence(list)?;
+        let mut found = Self {
+            all: list.0,
+            ..Self::default()
+        };
         while !list.is_empty() {
             let Extension { id, value, .. } = Extension::read(&mut list)?;
             match id {

@@ -97,7 +97,8 @@ impl PrivateKey {
                 .ok_or_else(|| Error::invalid("the EC key is malformed or names no curve"))
                 .and_then(|id| Self::from_pkcs8(&wrap(&id, &block.der))),
             Kind::EncryptedKey => Err(Error::unsupported(format!(
-                "the private key is encrypted; decrypt it with `openssl pkey -in {name} -out plain.key`"
+                "the private key is encrypted; decrypt it with `{}`",
+                pem::decrypt_command(name)
             ))),
             _ => Self::from_pkcs8(&block.der),
         }

@@ -28,7 +28,8 @@ impl<'a> PublicKey<'a> {
 
     /// Reads a DER SubjectPublicKeyInfo.
     pub fn from_spki(spki: &'a [u8]) -> Result<Self, Error> {
-        let (id, key) = split(spki).ok_or_else(|| Error::invalid("the public key is malformed"))?;
+        let (id, key) =
+            split_spki(spki).ok_or_else(|| Error::invalid("the public key is malformed"))?;
         Ok(Self {
             algorithm: Algorithm::of_key(id)?,
             spki,
@@ -120,7 +121,7 @@ pub(crate) fn verifiers() -> impl Iterator<Item = &'static dyn SignatureVerifica
     stock.chain(added.map(|added| added as _))
 }
 
-fn split(spki: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_spki(spki: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut fields = Reader::sequence(spki)?;
     let parts = (fields.contents(SEQUENCE)?, fields.bits()?);
     fields.end().map(|()| parts)

@@ -35,6 +35,11 @@ impl ChainError {
         }
     }
 
+    /// Whether the chain was refused for the [`Usage`] that was asked about.
+    pub fn is_wrong_usage(&self) -> bool {
+        matches!(self.cause, Cause::Known(CertificateError::InvalidPurpose))
+    }
+
     pub(super) fn disallowed(cert: &Cert<'_>, algorithm: Algorithm) -> Self {
         let sentence = format!(
             "the certificate {} uses {algorithm}, which is not allowed",
@@ -57,6 +62,14 @@ impl ChainError {
         let sentence = format!(
             "the issuer {} is not allowed to sign certificates",
             issuer.label()
+        );
+        Self::new(Cause::Other, sentence)
+    }
+
+    pub(super) fn too_deep(root: &Cert<'_>) -> Self {
+        let sentence = format!(
+            "the chain has more intermediates than its root {} allows",
+            root.label()
         );
         Self::new(Cause::Other, sentence)
     }

@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::iter;
+use std::sync::Arc;
 
 use rustls_pki_types::{CertificateDer, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
 use super::{ChainError, Trust};
+use crate::crl::Crl;
 use crate::x509::Cert;
 use crate::{Algorithm, Certificate, PublicKey};
 
@@ -103,7 +105,13 @@ impl Trust {
             certs.push(Cert::parse(der).map_err(ChainError::unreadable)?);
         }
 
-        self.check_root(&root.fields(), now)?;
+        let root_fields = certs[below.len()];
+        self.check_root(&root_fields, now)?;
+        if let Some(limit) = root_fields.extensions.path_len
+            && below.len() - 1 > usize::from(limit)
+        {
+            return Err(ChainError::too_deep(&root_fields));
+        }
         for (cert, issuer) in certs.iter().zip(&certs[1..]) {
             // A self-signed leaf among the roots stands for itself and vouches for nothing else.
             if !issuer.may_issue() && cert.der != issuer.der {
@@ -141,8 +149,7 @@ impl Trust {
             return Err(ChainError::expired(&root.label(), now, root.not_after));
         }
         // Bundles often hold an intermediate beside its root. That must not undo its revocation.
-        let lists_it =
-            |crl: &std::sync::Arc<crate::crl::Crl>| crl.revoked.contains_key(root.serial);
+        let lists_it = |crl: &Arc<Crl>| crl.revoked.contains_key(root.serial);
         if self.crls.iter().any(lists_it) {
             let roots = self.roots().iter().map(Certificate::fields);
             for issuer in roots.filter(|issuer| root.looks_issued_by(issuer)) {

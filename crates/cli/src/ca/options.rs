@@ -1,0 +1,149 @@
+//! Options that several `ca` commands share.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use weftls_pki::file::Existing;
+use weftls_pki::{Algorithm, CaDirectory, Certificate, Error, ErrorKind, Request};
+
+#[derive(clap::Args)]
+pub(super) struct Dir {
+    /// The CA's directory
+    #[arg(long)]
+    pub(super) dir: PathBuf,
+}
+
+impl Dir {
+    pub(super) fn open(&self) -> anyhow::Result<CaDirectory> {
+        CaDirectory::open(&self.dir).map_err(|error| match self.dir.exists() {
+            true => error.into(),
+            false => anyhow!("{error}; `weftls ca init` makes a CA"),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Destination {
+    /// The directory for the files
+    #[arg(long, value_name = "DIR")]
+    pub(super) out: PathBuf,
+    /// Replace an earlier tls.crt, and its tls.key if a new key is made
+    #[arg(long)]
+    force: bool,
+}
+
+impl Destination {
+    pub(super) fn write(
+        &self,
+        write: impl FnOnce(&Path, Existing) -> Result<Certificate, Error>,
+    ) -> anyhow::Result<Certificate> {
+        let existing = if self.force {
+            Existing::Replace
+        } else {
+            Existing::Refuse
+        };
+        write(&self.out, existing).map_err(|error| match error.kind() {
+            ErrorKind::Io(io::ErrorKind::AlreadyExists) if self.out.is_dir() => {
+                anyhow!("{error}; --force replaces it, and `weftls ca renew` extends a certificate")
+            }
+            _ => error.into(),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Key {
+    /// The algorithm of the new key; lula and fn-dsa-512 are not standardised
+    #[arg(long, value_name = "ALG", default_value_t, ignore_case = true, value_parser = algorithms())]
+    algorithm: Algorithm,
+}
+
+impl Key {
+    pub(super) fn apply(&self, request: Request) -> Request {
+        request.algorithm(self.algorithm)
+    }
+}
+
+fn algorithms() -> impl TypedValueParser<Value = Algorithm> {
+    let names = Algorithm::ALL.iter().map(|algorithm| algorithm.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Algorithm>())
+}
+
+#[derive(clap::Args)]
+#[group(requires = "name")]
+pub(super) struct MoreNames {
+    /// Add a DNS name (repeatable)
+    #[arg(long, value_name = "NAME")]
+    dns: Vec<String>,
+    /// Add an IP address (repeatable)
+    #[arg(long, value_name = "ADDRESS")]
+    ip: Vec<IpAddr>,
+    /// Add a URI, such as a SPIFFE ID (repeatable)
+    #[arg(long)]
+    uri: Vec<String>,
+    /// Add an organizational unit to the subject (repeatable)
+    #[arg(long, value_name = "UNIT")]
+    ou: Vec<String>,
+    /// Do not make NAME a DNS name or IP address, as for a SPIFFE workload
+    #[arg(long)]
+    common_name_only: bool,
+}
+
+impl MoreNames {
+    pub(super) fn request(self, name: String) -> Request {
+        let mut request = Request::new(name);
+        request = self.dns.into_iter().fold(request, Request::dns);
+        request = self.ip.into_iter().fold(request, Request::ip);
+        request = self.uri.into_iter().fold(request, Request::uri);
+        request = self
+            .ou
+            .into_iter()
+            .fold(request, Request::organizational_unit);
+        match self.common_name_only {
+            true => request.common_name_only(),
+            false => request,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Lifetime {
+    /// How long from now, such as 12h or 90d; never beyond the issuer's expiry
+    #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+    pub(super) valid_for: Option<Duration>,
+}
+
+impl Lifetime {
+    pub(super) fn apply(&self, request: Request) -> Request {
+        self.valid_for.into_iter().fold(request, Request::valid_for)
+    }
+}
+
+fn lifetime(text: &str) -> anyhow::Result<Duration> {
+    let lifetime = humantime::parse_duration(text)?;
+    anyhow::ensure!(lifetime.as_secs() > 0, "it must be at least a second");
+    Ok(lifetime)
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Reason {
+    Unspecified,
+    KeyCompromise,
+    Superseded,
+    CessationOfOperation,
+}
+
+impl From<Reason> for weftls_pki::Reason {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Unspecified => Self::Unspecified,
+            Reason::KeyCompromise => Self::KeyCompromise,
+            Reason::Superseded => Self::Superseded,
+            Reason::CessationOfOperation => Self::CessationOfOperation,
+        }
+    }
+}
