@@ -1,0 +1,65 @@
+//! What a finished handshake established, and whether it still holds.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::pki_types::{CertificateDer, UnixTime};
+use sha2::{Digest, Sha256};
+
+use crate::endpoint::Shared;
+use crate::error::HandshakeError;
+use crate::handshake::{ConnectionInfo, Handshake};
+use crate::verifier::Role;
+
+/// How a QUIC connection was authenticated.
+#[derive(Debug)]
+pub struct Authentication {
+    pub(super) shared: Arc<Shared>,
+    pub(super) info: ConnectionInfo,
+    pub(super) peer_chain: Vec<CertificateDer<'static>>,
+    pub(super) peer_role: Role,
+    pub(super) own_chains: Fingerprint,
+}
+
+impl Authentication {
+    /// Who is at the other end, and how the connection was secured.
+    pub fn info(&self) -> &ConnectionInfo {
+        &self.info
+    }
+
+    /// Fails once a new handshake would not give the same result.
+    ///
+    /// That is when the peer's chain has expired, is revoked, or has lost its root or its access
+    /// rule, and when our own certificate has been replaced. A QUIC connection can outlive all of
+    /// those, so call this before each new stream.
+    pub fn recheck(&self) -> Result<(), HandshakeError> {
+        let shared = &self.shared;
+        Handshake::new(shared.clone()).drive(|| {
+            if let Some((leaf, rest)) = self.peer_chain.split_first() {
+                let checked = shared.check_chain(leaf, rest, self.peer_role, UnixTime::now());
+                checked.map_err(io::Error::other)?;
+            }
+            match Fingerprint::of_own_chains(shared) == self.own_chains {
+                true => Ok(()),
+                false => Err(io::Error::other("our certificate has been replaced")),
+            }
+        })
+    }
+}
+
+/// Stands for the certificates that an endpoint presents, without keeping their keys alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub(super) fn of_own_chains(shared: &Shared) -> Self {
+        let loaded = shared.loaded.load();
+        let certificates = loaded.presenters.iter().flat_map(|it| it.identity.chain());
+        Self(
+            certificates
+                .fold(Sha256::new(), Sha256::chain_update)
+                .finalize()
+                .into(),
+        )
+    }
+}

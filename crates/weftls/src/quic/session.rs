@@ -1,0 +1,267 @@
+//! One connection's TLS session, as quinn drives it.
+//!
+//! quinn's own hides the rustls connection, and with it the suite, the kind of handshake and the
+//! cause of a failure. This one runs each step inside a [`Handshake`], and keeps the result.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
+use quinn::crypto::{
+    self, ExportKeyingMaterialError, HeaderKey, KeyPair, Keys, PacketKey, ServerConfig,
+};
+use quinn::{ConnectionId, Side, TransportErrorCode};
+use quinn_proto::TransportError;
+use quinn_proto::transport_parameters::TransportParameters;
+use rustls::AlertDescription;
+use rustls::quic::{Connection, KeyChange, Secrets, Space};
+
+use super::authentication::{Authentication, Fingerprint};
+use crate::endpoint::Shared;
+use crate::error::HandshakeError;
+use crate::handshake::Handshake;
+use crate::suites;
+use crate::verifier::Role;
+
+pub(super) struct Session {
+    shared: Arc<Shared>,
+    tls: Connection,
+    /// Until it has finished.
+    handshake: Option<Handshake>,
+    own_chains: Fingerprint,
+    outcome: Option<Outcome>,
+    initial: Arc<QuicServerConfig>,
+    version: u32,
+    /// Where the peer's next bytes belong. quinn refuses new bytes from anywhere else.
+    space: Space,
+    next_secrets: Option<Secrets>,
+    announced: bool,
+}
+
+impl Session {
+    /// `initial` has accepted `version`.
+    pub(super) fn start(
+        shared: &Arc<Shared>,
+        tls: Connection,
+        initial: &Arc<QuicServerConfig>,
+        version: u32,
+    ) -> Box<Self> {
+        Box::new(Self {
+            shared: shared.clone(),
+            tls,
+            handshake: Some(Handshake::new(shared.clone())),
+            own_chains: Fingerprint::of_own_chains(shared),
+            outcome: EXPECTED.take(),
+            initial: initial.clone(),
+            version,
+            space: Space::Initial,
+            next_secrets: None,
+            announced: false,
+        })
+    }
+
+    fn read(&mut self, bytes: &[u8]) -> Result<(), HandshakeError> {
+        let finished = self.handshake.is_none();
+        let mut handshake =
+            (self.handshake.take()).unwrap_or_else(|| Handshake::new(self.shared.clone()));
+        handshake.drive(|| {
+            let read = self.tls.read_hs_in_space(bytes, self.space);
+            read.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+            self.check_suite()
+        })?;
+        if self.tls.is_handshaking() {
+            self.handshake = Some(handshake);
+        } else if !finished {
+            self.space = Space::ApplicationData;
+            self.finish(handshake)?;
+        }
+        Ok(())
+    }
+
+    fn check_suite(&self) -> io::Result<()> {
+        match (
+            self.shared.policy.profile,
+            self.tls.negotiated_cipher_suite(),
+        ) {
+            (Some(profile), Some(suite))
+                if !suites::for_profile(Some(profile)).contains(&suite) =>
+            {
+                let suite = suite.suite();
+                Err(io::Error::other(format!(
+                    "profile {profile} forbids {suite:?}, which the peer wants"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs even if nobody expects the outcome, because it checks a resumed session's chain.
+    fn finish(&mut self, handshake: Handshake) -> Result<(), HandshakeError> {
+        let info = handshake.finish(&self.tls)?;
+        if let Some(outcome) = self.outcome.take() {
+            outcome.set(Ok(Authentication {
+                shared: self.shared.clone(),
+                info,
+                peer_chain: self.tls.peer_certificates().unwrap_or_default().to_vec(),
+                peer_role: match self.side() {
+                    Side::Client => Role::Server,
+                    Side::Server => Role::Client,
+                },
+                own_chains: self.own_chains,
+            }));
+        }
+        Ok(())
+    }
+
+    fn side(&self) -> Side {
+        match self.tls {
+            Connection::Client(_) => Side::Client,
+            Connection::Server(_) => Side::Server,
+        }
+    }
+}
+
+impl crypto::Session for Session {
+    fn initial_keys(&self, id: &ConnectionId, side: Side) -> Keys {
+        let keys = self.initial.initial_keys(self.version, id);
+        let mut keys = keys.expect("the version was accepted before the session started");
+        if side.is_client() {
+            std::mem::swap(&mut keys.header.local, &mut keys.header.remote);
+            std::mem::swap(&mut keys.packet.local, &mut keys.packet.remote);
+        }
+        keys
+    }
+
+    fn handshake_data(&self) -> Option<Box<dyn Any>> {
+        let server_name = match &self.tls {
+            Connection::Server(server) => server.server_name(),
+            Connection::Client(_) => None,
+        };
+        let data = HandshakeData {
+            protocol: self.tls.alpn_protocol().map(Vec::from),
+            server_name: server_name.map(String::from),
+        };
+        self.announced.then(|| Box::new(data) as _)
+    }
+
+    fn peer_identity(&self) -> Option<Box<dyn Any>> {
+        Some(Box::new(self.tls.peer_certificates()?.to_vec()))
+    }
+
+    fn early_crypto(&self) -> Option<(Box<dyn HeaderKey>, Box<dyn PacketKey>)> {
+        None
+    }
+
+    fn early_data_accepted(&self) -> Option<bool> {
+        self.side().is_client().then_some(false)
+    }
+
+    fn is_handshaking(&self) -> bool {
+        self.tls.is_handshaking()
+    }
+
+    fn read_handshake(&mut self, bytes: &[u8]) -> Result<bool, TransportError> {
+        if let Err(error) = self.read(bytes) {
+            if let Some(outcome) = self.outcome.take() {
+                outcome.set(Err(error));
+            }
+            // As over TCP, the peer learns the alert and nothing of our rules or roots.
+            let alert = self
+                .tls
+                .alert()
+                .unwrap_or(AlertDescription::HandshakeFailure);
+            return Err(TransportErrorCode::crypto(alert.into()).into());
+        }
+        let known = self.tls.quic_transport_parameters().is_some()
+            && self.tls.negotiated_cipher_suite().is_some();
+        Ok(known && !std::mem::replace(&mut self.announced, true))
+    }
+
+    fn transport_parameters(&self) -> Result<Option<TransportParameters>, TransportError> {
+        let encoded = self.tls.quic_transport_parameters();
+        let read = encoded.map(|mut bytes| TransportParameters::read(self.side(), &mut bytes));
+        Ok(read.transpose()?)
+    }
+
+    fn write_handshake(&mut self, output: &mut Vec<u8>) -> Option<Keys> {
+        let rustls::quic::Keys { local, remote } = match self.tls.write_hs(output)? {
+            KeyChange::Handshake { keys } => {
+                self.space = Space::Handshake;
+                keys
+            }
+            KeyChange::OneRtt { keys, next } => {
+                self.next_secrets = Some(next);
+                keys
+            }
+        };
+        let header = KeyPair::<Box<dyn HeaderKey>> {
+            local: Box::new(local.header),
+            remote: Box::new(remote.header),
+        };
+        let packet = packet_keys(local.packet, remote.packet);
+        Some(Keys { header, packet })
+    }
+
+    fn next_1rtt_keys(&mut self) -> Option<KeyPair<Box<dyn PacketKey>>> {
+        let next = self.next_secrets.as_mut()?.next_packet_keys();
+        Some(packet_keys(next.local, next.remote))
+    }
+
+    fn is_valid_retry(&self, id: &ConnectionId, header: &[u8], payload: &[u8]) -> bool {
+        payload.split_last_chunk().is_some_and(|(token, tag)| {
+            self.initial
+                .retry_tag(self.version, id, &[header, token].concat())
+                == *tag
+        })
+    }
+
+    fn export_keying_material(
+        &self,
+        output: &mut [u8],
+        label: &[u8],
+        context: &[u8],
+    ) -> Result<(), ExportKeyingMaterialError> {
+        let exported = self
+            .tls
+            .export_keying_material(output, label, Some(context));
+        exported.map(drop).or(Err(ExportKeyingMaterialError))
+    }
+}
+
+/// Where a session leaves the result of its handshake.
+#[derive(Clone, Default)]
+pub(super) struct Outcome(Arc<Mutex<Option<Result<Authentication, HandshakeError>>>>);
+
+impl Outcome {
+    /// Attaches this to the session that `start` makes. quinn does that on the calling thread.
+    pub(super) fn expect<T>(&self, start: impl FnOnce() -> T) -> T {
+        EXPECTED.set(Some(self.clone()));
+        let started = start();
+        EXPECTED.take();
+        started
+    }
+
+    pub(super) fn take(self) -> Option<Result<Authentication, HandshakeError>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn set(self, result: Result<Authentication, HandshakeError>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+    }
+}
+
+fn packet_keys(
+    local: Box<dyn rustls::quic::PacketKey>,
+    remote: Box<dyn rustls::quic::PacketKey>,
+) -> KeyPair<Box<dyn PacketKey>> {
+    KeyPair {
+        local: Box::new(local),
+        remote: Box::new(remote),
+    }
+}
+
+thread_local! {
+    static EXPECTED: RefCell<Option<Outcome>> = const { RefCell::new(None) };
+}

@@ -1,0 +1,6 @@
+//! QUIC connections between endpoints, over loopback.
+#![cfg(feature = "quic")]
+
+mod flights;
+mod peers;
+mod support;
