@@ -34,6 +34,7 @@ use crate::verifier::{self, Verifier};
 pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
     provider: Arc<CryptoProvider>,
+    alpn: Arc<[Vec<u8>]>,
     #[cfg(feature = "tokio")]
     pub(crate) configs: Arc<crate::stream::Configs>,
 }
@@ -83,12 +84,27 @@ impl Endpoint {
                 reloading: Mutex::default(),
             }),
             provider: Arc::new(provider),
+            alpn: Arc::default(),
             #[cfg(feature = "tokio")]
             configs: Arc::default(),
         })
     }
 
-    /// A configuration for accepting connections. Set its ALPN protocols as you need.
+    /// A clone whose configurations and connections negotiate these application protocols.
+    #[must_use]
+    pub fn with_alpn(&self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self {
+            alpn: protocols
+                .into_iter()
+                .map(|it| it.as_ref().to_vec())
+                .collect(),
+            #[cfg(feature = "tokio")]
+            configs: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// A configuration for accepting connections.
     pub fn server_config(&self) -> ServerConfig {
         let mut config = self.configure_server(
             ServerConfig::builder_with_provider(self.provider.clone())
@@ -97,10 +113,11 @@ impl Endpoint {
         );
         // Most clients put AES-256 first, and its SHA-384 slows the whole handshake.
         config.ignore_client_order = true;
+        config.alpn_protocols = self.alpn.to_vec();
         config
     }
 
-    /// A configuration for making connections. Set its ALPN protocols as you need.
+    /// A configuration for making connections.
     pub fn client_config(&self) -> ClientConfig {
         let mut config = self.configure_client(
             ClientConfig::builder_with_provider(self.provider.clone())
@@ -108,6 +125,7 @@ impl Endpoint {
                 .expect("the builder leaves at least one TLS 1.3 suite and group"),
         );
         config.kx_selector = &kx::ShareSelector;
+        config.alpn_protocols = self.alpn.to_vec();
         config
     }
 

@@ -175,7 +175,7 @@ mod tests {
                         1 << random.choice([0, 1, 2, 3, 4, 6, 7]).unwrap()
                 }
             }
-            assert_ne!(claimed(&[damaged.into()]), Some(id));
+            assert_ne!(claimed_instance([&damaged[..]].into_iter()), Some(id));
         }
     }
 }

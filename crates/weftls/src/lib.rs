@@ -37,6 +37,13 @@
 //! # }
 //! ```
 //!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` (default) | `Endpoint::accept`, `connect` and `listen` |
+//! | `axum` | A `Listener` is one for axum 0.8, and handlers can extract the `ConnectionInfo` |
+//! | `tonic` | A `Listener` is one for tonic 0.14, and requests carry the `ConnectionInfo` |
+//! | `quic` | Configurations for quinn 0.11 |
+//!
 //! Looma, LULA, FN-DSA and HQC are not standardised, and nothing here has had an outside audit.
 //! Turn Looma off on platforms that clone running virtual machines.
 
@@ -54,6 +61,8 @@ pub use crate::endpoint::Endpoint;
 pub use crate::error::{Error, HandshakeError};
 pub use crate::handshake::{Auth, ConnectionInfo, Handshake};
 pub use crate::kx::Group;
+#[cfg(feature = "tokio")]
+pub use crate::listener::{Accepted, Listener};
 pub use crate::policy::{Looma, Profile, Require};
 
 mod builder;
@@ -64,6 +73,8 @@ mod error;
 mod handshake;
 mod hints;
 mod kx;
+#[cfg(feature = "tokio")]
+mod listener;
 mod policy;
 #[cfg(feature = "quic")]
 pub mod quic;

@@ -1,0 +1,150 @@
+//! The steps of moving a fleet, and the regulated profile.
+
+use weftls::pki::{Algorithm, Request, Trust};
+use weftls::rustls::CipherSuite;
+use weftls::{Auth, Credentials, Endpoint, Group, Looma, Profile, Require};
+
+use crate::support::*;
+
+/// An old root and a new one, and a bundle of both.
+fn mixed() -> (Pki, Pki, impl Fn() -> Credentials) {
+    let (old, new) = (Pki::of(Algorithm::EcdsaP256), Pki::new());
+    let bundle = old.ca.root().to_pem() + &new.ca.root().to_pem();
+    (old, new, move || {
+        Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap())
+    })
+}
+
+#[test]
+fn each_step_refuses_what_it_should_and_says_which_step_it_is() {
+    let (old, new, trust) = mixed();
+    let server = |require| {
+        Side::new(Endpoint::builder(trust().identity(new.identity("server"))).require(require))
+    };
+    let client = |group| {
+        Side::new(
+            Endpoint::builder(trust().identity(old.identity("client")))
+                .require(Require::Any)
+                .groups([group]),
+        )
+    };
+    let (classical, halfway) = (client(Group::X25519), client(Group::X25519MLKEM768));
+    let unmet = |client, require| {
+        connect(client, &server(require))
+            .server
+            .map(|it| it.is_post_quantum())
+            .map_err(|it| it.unmet_requirement())
+    };
+    assert_eq!(unmet(&classical, Require::Any), Ok(false));
+    assert_eq!(unmet(&classical, Require::PqKex), Err(Some(Require::PqKex)));
+    assert_eq!(unmet(&halfway, Require::PqKex), Ok(false));
+    assert_eq!(unmet(&halfway, Require::Pq), Err(Some(Require::Pq)));
+}
+
+#[test]
+fn a_post_quantum_leaf_under_a_classical_root_is_classical() {
+    let (old, new, trust) = mixed();
+    let leaf = old
+        .ca
+        .issue(&Request::new("server").algorithm(Algorithm::MlDsa44))
+        .unwrap();
+    let error = Endpoint::builder(trust().identity(leaf.clone()))
+        .build()
+        .unwrap_err();
+    assert!(matches!(error, weftls::Error::ClassicalIdentity(_)));
+
+    let weak = Side::new(Endpoint::builder(trust().identity(leaf)).require(Require::PqKex));
+    let strict = Side::of(trust().identity(new.identity("server")));
+    assert_eq!(
+        connect(&weak, &strict)
+            .server_refuses("ecdsa-p256")
+            .unmet_requirement(),
+        Some(Require::Pq)
+    );
+    assert_eq!(
+        connect(&strict, &weak)
+            .client_refuses("ecdsa-p256")
+            .unmet_requirement(),
+        Some(Require::Pq)
+    );
+}
+
+#[test]
+fn a_second_identity_serves_only_those_who_cannot_verify_the_first() {
+    use weftls::rustls::SignatureScheme::{ECDSA_NISTP256_SHA256, ML_DSA_44};
+    let (old, new, trust) = mixed();
+    let (classical, modern) = (old.identity("server"), new.identity("server"));
+    let both = trust().identity(classical.clone()).identity(modern.clone());
+    let presented = |require, schemes: &[_]| {
+        let side = Side::new(Endpoint::builder(both.clone()).require(require));
+        side.client
+            .client_auth_cert_resolver
+            .resolve(&[], schemes)
+            .unwrap()
+            .cert
+            .clone()
+    };
+    assert_eq!(
+        presented(Require::Any, &[ECDSA_NISTP256_SHA256, ML_DSA_44]),
+        modern.chain()
+    );
+    assert_eq!(
+        presented(Require::Any, &[ECDSA_NISTP256_SHA256]),
+        classical.chain()
+    );
+    assert_eq!(
+        presented(Require::Pq, &[ECDSA_NISTP256_SHA256]),
+        modern.chain()
+    );
+}
+
+#[test]
+fn cnsa2_uses_and_accepts_only_its_own_algorithms() {
+    let pki = Pki::of(Algorithm::MlDsa87);
+    let server = pki.side("server", |it| it.profile(Profile::Cnsa2));
+    let outcome = connect(&pki.side("client", |it| it), &server);
+    assert_eq!(
+        outcome.auths(),
+        (Auth::Key(Algorithm::MlDsa87), Auth::Key(Algorithm::MlDsa87))
+    );
+    let info = outcome.server.unwrap();
+    assert_eq!(
+        (info.group(), info.cipher_suite()),
+        (Group::MLKEM1024, CipherSuite::TLS13_AES_256_GCM_SHA384)
+    );
+
+    let weaker = pki
+        .ca
+        .intermediate(&Request::new("weaker").algorithm(Algorithm::MlDsa65))
+        .unwrap();
+    let below = weaker
+        .issue(&Request::new("client").algorithm(Algorithm::MlDsa87))
+        .unwrap();
+    connect(&Side::of(pki.credentials(&below)), &server).server_refuses("ml-dsa-65");
+    connect(
+        &pki.side("client", |it| it.groups([Group::X25519MLKEM768])),
+        &server,
+    )
+    .server_refuses("groups");
+}
+
+#[test]
+fn settings_that_disagree_are_named() {
+    let pki = Pki::new();
+    let cnsa2 = || pki.builder("server").profile(Profile::Cnsa2);
+    let cases = [
+        (cnsa2(), "needs a chain that is ml-dsa-87"),
+        (cnsa2().looma(Looma::Dual), "forbids Looma"),
+        (cnsa2().groups([Group::HQC5]), "forbids group hqc5"),
+        (cnsa2().require(Require::Any), "needs `require pq`"),
+        (pki.builder("server").groups([]), "empty"),
+        (
+            pki.builder("server").groups([Group::X25519]),
+            "x25519 is classical",
+        ),
+    ];
+    for (builder, reason) in cases {
+        let error = builder.build().unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+}

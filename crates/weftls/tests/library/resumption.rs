@@ -1,0 +1,153 @@
+//! Resumption is opt-in, and never outlives the right to connect.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use weftls::pki::Identity;
+use weftls::rustls::pki_types::UnixTime;
+use weftls::{Auth, Builder, Credentials, Endpoint};
+
+use crate::support::*;
+
+const RESUMED: (Auth, Auth) = (Auth::Resumed, Auth::Resumed);
+
+fn resuming(builder: Builder) -> Builder {
+    builder.resumption(true)
+}
+
+/// Lets `peer` resume with `judge` in both roles, calls `change`, and expects `reason` in both.
+fn refused_after(
+    pki: &Pki,
+    peer: &Identity,
+    judge: Builder,
+    reason: &str,
+    change: impl FnOnce(&Endpoint),
+) {
+    let peer = Side::new(resuming(Endpoint::builder(pki.credentials(peer))));
+    let judge = Side::new(resuming(judge));
+    for auths in [LOOMA, RESUMED] {
+        assert_eq!(connect(&peer, &judge).auths(), auths);
+        assert_eq!(connect(&judge, &peer).auths(), auths);
+    }
+    change(&judge.endpoint);
+    // The other side sees an alert, so the refusal came from a full handshake, not afterwards.
+    connect(&peer, &judge).server_refuses(reason);
+    connect(&judge, &peer).client_refuses(reason);
+}
+
+#[test]
+fn it_takes_both_sides_consent() {
+    let pki = Pki::new();
+    for (client, server, second) in [
+        (true, false, LOOMA),
+        (false, true, LOOMA),
+        (true, true, RESUMED),
+    ] {
+        let client = pki.side("client", |it| it.resumption(client));
+        let server = pki.side("server", |it| it.resumption(server));
+        assert_eq!(connect(&client, &server).auths(), LOOMA);
+        for _ in 0..3 {
+            let outcome = connect(&client, &server);
+            assert_eq!(outcome.auths(), second);
+            assert_eq!(common_name(&outcome.server), "client");
+            assert!(outcome.client.unwrap().is_post_quantum());
+        }
+    }
+}
+
+#[test]
+fn sessions_resume_with_an_intermediate_with_no_name_and_with_no_client_certificate() {
+    use weftls::pki::Request;
+    let pki = Pki::new();
+    let issuer = pki.ca.intermediate(&Request::new("issuer")).unwrap();
+    let identity = issuer
+        .issue(&Request::new("server").ip([127, 0, 0, 1]))
+        .unwrap();
+    for client_auth in [true, false] {
+        let side = Side::new(
+            resuming(Endpoint::builder(pki.credentials(&identity))).client_auth(client_auth),
+        );
+        connect_to(&side, &side, "127.0.0.1").auths();
+        assert_eq!(connect_to(&side, &side, "127.0.0.1").auths(), RESUMED);
+    }
+}
+
+#[test]
+fn expiry_ends_it() {
+    let pki = Pki::new();
+    let peer = pki.expiring("server", 5);
+    refused_after(&pki, &peer, pki.builder("server"), "expired", |_| {
+        eventually(|| UnixTime::now() > peer.not_after())
+    });
+}
+
+#[test]
+fn revocation_ends_it() {
+    let pki = Pki::new();
+    let peer = pki.identity("server");
+    refused_after(&pki, &peer, pki.builder("server"), "revoked", |judge| {
+        let crl = pki.ca.crl(&[peer.leaf()]).unwrap();
+        let trust = pki
+            .ca
+            .trust()
+            .with_crl_bytes("crl", crl.as_bytes())
+            .unwrap();
+        judge
+            .reload(Credentials::new(trust).identity(pki.identity("server")))
+            .unwrap();
+    });
+}
+
+#[test]
+fn removing_the_root_ends_it() {
+    let pki = Pki::new();
+    refused_after(
+        &pki,
+        &pki.identity("server"),
+        pki.builder("server"),
+        "issuer",
+        |judge| {
+            judge
+                .reload(Pki::new().credentials(&pki.identity("server")))
+                .unwrap();
+        },
+    );
+}
+
+#[test]
+fn removing_the_rule_ends_it() {
+    let (pki, welcome) = (Pki::new(), Arc::new(AtomicBool::new(true)));
+    let rule = welcome.clone();
+    let judge = pki
+        .builder("server")
+        .admit(move |_| rule.load(Ordering::Relaxed));
+    refused_after(
+        &pki,
+        &pki.identity("server"),
+        judge,
+        "no access rule",
+        |_| welcome.store(false, Ordering::Relaxed),
+    );
+}
+
+#[test]
+fn a_rule_removed_in_mid_handshake_is_caught_at_the_finish() {
+    let (pki, welcome) = (Pki::new(), Arc::new(AtomicBool::new(true)));
+    let rule = welcome.clone();
+    let client =
+        Side::new(resuming(pki.builder("client")).admit(move |_| rule.load(Ordering::Relaxed)));
+    let server = pki.side("server", resuming);
+    connect(&client, &server).auths();
+    let mut near = End::client(&client, "server");
+    let hello = near.exchange(&[]);
+    welcome.store(false, Ordering::Relaxed);
+    let outcome = Outcome::of(near, End::server(&server), hello);
+    assert_eq!(outcome.server.unwrap().peer_auth(), Auth::Resumed);
+    assert!(
+        outcome
+            .client
+            .unwrap_err()
+            .to_string()
+            .contains("no access rule")
+    );
+}
