@@ -1,8 +1,151 @@
+//! `weftls demo`: real requests through five services, under each kind of handshake in turn.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::Result;
+use weftls::{Credentials, Endpoint, Group};
+use weftls_pki::{Algorithm, Authority, Request};
+
+use self::chain::{Chain, SERVICES, Tls, USER};
+use crate::background::wait_for_background;
+use crate::bench::report::Samples;
+use crate::stock;
+
+mod chain;
+
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// Requests to send through each chain
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+    requests: u32,
+}
 
 impl Args {
-    pub(crate) fn run(self) -> anyhow::Result<()> {
-        anyhow::bail!("this command is not built yet")
+    pub(crate) fn run(self) -> Result<()> {
+        // One thread serves every hop, so the figures hold no waiting for a sleeping core.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let text = runtime.block_on(self.compare())?;
+        Ok(write!(std::io::stdout(), "{text}\n{NEXT_STEPS}")?)
+    }
+
+    async fn compare(self) -> Result<String> {
+        eprintln!("Making throwaway CAs and starting five services under each...");
+        let (looma, endpoints) = looma().await?;
+        let mut chains = [
+            ("Looma, ML-DSA-44, X25519MLKEM768", looma),
+            (
+                "stock ML-DSA-44, X25519MLKEM768",
+                plain(Algorithm::MlDsa44, Group::X25519MLKEM768).await?,
+            ),
+            (
+                "stock ECDSA P-256, X25519",
+                plain(Algorithm::EcdsaP256, Group::X25519).await?,
+            ),
+            ("lattice-free: Looma, LULA, HQC", lattice_free().await?),
+        ]
+        .map(|(name, chain)| (name, chain, Samples::default()));
+        wait_for_background();
+
+        eprintln!(
+            "Sending {} requests through each chain, in turns...",
+            self.requests
+        );
+        let route = chains[0].1.request().await?;
+        for _ in 0..self.requests {
+            for (_, chain, samples) in &mut chains {
+                let start = Instant::now();
+                chain.request().await?;
+                samples.record(start.elapsed());
+            }
+        }
+
+        let mut lines = vec![
+            format!("\n{route}\n"),
+            "Time for one HTTP request, with a new mutual TLS handshake at each of the five hops:\n".into(),
+            format!("{:34}{:>10}{:>10}{:>16}", "", "p50", "p99", "p50 to ECDSA"),
+        ];
+        let classical = chains[2].2.quantile_us(0.5);
+        for (name, _, samples) in &chains {
+            let [p50, p99] = [0.5, 0.99].map(|quantile| samples.quantile_us(quantile));
+            lines.push(format!(
+                "{name:34}{:7.2} ms{:7.2} ms{:16.2}",
+                p50 / 1e3,
+                p99 / 1e3,
+                p50 / classical
+            ));
+        }
+        lines.push(tiers(&endpoints));
+        if cfg!(debug_assertions) {
+            lines.push("This is a debug build: add --release for figures worth comparing.".into());
+        }
+        Ok(lines.join("\n") + "\n")
     }
 }
+
+async fn looma() -> Result<(Chain, Vec<Endpoint>)> {
+    let ca = Authority::generate("demo root", Algorithm::MlDsa44)?;
+    let mut endpoints = Vec::new();
+    let chain = Chain::start(|name| {
+        let identity = ca.issue(&Request::new(name))?;
+        let endpoint =
+            Endpoint::builder(Credentials::new(ca.trust()).identity(identity)).build()?;
+        let tls = Tls::new(endpoint.server_config(), endpoint.client_config());
+        endpoints.push(endpoint);
+        Ok(tls)
+    });
+    Ok((chain.await?, endpoints))
+}
+
+async fn plain(algorithm: Algorithm, group: Group) -> Result<Chain> {
+    let ca = Authority::generate("demo root", algorithm)?;
+    Chain::start(|name| {
+        let identity = ca.issue(&Request::new(name).algorithm(algorithm))?;
+        Ok(Tls::new(
+            stock::server_config(&identity, Some(&ca.trust()), group)?,
+            stock::client_config(Some(&identity), &ca.trust(), group)?,
+        ))
+    })
+    .await
+}
+
+/// The services share one certificate, because a LULA key takes a while to make.
+async fn lattice_free() -> Result<Chain> {
+    let ca = Authority::generate("demo root", Algorithm::Lula)?;
+    let request = SERVICES
+        .iter()
+        .fold(Request::new(USER), |request, name| request.dns(*name));
+    let identity = ca.issue(&request.algorithm(Algorithm::Lula))?;
+    let credentials = Credentials::new(ca.trust()).identity(identity);
+    let endpoint = Endpoint::builder(credentials)
+        .groups([Group::X25519_HQC1])
+        .build()?;
+    Chain::start(|_| Ok(Tls::new(endpoint.server_config(), endpoint.client_config()))).await
+}
+
+fn tiers(endpoints: &[Endpoint]) -> String {
+    let stats = Vec::from_iter(endpoints.iter().map(Endpoint::stats));
+    let one_time: u64 = stats
+        .iter()
+        .map(|it| it.signed_ready + it.signed_seed)
+        .sum();
+    let owner: u64 = stats.iter().map(|it| it.signed_owner).sum();
+    format!("\nIn the first chain, one-time keys signed {one_time} times and ML-DSA keys {owner}.")
+}
+
+const NEXT_STEPS: &str = "\
+To put your own service, say on port 8080, behind weftls:
+
+  weftls ca init  --dir ca
+  weftls ca issue --dir ca --name orders  --out orders
+  weftls ca issue --dir ca --name billing --out billing
+  weftls server --listen 127.0.0.1:8443 --target 127.0.0.1:8080 --allow-cn billing \\
+    --cert orders/tls.crt --key orders/tls.key --cacert orders/ca.crt &
+  weftls client --listen 127.0.0.1:9080 --target 127.0.0.1:8443 --override-server-name orders \\
+    --cert billing/tls.crt --key billing/tls.key --cacert billing/ca.crt &
+  curl http://127.0.0.1:9080/
+
+From a checkout, `cargo install --path crates/cli` puts weftls on your PATH.
+";

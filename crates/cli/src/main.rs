@@ -4,8 +4,9 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+mod background;
 mod bench;
 mod ca;
 mod demo;
@@ -13,6 +14,7 @@ mod inspect;
 mod kem;
 mod keydist;
 mod lula;
+mod manual;
 mod probe;
 mod proxy;
 mod stock;
@@ -50,6 +52,10 @@ enum Command {
     Lula(lula::Args),
     /// Measure this build on this machine
     Bench(bench::Args),
+    /// Print a completion script for a shell
+    Completions(manual::CompletionsArgs),
+    /// Print or write the manual pages
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -65,6 +71,8 @@ fn main() -> ExitCode {
         Command::Kem(args) => args.run(),
         Command::Lula(args) => args.run(),
         Command::Bench(args) => args.run(),
+        Command::Completions(args) => args.run(Cli::command()),
+        Command::Man(args) => args.run(Cli::command()),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;

@@ -1,13 +1,12 @@
 //! `bench handshake`: mutual TLS 1.3 in memory, client and server on one thread.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use weftls::{Group, Looma, ParameterSet};
 use weftls_pki::Algorithm;
 
 use self::pair::{Pair, Parties};
 use super::report::{Report, Row, Samples};
+use crate::background::{background_cpu, wait_for_background};
 
 mod pair;
 
@@ -221,21 +220,6 @@ fn background_us(pair: &Pair, rounds: u32) -> Result<f64> {
     }
     wait_for_background();
     Ok(background_cpu().saturating_sub(before).as_secs_f64() * 1e6 / f64::from(handshakes))
-}
-
-/// Returns once the other threads have been idle for a moment.
-pub(crate) fn wait_for_background() {
-    loop {
-        let before = background_cpu();
-        std::thread::sleep(Duration::from_millis(10));
-        if background_cpu().saturating_sub(before) < Duration::from_micros(200) {
-            return;
-        }
-    }
-}
-
-fn background_cpu() -> Duration {
-    weftls_os::process_cpu_time().saturating_sub(weftls_os::thread_cpu_time())
 }
 
 const BASELINE: &str = "ml-dsa-44-stock";
