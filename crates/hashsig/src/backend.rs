@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use crate::jobs::Jobs;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+use crate::kernel::neon::Neon;
 use crate::kernel::{Kernel, portable::Portable};
 #[cfg(target_arch = "x86_64")]
 use crate::kernel::{avx2::Avx2, avx512::Avx512, sha_ni::ShaNi};
@@ -23,6 +25,8 @@ enum Choice {
     /// SHA-NI, where present, takes the work that would leave most of the 16 lanes idle.
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512, Option<ShaNi>),
+    #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+    Neon(Neon),
 }
 
 impl Backend {
@@ -70,6 +74,8 @@ impl Backend {
         // A wide kernel stops once too few jobs are ready, and a narrower one finishes.
         match self.0 {
             Choice::Portable => {}
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            Choice::Neon(kernel) => return kernel.run::<IN, OUT>(template, buffer, jobs, 1),
             #[cfg(target_arch = "x86_64")]
             Choice::Avx2(wide) => wide.run::<IN, OUT>(template, buffer, jobs, 2),
             #[cfg(target_arch = "x86_64")]
@@ -103,6 +109,8 @@ impl Backend {
             Choice::ShaNi(kernel) | Choice::Avx512(_, Some(kernel)) => {
                 kernel.digest(midstate, messages, out);
             }
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            Choice::Neon(kernel) => kernel.digest(midstate, messages, out),
             _ => Portable.digest(midstate, messages, out),
         }
     }
@@ -127,6 +135,8 @@ fn candidates() -> impl Iterator<Item = (&'static str, Option<Choice>)> {
             "avx512",
             Avx512::detect().map(|wide| Choice::Avx512(wide, ShaNi::detect())),
         ),
+        #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+        ("neon", Neon::detect().map(Choice::Neon)),
     ]
     .into_iter()
 }

@@ -11,10 +11,17 @@ use crate::message::{Message, Template};
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub(crate) mod neon;
 pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod sha_ni;
 mod sliced;
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_endian = "little")
+))]
+mod streamed;
 
 /// The most hashes that any kernel computes at once.
 pub(crate) const MAX_LANES: usize = 16;
