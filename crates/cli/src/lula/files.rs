@@ -1,0 +1,126 @@
+//! The files that `weftls lula` reads and writes.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use aws_lc_rs::digest;
+use weftls_lula::{Options, SigningKey};
+use weftls_pki::file;
+
+use super::{print, usage};
+
+/// The largest message that is held in memory.
+const MAX_WHOLE: u64 = 1 << 30;
+
+pub(super) enum Input {
+    /// A private copy, because signing reads the message twice and it must not change in between.
+    Whole(Vec<u8>),
+    Sha256([u8; 32]),
+}
+
+/// The path, unless it stands for standard input or output.
+pub(super) fn named(path: &Path) -> Option<&Path> {
+    (path != Path::new("-")).then_some(path)
+}
+
+pub(super) fn read_input(path: &Path, prehash: bool) -> anyhow::Result<Input> {
+    let read = |reader: &mut dyn Read, known_len: u64| match prehash {
+        true => sha256(reader).map(Input::Sha256),
+        false => whole(reader, known_len).map(Input::Whole),
+    };
+    match named(path) {
+        None => read(&mut io::stdin(), 0).context("cannot read standard input"),
+        Some(path) => File::open(path)
+            .and_then(|file| read(&mut &file, file.metadata()?.len()))
+            .with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+fn whole(reader: &mut dyn Read, known_len: u64) -> io::Result<Vec<u8>> {
+    let mut message = Vec::new();
+    if known_len <= MAX_WHOLE {
+        message.try_reserve_exact(known_len as usize)?;
+        if reader.take(MAX_WHOLE + 1).read_to_end(&mut message)? as u64 <= MAX_WHOLE {
+            return Ok(message);
+        }
+    }
+    Err(io::Error::other("more than 1 GiB needs --prehash"))
+}
+
+fn sha256(reader: &mut dyn Read) -> io::Result<[u8; 32]> {
+    let mut hash = digest::Context::new(&digest::SHA256);
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match reader.read(&mut buffer) {
+            Ok(0) => return Ok(hash.finish().as_ref().try_into().expect("it has 32 bytes")),
+            Ok(len) => hash.update(&buffer[..len]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Writes raw bytes to standard output, to a pipe or device, or atomically to a file.
+pub(super) fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    match named(path) {
+        None if io::stdout().is_terminal() => bail!("not writing raw bytes to a terminal"),
+        None => print(bytes),
+        Some(path) if fs::metadata(path).is_ok_and(|found| !found.is_file()) => {
+            fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+        }
+        Some(path) => Ok(file::replace(path, bytes)?),
+    }
+}
+
+pub(super) fn read_key(path: &Path, options: Options) -> anyhow::Result<SigningKey> {
+    SigningKey::from_pem(file::read(path)?, options).with_context(|| path.display().to_string())
+}
+
+/// Also takes the key of a certificate, which may have a cache but does not sign files.
+pub(super) fn read_any_key(path: &Path, options: Options) -> anyhow::Result<SigningKey> {
+    read_key(path, options)
+}
+
+/// Fails now if creating `path` would fail after minutes of work.
+pub(super) fn check_creatable(path: &Path) -> anyhow::Result<()> {
+    let name = path.display();
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{name} already exists and was left as it is"
+    );
+    match tempfile::tempfile_in(folder(path)) {
+        Ok(_) => Ok(()),
+        // The error's own text names the temporary file.
+        Err(error) => bail!("cannot write {name}: {}", error.kind()),
+    }
+}
+
+/// Refuses two flags that name one file, since writing through one would destroy the other.
+pub(super) fn check_distinct(flags: &[(&str, Option<&Path>)]) -> Result<(), clap::Error> {
+    let mut seen: Vec<(&str, PathBuf)> = Vec::new();
+    for &(flag, path) in flags {
+        let Some(path) = path.and_then(resolve) else {
+            continue;
+        };
+        if let Some((other, _)) = seen.iter().find(|(_, earlier)| *earlier == path) {
+            return Err(usage(format!("{other} and {flag} are the same file")));
+        }
+        seen.push((flag, path));
+    }
+    Ok(())
+}
+
+/// The one name of a regular file, which need not exist yet.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    match fs::canonicalize(path) {
+        Ok(path) => path.is_file().then_some(path),
+        Err(_) => Some(fs::canonicalize(folder(path)).ok()?.join(path.file_name()?)),
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    let parent = path.parent().filter(|parent| *parent != Path::new(""));
+    parent.unwrap_or(Path::new("."))
+}
