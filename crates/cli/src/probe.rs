@@ -9,13 +9,16 @@ use weftls_proxy::{Address, Probe};
 
 use crate::proxy::access::VerifyArgs;
 use crate::proxy::tls::TlsArgs;
-use crate::proxy::{target, timeout};
+use crate::proxy::{check_quic, target, timeout};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The TLS server: HOST:PORT or unix:PATH
     #[arg(value_name = "ADDR", value_parser = target)]
     address: Address,
+    /// Connect over QUIC, to `weftls server --quic`
+    #[arg(long)]
+    quic: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -32,7 +35,8 @@ impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let files = self.tls.files(self.verify.presents_certificate())?;
-        let upstream = self.verify.upstream(&self.address)?;
+        check_quic(self.quic, &self.address)?;
+        let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
         let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
 
         // More than one thread, because a slow key may not sign on a runtime's only one.

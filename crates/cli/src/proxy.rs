@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use weftls_proxy::{Address, Backend, Limits, Service};
+use weftls_proxy::{Address, Backend, Limits, Listener, Service};
 
 use self::access::{AllowArgs, VerifyArgs};
 use self::daemon::DaemonArgs;
@@ -30,6 +30,9 @@ pub(crate) struct ServerArgs {
     /// Tell the backend who the client is, in a PROXY protocol v2 header
     #[arg(long)]
     proxy_protocol: bool,
+    /// Accept QUIC on this UDP port instead of TLS on TCP, from `weftls client --quic`
+    #[arg(long)]
+    quic: bool,
     #[command(flatten)]
     access: AllowArgs,
     #[command(flatten)]
@@ -45,12 +48,17 @@ impl ServerArgs {
         keep_plaintext_local("target", &self.target, self.unsafe_target)?;
         let files = self.tls.files(true)?;
         let backend = Backend::new(self.target).proxy_protocol(self.proxy_protocol);
-        self.daemon.run(
-            &self.listen,
+        check_quic(self.quic, &self.listen)?;
+        self.daemon.run_unbound(
             || self.tls.load(files, |builder| self.access.apply(builder)),
-            async |listener, endpoint, limits| {
-                let limits = self.forwarding.apply(limits);
-                Ok(Service::server(listener, endpoint, backend, limits))
+            async |endpoint, limits| {
+                let (listen, limits) = (&self.listen, self.forwarding.apply(limits));
+                Ok(match self.quic {
+                    true => Service::quic_server(listen, endpoint, backend, limits).await?,
+                    false => {
+                        Service::server(Listener::bind(listen).await?, endpoint, backend, limits)
+                    }
+                })
             },
         )
     }
@@ -67,6 +75,9 @@ pub(crate) struct ClientArgs {
     /// Allow listening on an address that is not loopback or a unix socket
     #[arg(long)]
     unsafe_listen: bool,
+    /// Carry each connection as a QUIC stream, to `weftls server --quic`
+    #[arg(long)]
+    quic: bool,
     #[command(flatten)]
     verify: VerifyArgs,
     #[command(flatten)]
@@ -83,7 +94,8 @@ impl ClientArgs {
             keep_plaintext_local("listen", &self.listen, self.unsafe_listen)?;
         }
         let files = self.tls.files(self.verify.presents_certificate())?;
-        let upstream = self.verify.upstream(&self.target)?;
+        check_quic(self.quic, &self.target)?;
+        let upstream = self.verify.upstream(&self.target)?.quic(self.quic);
         self.daemon.run(
             &self.listen,
             || self.tls.load(files, |builder| self.verify.apply(builder)),
@@ -143,6 +155,14 @@ pub(crate) fn timeout(text: &str) -> anyhow::Result<Duration> {
 /// An error that ends the process with status 2.
 pub(crate) fn usage(message: impl Display) -> anyhow::Error {
     clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
+}
+
+/// Refuses `--quic` with an address that has no UDP port.
+pub(crate) fn check_quic(quic: bool, address: &Address) -> anyhow::Result<()> {
+    match quic && address.host().is_none() {
+        true => Err(usage(format!("--quic needs HOST:PORT, not {address}"))),
+        false => Ok(()),
+    }
 }
 
 fn keep_plaintext_local(flag: &str, address: &Address, waived: bool) -> anyhow::Result<()> {

@@ -22,7 +22,7 @@ pub(crate) struct Incoming {
 
 /// A running accept loop. Dropping it closes the listener and leaves open connections alone.
 #[derive(Debug)]
-pub(crate) struct AcceptLoop(JoinHandle<()>);
+pub(crate) struct AcceptLoop(pub(crate) JoinHandle<()>);
 
 impl AcceptLoop {
     /// Runs `serve` in a task of its own for each connection that `admission` has room for.

@@ -23,7 +23,8 @@ use crate::{Address, Socket};
 #[derive(Clone, Debug)]
 pub struct Upstream {
     pub(crate) address: Address,
-    server_name: ServerName<'static>,
+    pub(crate) server_name: ServerName<'static>,
+    pub(crate) quic: bool,
 }
 
 impl Upstream {
@@ -32,7 +33,16 @@ impl Upstream {
         Self {
             address,
             server_name,
+            quic: false,
         }
+    }
+
+    /// Reaches the server over QUIC, with a stream for each connection.
+    ///
+    /// The server must be a [`Service::quic_server`](crate::Service::quic_server).
+    pub fn quic(mut self, enabled: bool) -> Self {
+        self.quic = enabled;
+        self
     }
 
     /// Connects, sends no data, and finds out whether the server accepts us.
@@ -60,6 +70,9 @@ impl Upstream {
         limit: Duration,
         patience: Duration,
     ) -> Result<Probe, ConnectError> {
+        if self.quic {
+            return crate::quic::client::probe(self, endpoint, limit, patience).await;
+        }
         let started = Instant::now();
         let (mut stream, info) = self.connect(endpoint, limit).await?;
         let elapsed = started.elapsed();
@@ -137,9 +150,9 @@ impl Upstream {
 /// What [`Upstream::probe`] found.
 #[derive(Debug)]
 pub struct Probe {
-    info: ConnectionInfo,
-    elapsed: Duration,
-    confirmed: bool,
+    pub(crate) info: ConnectionInfo,
+    pub(crate) elapsed: Duration,
+    pub(crate) confirmed: bool,
 }
 
 impl Probe {

@@ -67,6 +67,7 @@ mod limits;
 mod listener;
 mod metrics;
 mod proxy_protocol;
+mod quic;
 mod relay;
 mod reload;
 mod server;

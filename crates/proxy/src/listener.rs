@@ -77,8 +77,8 @@ impl Listener {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}")]
 pub struct BindError {
-    address: Address,
-    cause: io::Error,
+    pub(crate) address: Address,
+    pub(crate) cause: io::Error,
 }
 
 #[derive(Debug)]

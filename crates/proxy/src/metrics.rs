@@ -115,7 +115,7 @@ impl Collector for Live {
                 "handshakes_pending",
                 "Clients that have yet to authenticate",
             ),
-            admission.pending() as u64,
+            self.shared.handshakes.pending() as u64,
         )?;
         self.encode_looma(&mut out)?;
         self.encode_reloads(&mut out)

@@ -22,7 +22,7 @@ use crate::{Address, Socket, proxy_protocol};
 #[derive(Clone, Debug)]
 pub struct Backend {
     pub(crate) address: Address,
-    proxy_protocol: bool,
+    pub(crate) proxy_protocol: bool,
 }
 
 impl Backend {
@@ -69,7 +69,12 @@ impl Backend {
     }
 
     /// Dials for an authenticated client, and records a failure.
-    async fn open(&self, shared: &Shared, header: &[u8], session: &Session) -> Option<Socket> {
+    pub(crate) async fn open(
+        &self,
+        shared: &Shared,
+        header: &[u8],
+        session: &Session,
+    ) -> Option<Socket> {
         let dialled = self.dial(header, shared.limits.connect_timeout).await;
         let report = |error: &io::Error| {
             shared.metrics.closed("backend_down").inc();

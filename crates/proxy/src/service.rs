@@ -13,7 +13,7 @@ use crate::admission::Admission;
 use crate::handshake::Session;
 use crate::metrics::Metrics;
 use crate::relay::{Cut, Leg, relay};
-use crate::{Address, Backend, Limits, Listener, Socket, Upstream, handshake, server};
+use crate::{Address, Backend, Limits, Listener, Socket, Upstream, handshake, quic, server};
 
 /// A listener that is being served, in tasks of the current tokio runtime.
 ///
@@ -22,7 +22,7 @@ use crate::{Address, Backend, Limits, Listener, Socket, Upstream, handshake, ser
 pub struct Service {
     pub(crate) shared: Arc<Shared>,
     pub(crate) target: Target,
-    accepting: AcceptLoop,
+    pub(crate) accepting: AcceptLoop,
 }
 
 impl Service {
@@ -53,6 +53,11 @@ impl Service {
     ) -> Self {
         let upstream = Arc::new(upstream);
         let target = Target::Upstream(upstream.clone());
+        if upstream.quic {
+            let client = Arc::new(quic::client::Client::new(&upstream, &endpoint));
+            let serve = move |shared, incoming| client.clone().serve(shared, incoming);
+            return Self::spawn(listener, endpoint, limits, target, serve);
+        }
         Self::spawn(
             listener,
             endpoint,
@@ -95,10 +100,12 @@ impl Service {
 
     /// Stops listening, and waits until every open connection has ended.
     pub async fn drain(self) {
+        let tunnels = self.shared.quic.draining();
         self.shared.draining.store(true, Ordering::Relaxed);
         self.accepting.stop().await;
         tracing::info!(open = self.shared.admission.open(), "draining");
         self.shared.admission.emptied().await;
+        tunnels.finish().await;
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(
@@ -113,14 +120,8 @@ impl Service {
             Target::Upstream(_) => usize::MAX,
             _ => limits.max_pending,
         };
-        let shared = Arc::new(Shared {
-            address: listener.address().clone(),
-            admission: Admission::new(limits.max_connections, max_pending),
-            endpoint,
-            limits,
-            metrics: Metrics::new(),
-            draining: AtomicBool::new(false),
-        });
+        let address = listener.address().clone();
+        let shared = Arc::new(Shared::new(address, endpoint, limits, max_pending));
         let accepting = AcceptLoop::spawn(
             listener,
             shared.admission.clone(),
@@ -153,10 +154,32 @@ pub(crate) struct Shared {
     pub(crate) limits: Limits,
     pub(crate) metrics: Metrics,
     pub(crate) admission: Arc<Admission>,
+    /// Where strangers wait. It is `admission` itself, except in a QUIC server.
+    pub(crate) handshakes: Arc<Admission>,
+    pub(crate) quic: quic::Sockets,
     pub(crate) draining: AtomicBool,
 }
 
 impl Shared {
+    pub(crate) fn new(
+        address: Address,
+        endpoint: Endpoint,
+        limits: Limits,
+        max_pending: usize,
+    ) -> Self {
+        let admission = Admission::new(limits.max_connections, max_pending);
+        Self {
+            address,
+            endpoint,
+            limits,
+            metrics: Metrics::new(),
+            handshakes: admission.clone(),
+            admission,
+            quic: quic::Sockets::default(),
+            draining: AtomicBool::new(false),
+        }
+    }
+
     /// Carries one connection to its end, over any encrypted transport, and records how it went.
     pub(crate) async fn forward(
         &self,

@@ -53,6 +53,17 @@ impl DaemonArgs {
         load: impl FnOnce() -> Result<Reloader, LoadError>,
         start: impl AsyncFnOnce(Listener, Endpoint, Limits) -> anyhow::Result<Service>,
     ) -> anyhow::Result<()> {
+        self.run_unbound(load, async |endpoint, limits| {
+            start(Listener::bind(listen).await?, endpoint, limits).await
+        })
+    }
+
+    /// The same for a service that binds its own socket.
+    pub(crate) fn run_unbound(
+        &self,
+        load: impl FnOnce() -> Result<Reloader, LoadError>,
+        start: impl AsyncFnOnce(Endpoint, Limits) -> anyhow::Result<Service>,
+    ) -> anyhow::Result<()> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let _flush = self.logs.start()?;
         if self.check {
@@ -70,9 +81,13 @@ impl DaemonArgs {
                 Some(address) => Some(Listener::bind(address).await?),
                 None => None,
             };
-            let listener = Listener::bind(listen).await?;
-            let service = start(listener, reloader.endpoint().clone(), self.limits()).await?;
-            self.supervise(service, &reloader, status, signals).await
+            let service = start(reloader.endpoint().clone(), self.limits()).await?;
+            let outcome = self.supervise(service, &reloader, status, signals).await;
+            if outcome.is_err() {
+                // No kernel tells QUIC peers that their streams were cut, so we need a moment.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            outcome
         });
         // A name lookup or a file read may be stuck, and must not hold up the exit.
         runtime.shutdown_timeout(Duration::from_secs(1));

@@ -8,6 +8,7 @@ mod observability;
 mod peers;
 mod policy;
 mod probe;
+mod quic;
 mod reload;
 mod startup;
 mod support;

@@ -20,7 +20,12 @@ fn a_bad_file_gives_one_line_that_names_it() {
             "server/ca.crt",
             ["client/tls.key", "server/tls.crt"],
         ),
-        ("server/tls.crt", "server/tls.key", "junk", ["junk", "BEGIN"]),
+        (
+            "server/tls.crt",
+            "server/tls.key",
+            "junk",
+            ["junk", "BEGIN"],
+        ),
         (
             "server/tls.crt",
             "server",

@@ -1,0 +1,139 @@
+//! The proxies over QUIC: one connection, called a tunnel, with a stream for each TCP connection.
+//!
+//! A client opens a stream with one byte and waits for the server's [`Answer`] before it takes any
+//! plaintext. Until then it can move to a new tunnel without losing or repeating anything.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Type};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use weftls::quic::quinn::{self, TransportConfig, VarInt};
+
+use crate::Address;
+
+pub(crate) mod client;
+mod server;
+mod stream;
+
+/// Closes a service's QUIC sockets at the end of a drain. For TCP the kernel does that.
+#[derive(Debug, Default)]
+pub(crate) struct Sockets {
+    /// Subscribed to by each stream until the peer has all of its bytes.
+    streams: watch::Sender<()>,
+    /// Subscribed to by each socket until its peers have been told.
+    closing: watch::Sender<bool>,
+}
+
+impl Sockets {
+    /// Starts a drain. If the result is dropped unfinished, every stream is cut.
+    pub(crate) fn draining(&self) -> Draining<'_> {
+        Draining(self)
+    }
+
+    /// Looks after `socket` until it is closed or `unused` resolves.
+    fn adopt(&self, socket: quinn::Endpoint, unused: impl Future + Send + 'static) {
+        let mut closing = self.closing.subscribe();
+        tokio::spawn(async move {
+            let close = tokio::select! {
+                closing = closing.wait_for(|closing| *closing) => closing.is_ok(),
+                _ = unused => false,
+            };
+            if close {
+                socket.close(NO_ERROR, b"");
+                socket.wait_idle().await;
+            }
+        });
+    }
+}
+
+pub(crate) struct Draining<'a>(&'a Sockets);
+
+impl Draining<'_> {
+    pub(crate) async fn finish(self) {
+        self.0.streams.closed().await;
+        self.0.closing.send_replace(true);
+        let _ = timeout(FAREWELL, self.0.closing.closed()).await;
+    }
+}
+
+impl Drop for Draining<'_> {
+    fn drop(&mut self) {
+        self.0.closing.send_replace(true);
+    }
+}
+
+/// The server's first byte on a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Answer {
+    Accepted = 0,
+    /// The server is draining, or the handshake no longer holds. Make a new one.
+    Reconnect = 1,
+    Full = 2,
+    BackendDown = 3,
+}
+
+impl Answer {
+    fn from_byte(byte: u8) -> Option<Self> {
+        let all = [
+            Self::Accepted,
+            Self::Reconnect,
+            Self::Full,
+            Self::BackendDown,
+        ];
+        all.into_iter().find(|answer| *answer as u8 == byte)
+    }
+}
+
+/// The settings of both ends, with as many streams as the peer may open at first.
+fn transport(streams: u32) -> Arc<TransportConfig> {
+    let mut config = weftls::quic::transport_config();
+    config
+        .max_concurrent_bidi_streams(streams.into())
+        .max_concurrent_uni_streams(0_u32.into())
+        .datagram_receive_buffer_size(None)
+        .keep_alive_interval(Some(KEEP_ALIVE));
+    Arc::new(config)
+}
+
+/// At least one address, IPv4 first: that is the one that a server on `localhost` binds.
+async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses = match address {
+        Address::Ip(address) => vec![*address],
+        Address::Name(host, port) => tokio::net::lookup_host((&**host, *port)).await?.collect(),
+        _ => return Err(io::Error::other("QUIC needs a host and a port")),
+    };
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    match addresses.is_empty() {
+        true => Err(io::Error::other("the name has no address")),
+        false => Ok(addresses),
+    }
+}
+
+fn bind(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<quinn::Endpoint> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // One socket carries every stream. The kernel may grant less, which only costs speed.
+    let _ = socket.set_recv_buffer_size(SOCKET_BUFFER);
+    let _ = socket.set_send_buffer_size(SOCKET_BUFFER);
+    socket.bind(&address.into())?;
+    let runtime = Arc::new(quinn::TokioRuntime);
+    quinn::Endpoint::new(Default::default(), server, socket.into(), runtime)
+}
+
+const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/1"];
+/// The client's first byte on a stream.
+const OPEN: u8 = 0;
+const NO_ERROR: VarInt = VarInt::from_u32(0);
+/// With this many on one tunnel, a client makes another.
+const STREAMS_PER_TUNNEL: u32 = 1024;
+/// Under the 30 s after which quinn gives a peer up, and most NATs forget a UDP flow.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// How long an exit waits for its last packets to leave.
+const FAREWELL: Duration = Duration::from_millis(100);
+const SOCKET_BUFFER: usize = 4 << 20;

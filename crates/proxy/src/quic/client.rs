@@ -1,0 +1,312 @@
+//! The client's end of the tunnels, and the probe.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+use weftls::Endpoint;
+use weftls::quic::quinn::{self, Connection};
+use weftls::quic::{Authentication, to_io_error};
+
+use super::stream::{Stream, read_error};
+use super::{
+    Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, resolve, transport,
+};
+use crate::accept::Incoming;
+use crate::handshake::{ConnectError, Session, late_refusal};
+use crate::service::Shared;
+use crate::{Probe, Upstream};
+
+/// Keeps one tunnel to the server for new streams, and replaces it when it stops serving.
+pub(crate) struct Client {
+    dialler: Dialler,
+    current: Mutex<Option<Arc<Current>>>,
+}
+
+impl Client {
+    pub(crate) fn new(upstream: &Upstream, endpoint: &Endpoint) -> Self {
+        Self {
+            dialler: Dialler::new(upstream, endpoint),
+            current: Mutex::default(),
+        }
+    }
+
+    pub(crate) async fn serve(self: Arc<Self>, shared: Arc<Shared>, mut incoming: Incoming) {
+        incoming.slot.trust();
+        incoming.socket.reset_unless_finished();
+        let limit = shared.limits.connect_timeout;
+        // Boxed, so that an idle connection does not keep the handshake's memory.
+        let opened = timeout(limit, Box::pin(self.open(&shared))).await;
+        let (mut stream, current) = match opened.unwrap_or(Err(ConnectError::Timeout(limit))) {
+            Ok(opened) => opened,
+            Err(error) => return self.record(&shared, &error),
+        };
+        let _unsettled = shared.quic.streams.subscribe();
+        let Session { remote, peer } = &current.session;
+        info!(remote, peer, "stream");
+        shared
+            .forward(&mut stream, &mut incoming.socket, &current.session)
+            .await;
+        drop(incoming);
+        stream.settle(shared.limits.close_timeout).await;
+    }
+
+    async fn open(&self, shared: &Shared) -> Result<(Stream, Arc<Current>), ConnectError> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let current = self.current(shared).await?;
+            let error = match current.tunnel.open().await {
+                Ok(stream) => return Ok((stream, current)),
+                Err(Declined::Stream(error)) => return Err(error),
+                Err(Declined::Tunnel(error)) => error,
+            };
+            if late_refusal(&error).is_some() || attempts == MAX_ATTEMPTS {
+                current.retired.store(true, Ordering::Relaxed);
+                return Err(lost(error));
+            }
+            current.retire(&error);
+        }
+    }
+
+    /// Callers queue here while one of them dials.
+    async fn current(&self, shared: &Shared) -> Result<Arc<Current>, ConnectError> {
+        let mut slot = self.current.lock().await;
+        if let Some(current) = slot.take().filter(Current::takes_streams) {
+            return Ok(slot.insert(current).clone());
+        }
+        let started = Instant::now();
+        let tunnel = self.dialler.dial().await?;
+        let connection = tunnel.connection.clone();
+        shared.quic.adopt(
+            tunnel.socket.clone(),
+            async move { connection.closed().await },
+        );
+        let (remote, info) = (self.dialler.remote(), tunnel.authentication.info());
+        let current = Current {
+            session: Session::record(&shared.metrics, remote, info, started.elapsed()),
+            tunnel,
+            retired: AtomicBool::new(false),
+        };
+        Ok(slot.insert(Arc::new(current)).clone())
+    }
+
+    /// Counts what happened after a handshake as a connection's end, as it is counted over TCP.
+    fn record(&self, shared: &Shared, error: &ConnectError) {
+        let (remote, cause) = (self.dialler.remote(), error.to_string());
+        match error {
+            ConnectError::Rejected(_) => {
+                shared.metrics.closed("rejected").inc();
+                warn!(remote, error = cause, "connection rejected");
+            }
+            ConnectError::Dropped(_) => {
+                shared.metrics.closed("cut").inc();
+                warn!(remote, error = cause, "connection cut");
+            }
+            _ => error.record(&shared.metrics, &remote),
+        }
+    }
+}
+
+/// Opens one stream on a tunnel of its own, and waits up to `patience` for it to end cleanly.
+pub(crate) async fn probe(
+    upstream: &Upstream,
+    endpoint: &Endpoint,
+    limit: Duration,
+    patience: Duration,
+) -> Result<Probe, ConnectError> {
+    let dialler = Dialler::new(upstream, endpoint);
+    let started = Instant::now();
+    let attempt = async {
+        let tunnel = dialler.dial().await?;
+        let elapsed = started.elapsed();
+        Ok((tunnel.open().await, tunnel, elapsed))
+    };
+    let (opened, tunnel, elapsed) = timeout(limit, attempt)
+        .await
+        .unwrap_or(Err(ConnectError::Timeout(limit)))?;
+    let verdict = match opened {
+        Ok(mut stream) => {
+            let _ = stream.shutdown().await;
+            let _ = timeout(
+                patience + elapsed,
+                tokio::io::copy(&mut stream, &mut tokio::io::sink()),
+            )
+            .await;
+            Ok(Probe {
+                info: tunnel.authentication.info().clone(),
+                elapsed,
+                confirmed: true,
+            })
+        }
+        Err(Declined::Stream(error)) => Err(error),
+        Err(Declined::Tunnel(error)) => Err(lost(error)),
+    };
+    tunnel.connection.close(NO_ERROR, b"");
+    let _ = timeout(FAREWELL, tunnel.socket.wait_idle()).await;
+    verdict
+}
+
+/// A tunnel that new streams go to, or did. Each of its streams holds it open.
+struct Current {
+    tunnel: Tunnel,
+    session: Session,
+    retired: AtomicBool,
+}
+
+impl Current {
+    fn takes_streams(self: &Arc<Self>) -> bool {
+        if let Err(error) = self.tunnel.authentication.recheck() {
+            self.retire(&error);
+        }
+        let has_room = Arc::strong_count(self) <= STREAMS_PER_TUNNEL as usize;
+        has_room && !self.retired.load(Ordering::Relaxed)
+    }
+
+    fn retire(&self, cause: &impl ToString) {
+        if !self.retired.swap(true, Ordering::Relaxed) {
+            let Session { remote, peer } = &self.session;
+            info!(remote, peer, cause = cause.to_string(), "tunnel retired");
+        }
+    }
+}
+
+struct Tunnel {
+    socket: quinn::Endpoint,
+    connection: Connection,
+    authentication: Authentication,
+}
+
+impl Tunnel {
+    async fn open(&self) -> Result<Stream, Declined> {
+        let heard = || self.connection.stats().udp_rx.datagrams;
+        let before = heard();
+        let mut asking = pin!(self.ask());
+        // A server that has restarted knows nothing of this tunnel, and says nothing.
+        let asked = match timeout(SILENCE + 4 * self.connection.rtt(), &mut asking).await {
+            Ok(asked) => asked,
+            Err(_) if heard() == before => Err(io::Error::other("the server has gone silent")),
+            Err(_) => asking.await,
+        };
+        let refusal = |reason: &str| Declined::Stream(ConnectError::Rejected(reason.into()));
+        match asked.map_err(Declined::Tunnel)? {
+            (Answer::Accepted, stream) => Ok(stream),
+            (Answer::Reconnect, _) => Err(Declined::Tunnel(io::Error::other(
+                "the server asked for a new handshake",
+            ))),
+            (Answer::Full, _) => Err(refusal("the server has reached its --max-concurrent-conns")),
+            (Answer::BackendDown, _) => Err(refusal("the server cannot reach its backend")),
+        }
+    }
+
+    async fn ask(&self) -> io::Result<(Answer, Stream)> {
+        let (mut send, mut receive) = self.connection.open_bi().await.map_err(to_io_error)?;
+        // If this fails, the read says why.
+        let _ = send.write_all(&[OPEN]).await;
+        let mut byte = [0];
+        let count = receive.read(&mut byte).await.map_err(read_error)?;
+        let answer = count.and_then(|_| Answer::from_byte(byte[0]));
+        let answer =
+            answer.ok_or_else(|| io::Error::other("the server gave no answer that we know"))?;
+        Ok((answer, Stream::new(send, receive)))
+    }
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.connection.close(NO_ERROR, b"");
+    }
+}
+
+enum Declined {
+    /// This stream only, and another tunnel would not help.
+    Stream(ConnectError),
+    Tunnel(io::Error),
+}
+
+#[derive(Clone)]
+struct Dialler {
+    upstream: Upstream,
+    endpoint: Endpoint,
+    /// Holds the server's tokens from one tunnel to the next.
+    config: quinn::ClientConfig,
+}
+
+impl Dialler {
+    fn new(upstream: &Upstream, endpoint: &Endpoint) -> Self {
+        let mut config = endpoint.quic_client_config(PROTOCOLS);
+        config.transport_config(transport(0));
+        Self {
+            upstream: upstream.clone(),
+            endpoint: endpoint.clone(),
+            config,
+        }
+    }
+
+    fn remote(&self) -> String {
+        self.upstream.address.to_string()
+    }
+
+    /// A closed UDP port does not answer, so each further address is tried without waiting long.
+    async fn dial(&self) -> Result<Tunnel, ConnectError> {
+        let addresses = resolve(&self.upstream.address)
+            .await
+            .map_err(ConnectError::Dial)?;
+        let mut attempts = JoinSet::new();
+        for (place, address) in (0..MAX_ADDRESSES).zip(addresses) {
+            let dialler = self.clone();
+            attempts.spawn(async move {
+                if place > 0 {
+                    sleep(HEAD_START * place).await;
+                }
+                dialler.dial_address(address).await
+            });
+        }
+        let mut failure = io::Error::other("the attempt was cancelled");
+        while let Some(Ok(attempt)) = attempts.join_next().await {
+            match attempt {
+                Err(ConnectError::Dial(error)) => failure = error,
+                answered => return answered,
+            }
+        }
+        Err(ConnectError::Dial(failure))
+    }
+
+    async fn dial_address(&self, address: SocketAddr) -> Result<Tunnel, ConnectError> {
+        let any = match address.ip() {
+            ip if ip.is_loopback() && ip.is_ipv4() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let mut socket = bind(SocketAddr::new(any, 0), None).map_err(ConnectError::Dial)?;
+        socket.set_default_client_config(self.config.clone());
+        let name = self.upstream.server_name.to_str();
+        let (connection, authentication) =
+            self.endpoint.quic_connect(&socket, address, &name).await?;
+        Ok(Tunnel {
+            socket,
+            connection,
+            authentication,
+        })
+    }
+}
+
+fn lost(error: io::Error) -> ConnectError {
+    late_refusal(&error).map_or(ConnectError::Dropped(error), ConnectError::Rejected)
+}
+
+/// Tunnels that one stream may try: an old one, and a new one that a reload overtakes.
+const MAX_ATTEMPTS: u32 = 3;
+/// With four round trips more, how long a server may leave a new stream unacknowledged.
+const SILENCE: Duration = Duration::from_secs(1);
+/// RFC 8305's delay between one address and the next.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: u32 = 16;

@@ -1,0 +1,272 @@
+//! The server's end of the tunnels.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, info, warn};
+use weftls::Endpoint;
+use weftls::quic::quinn::crypto::rustls::HandshakeData;
+use weftls::quic::quinn::{self, Connection, Incoming, RecvStream, SendStream};
+use weftls::quic::{Authentication, to_io_error};
+
+use super::stream::Stream;
+use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, transport};
+use crate::accept::AcceptLoop;
+use crate::admission::{Admission, Slot};
+use crate::handshake::{ConnectError, Session};
+use crate::service::{Shared, Target};
+use crate::{Address, Backend, BindError, Limits, Service, Socket, proxy_protocol};
+
+impl Service {
+    /// Accepts QUIC on a UDP port, and forwards each stream to `backend` as plaintext.
+    ///
+    /// Each stream counts as a connection for the limits and the metrics.
+    pub async fn quic_server(
+        address: &Address,
+        endpoint: Endpoint,
+        backend: Backend,
+        limits: Limits,
+    ) -> Result<Self, BindError> {
+        let mut config = endpoint.quic_server_config(PROTOCOLS);
+        config.transport_config(transport(STREAMS_AT_FIRST));
+        let (socket, local) = listen(address, config).await.map_err(|cause| BindError {
+            address: address.clone(),
+            cause,
+        })?;
+
+        // Tunnels have a table of their own, so that strangers cannot crowd out a known client's
+        // streams, and an idle tunnel takes no stream's place.
+        let max_tunnels = limits.max_connections.max(MIN_TUNNELS);
+        let tunnels = Admission::new(max_tunnels, limits.max_pending);
+        let shared = Arc::new(Shared {
+            handshakes: tunnels,
+            ..Shared::new(local.into(), endpoint, limits, usize::MAX)
+        });
+        shared
+            .quic
+            .adopt(socket.clone(), std::future::pending::<()>());
+        let backend = Arc::new(backend);
+        let listening = Listening {
+            socket,
+            local,
+            shared: shared.clone(),
+            backend: backend.clone(),
+        };
+        Ok(Self {
+            shared,
+            target: Target::Backend(backend),
+            accepting: AcceptLoop(tokio::spawn(listening.run())),
+        })
+    }
+}
+
+/// Dropping this stops new tunnels, and new streams on the old ones.
+struct Listening {
+    socket: quinn::Endpoint,
+    local: SocketAddr,
+    shared: Arc<Shared>,
+    backend: Arc<Backend>,
+}
+
+impl Listening {
+    async fn run(self) {
+        let shared = &self.shared;
+        while let Some(incoming) = self.socket.accept().await {
+            // Forged addresses never answer a Retry, so they can fill only so much of the table.
+            let crowded = shared.handshakes.pending() >= shared.limits.max_pending.div_ceil(4);
+            if crowded && !incoming.remote_address_validated() {
+                let _ = incoming.retry();
+            } else if let Some(slot) = shared.handshakes.admit().await {
+                slot.heard();
+                let (shared, backend) = (shared.clone(), self.backend.clone());
+                tokio::spawn(serve(shared, backend, self.local, incoming, slot));
+            } else {
+                shared.metrics.closed("over_limit").inc();
+                let remote = canonical(incoming.remote_address()).to_string();
+                warn!(remote, "connection refused: too many tunnels");
+                incoming.refuse();
+            }
+        }
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        // Clients get no answer, so they keep trying and may reach our successor.
+        self.socket.set_server_config(None);
+        self.shared.draining.store(true, Ordering::Relaxed);
+    }
+}
+
+async fn serve(
+    shared: Arc<Shared>,
+    backend: Arc<Backend>,
+    local: SocketAddr,
+    incoming: Incoming,
+    mut slot: Slot,
+) {
+    // The handshake proves this address. One that the client moves to later may be a claim.
+    let source = canonical(incoming.remote_address());
+    let destination = SocketAddr::new(incoming.local_ip().unwrap_or(local.ip()), local.port());
+    let (limit, started) = (shared.limits.connect_timeout, Instant::now());
+    let attempt = async {
+        let accepted = slot
+            .unless_evicted(shared.endpoint.quic_accept(incoming))
+            .await;
+        Ok(accepted.ok_or(ConnectError::Evicted)??)
+    };
+    let (connection, authentication) = match timeout(limit, attempt)
+        .await
+        .unwrap_or(Err(ConnectError::Timeout(limit)))
+    {
+        Ok(accepted) => accepted,
+        Err(error) => return error.record(&shared.metrics, &source.to_string()),
+    };
+    slot.trust();
+    // quinn returns credit in batches, so a client that is at its limit needs some to spare.
+    connection.set_max_concurrent_bi_streams((2 * STREAMS_PER_TUNNEL).into());
+
+    let info = authentication.info();
+    let header = match backend.proxy_protocol {
+        true => {
+            let route = Some((source, canonical(destination)));
+            proxy_protocol::header(route, server_name(&connection).as_deref(), info)
+        }
+        false => Vec::new(),
+    };
+    let tunnel = Arc::new(Tunnel {
+        session: Session::record(&shared.metrics, source.to_string(), info, started.elapsed()),
+        shared,
+        backend,
+        authentication,
+        header,
+    });
+    tunnel.run(connection).await;
+}
+
+struct Tunnel {
+    shared: Arc<Shared>,
+    backend: Arc<Backend>,
+    authentication: Authentication,
+    session: Session,
+    header: Vec<u8>,
+}
+
+impl Tunnel {
+    async fn run(self: Arc<Self>, connection: Connection) {
+        let Session { remote, peer } = &self.session;
+        loop {
+            tokio::select! {
+                stream = connection.accept_bi() => match stream {
+                    Ok((send, receive)) => drop(tokio::spawn(self.clone().carry(send, receive))),
+                    Err(error) => {
+                        let cause = to_io_error(error).to_string();
+                        return debug!(remote, peer, cause, "tunnel closed");
+                    }
+                },
+                () = sleep(IDLE_RECHECK) => {
+                    let idle = Arc::strong_count(&self) == 1;
+                    if idle && self.authentication.recheck().is_err() {
+                        connection.close(NO_ERROR, b"");
+                    }
+                }
+            }
+        }
+    }
+
+    async fn carry(self: Arc<Self>, mut send: SendStream, mut receive: RecvStream) {
+        let shared = &self.shared;
+        let opening = timeout(shared.limits.connect_timeout, receive.read_u8()).await;
+        if !matches!(opening, Ok(Ok(OPEN))) {
+            shared.metrics.closed("cut").inc();
+            return;
+        }
+        let _unsettled = shared.quic.streams.subscribe();
+        let admitted = self.admit().await;
+        let answer = admitted
+            .as_ref()
+            .map_or_else(|refusal| *refusal, |_| Answer::Accepted);
+        // If this fails, so does the relay, which reports it.
+        let _ = timeout(
+            shared.limits.connect_timeout,
+            send.write_all(&[answer as u8]),
+        )
+        .await;
+
+        let mut stream = Stream::new(send, receive);
+        if let Ok((_slot, mut backend)) = admitted {
+            shared
+                .forward(&mut stream, &mut backend, &self.session)
+                .await;
+        }
+        stream.settle(shared.limits.close_timeout).await;
+    }
+
+    /// Decides on a stream as on a new connection, and dials the backend for it.
+    async fn admit(&self) -> Result<(Slot, Socket), Answer> {
+        let (shared, Session { remote, peer }) = (&self.shared, &self.session);
+        if let Err(error) = self.authentication.recheck() {
+            info!(remote, peer, cause = error.to_string(), "tunnel retired");
+            return Err(Answer::Reconnect);
+        }
+        // The slot comes first, so that a drain either waits for this stream or is seen by it.
+        let slot = shared.admission.admit().await;
+        if shared.draining.load(Ordering::Relaxed) {
+            return Err(Answer::Reconnect);
+        }
+        let Some(mut slot) = slot else {
+            shared.metrics.closed("over_limit").inc();
+            let open = shared.admission.open();
+            warn!(
+                remote,
+                open, "connection refused: --max-concurrent-conns reached"
+            );
+            return Err(Answer::Full);
+        };
+        slot.trust();
+        info!(remote, peer, "stream");
+        let backend = self.backend.open(shared, &self.header, &self.session).await;
+        Ok((slot, backend.ok_or(Answer::BackendDown)?))
+    }
+}
+
+async fn listen(
+    address: &Address,
+    config: quinn::ServerConfig,
+) -> io::Result<(quinn::Endpoint, SocketAddr)> {
+    let addresses = super::resolve(address).await?;
+    let address = addresses[0];
+    let socket = match bind(address, Some(config.clone())) {
+        // This kernel may have no IPv6.
+        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
+            bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), Some(config))
+        }
+        bound => bound,
+    }?;
+    let local = socket.local_addr()?;
+    Ok((socket, local))
+}
+
+fn server_name(connection: &Connection) -> Option<String> {
+    connection
+        .handshake_data()?
+        .downcast::<HandshakeData>()
+        .ok()?
+        .server_name
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// quinn sets memory aside for each, so the rest wait until the client has authenticated.
+const STREAMS_AT_FIRST: u32 = 64;
+/// However few streams are allowed, this many clients may keep a tunnel ready.
+const MIN_TUNNELS: usize = 4096;
+/// How soon a client that would now be refused loses a tunnel that it is not using.
+const IDLE_RECHECK: Duration = Duration::from_secs(60);
