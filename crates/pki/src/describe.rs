@@ -57,6 +57,7 @@ impl Description {
             Kind::PublicKey => Ok(Self::new("public key").key(&block.der)),
             Kind::EncryptedKey => Ok(Self::new("encrypted private key")
                 .field("decrypt_with", pem::decrypt_command(name))),
+            Kind::FileKey { private } => Self::file_key(private, &block.der),
             Kind::Pkcs8 | Kind::Pkcs1 | Kind::Sec1 => {
                 let key = PrivateKey::from_block(name, block)?;
                 Ok(Self::new("private key").key(key.public_key().spki()))
@@ -118,6 +119,24 @@ impl Description {
             .optional("next_update", crl.next_update.map(text::time))
             .signature(crl.signed().algorithm)
             .list("revoked", revoked)
+    }
+
+    fn file_key(private: bool, pem: &[u8]) -> Result<Self, Error> {
+        use weftls_lula::{Options, SigningKey, VerifyingKey};
+
+        let (kind, key) = match private {
+            true => (
+                "private key",
+                SigningKey::from_pem(pem, Options::new()).map(|key| key.verifying_key()),
+            ),
+            false => ("public key", VerifyingKey::from_pem(pem)),
+        };
+        let key = key.map_err(|cause| Error::invalid(cause.to_string()))?;
+        Ok(Self::new(kind)
+            .field("algorithm", algorithm(Some(Algorithm::Lula), &[]))
+            .field("set", key.set())
+            .field("purpose", "signing files")
+            .field("public_key", hex::encode(key.to_bytes())))
     }
 
     fn new(kind: &'static str) -> Self {

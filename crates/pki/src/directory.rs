@@ -19,7 +19,7 @@ use crate::csr::Csr;
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::presentable;
 use crate::template::Template;
-use crate::{Authority, Certificate, Error, PrivateKey, PublicKey, Request, Usage, pem};
+use crate::{Algorithm, Authority, Certificate, Error, PrivateKey, PublicKey, Request, Usage, pem};
 
 /// An [`Authority`] in a directory, with a record of what it has issued and revoked.
 ///
@@ -243,12 +243,17 @@ impl CaDirectory {
                 Existing::Refuse,
             )
         };
-        Ok(vec![
+        let mut staged = vec![
             stage("ca.key", &self.authority.key.to_pem(), Access::Secret)?,
             stage("ca.crt", &to_pem(&self.authority.chain), Access::Public)?,
             stage("version", &format!("{VERSION}\n"), Access::Public)?,
             self.stage_crl(CRL_LIFETIME)?,
-        ])
+        ];
+        if self.authority.key.algorithm() == Algorithm::Lula {
+            // Signing fills it as it goes.
+            staged.push(stage("ca.key.cache", "", Access::Public)?);
+        }
+        Ok(staged)
     }
 
     fn stage_crl(&self, lifetime: Duration) -> Result<Staged, Error> {

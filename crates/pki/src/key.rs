@@ -1,6 +1,7 @@
 //! Long-term keys. rustls signs and verifies what it can; the submodules add the rest.
 
 mod fn_dsa;
+mod lula;
 mod private;
 mod public;
 mod slh_dsa;

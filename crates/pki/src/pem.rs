@@ -12,9 +12,11 @@ use crate::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, expl
 use crate::x509::Cert;
 use crate::{Error, file, text};
 
+type Contents = Zeroizing<Vec<u8>>;
+
 pub(crate) struct Block {
     pub(crate) kind: Kind,
-    pub(crate) der: Zeroizing<Vec<u8>>,
+    pub(crate) der: Contents,
     /// Where it begins, if the file is PEM.
     line: Option<usize>,
 }
@@ -38,6 +40,10 @@ pub(crate) enum Kind {
     Pkcs1,
     Sec1,
     EncryptedKey,
+    /// A key of `weftls lula keygen`. The block holds its PEM text.
+    FileKey {
+        private: bool,
+    },
 }
 
 impl Kind {
@@ -61,6 +67,7 @@ impl fmt::Display for Kind {
             Self::Csr => "a certificate request",
             Self::PublicKey => "a public key",
             Self::Pkcs8 | Self::Pkcs1 | Self::Sec1 => "a private key",
+            Self::FileKey { .. } => "a LULA key for signing files",
             Self::EncryptedKey => "an encrypted private key",
         })
     }
@@ -179,15 +186,19 @@ fn split_block(text: &str) -> Result<(&str, &str, &str), Error> {
 }
 
 /// Gives nothing for a block that only repeats what its key says.
-fn decode(
-    name: &str,
-    label: &str,
-    body: &str,
-) -> Result<Option<(Kind, Zeroizing<Vec<u8>>)>, Error> {
+fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)>, Error> {
     let kind = match label {
         "EC PARAMETERS" => return Ok(None),
         _ if label.ends_with("PRIVATE KEY") && body.trim_start().starts_with("Proc-Type:") => {
             return Ok(Some((Kind::EncryptedKey, Zeroizing::default())));
+        }
+        "WEFTLS LULA PRIVATE KEY" | "WEFTLS LULA PUBLIC KEY" => {
+            let text = [BEGIN, label, DASHES, body, END, label, DASHES].concat();
+            let private = label.ends_with("PRIVATE KEY");
+            return Ok(Some((
+                Kind::FileKey { private },
+                Zeroizing::new(text.into()),
+            )));
         }
         "CERTIFICATE" | "X509 CERTIFICATE" => Kind::Certificate,
         "X509 CRL" => Kind::Crl,

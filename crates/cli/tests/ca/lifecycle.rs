@@ -325,3 +325,43 @@ fn a_closed_standard_output_is_no_failure() {
         assert_eq!(succeeded(arguments, output.unwrap()), "");
     }
 }
+
+#[test]
+fn a_lula_ca_signs_with_its_cache_and_without() {
+    let shell = Shell::new();
+    contains(
+        &shell.ok("ca init --dir ca --algorithm lula"),
+        &["lula is not standardised"],
+    );
+    shell.ok("ca issue --dir ca --name web --out web");
+    let cache = fs::read(shell.path("ca/ca.key.cache")).unwrap();
+    assert!(cache.starts_with(b"CHS1CACH") && cache.len() > 65_536);
+
+    shell.write("ca/ca.key.cache", "not a cache");
+    shell.ok("ca renew --dir ca --cert web/tls.crt");
+    shell.ok("verify web/tls.crt --cacert web/ca.crt --crl ca/ca.crl --require pq");
+    assert_eq!(
+        shell.inspect("web/tls.crt")[0]["signature"],
+        "lula (not standardised)"
+    );
+}
+
+#[test]
+fn a_key_for_signing_files_is_described_and_is_no_tls_key() {
+    let shell = Shell::with_ca();
+    let key =
+        weftls_lula::SigningKey::from_bytes(weftls_lula::Set::Q40, &[7; 64], Default::default())
+            .unwrap();
+    shell.write("release.key", key.to_pem());
+    shell.write("release.pub", key.verifying_key().to_pem());
+    let described = shell.inspect("release.key release.pub");
+    assert_eq!(
+        [&described[0]["kind"], &described[1]["kind"]],
+        ["private key", "public key"]
+    );
+    assert_eq!(described[0]["public_key"], described[1]["public_key"]);
+    shell.fails(
+        "ca csr --name a --key release.key --out a",
+        &["release.key", "signing files"],
+    );
+}

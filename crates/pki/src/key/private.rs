@@ -9,7 +9,7 @@ use rustls::sign::SigningKey;
 use rustls_pki_types::PrivateKeyDer;
 use zeroize::Zeroizing;
 
-use super::{AddedKey, PublicKey, fn_dsa, slh_dsa};
+use super::{AddedKey, PublicKey, fn_dsa, lula, slh_dsa};
 use crate::algorithm::Family;
 use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit, implicit};
 use crate::pem::{self, Block, Kind};
@@ -31,18 +31,26 @@ type Secret = Zeroizing<Vec<u8>>;
 impl PrivateKey {
     /// Makes a new key.
     pub fn generate(algorithm: Algorithm) -> Result<Self, Error> {
-        let pkcs8 = generate(algorithm)
-            .ok_or_else(|| Error::invalid(format!("generating a {algorithm} key failed")))?;
-        Self::from_pkcs8(&pkcs8)
+        let failed = || Error::invalid(format!("generating a {algorithm} key failed"));
+        if algorithm == Algorithm::Lula {
+            // Loading it again would take as long as making it did.
+            let (bytes, secret) = lula::generate().ok_or_else(failed)?;
+            let pkcs8 = wrap(&algorithm.key_id(), &bytes);
+            return Self::new(algorithm, pkcs8, Arc::new(AddedKey { algorithm, secret }));
+        }
+        Self::from_pkcs8(&generate(algorithm).ok_or_else(failed)?, None)
     }
 
     /// Reads the one private key in a file: PEM or DER, and PKCS#8, SEC1 or PKCS#1.
+    ///
+    /// A LULA key uses the cache at `path` with `.cache` appended, if that file exists.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         Self::from_bytes(&path.display().to_string(), &file::read(path)?)
     }
 
-    /// Like [`from_file`](Self::from_file), for contents already read. Errors start with `name`.
+    /// Like [`from_file`](Self::from_file), for contents already read. `name` stands for the
+    /// path, in errors and in looking for a cache.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Error> {
         let blocks = pem::parse(name, bytes)?;
         let mut keys = blocks.iter().filter(|block| block.kind.is_private_key());
@@ -57,6 +65,26 @@ impl PrivateKey {
             }
         }
         Ok(key)
+    }
+
+    /// Reads a LULA key for the upkeep of its cache: a certificate's, or one from
+    /// [`weftls_lula::SigningKey::to_pem`]. Nothing is computed, and no file is opened.
+    pub fn lula_from_bytes(
+        name: &str,
+        bytes: &[u8],
+        options: weftls_lula::Options,
+    ) -> Result<weftls_lula::SigningKey, Error> {
+        let blocks = pem::parse(name, bytes).unwrap_or_default();
+        let key = match blocks.iter().find(|block| block.kind == Kind::Pkcs8) {
+            None => weftls_lula::SigningKey::from_pem(bytes, options),
+            Some(block) => match unwrap(&block.der) {
+                Some((id, secret)) if id == Algorithm::Lula.key_id().as_ref() => {
+                    weftls_lula::SigningKey::from_bytes(weftls_lula::Set::Q40, secret, options)
+                }
+                _ => return Err(Error::invalid("not a LULA private key").at(block.place(name))),
+            },
+        };
+        key.map_err(|cause| Error::invalid(cause.to_string()).at(name))
     }
 
     /// The key's algorithm.
@@ -92,20 +120,20 @@ impl PrivateKey {
 
     pub(crate) fn from_block(name: &str, block: &Block) -> Result<Self, Error> {
         match block.kind {
-            Kind::Pkcs1 => Self::from_pkcs8(&wrap(&Algorithm::Rsa.key_id(), &block.der)),
+            Kind::Pkcs1 => Self::from_pkcs8(&wrap(&Algorithm::Rsa.key_id(), &block.der), None),
             Kind::Sec1 => sec1_key_id(&block.der)
                 .ok_or_else(|| Error::invalid("the EC key is malformed or names no curve"))
-                .and_then(|id| Self::from_pkcs8(&wrap(&id, &block.der))),
+                .and_then(|id| Self::from_pkcs8(&wrap(&id, &block.der), None)),
             Kind::EncryptedKey => Err(Error::unsupported(format!(
                 "the private key is encrypted; decrypt it with `{}`",
                 pem::decrypt_command(name)
             ))),
-            _ => Self::from_pkcs8(&block.der),
+            _ => Self::from_pkcs8(&block.der, Some(name)),
         }
         .map_err(|error| error.at(block.place(name)))
     }
 
-    fn from_pkcs8(pkcs8: &[u8]) -> Result<Self, Error> {
+    fn from_pkcs8(pkcs8: &[u8], file: Option<&str>) -> Result<Self, Error> {
         let (id, secret) =
             unwrap(pkcs8).ok_or_else(|| Error::invalid("the private key is not valid PKCS#8"))?;
         let algorithm = Algorithm::of_key(id)?;
@@ -120,9 +148,20 @@ impl PrivateKey {
             }
             Family::FnDsa => fn_dsa::load(secret).map(added),
             Family::SlhDsa => slh_dsa::load(algorithm, secret).map(added),
-            Family::Lula => None,
+            Family::Lula => lula::load(secret, file).map(added),
         };
-        let signing_key = signing_key.ok_or_else(|| damaged(algorithm))?;
+        Self::new(
+            algorithm,
+            pkcs8,
+            signing_key.ok_or_else(|| damaged(algorithm))?,
+        )
+    }
+
+    fn new(
+        algorithm: Algorithm,
+        pkcs8: Secret,
+        signing_key: Arc<dyn SigningKey>,
+    ) -> Result<Self, Error> {
         let spki = signing_key.public_key().ok_or_else(|| damaged(algorithm))?;
         let spki = PublicKey::from_spki(&spki)?.spki().to_vec();
         Ok(Self(Arc::new(Inner {
@@ -171,7 +210,7 @@ fn generate(algorithm: Algorithm) -> Option<Secret> {
         }
         (_, Family::FnDsa) => Some(wrap(&algorithm.key_id(), &fn_dsa::generate())),
         (_, Family::SlhDsa) => Some(wrap(&algorithm.key_id(), &slh_dsa::generate(algorithm)?)),
-        (_, Family::Lula) => None,
+        (_, Family::Lula) => unreachable!("the caller makes these"),
     }
 }
 

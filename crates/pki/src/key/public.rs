@@ -6,7 +6,7 @@ use rustls_pki_types::{
 };
 use webpki::aws_lc_rs as stock;
 
-use super::{fn_dsa, slh_dsa};
+use super::{fn_dsa, lula, slh_dsa};
 use crate::algorithm::Family;
 use crate::asn1::{Reader, SEQUENCE};
 use crate::x509::{self, Signed};
@@ -141,7 +141,8 @@ impl SignatureVerificationAlgorithm for Added {
         let valid = match self.0.family() {
             Family::FnDsa => fn_dsa::verify(key, message, signature),
             Family::SlhDsa => slh_dsa::verify(self.0, key, message, signature),
-            Family::Lula | Family::MlDsa | Family::Classical => false,
+            Family::Lula => lula::verify(key, message, signature),
+            Family::MlDsa | Family::Classical => false,
         };
         valid.then_some(()).ok_or(InvalidSignature)
     }

@@ -37,6 +37,7 @@ fn each_family_signs_certificates_lists_and_handshakes() {
         MlDsa65,
         MlDsa87,
         FnDsa512,
+        Lula,
         SlhDsaSha2_128f,
         EcdsaP256,
         EcdsaP384,
@@ -142,6 +143,19 @@ fn ml_dsa_keys_load_in_all_three_forms_and_are_written_as_seeds() {
         &["tls.key", "damaged"],
     );
     refused(load(&element(0x80, &seed[3..])), &["damaged"]);
+}
+
+#[test]
+fn a_damaged_hash_based_key_is_refused_when_loaded() {
+    for algorithm in [Algorithm::Lula, Algorithm::SlhDsaSha2_128f] {
+        let mut der = to_der(&PrivateKey::generate(algorithm).unwrap().to_pem());
+        let seed = der.len() - 64;
+        der[seed] ^= 1;
+        refused(
+            PrivateKey::from_bytes("tls.key", &der),
+            &[algorithm.name(), "damaged"],
+        );
+    }
 }
 
 #[test]

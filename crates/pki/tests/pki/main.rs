@@ -3,6 +3,7 @@
 mod algorithms;
 mod chains;
 mod files;
+mod fixtures;
 mod identities;
 mod parsers;
 mod revocation;

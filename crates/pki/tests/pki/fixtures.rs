@@ -1,0 +1,96 @@
+//! Files that the first release wrote. Every later one must still open them.
+
+use std::fs;
+use std::path::Path;
+
+use weftls_pki::file::Existing;
+use weftls_pki::{CaDirectory, Certificate, PrivateKey};
+
+use super::*;
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy(&entry.path(), &to.join(entry.file_name())),
+            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
+    }
+}
+
+fn fixtures() -> tempfile::TempDir {
+    let scratch = tempfile::tempdir().unwrap();
+    copy(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures"),
+        scratch.path(),
+    );
+    scratch
+}
+
+#[test]
+fn a_version_1_directory_opens_with_its_records() {
+    let scratch = fixtures();
+    let path = scratch.path().join("ca-v1");
+    let ca = CaDirectory::open(&path).unwrap();
+    let mut records: Vec<_> = ca.records().unwrap().map(Result::unwrap).collect();
+    records.sort_by_key(|record| record.certificate().subject());
+    let [kept, stolen] = &records[..] else {
+        panic!("{records:?}");
+    };
+    assert_eq!(kept.certificate().subject(), "CN=kept");
+    assert!(kept.revoked_at().is_none() && stolen.revoked_at().is_some());
+
+    let new = ca
+        .issue(
+            &Request::new("new"),
+            scratch.path().join("new"),
+            Existing::Refuse,
+        )
+        .unwrap();
+    let check_all = || {
+        let trust = Trust::from_file(path.join("ca.crt")).unwrap();
+        let trust = trust.with_crl_file(path.join("ca.crl")).unwrap();
+        let check = |leaf: &Certificate| {
+            trust.verify(leaf.der(), &[], Usage::Server, UnixTime::now(), |_| true)
+        };
+        check(&new).unwrap();
+        check(kept.certificate()).unwrap();
+        refused(check(stolen.certificate()), &["revoked"]);
+    };
+    check_all();
+    fs::remove_file(path.join("ca.crl")).unwrap();
+    ca.refresh_crl(None).unwrap();
+    check_all();
+}
+
+/// No standard holds these two in place, and the `fn-dsa` crate will follow one when it comes.
+#[test]
+fn keys_and_signatures_of_the_unstandardised_algorithms_keep_their_form() {
+    let scratch = fixtures();
+    let path = |name| scratch.path().join("lula-and-fn-dsa").join(name);
+    let trust = Trust::from_file(path("root.crt")).unwrap();
+    let identity = Identity::from_files(path("leaf.pem"), path("leaf.pem")).unwrap();
+    assert_eq!(identity.algorithm(), Algorithm::Lula);
+    assert_eq!(
+        identity.leaf().signature_algorithm(),
+        Some(Algorithm::FnDsa512)
+    );
+    verify(&trust, &identity).unwrap();
+    let root = PrivateKey::from_file(path("root.key")).unwrap();
+    assert_eq!(root.public_key(), trust.roots()[0].public_key());
+
+    // The context string is part of the format.
+    let scheme = rustls::SignatureScheme::Unknown(0xff50);
+    let signature = identity
+        .signing_key()
+        .choose_scheme(&[scheme])
+        .unwrap()
+        .sign(b"fixture")
+        .unwrap();
+    let bytes = fs::read(path("leaf.pem")).unwrap();
+    let bare =
+        PrivateKey::lula_from_bytes("leaf.pem", &bytes, weftls_lula::Options::new()).unwrap();
+    bare.verifying_key()
+        .verify_with_context(b"fixture", b"weftls-pki", &signature)
+        .unwrap();
+}
