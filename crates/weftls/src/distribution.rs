@@ -12,6 +12,8 @@ use weftls_pki::{PublicKey, Usage};
 
 use crate::endpoint::Endpoint;
 
+mod service;
+
 /// A batch's endorsement, and the certificate chain of the key that made it.
 #[derive(Clone, Debug)]
 pub struct Record {
