@@ -1,0 +1,185 @@
+//! The service: its handle, and the life of one connection.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use weftls::{ConnectionInfo, Endpoint};
+use weftls_looma::OwnerId;
+
+pub(crate) use self::hub::Hub;
+pub use self::listening::Listening;
+use crate::pace::Bucket;
+use crate::wire::IDLE_TIMEOUT;
+use crate::{Store, lock};
+
+mod feed;
+mod hub;
+mod listening;
+mod name_list;
+mod routes;
+
+/// A KeyDist service. Clones share it.
+///
+/// [`listen`](Self::listen) gives it a port. A program that has an accept loop of its own passes
+/// connections to [`serve`](Self::serve) instead.
+#[derive(Clone)]
+pub struct Server {
+    shared: Arc<Shared>,
+    _upkeep: Arc<JoinSet<Infallible>>,
+}
+
+impl Server {
+    /// A service that checks records against `endpoint`'s roots and policy, and keeps them in `store`.
+    ///
+    /// It does not wait for the store, and answers 503 for as long as that is out of reach.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new(endpoint: Endpoint, store: Store) -> Self {
+        let shared = Arc::new(Shared {
+            endpoint,
+            hub: Arc::new(Hub::new(store.is_embedded())),
+            store,
+            publishers: Mutex::default(),
+            published: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+        });
+        let mut upkeep = JoinSet::new();
+        let (for_store, for_quotas) = (shared.clone(), shared.clone());
+        upkeep.spawn(async move { for_store.store.maintain(&for_store.hub).await });
+        upkeep.spawn(async move { for_quotas.forget_quiet_publishers().await });
+        Self {
+            shared,
+            _upkeep: Arc::new(upkeep),
+        }
+    }
+
+    /// Answers the requests on one connection, whose handshake `info` describes.
+    pub async fn serve(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        info: &ConnectionInfo,
+    ) {
+        let caller = Caller {
+            shared: self.shared.clone(),
+            owner: info.peer().map(|peer| OwnerId::from_spki(peer.spki())),
+            feed: Mutex::default(),
+            feed_ended: Arc::default(),
+        };
+        let respond = |request| async { Ok::<_, Infallible>(caller.respond(request).await) };
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(&mut stream), service_fn(respond));
+        let outstayed = async {
+            let _ = timeout(MAX_CONNECTION_AGE, caller.feed_ended.notified()).await;
+            sleep(LINGER).await;
+        };
+        tokio::select! {
+            _ = connection => {}
+            () = outstayed => return,
+        }
+        drop(caller);
+        // Closing on unread input would reset the connection, and the refusal with it.
+        let _ = timeout(LINGER, async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        })
+        .await;
+    }
+
+    /// Ends every subscription and refuses new ones, so that clients move on and connections drain.
+    pub fn drain(&self) {
+        self.shared.hub.drain();
+    }
+
+    /// Counters and sizes.
+    pub fn stats(&self) -> ServerStats {
+        let Shared {
+            hub,
+            store,
+            published,
+            refused,
+            ..
+        } = &*self.shared;
+        ServerStats {
+            published: published.load(Ordering::Relaxed),
+            refused: refused.load(Ordering::Relaxed),
+            stored_bytes: store.embedded_bytes(),
+            ..hub.stats()
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.stats()).finish()
+    }
+}
+
+/// A service's counters, which only grow, and its present sizes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServerStats {
+    /// Why the store is out of reach, if it is.
+    pub store_error: Option<String>,
+    /// What the embedded store takes up. Zero with another store.
+    pub stored_bytes: usize,
+    /// Subscriptions that are open.
+    pub subscriptions: usize,
+    /// Records that were taken from their owners, repeats included.
+    pub published: u64,
+    /// Requests that were answered with an error.
+    pub refused: u64,
+    /// New records that were queued for a subscriber.
+    pub pushed: u64,
+    /// New records that a subscriber missed, because its queue was full.
+    pub dropped: u64,
+}
+
+struct Shared {
+    endpoint: Endpoint,
+    store: Store,
+    hub: Arc<Hub>,
+    /// The owners that have published within the last few seconds.
+    publishers: Mutex<HashMap<OwnerId, Bucket>>,
+    published: AtomicU64,
+    refused: AtomicU64,
+}
+
+impl Shared {
+    async fn forget_quiet_publishers(&self) -> Infallible {
+        loop {
+            sleep(Duration::from_secs(10)).await;
+            let now = Instant::now();
+            lock(&self.publishers).retain(|_, Bucket(full_at)| now < *full_at);
+        }
+    }
+}
+
+/// The other end of one connection.
+struct Caller {
+    shared: Arc<Shared>,
+    owner: Option<OwnerId>,
+    /// The task behind its subscription, which goes when the connection does.
+    feed: Mutex<JoinSet<()>>,
+    feed_ended: Arc<Notify>,
+}
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
+/// A new handshake checks the caller's certificate again, and lets a load balancer choose again.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(60 * 60);
+const LINGER: Duration = Duration::from_secs(2);

@@ -1,0 +1,174 @@
+//! Fan-out: which of this server's subscribers wants which record.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use tokio::sync::mpsc;
+
+use super::ServerStats;
+use super::routes::Refusal;
+use crate::lock;
+use crate::names::{MAX_NAMES, Topic};
+use crate::store::Entry;
+
+pub(crate) struct Hub(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    store_error: Option<String>,
+    draining: bool,
+    queues: HashMap<u64, mpsc::Sender<Bytes>>,
+    interests: BTreeSet<(Topic, u64)>,
+    joined: u64,
+    pushed: u64,
+    dropped: u64,
+}
+
+impl Hub {
+    pub(super) fn new(store_is_up: bool) -> Self {
+        let store_error = (!store_is_up).then(|| "not connected yet".to_owned());
+        Self(Mutex::new(State {
+            store_error,
+            ..State::default()
+        }))
+    }
+
+    /// Queues a new record, once, for each subscriber to any of its names. It never waits.
+    pub(crate) fn deliver(&self, entry: &Entry) {
+        let state = &mut *lock(&self.0);
+        let followers = |topic: &Topic| state.interests.range((*topic, 0)..=(*topic, u64::MAX));
+        let mut ids = Vec::from_iter(entry.topics.iter().flat_map(followers).map(|(_, id)| id));
+        ids.sort_unstable();
+        ids.dedup();
+        for queue in ids.into_iter().filter_map(|id| state.queues.get(id)) {
+            match queue.try_send(entry.frame.clone()) {
+                Ok(()) => state.pushed += 1,
+                Err(_) => state.dropped += 1,
+            }
+        }
+    }
+
+    /// Ends every subscription, because the store has lost data or news. Clients then republish.
+    #[cfg(feature = "redis")]
+    pub(crate) fn reset(&self, store_error: Option<String>) {
+        let mut state = lock(&self.0);
+        state.queues.clear();
+        state.store_error = store_error;
+    }
+
+    pub(super) fn drain(&self) {
+        let mut state = lock(&self.0);
+        state.queues.clear();
+        state.draining = true;
+    }
+
+    /// Adds a subscriber. Its queue closes when the hub wants it to start again.
+    pub(super) fn join(self: &Arc<Self>) -> Result<(Membership, mpsc::Receiver<Bytes>), Refusal> {
+        let mut state = lock(&self.0);
+        if state.draining {
+            return Err(Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the service is stopping",
+            ));
+        }
+        if let Some(error) = &state.store_error {
+            return Err(Refusal::store_down(error));
+        }
+        let (queue, news) = mpsc::channel(MAX_QUEUED);
+        state.joined += 1;
+        let id = state.joined;
+        state.queues.insert(id, queue);
+        Ok((
+            Membership {
+                hub: self.clone(),
+                id,
+                topics: Vec::new(),
+            },
+            news,
+        ))
+    }
+
+    pub(super) fn stats(&self) -> ServerStats {
+        let state = lock(&self.0);
+        ServerStats {
+            store_error: state.store_error.clone(),
+            subscriptions: state.queues.len(),
+            pushed: state.pushed,
+            dropped: state.dropped,
+            ..ServerStats::default()
+        }
+    }
+}
+
+/// One subscriber's place in the hub.
+pub(super) struct Membership {
+    hub: Arc<Hub>,
+    id: u64,
+    topics: Vec<Topic>,
+}
+
+impl Membership {
+    /// Says whether the topic is new to this subscriber.
+    pub(super) fn follow(&mut self, topic: Topic) -> Result<bool, Refusal> {
+        let interests = &mut lock(&self.hub.0).interests;
+        if interests.contains(&(topic, self.id)) {
+            return Ok(false);
+        }
+        if self.topics.len() >= MAX_NAMES {
+            let reason = format!("a subscription has at most {MAX_NAMES} names");
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+        }
+        if interests.len() >= MAX_INTERESTS {
+            let reason = format!("this server's subscriptions have {MAX_INTERESTS} names in all");
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
+        }
+        interests.insert((topic, self.id));
+        self.topics.push(topic);
+        Ok(true)
+    }
+
+    pub(super) fn topics(&self) -> &[Topic] {
+        &self.topics
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let mut state = lock(&self.hub.0);
+        state.queues.remove(&self.id);
+        for topic in &self.topics {
+            state.interests.remove(&(*topic, self.id));
+        }
+    }
+}
+
+/// Two seconds of a client's budget. Queues share the records' bytes.
+const MAX_QUEUED: usize = 1024;
+const MAX_INTERESTS: usize = 1 << 21;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_subscriber_holds_up_nobody_and_leaves_nothing_behind() {
+        let hub = Arc::new(Hub::new(true));
+        let entry = Entry::fake(1, 1, 1, &["orders", "shop"]);
+        let (mut stalled, _unread) = hub.join().unwrap();
+        let (mut brisk, mut news) = hub.join().unwrap();
+        for topic in &entry.topics {
+            assert!(stalled.follow(*topic).unwrap() && brisk.follow(*topic).unwrap());
+        }
+        for _ in 0..MAX_QUEUED + 7 {
+            hub.deliver(&entry);
+            assert_eq!(news.try_recv().unwrap(), entry.frame);
+            assert!(news.is_empty(), "two names must not bring two copies");
+        }
+        assert_eq!(hub.stats().dropped, 7);
+
+        drop((stalled, brisk));
+        assert!(lock(&hub.0).interests.is_empty() && hub.stats().subscriptions == 0);
+    }
+}

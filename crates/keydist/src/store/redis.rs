@@ -1,0 +1,255 @@
+//! The store in Valkey or Redis. Servers that share it hear of each other's records on a channel.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
+    PushInfo, PushKind, RedisError, Script, TlsCertificates, Value,
+};
+use tokio::time::sleep;
+use tracing::{info, warn};
+use weftls_looma::OwnerId;
+
+use super::{Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError};
+use crate::names::Topic;
+use crate::server::Hub;
+use crate::wire::{self, Frame};
+use crate::{Error, lock};
+
+/// How to reach Valkey, or Redis 6.2 or later.
+#[must_use]
+pub struct RedisOptions {
+    url: String,
+    tls: TlsCertificates,
+}
+
+impl RedisOptions {
+    /// `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or the same with `rediss://` for TLS.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            tls: TlsCertificates {
+                client_tls: None,
+                root_cert: None,
+            },
+        }
+    }
+
+    /// Trusts these PEM certificates, instead of the system's roots.
+    pub fn roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.root_cert = Some(pem.into());
+        self
+    }
+
+    /// Presents this PEM chain and key to the store.
+    pub fn identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.client_tls = Some(ClientTlsConfig {
+            client_cert: chain.into(),
+            client_key: key.into(),
+        });
+        self
+    }
+}
+
+/// The URL may hold a password.
+impl fmt::Debug for RedisOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisOptions").finish_non_exhaustive()
+    }
+}
+
+pub(super) struct Redis {
+    client: redis::Client,
+    /// Channels are shared by all of a server's databases, so the name has the number in it.
+    channel: String,
+    put: Script,
+    connection: Mutex<Result<MultiplexedConnection, String>>,
+}
+
+impl Redis {
+    pub(super) fn new(RedisOptions { url, tls }: RedisOptions) -> Result<Self, Error> {
+        let unusable = |error: RedisError| Error::Store(error.to_string());
+        let info = url.into_connection_info().map_err(unusable)?;
+        let channel = format!("{PREFIX}:news:{}", info.redis_settings().db());
+        // With RESP3 the news shares the connection, so one health check covers both.
+        let settings = info
+            .redis_settings()
+            .clone()
+            .set_protocol(ProtocolVersion::RESP3);
+        let tcp = info.tcp_settings().clone().set_nodelay(true);
+        let info = info.set_redis_settings(settings).set_tcp_settings(tcp);
+        let client = match info.addr() {
+            ConnectionAddr::TcpTls { .. } => redis::Client::build_with_tls(info, tls),
+            _ if tls.root_cert.is_none() && tls.client_tls.is_none() => redis::Client::open(info),
+            _ => return Err(Error::Store("certificates need a rediss:// URL".into())),
+        };
+        Ok(Self {
+            client: client.map_err(unusable)?,
+            channel,
+            put: Script::new(include_str!("put.lua")),
+            connection: Mutex::new(Err("not connected yet".into())),
+        })
+    }
+
+    pub(super) async fn put(&self, entry: &Entry) -> Result<(), StoreError> {
+        let expiry = millis(entry.expires).to_string();
+        let label = [
+            entry.instance.as_bytes(),
+            entry.batch.as_bytes(),
+            expiry.as_bytes(),
+        ]
+        .concat();
+        let mut call = self.put.key(&owner_keys(entry.owner));
+        for topic in &entry.topics {
+            call.key(name_key(*topic));
+        }
+        call.arg(&entry.owner.as_bytes()[..])
+            .arg(label)
+            .arg(&entry.frame[..])
+            .arg(&self.channel);
+        call.arg(millis(SystemTime::now()))
+            .arg(MAX_INSTANCE_RECORDS)
+            .arg(MAX_OWNER_RECORDS);
+        Ok(call.invoke_async(&mut self.connection()?).await?)
+    }
+
+    pub(super) async fn owners(&self, topic: Topic) -> Result<Vec<OwnerId>, StoreError> {
+        let mut newest = redis::cmd("ZRANGE");
+        newest
+            .arg(name_key(topic))
+            .arg(-(MAX_NAME_OWNERS as i64))
+            .arg(-1);
+        let owners: Vec<Vec<u8>> = newest.query_async(&mut self.connection()?).await?;
+        let owners = owners.into_iter().filter_map(|id| id.try_into().ok());
+        Ok(owners.map(OwnerId::from_bytes).collect())
+    }
+
+    pub(super) async fn frames(&self, owner: OwnerId) -> Result<Vec<Bytes>, StoreError> {
+        let [list, hash] = owner_keys(owner);
+        // No MULTI: older servers put news in the middle of its reply. A record that falls between
+        // the two commands is delivered as news.
+        let mut both = redis::pipe();
+        both.lrange(list, 0, -1).hgetall(hash);
+        let (labels, mut frames): (Vec<Vec<u8>>, HashMap<Vec<u8>, Vec<u8>>) =
+            both.query_async(&mut self.connection()?).await?;
+        let now = millis(SystemTime::now());
+        let expiry = |label: &[u8]| str::from_utf8(label.get(64..)?).ok()?.parse::<u64>().ok();
+        let live = labels
+            .iter()
+            .filter(|label| expiry(label).is_some_and(|expiry| now < expiry));
+        Ok(live
+            .filter_map(|label| frames.remove(label))
+            .map(Bytes::from)
+            .collect())
+    }
+
+    pub(super) async fn stay_connected(&self, hub: &Arc<Hub>) -> Infallible {
+        let store = self.client.get_connection_info().addr().to_string();
+        loop {
+            let Err(error) = self.watch(hub, &store).await;
+            let error = wire::printable(error.to_string().as_bytes());
+            let before = std::mem::replace(&mut *lock(&self.connection), Err(error.clone()));
+            if before.err().as_ref() != Some(&error) {
+                warn!(store, error, "the store is out of reach");
+            }
+            hub.reset(Some(error));
+            sleep(CHECK_INTERVAL.mul_f64(0.5 + fastrand::f64())).await;
+        }
+    }
+
+    /// Connects, and then checks that the store is there and still has its data.
+    async fn watch(&self, hub: &Arc<Hub>, store: &str) -> Result<Infallible, RedisError> {
+        let listener = hub.clone();
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE))
+            .set_push_sender(move |push| {
+                announced(&push).inspect(|entry| listener.deliver(entry));
+                Ok::<(), Infallible>(())
+            });
+        let mut connection = self
+            .client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        connection.subscribe(&self.channel).await?;
+        let mut known = epoch(&mut connection).await?;
+        *lock(&self.connection) = Ok(connection.clone());
+        hub.reset(None);
+        info!(store, "connected to the store");
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let present = epoch(&mut connection).await?;
+            if present != known {
+                warn!(
+                    store,
+                    "the store has lost its data: clients will publish again"
+                );
+                hub.reset(None);
+                known = present;
+            }
+        }
+    }
+
+    fn connection(&self) -> Result<MultiplexedConnection, StoreError> {
+        lock(&self.connection).clone().map_err(StoreError::Down)
+    }
+}
+
+impl From<RedisError> for StoreError {
+    fn from(error: RedisError) -> Self {
+        match error.code() {
+            Some("OOM") => Self::Full,
+            _ => Self::Down(error.to_string()),
+        }
+    }
+}
+
+/// A random value that lasts as long as the store's data does.
+async fn epoch(connection: &mut MultiplexedConnection) -> Result<Option<Vec<u8>>, RedisError> {
+    let key = format!("{PREFIX}:epoch");
+    // Reading comes first, because a full store refuses every write.
+    if let Some(epoch) = redis::cmd("GET").arg(&key).query_async(connection).await? {
+        return Ok(Some(epoch));
+    }
+    redis::cmd("SETNX")
+        .arg(&key)
+        .arg(fastrand::u64(..))
+        .exec_async(connection)
+        .await?;
+    redis::cmd("GET").arg(&key).query_async(connection).await
+}
+
+fn announced(push: &PushInfo) -> Option<Entry> {
+    let (PushKind::Message, [_, Value::BulkString(frame)]) = (&push.kind, &push.data[..]) else {
+        return None;
+    };
+    let bytes = frame
+        .get(Frame::HEADER_BYTES..)
+        .filter(|it| it.len() <= wire::MAX_RECORD_BYTES)?;
+    Entry::new(&wire::decode_record(bytes).ok()?, bytes).ok()
+}
+
+fn owner_keys(owner: OwnerId) -> [String; 2] {
+    ["order", "records"].map(|kind| format!("{PREFIX}:{kind}:{owner}"))
+}
+
+fn name_key(topic: Topic) -> String {
+    format!("{PREFIX}:name:{}", hex::encode(topic.0))
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as u64
+}
+
+const PREFIX: &str = "weftls:keydist:v1";
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Under a client's own patience, so that it hears the reason.
+const PATIENCE: Duration = Duration::from_secs(3);

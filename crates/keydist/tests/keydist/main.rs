@@ -1,0 +1,10 @@
+//! The service, its stores and its client, over real sockets.
+
+#![cfg(feature = "redis")]
+
+mod client;
+mod hostile;
+mod outages;
+mod requests;
+mod stores;
+mod support;
