@@ -55,9 +55,10 @@ impl Listener {
 
     fn tcp(listener: std::net::TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        tune(SockRef::from(&listener))?;
+        let address = listener.local_addr()?.into();
+        tune(SockRef::from(&listener), &address)?;
         Ok(Self {
-            address: listener.local_addr()?.into(),
+            address,
             socket: ListeningSocket::Tcp(TcpListener::from_std(listener)?),
             _file: None,
         })

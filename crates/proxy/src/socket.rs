@@ -32,7 +32,7 @@ impl Socket {
             Address::Unix(path) => return Ok(UnixStream::connect(path).await?.into()),
             Address::Systemd(_) => return Err(io::Error::other("systemd sockets only listen")),
         };
-        tune(SockRef::from(&stream))?;
+        tune(SockRef::from(&stream), address)?;
         Ok(stream.into())
     }
 
@@ -172,8 +172,12 @@ impl AsyncWrite for Socket {
 }
 
 /// Sets the options that every TCP socket gets. Accepted sockets inherit their listener's.
-pub(crate) fn tune(socket: SockRef<'_>) -> io::Result<()> {
+pub(crate) fn tune(socket: SockRef<'_>, address: &Address) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
+    // A peer on this machine cannot vanish unnoticed.
+    if address.is_local() {
+        return Ok(());
+    }
     socket.set_tcp_keepalive(
         &TcpKeepalive::new()
             .with_time(KEEPALIVE_IDLE)

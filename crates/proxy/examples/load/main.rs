@@ -33,7 +33,7 @@ enum Measurement {
     },
     /// New connections a second and CPU for each, against stunnel and `--looma off`
     Connections {
-        #[arg(long, default_value_t = 7)]
+        #[arg(long, default_value_t = 25)]
         rounds: usize,
     },
     /// The memory and CPU of idle proxies, then the memory of idle connections
@@ -90,7 +90,7 @@ async fn bulk(bench: &Bench, rounds: usize) -> Result<()> {
 }
 
 async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
-    const COUNT: usize = 1000;
+    const COUNT: usize = 300;
     let names = ["weftls", "weftls --looma off", "stunnel, ECDSA"];
     let pairs = [
         bench.weftls(&[])?,

@@ -72,7 +72,7 @@ async fn request(entry: SocketAddr, length: u64) -> Result<TcpStream> {
     Ok(stream)
 }
 
-async fn answer(mut stream: TcpStream) -> Result<()> {
+async fn answer(mut stream: TcpStream) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     loop {
         let length = stream.read_u64().await?;
