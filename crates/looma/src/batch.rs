@@ -102,9 +102,17 @@ impl Batch {
 
     /// `out` has [`wots::laid_out_len`] bytes.
     pub(crate) fn lay_out(&self, index: u16, out: &mut [u8]) {
-        let Draft { secret, hasher, .. } = &self.keys;
-        let (nonce, rows) = out.split_at_mut(hasher.n());
+        let Draft {
+            secret,
+            hasher,
+            tree,
+            ..
+        } = &self.keys;
+        let (nonce, rest) = out.split_at_mut(hasher.n());
+        let (path, rows) =
+            rest.split_at_mut(usize::from(self.endorsement.header.height) * hasher.n());
         self.keys.nonce(index, nonce);
+        tree.path(index.into(), path);
         hasher.wots_table(key_address(index), secret, W, rows);
     }
 
@@ -132,10 +140,13 @@ impl Key {
         message: &[u8],
     ) -> (Vec<u8>, Option<SecretBytes>) {
         let mut laid_out = self.laid_out.take();
-        if let Some(laid_out) = &laid_out {
-            // Another core wrote it. It arrives while the message is being hashed.
-            weftls_os::prefetch(laid_out);
-        }
+        // Another core wrote it. Half arrives during the copying below, and half during the hashing.
+        let mut halves = laid_out
+            .as_deref_mut()
+            .map(|bytes| bytes.split_at_mut(bytes.len() / 2));
+        halves
+            .iter_mut()
+            .for_each(|(first, _)| weftls_os::prefetch(first));
         let (batch, index) = (self.batch(), self.index());
         let Draft {
             secret,
@@ -145,38 +156,44 @@ impl Key {
         } = &batch.keys;
         let header = &batch.endorsement.header;
         let (set, n) = (header.set, header.set.n());
-        let (endorsement, endorsement_digest) = match omit_endorsement {
-            true => (&[][..], None),
-            false => (
-                batch.endorsement.as_bytes(),
-                Some(&batch.endorsement_digest),
-            ),
+        let id = batch.endorsement.batch_id();
+        let (endorsement, bound) = match omit_endorsement {
+            true => (&[][..], id.as_bytes()),
+            false => (batch.endorsement.as_bytes(), &batch.endorsement_digest),
         };
 
         let values_len = (1 + set.chains() + usize::from(header.height)) * n;
-        let id = batch.endorsement.batch_id();
-        let rest = values_len + endorsement.len();
-        let mut out = one_time_fields(!omit_endorsement, receipts, &id, header.height, index, rest);
+        let rest = id.as_bytes().len() + values_len + endorsement.len();
+        let mut out = one_time_fields(!omit_endorsement, receipts, header.height, index, rest);
         let fields_len = out.len();
-        out.resize(fields_len + values_len, 0);
+        out.extend_from_slice(id.as_bytes());
+        let values_at = out.len();
+        out.resize(values_at + values_len, 0);
         out.extend_from_slice(endorsement);
-        let (fields, values) = out[..fields_len + values_len].split_at_mut(fields_len);
+        let (head, values) = out[..values_at + values_len].split_at_mut(values_at);
         let (nonce, values) = values.split_at_mut(n);
         let (chains, path) = values.split_at_mut(set.chains() * n);
-        tree.path(index.into(), path);
+        halves
+            .iter_mut()
+            .for_each(|(_, second)| weftls_os::prefetch(second));
 
         match &laid_out {
             Some(laid_out) => nonce.copy_from_slice(&laid_out[..n]),
             None => batch.keys.nonce(index, nonce),
         }
         taint::public(nonce);
-        let digits = Digits::of(set, nonce, fields, endorsement_digest, message);
+        let digits = Digits::of(set, nonce, &head[..fields_len], bound, message);
         match &mut laid_out {
             Some(laid_out) => {
-                digits.select(&laid_out[n..], chains);
+                let (ready_path, rows) = laid_out[n..].split_at(path.len());
+                path.copy_from_slice(ready_path);
+                digits.select(rows, chains);
                 laid_out.wipe();
             }
-            None => hasher.wots_sign(key_address(index), secret, digits.as_slice(), chains),
+            None => {
+                tree.path(index.into(), path);
+                hasher.wots_sign(key_address(index), secret, digits.as_slice(), chains);
+            }
         }
         taint::public(chains);
         (out, laid_out)

@@ -1,6 +1,6 @@
 //! The two clocks.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 /// The source of time for an [`Instance`](crate::Instance). Tests supply one that they can move.
 pub trait Clock: Send + Sync {
@@ -11,15 +11,15 @@ pub trait Clock: Send + Sync {
     fn monotonic(&self) -> Duration;
 }
 
-pub(crate) struct SystemClock(pub(crate) Instant);
+pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     fn wall(&self) -> SystemTime {
-        SystemTime::now()
+        SystemTime::UNIX_EPOCH + weftls_os::coarse_wall_time()
     }
 
     fn monotonic(&self) -> Duration {
-        self.0.elapsed()
+        weftls_os::coarse_monotonic_time()
     }
 }
 

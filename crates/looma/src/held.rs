@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use weftls_hashsig::Hasher;
 
 use crate::clock::{Now, millis};
 use crate::endorsement::{Validity, Value};
@@ -17,7 +18,7 @@ pub(crate) struct Held {
     pub(crate) instance: InstanceId,
     pub(crate) set: ParameterSet,
     pub(crate) height: u8,
-    pub(crate) seed: Value,
+    pub(crate) hasher: Hasher,
     pub(crate) root: Value,
     pub(crate) validity: Validity,
     /// The scheme and the SHA-256 of the endorsement that was checked.
@@ -42,7 +43,7 @@ impl Held {
             instance: endorsement.instance_id(),
             set: header.set,
             height: header.height,
-            seed: header.seed,
+            hasher: Hasher::new(&header.seed[..header.set.n()]),
             root: header.root,
             validity,
             scheme: endorsement.scheme(),

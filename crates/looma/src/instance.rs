@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use weftls_os::ForkLocal;
 
@@ -39,7 +38,7 @@ impl Instance {
     /// # Panics
     /// If the system gives no random bytes, here or whenever a new nonce is due.
     pub fn new(mode: Mode) -> Arc<Self> {
-        Self::with_clock(mode, Arc::new(SystemClock(Instant::now())))
+        Self::with_clock(mode, Arc::new(SystemClock))
     }
 
     /// An instance that is told the time.

@@ -157,8 +157,8 @@ impl Inventory {
 
     /// Laying out a key costs more CPU than signing from the seed. It pays only on a spare core, so
     /// it pauses while the background thread keeps having to wait for one.
-    pub(crate) fn note_waking(&mut self, called_at: Duration) {
-        self.late_wakings = match self.now.saturating_sub(called_at) > LATE_WAKING {
+    pub(crate) fn note_waking(&mut self, delay: Duration) {
+        self.late_wakings = match delay > LATE_WAKING {
             true => self.late_wakings.saturating_add(1),
             false => 0,
         };

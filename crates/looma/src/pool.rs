@@ -4,7 +4,7 @@
 //! why the lock types come from `super`.
 
 use std::sync::PoisonError;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::InstanceId;
@@ -26,7 +26,8 @@ struct State {
 enum Worker {
     Busy,
     Asleep,
-    CalledAt(Duration),
+    /// By the system's fine clock, since this times the scheduler.
+    CalledAt(Instant),
     Stopped,
 }
 
@@ -63,7 +64,7 @@ impl Pool {
         state.inventory.advance(now, generation);
         let outcome = change(&mut state.inventory);
         if state.worker == Worker::Asleep && state.inventory.has_work() {
-            state.worker = Worker::CalledAt(now);
+            state.worker = Worker::CalledAt(Instant::now());
             drop(state);
             self.work_waits.notify_one();
         }
@@ -79,7 +80,7 @@ impl Pool {
         state.inventory.advance(now, generation);
         match state.worker {
             Worker::Stopped => return None,
-            Worker::CalledAt(called_at) => state.inventory.note_waking(called_at),
+            Worker::CalledAt(called_at) => state.inventory.note_waking(called_at.elapsed()),
             Worker::Busy | Worker::Asleep => {}
         }
         state.worker = Worker::Busy;

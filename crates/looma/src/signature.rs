@@ -7,7 +7,7 @@ use crate::reader::Reader;
 use crate::{BatchId, Error, OwnerId, ParameterSet};
 
 pub(crate) struct Signature<'a> {
-    /// The encoding of everything ahead of the secret-dependent part. It is signed as it stands.
+    /// Everything ahead of the batch id, or of the owner's signature. It is signed as it stands.
     pub(crate) fields: &'a [u8],
     pub(crate) receipts: Receipts,
     pub(crate) body: Body<'a>,
@@ -57,14 +57,13 @@ impl<'a> Signature<'a> {
             });
         }
 
-        let batch = BatchId::from_bytes(reader.array()?);
         let (height, index) = (reader.u8()?, reader.u16()?);
         if height > MAX_HEIGHT || index >> height != 0 {
             return Err(Error::Malformed("key index or tree height out of range"));
         }
         let fields = read_so_far(&reader);
         let body = Body::OneTime(OneTime {
-            batch,
+            batch: BatchId::from_bytes(reader.array()?),
             height,
             index,
             nonce: reader.take(set.n())?,
@@ -87,15 +86,14 @@ impl<'a> Signature<'a> {
 pub(crate) fn one_time_fields(
     endorsed: bool,
     receipts: &Receipts,
-    batch: &BatchId,
     height: u8,
     index: u16,
     rest: usize,
 ) -> Vec<u8> {
-    let mut out = Vec::with_capacity(2 + 32 * receipts.len + 32 + 3 + rest);
+    let mut out = Vec::with_capacity(2 + 32 * receipts.len + 3 + rest);
     out.push(if endorsed { ENDORSED } else { BARE });
     receipts.write(&mut out);
-    out.extend_from_slice(batch.as_bytes());
+
     out.push(height);
     out.extend_from_slice(&index.to_be_bytes());
     out

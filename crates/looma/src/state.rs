@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::batch::Batch;
 use crate::clock::{Now, millis};
 use crate::id::InstanceNonce;
-use crate::memo::DigestMemo;
+use crate::memo::Memo;
 use crate::pool::Pool;
 use crate::sync::{Mutex, RwLock, lock, read, write};
 use crate::table::Table;
@@ -26,7 +26,7 @@ pub(crate) struct State {
     own_batches: RwLock<HashMap<BatchId, Weak<Batch>>>,
     listeners: Mutex<Vec<Arc<Listener>>>,
     pub(crate) table: Table,
-    pub(crate) memo: DigestMemo,
+    pub(crate) memo: Memo,
     pub(crate) counters: Counters,
 }
 
@@ -43,7 +43,7 @@ impl State {
             own_batches: RwLock::default(),
             listeners: Mutex::default(),
             table,
-            memo: DigestMemo::new(),
+            memo: Memo::new(),
             counters: Counters::default(),
         }
     }

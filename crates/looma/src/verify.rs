@@ -1,9 +1,10 @@
-//! Checking a signature. Nothing is remembered until all of it has verified.
+//! Checking a signature. Nothing enters the table until all of it has verified.
 
 use std::sync::Arc;
 
 use crate::clock::Now;
 use crate::held::Held;
+use crate::memo::Memo;
 use crate::signature::{Body, OneTime, Signature, owner_message};
 use crate::state::{State, count};
 use crate::table::Standing;
@@ -74,9 +75,9 @@ fn verify_one_time(
     };
     peer.check_batch(&held.owner, held.set)?;
 
-    let digits = Digits::of(peer.set, signature.nonce, fields, carried_digest, message);
-    let seed = &held.seed[..peer.set.n()];
-    if signature.height != held.height || wots::root_from(seed, signature, &digits) != held.root {
+    let bound = carried_digest.unwrap_or(held.id.as_bytes());
+    let digits = Digits::of(peer.set, signature.nonce, fields, bound, message);
+    if signature.height != held.height || !reaches_root(&state.memo, &held, signature, &digits) {
         return Err(Error::BadSignature);
     }
     // Only now, so that replaying an old endorsement cannot switch Looma off.
@@ -96,9 +97,26 @@ fn verify_one_time(
         });
     }
     if let (Some(bytes), Some((digest, false))) = (signature.endorsement, carried) {
-        state.memo.remember(&signature.batch, bytes, digest);
+        state.memo.remember_digest(&signature.batch, bytes, digest);
     }
     Ok((verified, held.instance))
+}
+
+/// Keys are spent in order, so a peer's signatures often share the top of their paths.
+fn reaches_root(memo: &Memo, held: &Held, signature: &OneTime<'_>, digits: &Digits) -> bool {
+    let (hasher, index, n) = (&held.hasher, signature.index, held.set.n());
+    let height = signature.height.min(SHARED_HEIGHT);
+    let (low_path, top_path) = signature.path.split_at(usize::from(height) * n);
+    let leaf = wots::leaf_from(hasher, signature, digits);
+    let node = wots::climb(hasher, 0, index, leaf, low_path);
+    if memo.leads_to_root(&held.id, index >> height, &node[..n], top_path) {
+        return true;
+    }
+    let reaches = wots::climb(hasher, height, index, node, top_path) == held.root;
+    if reaches {
+        memo.remember_path(&held.id, index >> height, &node[..n], top_path);
+    }
+    reaches
 }
 
 fn check_endorsement(peer: &Peer<'_>, signature: &OneTime<'_>, now: Now) -> Result<Held, Error> {
@@ -109,3 +127,6 @@ fn check_endorsement(peer: &Peer<'_>, signature: &OneTime<'_>, now: Now) -> Resu
     endorsement.authenticate(peer)?;
     Ok(Held::new(&endorsement, now))
 }
+
+/// Eight keys in a row share all of their paths above this height.
+const SHARED_HEIGHT: u8 = 3;

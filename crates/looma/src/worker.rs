@@ -128,7 +128,8 @@ impl Worker {
 
     fn lay_out(&self, mut keys: Vec<Key>, mut blanks: Vec<SecretBytes>) {
         if blanks.len() < keys.len() {
-            let len = wots::laid_out_len(self.config.options.set);
+            let options = &self.config.options;
+            let len = wots::laid_out_len(options.set, options.height);
             // Keys that get no buffer sign from the seed.
             blanks.extend(SecretBytes::many(keys.len() - blanks.len(), len).unwrap_or_default());
         }

@@ -17,9 +17,9 @@ pub(crate) fn key_address(index: u16) -> Address {
     Address::new(0, 0).with_key_pair(index.into())
 }
 
-/// A ready key is its nonce, and then a row of values for each position in the chains.
-pub(crate) fn laid_out_len(set: ParameterSet) -> usize {
-    (1 + W * set.chains()) * set.n()
+/// A ready key is its nonce, its path, and a row of values for each position in the chains.
+pub(crate) fn laid_out_len(set: ParameterSet, height: u8) -> usize {
+    (1 + usize::from(height) + W * set.chains()) * set.n()
 }
 
 /// The position to reveal in each chain.
@@ -29,16 +29,18 @@ pub(crate) struct Digits {
 }
 
 impl Digits {
-    /// The Merkle path is the one field left out: the root already fixes it.
+    /// `fields` is the signature up to its batch id. `batch` is that id or, in its place, the hash
+    /// of the endorsement, which fixes it. The Merkle path is left out, as the root fixes that.
+    ///
+    /// For a TLS handshake in dual mode this comes to just three blocks of SHA-256.
     pub(crate) fn of(
         set: ParameterSet,
         nonce: &[u8],
         fields: &[u8],
-        endorsement_digest: Option<&[u8; 32]>,
+        batch: &[u8; 32],
         message: &[u8],
     ) -> Self {
-        let endorsement = endorsement_digest.map_or(&[][..], |digest| digest);
-        let parts = [nonce, fields, endorsement, message];
+        let parts = [nonce, fields, batch, message];
         match set {
             ParameterSet::Compact => Self::encode(set, &hash::<Sha256>(parts)),
             ParameterSet::Full => Self::encode(set, &hash::<Sha512>(parts)),
@@ -83,29 +85,40 @@ impl Digits {
     }
 }
 
-/// The root under which `signature` is a signature of `digits`.
-pub(crate) fn root_from(seed: &[u8], signature: &OneTime<'_>, digits: &Digits) -> Value {
-    let hasher = Hasher::new(seed);
-    let mut values = signature.chains.to_vec();
-    let mut root = Value::default();
-    let node = &mut root[..seed.len()];
-    hasher.wots_recover(
-        key_address(signature.index),
-        digits.as_slice(),
-        W,
-        &mut values,
-        node,
-    );
-    hasher.climb(
-        TREE.with_index(signature.index.into()),
-        node,
-        signature.path,
-    );
-    root
+/// The leaf of the key for which `signature` is a signature of `digits`.
+pub(crate) fn leaf_from(hasher: &Hasher, signature: &OneTime<'_>, digits: &Digits) -> Value {
+    let mut leaf = Value::default();
+    let mut recover = |values: &mut [u8]| {
+        values.copy_from_slice(signature.chains);
+        let key = key_address(signature.index);
+        hasher.wots_recover(key, digits.as_slice(), W, values, &mut leaf[..hasher.n()]);
+    };
+    match hasher.n() {
+        16 => recover(&mut [0; 16 * ParameterSet::Compact.chains()]),
+        _ => recover(&mut [0; 32 * ParameterSet::Full.chains()]),
+    }
+    leaf
+}
+
+/// Follows `path` up from the node at `height` above leaf `index`.
+pub(crate) fn climb(
+    hasher: &Hasher,
+    height: u8,
+    index: u16,
+    mut node: Value,
+    path: &[u8],
+) -> Value {
+    let address = TREE
+        .with_height(height.into())
+        .with_index((index >> height).into());
+    hasher.climb(address, &mut node[..hasher.n()], path);
+    node
 }
 
 fn hash<H: Digest>(parts: [&[u8]; 4]) -> sha2::digest::Output<H> {
-    parts.into_iter().fold(H::new(), H::chain_update).finalize()
+    let mut hash = H::new();
+    parts.iter().for_each(|part| hash.update(part));
+    hash.finalize()
 }
 
 #[cfg(test)]

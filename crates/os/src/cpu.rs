@@ -1,7 +1,6 @@
-//! Where and when a thread runs, and how long it has run.
+//! Where and when a thread runs.
 
 use std::io;
-use std::time::Duration;
 
 /// How far a background thread stands back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,36 +58,16 @@ pub fn pin_thread(core: usize) -> io::Result<()> {
     }
 }
 
-/// CPU time that the calling thread has used, in user and kernel mode.
-pub fn thread_cpu_time() -> Duration {
-    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
-}
-
-/// CPU time that all threads of this process have used, ended ones included.
-pub fn process_cpu_time() -> Duration {
-    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-/// Starts loading `bytes` into this core's cache. Does nothing except on x86-64.
+/// Starts moving `bytes` into this core's cache, ready to be written. Does nothing except on x86-64.
 #[inline]
-pub fn prefetch(bytes: &[u8]) {
+pub fn prefetch(bytes: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
     for line in bytes.chunks(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        // SAFETY: a prefetch changes nothing and cannot fault. CPUs without this one ignore it.
+        unsafe {
+            std::arch::asm!("prefetchw [{0}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = bytes;
-}
-
-fn read_clock(clock: libc::clockid_t) -> Duration {
-    // SAFETY: `timespec` is plain integers, and the call writes only to it. Should the call fail,
-    // the time stays zero.
-    let time = unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(clock, &mut time);
-        time
-    };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

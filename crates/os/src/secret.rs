@@ -44,12 +44,8 @@ impl SecretBytes {
     /// Sets every byte to zero, at the speed of `memset`, in a way that is never optimised out.
     #[inline]
     pub fn wipe(&mut self) {
-        // SAFETY: the range is this buffer's own. The assembly is empty, but the compiler must
-        // assume that it reads what the pointer leads to, and so must keep the stores.
-        unsafe {
-            ptr::write_bytes(self.start(), 0, self.len);
-            std::arch::asm!("/* {0} */", in(reg) self.start(), options(nostack, readonly, preserves_flags));
-        }
+        self.fill(0);
+        zeroize::optimization_barrier(&**self);
     }
 
     #[inline]

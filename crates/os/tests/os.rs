@@ -90,6 +90,15 @@ fn cpu_time_is_counted_for_the_thread_that_spent_it() {
     assert!(thread::spawn(thread_cpu_time).join().unwrap() < process_cpu_time() - WORK);
 }
 
+#[test]
+fn the_coarse_clocks_follow_the_fine_ones() {
+    let since_1970 = || std::time::UNIX_EPOCH.elapsed().unwrap();
+    let before = (since_1970(), coarse_monotonic_time());
+    thread::sleep(Duration::from_millis(100));
+    assert!((before.0..=since_1970() + Duration::from_secs(60)).contains(&coarse_wall_time()));
+    assert!(coarse_monotonic_time() > before.1);
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use super::*;

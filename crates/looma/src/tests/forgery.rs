@@ -86,6 +86,19 @@ fn an_endorsement_cannot_be_stripped_or_swapped_for_its_twin() {
 }
 
 #[test]
+fn a_remembered_path_vouches_only_for_its_own_place_and_values() {
+    let memo = crate::memo::Memo::new();
+    let [batch, same_slot] =
+        [0, 1].map(|byte| BatchId::from_bytes(std::array::from_fn(|i| i as u8 * byte)));
+    memo.remember_path(&batch, 1, b"node", b"path");
+    assert!(memo.leads_to_root(&batch, 1, b"node", b"path"));
+    assert!(!memo.leads_to_root(&same_slot, 1, b"node", b"path"));
+    assert!(!memo.leads_to_root(&batch, 0, b"node", b"path"));
+    assert!(!memo.leads_to_root(&batch, 1, b"nodE", b"path"));
+    assert!(!memo.leads_to_root(&batch, 1, b"node", b"patH"));
+}
+
+#[test]
 fn a_second_use_of_any_key_is_refused() {
     let signer = Node::with(
         1,

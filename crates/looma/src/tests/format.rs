@@ -62,16 +62,13 @@ fn recorded_signatures_follow_the_manual() {
         );
 
         let (seed, root) = header[84..].split_at(n);
-        for (signature, kind, covered) in [
-            (endorsed, 1, &Sha256::digest(endorsement)[..]),
-            (bare, 2, &[]),
-        ] {
-            assert_eq!(signature[..2], [kind, 1]);
+        for (signature, kind, bound) in [(endorsed, 1, endorsement), (bare, 2, header)] {
+            assert_eq!([signature[0], signature[1], signature[34]], [kind, 1, 10]);
+            assert_eq!(signature[37..69], Sha256::digest(header)[..]);
             assert_eq!(
-                signature[34..67],
-                [&Sha256::digest(header)[..], &[10]].concat()
+                root_of(&signature[..bare.len()], seed, &Sha256::digest(bound)),
+                root
             );
-            assert_eq!(root_of(&signature[..bare.len()], seed, covered), root);
         }
 
         let (fields, rest) = by_owner.split_at(2 + 32 + 16 + 2);
@@ -89,13 +86,13 @@ fn recorded_signatures_follow_the_manual() {
     }
 }
 
-fn root_of(signature: &[u8], seed: &[u8], endorsement_hash: &[u8]) -> Vec<u8> {
+fn root_of(signature: &[u8], seed: &[u8], bound: &[u8]) -> Vec<u8> {
     let n = seed.len();
-    let (fields, values) = signature.split_at(2 + 32 + 35);
-    let index = u32::from(u16::from_be_bytes([fields[67], fields[68]]));
-    let mut values = values.chunks(n);
+    let (fields, values) = signature.split_at(2 + 32 + 3);
+    let index = u32::from(u16::from_be_bytes([fields[35], fields[36]]));
+    let mut values = values[32..].chunks(n);
 
-    let input = [values.next().unwrap(), fields, endorsement_hash, MESSAGE].concat();
+    let input = [values.next().unwrap(), fields, bound, MESSAGE].concat();
     let digest = if n == 16 {
         Sha256::digest(input).to_vec()
     } else {

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::*;
+use crate::inventory::Inventory;
 
 #[test]
 fn the_tiers_follow_one_another_and_all_verify() {
@@ -61,7 +62,7 @@ fn a_spent_key_leaves_zeros() {
             .all(|value| value != [0; 16])
     );
     let (_, buffer) = key.sign(&Default::default(), false, MESSAGE);
-    assert_eq!(*buffer.unwrap(), [0; 16 + 4 * 68 * 16]);
+    assert_eq!(*buffer.unwrap(), [0; (1 + 4 + 4 * 68) * 16]);
 }
 
 #[test]
@@ -209,12 +210,8 @@ fn the_queue_and_the_reserve_follow_demand_up_and_down() {
 fn laying_out_pauses_while_the_thread_has_to_wait_for_a_core() {
     let mut node = Node::new(1, Mode::Dual);
     let mut wake_after = |delay: u64| {
-        let called_at = node.clock.monotonic();
-        node.clock.advance(Duration::from_micros(delay));
-        let now = node.clock.monotonic();
-        node.signer
-            .pool()
-            .update(now, 0, |inventory| inventory.note_waking(called_at));
+        let note = |inventory: &mut Inventory| inventory.note_waking(Duration::from_micros(delay));
+        node.signer.pool().update(Duration::ZERO, 0, note);
         while node.tier() == Tier::Ready {}
         node.refill();
         node.tier()
