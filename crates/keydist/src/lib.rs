@@ -9,8 +9,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The client needs no cargo feature. The default features add the service (`server`) and its
-//! store in Valkey or Redis (`redis`). Here is a whole fleet in one process:
+//! The client needs no cargo feature. The default features add the service (`server`), its
+//! store in Valkey or Redis (`redis`) and Prometheus collectors (`metrics`). Here is a whole fleet
+//! in one process:
 //!
 //! ```
 //! # #[cfg(not(feature = "server"))] fn main() {}
@@ -53,6 +54,8 @@ pub use crate::store::Store;
 
 mod client;
 mod error;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod names;
 mod pace;
 #[cfg(feature = "server")]

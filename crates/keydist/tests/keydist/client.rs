@@ -33,6 +33,9 @@ async fn followed_peers_never_check_an_endorsement_in_a_handshake() {
                 .all(|client| client.stats().preloaded >= round)
         };
         eventually("both have the other's batch", prefetched).await;
+        // A batch is announced before it can be used.
+        let stocked = || orders.stats().keys_left > 0 && billing.stats().keys_left > 0;
+        eventually("both have keys", stocked).await;
         handshake(&billing, &orders, "orders").await;
         orders.discard_keys();
         billing.discard_keys();
