@@ -7,6 +7,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use weftls_proxy::{Address, Probe};
 
+use crate::keydist::KeydistArgs;
 use crate::proxy::access::VerifyArgs;
 use crate::proxy::tls::TlsArgs;
 use crate::proxy::{check_quic, target, timeout};
@@ -29,6 +30,8 @@ pub(crate) struct Args {
     verify: VerifyArgs,
     #[command(flatten)]
     tls: TlsArgs,
+    #[command(flatten)]
+    keydist: KeydistArgs,
 }
 
 impl Args {
@@ -38,6 +41,10 @@ impl Args {
         check_quic(self.quic, &self.address)?;
         let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
         let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
+        let keydist = self
+            .keydist
+            .attach(loaded.endpoint(), self.verify.names(&self.address))?;
+        keydist.wait_ready();
 
         // More than one thread, because a slow key may not sign on a runtime's only one.
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -9,6 +9,7 @@ use weftls_proxy::{Address, Backend, Limits, Listener, Service};
 use self::access::{AllowArgs, VerifyArgs};
 use self::daemon::DaemonArgs;
 use self::tls::TlsArgs;
+use crate::keydist::KeydistArgs;
 
 pub(crate) mod access;
 pub(crate) mod daemon;
@@ -38,6 +39,8 @@ pub(crate) struct ServerArgs {
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
+    keydist: KeydistArgs,
+    #[command(flatten)]
     forwarding: ForwardingArgs,
     #[command(flatten)]
     daemon: DaemonArgs,
@@ -53,12 +56,14 @@ impl ServerArgs {
             || self.tls.load(files, |builder| self.access.apply(builder)),
             async |endpoint, limits| {
                 let (listen, limits) = (&self.listen, self.forwarding.apply(limits));
-                Ok(match self.quic {
+                let keydist = self.keydist.attach(&endpoint, self.access.names())?;
+                let service = match self.quic {
                     true => Service::quic_server(listen, endpoint, backend, limits).await?,
                     false => {
                         Service::server(Listener::bind(listen).await?, endpoint, backend, limits)
                     }
-                })
+                };
+                Ok((service, keydist))
             },
         )
     }
@@ -83,6 +88,8 @@ pub(crate) struct ClientArgs {
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
+    keydist: KeydistArgs,
+    #[command(flatten)]
     forwarding: ForwardingArgs,
     #[command(flatten)]
     daemon: DaemonArgs,
@@ -103,7 +110,13 @@ impl ClientArgs {
                 // Only now is it known where systemd's socket, or `localhost`, really is.
                 keep_plaintext_local("listen", listener.address(), self.unsafe_listen)?;
                 let limits = self.forwarding.apply(limits);
-                Ok(Service::client(listener, endpoint, upstream, limits))
+                let keydist = self
+                    .keydist
+                    .attach(&endpoint, self.verify.names(&self.target))?;
+                Ok((
+                    Service::client(listener, endpoint, upstream, limits),
+                    keydist,
+                ))
             },
         )
     }

@@ -30,14 +30,23 @@ pub(crate) struct AllowArgs {
     #[arg(long, alias = "allow-ip-san", value_name = "IP")]
     allow_ip: Vec<IpAddr>,
     /// Admit this URI; a segment may be * for any one, or ** for several
-    #[arg(long, alias = "allow-uri-san", value_name = "URI")]
-    allow_uri: Vec<UriPattern>,
+    #[arg(long, alias = "allow-uri-san", value_name = "URI", value_parser = uri)]
+    allow_uri: Vec<Uri>,
     /// Admit anyone, and ask for no certificate
     #[arg(long, conflicts_with = "allow_all", conflicts_with_all = ALLOW_RULES)]
     disable_authentication: bool,
 }
 
 impl AllowArgs {
+    /// The peers that these flags name exactly.
+    pub(crate) fn names(&self) -> Vec<String> {
+        names(
+            [&self.allow_cn, &self.allow_dns],
+            &self.allow_ip,
+            &self.allow_uri,
+        )
+    }
+
     pub(crate) fn apply(&self, builder: Builder) -> Builder {
         let rules = rules(
             [&self.allow_cn, &self.allow_ou, &self.allow_dns],
@@ -68,14 +77,29 @@ pub(crate) struct VerifyArgs {
     #[arg(long, alias = "verify-ip-san", value_name = "IP")]
     verify_ip: Vec<IpAddr>,
     /// Demand this URI; used alone, it replaces the check of the server's name
-    #[arg(long, alias = "verify-uri-san", value_name = "URI")]
-    verify_uri: Vec<UriPattern>,
+    #[arg(long, alias = "verify-uri-san", value_name = "URI", value_parser = uri)]
+    verify_uri: Vec<Uri>,
     /// Present no certificate
     #[arg(long)]
     disable_authentication: bool,
 }
 
 impl VerifyArgs {
+    /// The names that the server at `target` is expected to have.
+    pub(crate) fn names(&self, target: &Address) -> Vec<String> {
+        let mut names = names(
+            [&self.verify_cn, &self.verify_dns],
+            &self.verify_ip,
+            &self.verify_uri,
+        );
+        let name = self
+            .override_server_name
+            .as_ref()
+            .map(|it| it.to_str().into());
+        names.extend(name.or(target.host()).filter(|_| !self.goes_by_uri()));
+        names
+    }
+
     pub(crate) fn presents_certificate(&self) -> bool {
         !self.disable_authentication
     }
@@ -114,13 +138,35 @@ impl VerifyArgs {
     }
 }
 
-fn rules([cn, ou, dns]: [&[String]; 3], ip: &[IpAddr], uri: &[UriPattern]) -> Vec<Rule> {
+fn rules([cn, ou, dns]: [&[String]; 3], ip: &[IpAddr], uri: &[Uri]) -> Vec<Rule> {
     (cn.iter().cloned().map(Rule::CommonName))
         .chain(ou.iter().cloned().map(Rule::OrganizationalUnit))
         .chain(dns.iter().cloned().map(Rule::Dns))
         .chain(ip.iter().copied().map(Rule::Ip))
-        .chain(uri.iter().cloned().map(Rule::Uri))
+        .chain(uri.iter().map(|(_, pattern)| Rule::Uri(pattern.clone())))
         .collect()
+}
+
+fn names(plain: [&[String]; 2], ip: &[IpAddr], uri: &[Uri]) -> Vec<String> {
+    let exact = uri
+        .iter()
+        .map(|(text, _)| text)
+        .filter(|text| !text.contains('*'));
+    let ip = ip.iter().map(IpAddr::to_string);
+    plain
+        .into_iter()
+        .flatten()
+        .chain(exact)
+        .cloned()
+        .chain(ip)
+        .collect()
+}
+
+/// A pattern, and the text that it was made from.
+type Uri = (String, UriPattern);
+
+fn uri(text: &str) -> anyhow::Result<Uri> {
+    Ok((text.to_owned(), text.parse()?))
 }
 
 fn admit(builder: Builder, rules: Vec<Rule>) -> Builder {

@@ -15,6 +15,7 @@ use weftls_proxy::{Address, Limits, Listener, LoadError, Reloader, Service, Stat
 
 use super::logging::LogArgs;
 use super::{duration, systemd, timeout};
+use crate::keydist::Companion;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
@@ -51,7 +52,7 @@ impl DaemonArgs {
         &self,
         listen: &Address,
         load: impl FnOnce() -> Result<Reloader, LoadError>,
-        start: impl AsyncFnOnce(Listener, Endpoint, Limits) -> anyhow::Result<Service>,
+        start: impl AsyncFnOnce(Listener, Endpoint, Limits) -> anyhow::Result<(Service, Companion)>,
     ) -> anyhow::Result<()> {
         self.run_unbound(load, async |endpoint, limits| {
             start(Listener::bind(listen).await?, endpoint, limits).await
@@ -62,7 +63,7 @@ impl DaemonArgs {
     pub(crate) fn run_unbound(
         &self,
         load: impl FnOnce() -> Result<Reloader, LoadError>,
-        start: impl AsyncFnOnce(Endpoint, Limits) -> anyhow::Result<Service>,
+        start: impl AsyncFnOnce(Endpoint, Limits) -> anyhow::Result<(Service, Companion)>,
     ) -> anyhow::Result<()> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let _flush = self.logs.start()?;
@@ -81,8 +82,10 @@ impl DaemonArgs {
                 Some(address) => Some(Listener::bind(address).await?),
                 None => None,
             };
-            let service = start(reloader.endpoint().clone(), self.limits()).await?;
-            let outcome = self.supervise(service, &reloader, status, signals).await;
+            let (service, keydist) = start(reloader.endpoint().clone(), self.limits()).await?;
+            let outcome = self
+                .supervise(service, &keydist, &reloader, status, signals)
+                .await;
             if outcome.is_err() {
                 // No kernel tells QUIC peers that their streams were cut, so we need a moment.
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -97,6 +100,7 @@ impl DaemonArgs {
     async fn supervise(
         &self,
         service: Service,
+        keydist: &Companion,
         reloader: &Reloader,
         status: Option<Listener>,
         signals: Signals,
@@ -112,7 +116,8 @@ impl DaemonArgs {
         );
         systemd::ready();
 
-        let report = Status::new(&service, reloader);
+        let mut report = Status::new(&service, reloader);
+        keydist.add_metrics(&mut report);
         let status = async {
             match status {
                 Some(listener) => report.serve(listener).await,
