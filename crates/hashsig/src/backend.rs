@@ -114,6 +114,19 @@ impl Backend {
             _ => Portable.digest(midstate, messages, out),
         }
     }
+
+    /// The first halves of the SHA-512 of four equally long messages, from `midstate`.
+    pub(crate) fn sha512_x4(
+        self,
+        midstate: &[u64; 8],
+        messages: &[Message<'_, 128>; 4],
+    ) -> [[u8; 32]; 4] {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(kernel) = Avx2::detect().filter(|_| self.0 != Choice::Portable) {
+            return kernel.sha512(midstate, messages);
+        }
+        messages.each_ref().map(|message| message.sha512(*midstate))
+    }
 }
 
 impl fmt::Debug for Backend {

@@ -79,7 +79,9 @@ impl Hasher {
     pub fn hash(&self, address: Address, input: &[u8], out: &mut [u8]) {
         assert_eq!(out.len(), self.n());
         match self.sha512 {
-            Some(midstate) if input.len() != 32 => sha512(midstate, address, input, out),
+            Some(midstate) if input.len() != 32 => {
+                out.copy_from_slice(&Message::new(address, input).sha512(midstate));
+            }
             _ => {
                 let message = [Message::new(address, input)];
                 let mut digest = [[0; 32]];
@@ -96,9 +98,15 @@ impl Hasher {
         assert_eq!(inputs.len(), addresses.len() * len);
         assert_eq!(out.len(), addresses.len() * n);
         let input = |index: usize| &inputs[index * len..][..len];
-        if self.sha512.is_some() {
-            for (index, out) in out.chunks_exact_mut(n).enumerate() {
-                self.hash(addresses[index], input(index), out);
+        if let Some(midstate) = self.sha512.as_ref().filter(|_| len != 32) {
+            let message = |index: usize| Message::new(addresses[index], input(index));
+            let (groups, rest) = out.as_chunks_mut().0.as_chunks_mut();
+            for (group, out) in groups.iter_mut().enumerate() {
+                let messages = std::array::from_fn(|lane| message(4 * group + lane));
+                *out = self.backend.sha512_x4(midstate, &messages);
+            }
+            for (index, out) in (4 * groups.len()..).zip(rest) {
+                *out = message(index).sha512(*midstate);
             }
             return;
         }
@@ -190,8 +198,7 @@ impl Hasher {
         while jobs.ready() > 0 {
             let job = jobs.pop();
             let address = address.with_height(job.x).with_index(job.y);
-            let mut value = [0; 32];
-            sha512(midstate, address, &buffer[job.from..][..len], &mut value);
+            let value = Message::new(address, &buffer[job.from..][..len]).sha512(midstate);
             buffer[job.to..][..32].copy_from_slice(&value);
         }
     }
@@ -208,23 +215,13 @@ impl fmt::Debug for Hasher {
 
 /// Overwrites what the kernels spilled. They must have run in a frame below the caller's.
 pub(crate) fn wipe_stack() {
-    zeroize::zeroize_stack::<4096>();
+    // AVX-512 goes deepest, at a little over 4 KiB.
+    zeroize::zeroize_stack::<{ 8 << 10 }>();
 }
 
 fn repeat<const N: usize>(value: &[u8], out: &mut [u8]) {
     let value: &[u8; N] = value.try_into().expect("a secret seed has n bytes");
     out.as_chunks_mut().0.fill(*value);
-}
-
-fn sha512(mut state: [u64; 8], address: Address, input: &[u8], out: &mut [u8]) {
-    for run in Message::new(address, input).runs() {
-        if !run.is_empty() {
-            compress512(&mut state, run);
-        }
-    }
-    for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(state) {
-        *bytes = word.to_be_bytes();
-    }
 }
 
 /// FIPS 180-4, section 5.3.5.

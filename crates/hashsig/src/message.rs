@@ -1,5 +1,7 @@
 //! SHA-2 padding for an address and an input that follow the seed's block.
 
+use sha2::block_api::compress512;
+
 use crate::Address;
 
 /// What all the one-block hashes of a schedule have in common.
@@ -73,9 +75,20 @@ impl<'a, const B: usize> Message<'a, B> {
             _ => &self.ends[index - self.body.len()],
         }
     }
+}
 
-    /// All the blocks in order, as three runs.
-    pub(crate) fn runs(&self) -> [&[[u8; B]]; 3] {
-        [&self.ends[..1], self.body, &self.ends[1..self.ends_used]]
+impl Message<'_, 128> {
+    /// The first half of the digest that continues from `state`.
+    pub(crate) fn sha512(&self, mut state: [u64; 8]) -> [u8; 32] {
+        for run in [&self.ends[..1], self.body, &self.ends[1..self.ends_used]] {
+            if !run.is_empty() {
+                compress512(&mut state, run);
+            }
+        }
+        let mut digest = [0; 32];
+        for (bytes, word) in digest.as_chunks_mut().0.iter_mut().zip(state) {
+            *bytes = word.to_be_bytes();
+        }
+        digest
     }
 }

@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256, Sha512};
 
 use crate::{Address, Backend, Hasher, Kind, Tree};
 
+mod secrets;
+
 #[test]
 fn reproduces_slh_dsa_public_keys() {
     let (secret, public) = ([0x11; 32], [0xe7; 32]);
@@ -49,7 +51,7 @@ fn hashes_inputs_of_every_length_around_the_block_boundaries() {
 fn hashes_any_number_of_inputs_side_by_side() {
     each_hasher(|hasher, model, rng| {
         for count in 0..=35 {
-            let len = [0, 32, 33, 34, 97, 98, 106, 300][count % 8];
+            let len = [0, 32, 33, 34, 97, 98, 106, 300][(count + count / 8) % 8];
             let spots = Vec::from_iter((0..count).map(|_| Spot::random(rng)));
             let addresses = Vec::from_iter(spots.iter().map(|spot| spot.address()));
             let inputs = bytes(rng, count * len);

@@ -1,7 +1,5 @@
 //! Winternitz chains (FIPS 205, section 5). Turning a digest into digits is the scheme's part.
 
-use zeroize::Zeroizing;
-
 use crate::hasher::wipe_stack;
 use crate::jobs::{Grid, Job, Ring};
 use crate::kernel::MAX_LANES;
@@ -62,24 +60,9 @@ impl Hasher {
         w: usize,
         out: &mut [u8],
     ) {
-        let n = self.n();
-        let key_len = chains * n;
-        let mut ends = Zeroizing::new(vec![0; self.count(out).min(MAX_LANES) * key_len]);
-        let mut key_pairs = first.key_pair..;
-        for leaves in out.chunks_mut(MAX_LANES * n) {
-            let count = leaves.len() / n;
-            let ends = &mut ends[..count * key_len];
-            let mut addresses = [first; MAX_LANES];
-            let keys = ends.chunks_exact_mut(key_len).zip(&mut key_pairs);
-            for ((values, key_pair), address) in keys.zip(&mut addresses) {
-                let key = first.with_key_pair(key_pair);
-                self.derive(within(key, Kind::WotsPrf), secret_seed, values);
-                self.walk(key, chains, w, 0, values);
-                *address = within(key, Kind::WotsPk);
-            }
-            self.hash_many(&addresses[..count], ends, leaves);
-        }
-        wipe_stack();
+        self.leaves(first, secret_seed, chains, w, out);
+        // The side-by-side hash at the end goes deeper than anything else does.
+        zeroize::zeroize_stack::<{ 16 << 10 }>();
     }
 
     /// Fills `out` with the WOTS+C digests of `node`: its hash with each 32-bit big-endian
@@ -107,6 +90,28 @@ impl Hasher {
             });
             self.run_h(within(key, Kind::WotsDigest), n + 4, &mut buffer, &mut jobs);
             out.copy_from_slice(&buffer[outputs..][..out.len()]);
+        }
+    }
+
+    #[inline(never)]
+    fn leaves(&self, first: Address, secret_seed: &[u8], chains: usize, w: usize, out: &mut [u8]) {
+        let n = self.n();
+        let key_len = chains * n;
+        // Chains run in place, so by the time this is freed it holds only their public ends.
+        let mut ends = vec![0; self.count(out).min(MAX_LANES) * key_len];
+        let mut key_pairs = first.key_pair..;
+        for leaves in out.chunks_mut(MAX_LANES * n) {
+            let count = leaves.len() / n;
+            let ends = &mut ends[..count * key_len];
+            let mut addresses = [first; MAX_LANES];
+            let keys = ends.chunks_exact_mut(key_len).zip(&mut key_pairs);
+            for ((values, key_pair), address) in keys.zip(&mut addresses) {
+                let key = first.with_key_pair(key_pair);
+                self.derive(within(key, Kind::WotsPrf), secret_seed, values);
+                self.walk(key, chains, w, 0, values);
+                *address = within(key, Kind::WotsPk);
+            }
+            self.hash_many(&addresses[..count], ends, leaves);
         }
     }
 

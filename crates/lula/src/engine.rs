@@ -194,5 +194,9 @@ pub(crate) fn grow(bytes: &mut Vec<u8>, len: usize) -> &mut [u8] {
     &mut bytes[start..]
 }
 
-/// Marks where a value computed from secrets becomes one that signatures may reveal.
-fn publish(_bytes: &mut [u8]) {}
+/// Marks where a value computed from secrets becomes one that signatures may reveal. The
+/// constant-time check allows branches on it from here on.
+fn publish(_bytes: &mut [u8]) {
+    #[cfg(test)]
+    weftls_os::taint::public(_bytes);
+}

@@ -11,13 +11,13 @@ const CHECKSUM_LEN: usize = 4;
 
 pub(crate) const PRIVATE: Format = Format {
     label: "WEFTLS LULA PRIVATE KEY",
-    absent: "not a LULA private key file",
+    absent: "not a LULA private key file (BEGIN WEFTLS LULA PRIVATE KEY)",
     mistaken: "this is a private key, where a public key is expected",
 };
 
 pub(crate) const PUBLIC: Format = Format {
     label: "WEFTLS LULA PUBLIC KEY",
-    absent: "not a LULA public key file",
+    absent: "not a LULA public key file (BEGIN WEFTLS LULA PUBLIC KEY)",
     mistaken: "this is a public key, where a private key is expected",
 };
 

@@ -15,6 +15,7 @@ mod cache;
 mod faults;
 mod formats;
 mod refusals;
+mod secrets;
 mod vectors;
 
 /// The bytes 0 to 47.

@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Kernel;
+use super::rounds::{self, Arithmetic};
 use super::sliced::{self, Lanes};
 use crate::jobs::Jobs;
 use crate::message::{Message, Template};
@@ -36,19 +37,14 @@ impl Kernel for Avx2 {
     }
 }
 
-impl Lanes<8> for Avx2 {
+impl Arithmetic for Avx2 {
+    type Word = u32;
     type Vector = __m256i;
 
     #[inline(always)]
     fn splat(self, word: u32) -> __m256i {
         // SAFETY: the token proves AVX2.
         unsafe { _mm256_set1_epi32(word as i32) }
-    }
-
-    #[inline(always)]
-    fn load(self, words: [u32; 8]) -> __m256i {
-        // SAFETY: both types are plain bytes of the same size.
-        unsafe { transmute(words) }
     }
 
     #[inline(always)]
@@ -80,10 +76,13 @@ impl Lanes<8> for Avx2 {
         // SAFETY: the token proves AVX2.
         unsafe { _mm256_srlv_epi32(a, self.splat(bits)) }
     }
+}
 
+impl Lanes<8> for Avx2 {
     #[inline(always)]
-    fn rotate_right(self, a: __m256i, bits: u32) -> __m256i {
-        self.xor(self.shift_right(a, bits), self.shift_left(a, 32 - bits))
+    fn load(self, words: [u32; 8]) -> __m256i {
+        // SAFETY: both types are plain bytes of the same size.
+        unsafe { transmute(words) }
     }
 
     #[inline(always)]
@@ -129,7 +128,7 @@ fn digest(token: Avx2, midstate: &[u32; 8], messages: &[Message<'_, 64>], out: &
 #[inline(never)]
 #[target_feature(enable = "avx2")]
 fn compress(token: Avx2, state: &mut [__m256i; 8], block: &[__m256i; 16]) {
-    sliced::compress(token, state, block);
+    rounds::compress(token, state, block);
 }
 
 /// Which 16 bytes of four vectors `transpose` moves to `lane`.

@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Kernel;
+use super::rounds::{self, Arithmetic};
 use super::sliced::{self, Lanes};
 use crate::jobs::Jobs;
 use crate::message::{Message, Template};
@@ -37,19 +38,14 @@ impl Kernel for Avx512 {
     }
 }
 
-impl Lanes<16> for Avx512 {
+impl Arithmetic for Avx512 {
+    type Word = u32;
     type Vector = __m512i;
 
     #[inline(always)]
     fn splat(self, word: u32) -> __m512i {
         // SAFETY: the token proves AVX-512.
         unsafe { _mm512_set1_epi32(word as i32) }
-    }
-
-    #[inline(always)]
-    fn load(self, words: [u32; 16]) -> __m512i {
-        // SAFETY: both types are plain bytes of the same size.
-        unsafe { transmute(words) }
     }
 
     #[inline(always)]
@@ -86,6 +82,14 @@ impl Lanes<16> for Avx512 {
     fn rotate_right(self, a: __m512i, bits: u32) -> __m512i {
         // SAFETY: the token proves AVX-512.
         unsafe { _mm512_rorv_epi32(a, self.splat(bits)) }
+    }
+}
+
+impl Lanes<16> for Avx512 {
+    #[inline(always)]
+    fn load(self, words: [u32; 16]) -> __m512i {
+        // SAFETY: both types are plain bytes of the same size.
+        unsafe { transmute(words) }
     }
 
     #[inline(always)]
@@ -131,7 +135,7 @@ fn digest(token: Avx512, midstate: &[u32; 8], messages: &[Message<'_, 64>], out:
 #[inline(never)]
 #[target_feature(enable = "avx512f,avx512bw")]
 fn compress(token: Avx512, state: &mut [__m512i; 8], block: &[__m512i; 16]) {
-    sliced::compress(token, state, block);
+    rounds::compress(token, state, block);
 }
 
 /// Which 16 bytes of four vectors `transpose` moves to `lane`.

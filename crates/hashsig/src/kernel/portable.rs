@@ -1,6 +1,7 @@
 //! One lane in ordinary integers.
 
 use super::Kernel;
+use super::rounds::{self, Arithmetic};
 use super::sliced::{self, Lanes};
 use crate::jobs::Jobs;
 use crate::message::{Message, Template};
@@ -25,16 +26,12 @@ impl Kernel for Portable {
     }
 }
 
-impl Lanes<1> for Portable {
+impl Arithmetic for Portable {
+    type Word = u32;
     type Vector = u32;
 
     #[inline(always)]
     fn splat(self, word: u32) -> u32 {
-        word
-    }
-
-    #[inline(always)]
-    fn load(self, [word]: [u32; 1]) -> u32 {
         word
     }
 
@@ -67,6 +64,13 @@ impl Lanes<1> for Portable {
     fn rotate_right(self, a: u32, bits: u32) -> u32 {
         a.rotate_right(bits)
     }
+}
+
+impl Lanes<1> for Portable {
+    #[inline(always)]
+    fn load(self, [word]: [u32; 1]) -> u32 {
+        word
+    }
 
     #[inline(always)]
     fn gather(self, [chunk]: [&[u8; 16]; 1]) -> [u32; 4] {
@@ -82,6 +86,6 @@ impl Lanes<1> for Portable {
 
     #[inline(never)]
     fn compress(self, state: &mut [u32; 8], block: &[u32; 16]) {
-        sliced::compress(self, state, block);
+        rounds::compress(self, state, block);
     }
 }

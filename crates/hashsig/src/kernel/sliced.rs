@@ -1,33 +1,23 @@
 //! SHA-256 with one message in each 32-bit lane of a vector, for any number of lanes.
 //!
-//! Everything here is inlined into a kernel's `#[target_feature]` functions. That is why it uses
-//! plain loops: a closure would be compiled without those features.
+//! As in [`super::rounds`], everything is inlined into a kernel's `#[target_feature]` functions.
 
 #![allow(clippy::needless_range_loop)]
 
-use super::{K, chunk, chunk_mut};
+use super::rounds::{Arithmetic, splat_all};
+use super::{chunk, chunk_mut};
 use crate::jobs::{Job, Jobs};
 use crate::message::{Message, Template};
 
-/// Operations on vectors of `L` words.
-pub(super) trait Lanes<const L: usize>: Copy {
-    type Vector: Copy;
-
-    fn splat(self, word: u32) -> Self::Vector;
+/// Moving messages in and out of vectors of `L` words.
+pub(super) trait Lanes<const L: usize>: Arithmetic<Word = u32> {
     fn load(self, words: [u32; L]) -> Self::Vector;
-    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    fn shift_left(self, a: Self::Vector, bits: u32) -> Self::Vector;
-    fn shift_right(self, a: Self::Vector, bits: u32) -> Self::Vector;
-    fn rotate_right(self, a: Self::Vector, bits: u32) -> Self::Vector;
-
     /// Reads four big-endian words for each lane.
     fn gather(self, chunks: [&[u8; 16]; L]) -> [Self::Vector; 4];
     /// The inverse of `gather`.
     fn scatter(self, words: [Self::Vector; 4]) -> [[u8; 16]; L];
 
-    /// Calls [`compress`], out of line so that there is one copy of it.
+    /// Calls [`super::rounds::compress`], out of line so that there is one copy of it.
     fn compress(self, state: &mut [Self::Vector; 8], block: &[Self::Vector; 16]);
 }
 
@@ -110,74 +100,4 @@ pub(super) fn digest<const L: usize>(
             }
         }
     }
-}
-
-/// FIPS 180-4, section 6.2.2.
-#[inline(always)]
-pub(super) fn compress<const L: usize, V: Lanes<L>>(
-    v: V,
-    state: &mut [V::Vector; 8],
-    block: &[V::Vector; 16],
-) {
-    let mut working = *state;
-    let mut w = *block;
-    macro_rules! unrolled {
-        ($extend:literal, $k:expr) => {
-            unrolled!($extend, $k, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
-        };
-        ($extend:literal, $k:expr, $($t:literal)*) => {$(
-            if $extend {
-                w[$t] = extend(v, &w, $t);
-            }
-            working = round(v, working, v.add(w[$t], v.splat($k[$t])));
-        )*};
-    }
-    unrolled!(false, K);
-    for k in &K.as_chunks::<16>().0[1..] {
-        unrolled!(true, k);
-    }
-    for i in 0..8 {
-        state[i] = v.add(state[i], working[i]);
-    }
-}
-
-#[inline(always)]
-fn round<const L: usize, V: Lanes<L>>(
-    v: V,
-    [a, b, c, d, e, f, g, h]: [V::Vector; 8],
-    scheduled: V::Vector,
-) -> [V::Vector; 8] {
-    let choice = v.xor(g, v.and(e, v.xor(f, g)));
-    let majority = v.xor(b, v.and(v.xor(a, b), v.xor(b, c)));
-    let sum_e = v.xor(rotations(v, e, 6, 11), v.rotate_right(e, 25));
-    let sum_a = v.xor(rotations(v, a, 2, 13), v.rotate_right(a, 22));
-    let t1 = v.add(v.add(v.add(h, scheduled), choice), sum_e);
-    let t2 = v.add(sum_a, majority);
-    [v.add(t1, t2), a, b, c, v.add(d, t1), e, f, g]
-}
-
-/// The word that replaces `w[t]` in a window over the message schedule.
-#[inline(always)]
-fn extend<const L: usize, V: Lanes<L>>(v: V, w: &[V::Vector; 16], t: usize) -> V::Vector {
-    let (early, late) = (w[(t + 1) % 16], w[(t + 14) % 16]);
-    let sigma0 = v.xor(rotations(v, early, 7, 18), v.shift_right(early, 3));
-    let sigma1 = v.xor(rotations(v, late, 17, 19), v.shift_right(late, 10));
-    v.add(v.add(w[t], w[(t + 9) % 16]), v.add(sigma0, sigma1))
-}
-
-#[inline(always)]
-fn rotations<const L: usize, V: Lanes<L>>(v: V, x: V::Vector, a: u32, b: u32) -> V::Vector {
-    v.xor(v.rotate_right(x, a), v.rotate_right(x, b))
-}
-
-#[inline(always)]
-fn splat_all<const L: usize, V: Lanes<L>, const N: usize>(
-    v: V,
-    words: &[u32; N],
-) -> [V::Vector; N] {
-    let mut vectors = [v.splat(0); N];
-    for i in 0..N {
-        vectors[i] = v.splat(words[i]);
-    }
-    vectors
 }

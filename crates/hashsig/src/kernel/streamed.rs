@@ -1,10 +1,11 @@
 //! SHA-256 on a CPU's own SHA instructions, with `S` hashes interleaved to hide their latency.
 //!
-//! As in [`super::sliced`], everything is inlined into a kernel's `#[target_feature]` functions.
+//! As in [`super::rounds`], everything is inlined into a kernel's `#[target_feature]` functions.
 
 #![allow(clippy::needless_range_loop)]
 
-use super::{K, chunk, chunk_mut};
+use super::rounds::K256;
+use super::{chunk, chunk_mut};
 use crate::jobs::{Job, Jobs};
 use crate::message::{Message, Template};
 
@@ -169,7 +170,7 @@ fn rounds<C: Instructions>(
     words: C::Quad,
     quad: usize,
 ) -> [C::Quad; 2] {
-    cpu.four_rounds(state, cpu.add(words, cpu.load(K.as_chunks().0[quad])))
+    cpu.four_rounds(state, cpu.add(words, cpu.load(K256.as_chunks().0[quad])))
 }
 
 #[inline(always)]
