@@ -87,6 +87,8 @@ impl Builder {
     }
 
     /// Sets whether a server demands client certificates, as it does by default.
+    ///
+    /// Without them a server admits anyone: [`admit`](Self::admit) has nothing to look at.
     pub fn client_auth(mut self, demand: bool) -> Self {
         self.client_auth = demand;
         self
@@ -104,7 +106,8 @@ impl Builder {
     /// Accepts only peers whose certificate passes `rule`, as client and as server.
     ///
     /// The rule runs inside the handshake, after the chain has been checked but before the peer
-    /// has proved that it holds the key. It should be quick and have no side effects.
+    /// has proved that it holds the key. It should be quick and have no side effects. A server
+    /// with [`client_auth`](Self::client_auth) off never runs it.
     pub fn admit(mut self, rule: impl Fn(&Certificate) -> bool + Send + Sync + 'static) -> Self {
         self.admit = Some(Box::new(rule));
         self

@@ -10,6 +10,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::NoServerSessionStorage;
 use rustls::{ClientConfig, ConfigBuilder, ServerConfig, SignatureScheme, WantsVerifier};
 use weftls_looma::{Instance, Mode, Stats};
+use weftls_os::ForkLocal;
 
 use crate::builder::Builder;
 use crate::credentials::{Credentials, Loaded};
@@ -81,7 +82,7 @@ impl Endpoint {
                 subscribers: Subscribers::default(),
                 signing,
                 resumption,
-                reloading: Mutex::default(),
+                reloading: ForkLocal::new(Mutex::default()),
             }),
             provider: Arc::new(provider),
             alpn: Arc::default(),
@@ -178,6 +179,7 @@ impl Endpoint {
         let shared = &self.shared;
         let _one_at_a_time = shared
             .reloading
+            .get(|_| Mutex::default())
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         let previous = shared.loaded.load_full();
@@ -224,7 +226,7 @@ pub(crate) struct Shared {
     pub(crate) subscribers: Subscribers,
     pub(crate) resumption: bool,
     signing: SigningOptions,
-    reloading: Mutex<()>,
+    reloading: ForkLocal<Mutex<()>>,
 }
 
 impl fmt::Debug for Shared {

@@ -95,17 +95,22 @@ fn take_prefixed<'a>(input: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
 pub(crate) struct ClientSessions {
     shared: Arc<Shared>,
     cache: ClientSessionMemoryCache,
-    chains: Mutex<HashMap<ServerName<'static>, Vec<Chain>>>,
+    seen: Mutex<HashMap<ServerName<'static>, Seen>>,
 }
 
-type Chain = Vec<CertificateDer<'static>>;
+/// What the tickets for one name may stand for.
+#[derive(Clone)]
+struct Seen {
+    own_leaves: Vec<CertificateDer<'static>>,
+    server_chains: Vec<Vec<CertificateDer<'static>>>,
+}
 
 impl ClientSessions {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         Self {
             shared,
             cache: ClientSessionMemoryCache::new(MAX_SERVER_NAMES * TICKETS_FOR_EACH_NAME),
-            chains: Mutex::default(),
+            seen: Mutex::default(),
         }
     }
 
@@ -119,36 +124,47 @@ impl ClientSessions {
         if !self.shared.resumption {
             return;
         }
-        let name = name.to_owned();
-        let chain = Chain::from_iter(
+        let (name, own_leaves) = (name.to_owned(), self.own_leaves());
+        let chain = Vec::from_iter(
             [leaf]
                 .into_iter()
                 .chain(intermediates)
                 .map(|it| it.clone().into_owned()),
         );
-        let mut chains = self.chains();
-        let (known, room) = chains.get(&name).map_or((false, false), |seen| {
-            (seen.contains(&chain), seen.len() < MAX_CHAINS_FOR_EACH_NAME)
-        });
-        if known {
-            return;
+        let mut names = self.seen();
+        match names
+            .get_mut(&name)
+            .filter(|seen| seen.own_leaves == own_leaves)
+        {
+            Some(seen) if seen.server_chains.contains(&chain) => {}
+            Some(seen) if seen.server_chains.len() < MAX_CHAINS_FOR_EACH_NAME => {
+                seen.server_chains.push(chain)
+            }
+            _ => {
+                // Older tickets go, because this entry no longer speaks for them.
+                while self.cache.take_tls13_ticket(&name).is_some() {}
+                if names.len() >= MAX_SERVER_NAMES {
+                    names.clear();
+                }
+                names.insert(
+                    name,
+                    Seen {
+                        own_leaves,
+                        server_chains: vec![chain],
+                    },
+                );
+            }
         }
-        if !room {
-            chains.remove(&name);
-            self.drop_tickets(&name);
-        }
-        if chains.len() >= MAX_SERVER_NAMES && !room {
-            chains.clear();
-        }
-        chains.entry(name).or_default().push(chain);
     }
 
-    fn drop_tickets(&self, name: &ServerName<'static>) {
-        while self.cache.take_tls13_ticket(name).is_some() {}
+    /// A resumed session keeps the client's old certificate, which a reload has to end.
+    fn own_leaves(&self) -> Vec<CertificateDer<'static>> {
+        let presenters = &self.shared.loaded.load().presenters;
+        Vec::from_iter(presenters.iter().map(|it| it.identity.leaf().der().clone()))
     }
 
-    fn chains(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Vec<Chain>>> {
-        self.chains.lock().unwrap_or_else(PoisonError::into_inner)
+    fn seen(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Seen>> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -177,14 +193,12 @@ impl ClientSessionStore for ClientSessions {
 
     fn take_tls13_ticket(&self, name: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
         let ticket = self.cache.take_tls13_ticket(name)?;
-        let seen = self.chains().get(name).cloned()?;
-        if seen
-            .iter()
-            .all(|chain| still_passes(&self.shared, chain, Role::Server))
-        {
+        let seen = self.seen().get(name).cloned()?;
+        let passes = |chain: &Vec<_>| still_passes(&self.shared, chain, Role::Server);
+        if seen.own_leaves == self.own_leaves() && seen.server_chains.iter().all(passes) {
             return Some(ticket);
         }
-        self.chains().remove(name);
+        self.seen().remove(name);
         None
     }
 }

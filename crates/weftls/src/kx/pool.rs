@@ -26,7 +26,13 @@ pub(crate) fn discard_prepared() {
 fn process_pool() -> &'static Arc<Pool> {
     static POOL: OnceLock<ForkLocal<Arc<Pool>>> = OnceLock::new();
     POOL.get_or_init(|| ForkLocal::new(Pool::new()))
-        .get(|_| Pool::new())
+        .get(|parents| {
+            // The parent goes on to use these keys, so a forked child wipes its copies if it can.
+            if let Ok(mut state) = parents.state.try_lock() {
+                state.shelves.clear();
+            }
+            Pool::new()
+        })
 }
 
 struct Pool {

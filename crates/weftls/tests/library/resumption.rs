@@ -151,3 +151,21 @@ fn a_rule_removed_in_mid_handshake_is_caught_at_the_finish() {
             .contains("no access rule")
     );
 }
+
+#[test]
+fn a_client_stops_resuming_as_its_old_certificate() {
+    let pki = Pki::new();
+    let (client, server) = pki.pair(resuming);
+    connect(&client, &server).auths();
+    client
+        .endpoint
+        .reload(pki.credentials(&pki.identity("renamed")))
+        .unwrap();
+    for auths in [LOOMA, RESUMED, RESUMED] {
+        let outcome = connect(&client, &server);
+        assert_eq!(
+            (outcome.auths(), common_name(&outcome.server)),
+            (auths, "renamed")
+        );
+    }
+}
