@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
+use weftls::rustls::pki_types::UnixTime;
 use weftls::{Credentials, Endpoint, pki};
 
 pub use self::files::CredentialFiles;
@@ -61,7 +62,7 @@ impl Reloader {
     /// Fails if one of our own certificates has expired or is not yet valid.
     pub fn check_validity(&self) -> Result<(), LoadError> {
         let identities = self.record().dates.identities;
-        let now = SystemTime::now();
+        let now = UnixTime::now();
         identities.iter().try_for_each(|it| it.check(now))
     }
 
@@ -190,7 +191,7 @@ impl Inner {
         let (credentials, dates) = self.files.parse(&contents)?;
 
         // Never trade a certificate that peers accept for one that they would refuse.
-        let (serving, now) = (self.record().dates.identities.clone(), SystemTime::now());
+        let (serving, now) = (self.record().dates.identities.clone(), UnixTime::now());
         for (old, new) in serving.iter().zip(&dates.identities) {
             if old.check(now).is_ok() {
                 new.check(now)?;

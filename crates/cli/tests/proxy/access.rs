@@ -165,7 +165,8 @@ fn a_session_does_not_resume_after_its_certificate_expires() {
     let expiry = (0..6).map(|n| at(1 << n)).find(|&expiry| {
         site.issue("client", &named("client").valid_between(at(-60), expiry));
         client.reload();
-        (0..2).all(|_| echo(&client.address, b"hi").is_ok())
+        let loaded = client.metric("certificate_expiry") == expiry.as_secs() as f64;
+        loaded && (0..2).all(|_| echo(&client.address, b"hi").is_ok())
     });
     assert!(server.metric(RESUMED) >= 1.0);
 

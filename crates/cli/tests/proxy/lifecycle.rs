@@ -88,9 +88,7 @@ fn systemd_passes_the_socket_and_hears_of_each_state() {
         "LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=tls NOTIFY_SOCKET=notify.sock exec \"$0\" \
          server --listen systemd:tls --target {target} {identity} --allow-all 3<&0 </dev/null"
     );
-    let mut command = site.command("sh", "-c");
-    command.args([&script, env!("CARGO_BIN_EXE_weftls")]);
-    let server = Process::spawn_with_input(command, OwnedFd::from(socket).into());
+    let server = Process::spawn_with_input(site.shell(&script), OwnedFd::from(socket).into());
 
     assert_eq!(hear(), "READY=1");
     site.probe(&address, "client", "").unwrap();

@@ -75,9 +75,7 @@ fn running_out_of_descriptors_neither_spins_nor_kills() {
         "ulimit -n 40 && exec \"$0\" server --target {target} {identity} {flags} \
          --allow-all --max-concurrent-conns 1000 --connect-timeout 1h"
     );
-    let mut command = site.command("sh", "-c");
-    command.args([&script, env!("CARGO_BIN_EXE_weftls")]);
-    let server = Proxy::start(command);
+    let server = Proxy::start(site.shell(&script));
 
     let crowd: Vec<TcpStream> = (0..40).map(|_| connect(&server.address)).collect();
     server.log("cannot accept", "Too many open files");

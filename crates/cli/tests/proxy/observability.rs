@@ -1,7 +1,8 @@
 //! Logs, status and metrics.
 
 use std::io::{self, Read, Write};
-use std::os::unix::net::UnixListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use rustix::process::Signal;
 
@@ -104,4 +105,22 @@ fn a_flood_is_counted_in_full_and_logged_in_part() {
 
     site.probe(&server.address, "client", "").unwrap();
     server.log("connection", "client");
+}
+
+#[test]
+fn a_log_reader_that_has_stalled_holds_up_nothing() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let (mut full, _never_read) = UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while full.write(&[0; 4096]).is_ok() {}
+    full.set_nonblocking(false).unwrap();
+
+    let (target, identity) = (backend.address(), identity("server"));
+    let script = format!(
+        "exec \"$0\" server --listen unix:tls.sock --target {target} {identity} --allow-all 2>&0"
+    );
+    let _server = Process::spawn_with_input(site.shell(&script), OwnedFd::from(full).into());
+    eventually("start", || site.path("tls.sock").exists());
+    let report = site.probe("unix:tls.sock", "client", "--override-server-name server");
+    assert_eq!(report.unwrap()["confirmed"], true);
 }

@@ -41,6 +41,23 @@ fn each_requirement_admits_exactly_its_peers() {
 }
 
 #[test]
+fn a_server_with_two_identities_needs_the_new_root_at_capable_clients() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let old_root = Authority::generate("old root", Algorithm::EcdsaP256).unwrap();
+    site.issue_under(&old_root, "old", &ecdsa("server"));
+    let second = "--classical-cert old/tls.crt --classical-key old/tls.key";
+    let server = site.server(&backend, &format!("--allow-all --require any {second}"));
+    let report = site.probe(&server.address, "client", "--require any");
+    assert_eq!(report.unwrap()["post_quantum"], true);
+    let expiry = r#"certificate_expiry_timestamp_seconds{certificate="classical""#;
+    assert!(server.metric(expiry) > 0.0);
+
+    site.write("client/ca.crt", old_root.root().to_pem());
+    let error = site.probe(&server.address, "client", "--require any");
+    assert_contains(&error.unwrap_err(), &["test root"]);
+}
+
+#[test]
 fn a_client_names_the_flag_that_would_accept_a_classical_server() {
     let (site, backend) = (Site::new(), Backend::echo());
     site.issue("server", &ecdsa("server"));

@@ -131,7 +131,9 @@ pub(crate) struct Validity {
 }
 
 impl Validity {
-    pub(super) fn check(&self, now: SystemTime) -> Result<(), LoadError> {
+    pub(super) fn check(&self, now: UnixTime) -> Result<(), LoadError> {
+        // Whole seconds, as verifiers count them.
+        let now = time(now);
         let (problem, limit) = match now {
             _ if now < self.not_before => ("is not valid until", self.not_before),
             _ if now > self.not_after => ("expired at", self.not_after),

@@ -113,13 +113,17 @@ fn nginx_reads_the_proxy_header() {
         &site,
         "listen unix:nginx.sock proxy_protocol;
          return 200 '$proxy_protocol_addr $proxy_protocol_tlv_ssl_cn \
-                     $proxy_protocol_tlv_ssl_verify $proxy_protocol_tlv_0xe0';",
+                     $proxy_protocol_tlv_ssl_verify $proxy_protocol_tlv_0xe0 \
+                     $proxy_protocol_tlv_authority $proxy_protocol_tlv_ssl_version \
+                     $proxy_protocol_tlv_ssl_cipher $proxy_protocol_tlv_ssl_0x26';",
     );
     let flags = format!("--allow-all --proxy-protocol {}", identity("server"));
     let server = site.start(&format!("server --target unix:nginx.sock {flags}"));
-    let client = site.client(&server.address, "");
-    let (_, seen) = http_get(&client.address, "/");
-    assert_eq!(seen, "127.0.0.1 client 0 spiffe://td/client");
+    let client = site.client(&server.address, "--override-server-name server");
+    assert_eq!(
+        http_get(&client.address, "/").1,
+        "127.0.0.1 client 0 spiffe://td/client server TLSv1.3 TLS_AES_128_GCM_SHA256 X25519MLKEM768"
+    );
 }
 
 #[test]

@@ -83,6 +83,13 @@ impl Site {
         self.command(env!("CARGO_BIN_EXE_weftls"), line)
     }
 
+    /// A shell script in which `$0` is the path of `weftls`.
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        let mut command = self.command("sh", "-c");
+        command.args([script, env!("CARGO_BIN_EXE_weftls")]);
+        command
+    }
+
     /// Runs `weftls` to its end.
     pub(crate) fn run(&self, line: &str) -> Finished {
         Process::spawn(self.weftls(line)).finish()
