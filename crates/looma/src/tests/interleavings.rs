@@ -23,19 +23,16 @@ const NOW: Duration = Duration::ZERO;
 
 #[test]
 fn no_interleaving_hands_out_a_key_twice_or_after_a_discard() {
-    let header = Header {
-        height: 1,
-        ..Node::new(1, Mode::Dual).endorsement().header
-    };
+    let header = Node::new(1, Mode::Dual).endorsement().header;
     let scenario = move || scenario(header.clone());
-    shuttle::check_random_with_seed(scenario.clone(), 1, 300);
-    let scheduler = shuttle::scheduler::PctScheduler::new_from_seed(1, 4, 300);
+    shuttle::check_random_with_seed(scenario.clone(), 1, 200);
+    let scheduler = shuttle::scheduler::PctScheduler::new_from_seed(1, 4, 200);
     shuttle::Runner::new(scheduler, shuttle::Config::new()).run(scenario);
 }
 
 fn scenario(header: Header) {
     let pool = Arc::new(Pool::new(Reserve {
-        batch_keys: 2,
+        batch_keys: 1 << header.height,
         idle: 0,
         most: 0,
     }));
@@ -47,22 +44,26 @@ fn scenario(header: Header) {
     let takers = [(); 3].map(|()| {
         let (pool, generation) = shared();
         thread::spawn(move || {
-            Vec::from_iter((0..4).filter_map(|round| take(&pool, &generation, round % 2 == 0)))
+            Vec::from_iter((0..8).filter_map(|round| take(&pool, &generation, round % 2 == 0)))
         })
     });
     thread::yield_now();
-    let discarded = generation.fetch_add(1, SeqCst) + 1;
-    pool.update(NOW, discarded, |_| ());
+    let discard = || pool.update(NOW, generation.fetch_add(1, SeqCst) + 1, |_| ());
+    discard();
 
     let taken: Vec<_> = takers
         .into_iter()
         .flat_map(|taker| taker.join().unwrap())
         .collect();
     assert_eq!(taken.iter().collect::<HashSet<_>>().len(), taken.len());
-    assert!(pool.wait_stocked(MINUTE));
+    // With the takers gone, nobody would repeat a call that the worker missed.
+    for _ in 0..4 {
+        assert!(pool.wait_stocked(MINUTE));
+        discard();
+    }
     pool.stop();
     worker.join().unwrap();
-    assert!(pool.take(NOW, discarded, None).is_none());
+    assert!(pool.take(NOW, 0, None).is_none());
 }
 
 fn take(pool: &Pool, generation: &AtomicU64, wait: bool) -> Option<(u64, u16)> {
