@@ -274,6 +274,20 @@ fn a_fill_shares_its_file_and_resumes_after_kill_9() {
 }
 
 #[test]
+fn a_certificate_authority_key_has_a_cache_but_signs_no_files() {
+    let folder = Folder::new();
+    folder.ok("ca init --dir ca --algorithm lula");
+    let files = "--key ca/ca.key --cache ca/ca.key.cache";
+    folder.ok(&format!("lula fill {files} --limit 1"));
+    let status = folder.ok(&format!("lula status {files} --json"));
+    let status: Value = serde_json::from_slice(&status).unwrap();
+    assert_eq!(status["cache"]["index_ready"], true);
+    assert!(status["cache"]["ready"].as_u64().unwrap() >= 1);
+    let sign = "lula sign --key ca/ca.key --in message --out sig";
+    folder.fails(sign, 1, "not a LULA private key file");
+}
+
+#[test]
 fn a_full_disk_still_signs() {
     let folder = Folder::new();
     assert_signs_but_warns(folder.limited("-f 1", SIGN), "File too large");

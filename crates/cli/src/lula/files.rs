@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use aws_lc_rs::digest;
 use weftls_lula::{Options, SigningKey};
-use weftls_pki::file;
+use weftls_pki::{PrivateKey, file};
 
 use super::{print, usage};
 
@@ -80,7 +80,12 @@ pub(super) fn read_key(path: &Path, options: Options) -> anyhow::Result<SigningK
 
 /// Also takes the key of a certificate, which may have a cache but does not sign files.
 pub(super) fn read_any_key(path: &Path, options: Options) -> anyhow::Result<SigningKey> {
-    read_key(path, options)
+    let name = path.display().to_string();
+    Ok(PrivateKey::lula_from_bytes(
+        &name,
+        &file::read(path)?,
+        options,
+    )?)
 }
 
 /// Fails now if creating `path` would fail after minutes of work.
