@@ -1,4 +1,4 @@
-//! Borrowed walking and plain building of DER. Lengths and times are the `der` crate's.
+//! Borrowed walking and plain building of DER. Times and integers are the `der` crate's.
 //!
 //! OIDs stay bytes: the typed X.509 crates hold an arc in 32 or 64 bits, and the OIDs of LULA and
 //! FN-DSA contain a UUID.
@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use der::asn1::{GeneralizedTime, UtcTime};
-use der::{DateTime, Decode, Encode, Length, Reader as _, SliceReader};
+use der::{DateTime, Decode, Encode, Length};
 use rustls_pki_types::UnixTime;
 
 /// A cursor over consecutive elements. Every method gives `None` for malformed input.
@@ -28,11 +28,16 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn any(&mut self) -> Option<Element<'a>> {
-        let (&tag, after_tag) = self.0.split_first()?;
-        let mut header = SliceReader::new(after_tag).ok()?;
-        let length = usize::try_from(Length::decode(&mut header).ok()?).ok()?;
-        let start = 1 + usize::try_from(header.position()).ok()?;
-        let (encoded, rest) = self.0.split_at_checked(start.checked_add(length)?)?;
+        // Only the shortest form of a length is DER. Four bytes would exceed the limit on files.
+        let (tag, start, length): (u8, usize, [u8; 4]) = match *self.0 {
+            [tag, a @ 0..=0x7f, ..] => (tag, 2, [0, 0, 0, a]),
+            [tag, 0x81, a @ 0x80..=0xff, ..] => (tag, 3, [0, 0, 0, a]),
+            [tag, 0x82, a @ 1..=0xff, b, ..] => (tag, 4, [0, 0, a, b]),
+            [tag, 0x83, a @ 1..=0xff, b, c, ..] => (tag, 5, [0, a, b, c]),
+            _ => return None,
+        };
+        let length = u32::from_be_bytes(length) as usize;
+        let (encoded, rest) = self.0.split_at_checked(start + length)?;
         self.0 = rest;
         Some(Element {
             tag,
@@ -150,3 +155,25 @@ pub(crate) const SEQUENCE: u8 = 0x30;
 pub(crate) const SET: u8 = 0x31;
 const UTC_TIME: u8 = 0x17;
 const GENERALIZED_TIME: u8 = 0x18;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lengths_agree_with_the_der_crate() {
+        for length in [0, 1, 127, 128, 255, 256, 65_535, 65_536, 1 << 20] {
+            let encoded = encode(OCTET_STRING, &[&vec![0; length]]);
+            assert_eq!(only(OCTET_STRING, &encoded).map(<[u8]>::len), Some(length));
+            assert_eq!(only(OCTET_STRING, &encoded[..encoded.len() - 1]), None);
+        }
+    }
+
+    #[test]
+    fn padded_and_indefinite_lengths_are_refused() {
+        for length in [&[0x80][..], &[0x81, 1], &[0x82, 0, 1], &[0x83, 0, 0, 1]] {
+            let element = [&[SEQUENCE], length, &[0; 200]].concat();
+            assert!(Reader(&element).any().is_none(), "{length:?}");
+        }
+    }
+}

@@ -135,6 +135,12 @@ impl Authority {
 
         // During a migration the bundle holds other roots too, and replacing it would drop them.
         let bundle = directory.join("ca.crt");
+        let stands_for_root = |held: &Certificate| {
+            // Renewing a root leaves its earlier certificate good until that expires.
+            held.fields().subject == self.root().fields().subject
+                && held.spki() == self.root().spki()
+                && held.not_after() >= UnixTime::now()
+        };
         if !bundle.exists() {
             staged.push(stage(
                 "ca.crt",
@@ -142,7 +148,11 @@ impl Authority {
                 Access::Public,
                 Existing::Replace,
             )?);
-        } else if !Trust::from_file(&bundle)?.roots().contains(self.root()) {
+        } else if !Trust::from_file(&bundle)?
+            .roots()
+            .iter()
+            .any(stands_for_root)
+        {
             let root = self.root().fields().label();
             let cause =
                 format!("it lacks this CA's root {root}; append the root to it, or remove it");

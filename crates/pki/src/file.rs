@@ -143,10 +143,11 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
     if let Some(old) = old {
         // Only root can give a file away, and anyone else would have owned a new one anyway.
         let _ = fchown(&temporary, Some(old.uid()), Some(old.gid()));
-        let mask = if access == Access::Secret {
-            0o660
-        } else {
-            0o777
+        let mask = match access {
+            Access::Public => 0o777,
+            // A key that was shared with one group and nobody else was shared on purpose.
+            Access::Secret if old.mode() & 0o007 == 0 => 0o660,
+            Access::Secret => 0o600,
         };
         let permissions = fs::Permissions::from_mode(old.mode() & mask);
         temporary.as_file().set_permissions(permissions)?;

@@ -235,6 +235,7 @@ fn renewed_authorities_still_vouch_for_their_old_leaves() {
     shell.ok("verify db/tls.crt --cacert ca/ca.crt");
     shell.ok("ca renew --dir issuing --cert db/tls.crt");
     shell.ok("verify db/tls.crt --cacert db/ca.crt");
+    shell.ok("ca issue --dir issuing --name db --out db --force");
 }
 
 #[test]

@@ -324,9 +324,15 @@ fn a_ca_made_by_openssl_can_be_taken_over() {
         "ca",
         "ML-DSA-65",
         "ca",
-        "-addext basicConstraints=critical,CA:TRUE,pathlen:0",
+        "-set_serial 1 -addext basicConstraints=critical,CA:TRUE,pathlen:0",
     );
-    shell.openssl_certificate("stolen", "ML-DSA-44", "ca", LEAF);
+    // Hand-run CAs give out their root's serial number again. Revoking that must spare the root.
+    shell.openssl_certificate(
+        "stolen",
+        "ML-DSA-44",
+        "ca",
+        &format!("-set_serial 1 {LEAF}"),
+    );
     shell.write("index.txt", "");
     // With no CRL number, OpenSSL writes a version 1 list.
     shell.write(

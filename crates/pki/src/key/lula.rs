@@ -4,13 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use weftls_lula::{Options, Set, SigningKey, VerifyingKey};
-use zeroize::Zeroizing;
 
 use super::Secret;
 
-pub(super) fn generate() -> Option<(Zeroizing<Vec<u8>>, Arc<dyn Secret>)> {
-    let key = SigningKey::generate(Set::Q40, Options::new()).ok()?;
-    Some((key.to_bytes(), Arc::new(key)))
+pub(super) fn generate() -> Option<Arc<SigningKey>> {
+    let key = SigningKey::generate(Set::Q40, Options::new());
+    key.ok().map(Arc::new)
 }
 
 /// Uses `FILE.cache` if that exists. Creating one unasked would litter, and fail on a read-only

@@ -34,8 +34,8 @@ impl PrivateKey {
         let failed = || Error::invalid(format!("generating a {algorithm} key failed"));
         if algorithm == Algorithm::Lula {
             // Loading it again would take as long as making it did.
-            let (bytes, secret) = lula::generate().ok_or_else(failed)?;
-            let pkcs8 = wrap(&algorithm.key_id(), &bytes);
+            let secret = lula::generate().ok_or_else(failed)?;
+            let pkcs8 = wrap(&algorithm.key_id(), &secret.to_bytes());
             return Self::new(algorithm, pkcs8, Arc::new(AddedKey { algorithm, secret }));
         }
         Self::from_pkcs8(&generate(algorithm).ok_or_else(failed)?, None)

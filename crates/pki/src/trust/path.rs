@@ -150,7 +150,7 @@ impl Trust {
         }
         // Bundles often hold an intermediate beside its root. That must not undo its revocation.
         let lists_it = |crl: &Arc<Crl>| crl.revoked.contains_key(root.serial);
-        if self.crls.iter().any(lists_it) {
+        if !root.is_self_signed() && self.crls.iter().any(lists_it) {
             let roots = self.roots().iter().map(Certificate::fields);
             for issuer in roots.filter(|issuer| root.looks_issued_by(issuer)) {
                 self.check_revocation(root, &issuer)?;
@@ -160,12 +160,19 @@ impl Trust {
     }
 
     fn check_revocation(&self, cert: &Cert<'_>, issuer: &Cert<'_>) -> Result<(), ChainError> {
-        for crl in self.crls.iter().filter(|crl| crl.claims_to_be_from(issuer)) {
-            if !crl.is_signed_by(issuer) {
-                return Err(ChainError::bad_crl(issuer));
-            }
-            if let Some(revocation) = crl.revoked.get(cert.serial) {
+        for crl in self
+            .crls
+            .iter()
+            .filter(|crl| crl.issuer() == issuer.subject)
+        {
+            // The signature decides whose list it is. Key identifiers only excuse a failure.
+            if let Some(revocation) = crl.revoked.get(cert.serial)
+                && crl.is_signed_by(issuer)
+            {
                 return Err(ChainError::revoked(cert, revocation.time));
+            }
+            if crl.claims_to_be_from(issuer) && !crl.is_signed_by(issuer) {
+                return Err(ChainError::bad_crl(issuer));
             }
         }
         Ok(())
