@@ -11,6 +11,13 @@ use crate::ring::{Factor, Term, toom};
 use crate::sample::{self, Support};
 use crate::{Level, Params};
 
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod aarch64;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 /// A set of kernels that this processor can run. All give the same results.
 ///
 /// The environment variable `WEFTLS_BACKEND`, read once, caps the choice: `portable` allows no
@@ -31,7 +38,7 @@ impl Backend {
         AVAILABLE.get_or_init(|| Self::detect(&std::env::var("WEFTLS_BACKEND").unwrap_or_default()))
     }
 
-    /// One of `portable`, `avx2`, `avx2-vpclmul`, `avx512` and `neon`.
+    /// Such as `portable`, `avx2`, `avx2-vpclmul`, `avx512` or `neon`.
     pub fn name(self) -> &'static str {
         self.0.name()
     }
@@ -41,12 +48,15 @@ impl Backend {
     }
 
     fn detect(cap: &str) -> Vec<Self> {
-        let mut found: Vec<&'static dyn Kernels> = Vec::new();
-        found.retain(|kernels| match cap {
-            "portable" => false,
-            "avx2" | "sha-ni" => kernels.name() != "avx512",
-            _ => true,
-        });
+        let mut found: Vec<&'static dyn Kernels> = match cap {
+            "portable" => Vec::new(),
+            #[cfg(target_arch = "x86_64")]
+            _ => x86::detect(!matches!(cap, "avx2" | "sha-ni")),
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            _ => aarch64::detect(),
+            #[allow(unreachable_patterns, reason = "other processors reach it")]
+            _ => Vec::new(),
+        };
         found.push(&Portable);
         found.into_iter().map(Self).collect()
     }
@@ -112,3 +122,25 @@ impl Kernels for Portable {
         "portable"
     }
 }
+
+/// Defines methods whose bodies are intrinsics, for a type that proves the processor has them.
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_endian = "little")
+))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` proves that the processor has these instructions. Each pointer comes
+            // from a reference to at least the bytes accessed, and needs no alignment. Each
+            // `transmute` is between plain integers and registers of one size.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_endian = "little")
+))]
+use intrinsics;

@@ -9,14 +9,14 @@ pub(crate) mod toom;
 
 /// A vector in the form in which its back end multiplies it.
 #[derive(Clone)]
-pub(crate) struct Factor(Words);
+pub(crate) struct Factor(pub(crate) Words);
 
 /// A factor, and the vector to which its product is added.
 pub(crate) type Term<'a> = (&'a Factor, &'a mut [u64]);
 
 /// Adds `product` modulo `X^n - 1` to `sum`.
 #[inline(always)]
-fn add_reduced(level: Level, product: &[u64], sum: &mut [u64]) {
+pub(crate) fn add_reduced(level: Level, product: &[u64], sum: &mut [u64]) {
     // No `n` is a multiple of 64.
     let (last, bits) = (level.ring_bits() / 64, level.ring_bits() % 64);
     let (low, high, above) = (

@@ -11,7 +11,6 @@ pub(crate) const MAX_WEIGHT: usize = 160;
 pub(crate) const UNUSED: u16 = u16::MAX;
 
 /// The positions of a vector's ones.
-#[derive(Clone)]
 pub(crate) struct Support {
     pub(crate) positions: [u16; MAX_WEIGHT],
     pub(crate) weight: usize,
