@@ -8,7 +8,7 @@ use crate::code::{Symbols, reed_muller, reed_solomon};
 use crate::hash::keccak;
 use crate::ring::software::Software;
 use crate::ring::{Factor, Term, toom};
-use crate::sample::{self, Support};
+use crate::sample::{self, Flags, Support};
 use crate::{Level, Params};
 
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
@@ -83,22 +83,18 @@ pub(crate) trait Kernels: Sync + std::panic::RefUnwindSafe {
 
     /// The result is only for this back end's `multiply_add`.
     fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
-        toom::prepare(level, vector)
+        toom::prepare(Software, level, vector)
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
         toom::multiply_add(Software, level, common, terms);
     }
 
-    fn contains(&self, support: &Support, position: u16) -> u64 {
-        sample::contains(&support.positions[..support.weight], position)
+    fn find_recurrences(&self, support: &Support, recurs: &mut Flags) {
+        sample::find_recurrences(support, recurs);
     }
 
-    fn replace_duplicates(&self, support: &mut Support) {
-        sample::replace_duplicates(support);
-    }
-
-    fn scatter(&self, support: &Support, vector: &mut [u64]) {
+    fn scatter(&self, _: Level, support: &Support, vector: &mut [u64]) {
         sample::scatter(support, vector);
     }
 

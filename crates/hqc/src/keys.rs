@@ -4,7 +4,7 @@ use subtle::{Choice, ConstantTimeEq};
 use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN};
-use crate::scheme::{PrivateKey, PublicKey};
+use crate::scheme::{Generated, PrivateKey, PublicKey};
 use crate::{Error, Params};
 
 /// A private key, expanded so that each decapsulation reuses all that it can. Wiped on drop.
@@ -17,9 +17,15 @@ pub struct DecapsulationKey {
 impl DecapsulationKey {
     /// Generates a key with randomness from the operating system.
     pub fn generate(params: Params) -> Result<Self, Error> {
-        let mut seed = Zeroizing::new([0; 32]);
-        getrandom::fill(&mut *seed).map_err(|_| Error::Randomness)?;
-        Ok(Self::from_seed(params, &seed))
+        Ok(Self::from_seed(params, &*random_seed()?))
+    }
+
+    /// Generates a key for storing: its seed and its encoded encapsulation key. This skips the
+    /// hashing of the public key that [`generate`](Self::generate) does ahead of decapsulation.
+    pub fn generate_encoded(params: Params) -> Result<(Zeroizing<[u8; 32]>, Vec<u8>), Error> {
+        let seed = random_seed()?;
+        let encoded = Generated::new(params, &seed).encoded;
+        Ok((seed, encoded))
     }
 
     /// Expands a seed, which must be uniformly random and used with one set of parameters only.
@@ -155,3 +161,9 @@ impl fmt::Debug for SharedSecret {
 }
 
 impl ZeroizeOnDrop for SharedSecret {}
+
+fn random_seed() -> Result<Zeroizing<[u8; 32]>, Error> {
+    let mut seed = Zeroizing::new([0; 32]);
+    getrandom::fill(&mut *seed).map_err(|_| Error::Randomness)?;
+    Ok(seed)
+}

@@ -1,6 +1,7 @@
 //! Vectors of fixed weight, and the portable kernels that build them.
 
 use crate::Params;
+use crate::backend::Kernels;
 use crate::hash::Stream;
 use crate::secret::{Masks, Words, declassify, wipe};
 
@@ -10,6 +11,9 @@ pub(crate) const MAX_WEIGHT: usize = 160;
 /// Marks an unused entry of a [`Support`]. It lies beyond every padded vector.
 pub(crate) const UNUSED: u16 = u16::MAX;
 
+/// One mask for each entry of a [`Support`].
+pub(crate) type Flags = [u16; MAX_WEIGHT];
+
 /// The positions of a vector's ones.
 pub(crate) struct Support {
     pub(crate) positions: [u16; MAX_WEIGHT],
@@ -17,21 +21,42 @@ pub(crate) struct Support {
 }
 
 impl Support {
-    pub(crate) fn empty() -> Self {
+    pub(crate) fn unfilled(weight: usize) -> Self {
         Self {
             positions: [UNUSED; MAX_WEIGHT],
-            weight: 0,
+            weight,
         }
     }
 
-    pub(crate) fn push(&mut self, position: u16) {
-        self.positions[self.weight] = position;
-        self.weight += 1;
+    /// From the last entry down, replaces each one that recurs later with its own index.
+    ///
+    /// That happens if its value recurred to begin with, or is the index of a later entry that was
+    /// replaced. The first test takes nearly all the comparisons, and they can run in any order.
+    pub(crate) fn replace_duplicates(&mut self, kernels: &dyn Kernels) {
+        let mut recurs = [0; MAX_WEIGHT];
+        kernels.find_recurrences(self, &mut recurs);
+        let masks = Masks::new();
+        let mut replaced = [0u64; MAX_WEIGHT.div_ceil(64)];
+        for word in (0..self.weight.div_ceil(64)).rev() {
+            let mut here = 0;
+            for i in (64 * word..self.weight.min(64 * word + 64)).rev() {
+                let position = self.positions[i];
+                let in_word = |word| masks.equal(u32::from(position / 64), word as u32);
+                let above = (in_word(1) & replaced[1]) | (in_word(2) & replaced[2]);
+                let bits = above | (in_word(word) & here);
+                let replace = masks.bit((bits >> (position % 64)) | u64::from(recurs[i]), 0);
+                here |= replace & (1 << (i % 64));
+                self.positions[i] ^= replace as u16 & (position ^ i as u16);
+            }
+            replaced[word] = here;
+        }
+        wipe(&mut recurs, 0);
+        wipe(&mut replaced, 0);
     }
 
     fn to_vector(&self, params: Params) -> Words {
         let mut vector = Words::zeroed(params.level().padded_words());
-        params.kernels().scatter(self, &mut vector);
+        params.kernels().scatter(params.level(), self, &mut vector);
         vector
     }
 }
@@ -42,32 +67,57 @@ impl Drop for Support {
     }
 }
 
-/// Samples `x` or `y` by rejection. The time shows which candidates were discarded, and nothing
+/// Samples `y` and then `x` by rejection. The time shows which candidates were discarded, and nothing
 /// about the values of those that were kept.
-pub(crate) fn key_vartime(params: Params, stream: &mut Stream) -> Words {
-    let (level, kernels, masks) = (params.level(), params.kernels(), Masks::new());
+///
+/// The candidates are `ahead`, which were read early, and then the rest of `stream`.
+pub(crate) fn keys_vartime(
+    params: Params,
+    mut ahead: &[[u8; 3]],
+    stream: &mut Stream,
+) -> [Words; 2] {
+    let mut next = || {
+        let [low, middle, high] = match ahead.split_off_first() {
+            Some(bytes) => *bytes,
+            None => *stream.read(),
+        };
+        u32::from_le_bytes([low, middle, high, 0])
+    };
+    std::array::from_fn(|_| key_vartime(params, &mut next))
+}
+
+/// Fills the support from its end, so that a duplicate is an entry that recurs later.
+fn key_vartime(params: Params, next: &mut impl FnMut() -> u32) -> Words {
+    let (level, masks) = (params.level(), Masks::new());
     let n = level.ring_bits() as u32;
     let reciprocal = level.pick(RECIPROCALS);
     let threshold = (reciprocal >> 8) * n;
-    let mut support = Support::empty();
-    let mut buffer = [[0; 3]; MAX_WEIGHT];
-    while support.weight < params.key_weight() {
-        // Never more than are still needed: the next vector continues the same stream.
-        let candidates = &mut buffer[..params.key_weight() - support.weight];
-        stream.squeeze(candidates.as_flattened_mut());
-        for &[low, middle, high] in &*candidates {
-            let candidate = u32::from_le_bytes([low, middle, high, 0]);
+    let mut support = Support::unfilled(params.key_weight());
+    let mut recurs = [0; MAX_WEIGHT];
+    let mut missing = support.weight;
+    while missing > 0 {
+        for position in support.positions[..missing].iter_mut().rev() {
+            let candidate = next();
             // Barrett reduction: the quotient is at most one too small.
             let quotient = (u64::from(candidate).wrapping_mul(reciprocal.into()) >> 32) as u32;
             let rest = candidate.wrapping_sub(quotient.wrapping_mul(n));
-            let position = rest.wrapping_sub(n & !masks.less(rest, n) as u32) as u16;
-            if declassify(masks.less(candidate, threshold) & !kernels.contains(&support, position))
-            {
-                support.push(position);
+            let reduced = rest.wrapping_sub(n & !masks.less(rest, n) as u32);
+            *position = reduced as u16 | (UNUSED & !masks.less(candidate, threshold) as u16);
+        }
+        params.kernels().find_recurrences(&support, &mut recurs);
+        for (flag, &position) in recurs.iter_mut().zip(&support.positions[..missing]) {
+            *flag |= masks.equal(position.into(), UNUSED.into()) as u16;
+        }
+        if !declassify(recurs[..missing].iter().fold(0, |any, flag| any | flag)) {
+            break;
+        }
+        for i in (0..missing).rev() {
+            if !declassify(recurs[i]) {
+                missing -= 1;
+                support.positions[missing] = support.positions[i];
             }
         }
     }
-    wipe(&mut buffer, [0; 3]);
     support.to_vector(params)
 }
 
@@ -101,15 +151,14 @@ impl Coins {
             self.params.noise_weight(),
         );
         std::array::from_fn(|vector| {
-            let mut support = Support::empty();
-            support.weight = weight;
+            let mut support = Support::unfilled(weight);
             let words = &self.words[vector * weight..][..weight];
             for (i, (position, word)) in support.positions.iter_mut().zip(words).enumerate() {
                 let scaled =
                     u64::from(u32::from_le_bytes(*word)).wrapping_mul((n - i as u32).into());
                 *position = ((scaled >> 32) as u16).wrapping_add(i as u16);
             }
-            self.params.kernels().replace_duplicates(&mut support);
+            support.replace_duplicates(self.params.kernels());
             support.to_vector(self.params)
         })
     }
@@ -127,21 +176,15 @@ impl Drop for Coins {
     }
 }
 
-/// All ones if `position` is among `positions`, else zero.
-pub(crate) fn contains(positions: &[u16], position: u16) -> u64 {
-    // Only a difference of zero borrows into the upper half.
-    let borrows = positions.iter().fold(0, |sum, held| {
-        sum | u32::from(held ^ position).wrapping_sub(1)
-    });
-    Masks::new().bit(borrows.into(), 31)
-}
-
-/// From the last entry down, replaces each one that recurs later with its own index.
-pub(crate) fn replace_duplicates(support: &mut Support) {
-    let positions = &mut support.positions[..support.weight];
-    for i in (0..positions.len()).rev() {
-        let recurs = contains(&positions[i + 1..], positions[i]) as u16;
-        positions[i] ^= recurs & (positions[i] ^ i as u16);
+/// Flags each entry whose value recurs later.
+pub(crate) fn find_recurrences(support: &Support, recurs: &mut Flags) {
+    let (masks, positions) = (Masks::new(), &support.positions[..support.weight]);
+    for (i, (flag, position)) in recurs.iter_mut().zip(positions).enumerate() {
+        // Only a difference of zero borrows into the upper half.
+        let borrows = positions[i + 1..].iter().fold(0, |any, later| {
+            any | u32::from(later ^ position).wrapping_sub(1)
+        });
+        *flag = masks.bit(borrows.into(), 31) as u16;
     }
 }
 

@@ -2,13 +2,59 @@
 
 use zeroize::Zeroizing;
 
-use crate::hash::{self, Sponge};
+use crate::hash::{self, Sponge, Stream};
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN, SEED_LEN};
 use crate::ring::Factor;
 use crate::secret::{Masks, Words, wipe};
 use crate::{Error, Params, code, sample};
 
 type Secret = Zeroizing<[u8; 32]>;
+
+/// All that key generation works out on its way to the encoded public key.
+pub(crate) struct Generated {
+    pub(crate) encoded: Vec<u8>,
+    /// The rest of the stream that gave `seed_pke`, which starts with `sigma`.
+    expansion: Stream,
+    y: Factor,
+    h: Factor,
+    s: Words,
+}
+
+impl Generated {
+    pub(crate) fn new(params: Params, seed: &[u8; SEED_LEN]) -> Self {
+        let (level, kernels) = (params.level(), params.kernels());
+        let mut expansion = hash::expand(params, seed);
+        let seeds = hash::i(params, &*expansion.read::<SEED_LEN>());
+        let (seed_dk, seed_ek) = seeds.split_at(SEED_LEN);
+
+        let mut encoded = vec![0; params.encapsulation_key_len()];
+        let (head, body) = encoded.split_at_mut(SEED_LEN);
+        let mut stream = hash::xof(params, seed_dk);
+        let mut candidates = [[0; 3]; 2 * sample::MAX_WEIGHT];
+        let candidates = &mut candidates[..2 * params.key_weight()];
+        stream.squeeze_beside(
+            candidates.as_flattened_mut(),
+            &mut hash::xof(params, seed_ek),
+            body,
+        );
+        // `s` starts as `x`.
+        let [y, mut s] = sample::keys_vartime(params, candidates, &mut stream);
+        wipe(candidates, [0; 3]);
+
+        let y = kernels.prepare(level, &y);
+        let h = kernels.prepare(level, &vector(params, body));
+        kernels.multiply_add(level, &y, &mut [(&h, &mut s)]);
+        head.copy_from_slice(seed_ek);
+        s.write_bytes(body);
+        Self {
+            encoded,
+            expansion,
+            y,
+            h,
+            s,
+        }
+    }
+}
 
 pub(crate) struct PrivateKey {
     seed: Secret,
@@ -19,27 +65,13 @@ pub(crate) struct PrivateKey {
 impl PrivateKey {
     pub(crate) fn expand(params: Params, seed: &[u8; SEED_LEN]) -> (Box<Self>, PublicKey) {
         let (level, kernels) = (params.level(), params.kernels());
-        let mut expansion = hash::expand(params, seed);
-        let seeds = hash::i(params, &*expansion.read::<SEED_LEN>());
-        let (seed_dk, seed_ek) = seeds.split_at(SEED_LEN);
-
-        let mut stream = hash::xof(params, seed_dk);
-        let y = kernels.prepare(level, &sample::key_vartime(params, &mut stream));
-        let mut s = sample::key_vartime(params, &mut stream);
-
-        let mut bytes = vec![0; params.encapsulation_key_len()];
-        let (head, body) = bytes.split_at_mut(SEED_LEN);
-        hash::xof(params, seed_ek).squeeze(body);
-        let h = kernels.prepare(level, &vector(params, body));
-        kernels.multiply_add(level, &y, &mut [(&h, &mut s)]);
-        head.copy_from_slice(seed_ek);
-        s.write_bytes(body);
-
-        let mut digest = Sponge::sha3_256(kernels);
-        digest.absorb(&bytes);
-        let digest = *digest.finish(hash::DOMAIN_H);
-        let s = kernels.prepare(level, &s);
-
+        let Generated {
+            encoded,
+            mut expansion,
+            y,
+            h,
+            s,
+        } = Generated::new(params, seed);
         let mut private = Box::new(Self {
             seed: Secret::default(),
             sigma: Zeroizing::default(),
@@ -47,11 +79,16 @@ impl PrivateKey {
         });
         private.seed.copy_from_slice(seed);
         expansion.squeeze(&mut private.sigma[..level.message_len()]);
+
+        let mut digest = Sponge::sha3_256(kernels);
+        digest.absorb(&encoded);
+        let digest = *digest.finish(hash::DOMAIN_H);
+        let s = kernels.prepare(level, &s);
         (
             private,
             PublicKey {
                 params,
-                bytes,
+                bytes: encoded,
                 digest,
                 h,
                 s,

@@ -123,7 +123,7 @@ impl Masks {
 /// Turns a mask into a public fact. This is the crate's only branch on a value derived from a
 /// secret, and the Valgrind check excuses it by name.
 #[inline(never)]
-pub(crate) fn declassify(mask: u64) -> bool {
+pub(crate) fn declassify(mask: u16) -> bool {
     let mut public = false;
     if mask != 0 {
         *black_box(&mut public) = true;

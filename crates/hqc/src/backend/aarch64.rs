@@ -30,10 +30,7 @@ impl Kernels for Neon {
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        self.outlined(
-            #[inline(always)]
-            || toom::multiply_add(*self, level, common, terms),
-        );
+        toom::multiply_add(*self, level, common, terms);
     }
 }
 

@@ -119,16 +119,16 @@ fn sampling_follows_the_definition() {
     for params in every_params() {
         let (n, weight) = (params.level().ring_bits(), params.noise_weight());
         for shape in 0..12 {
-            let mut support = Support::empty();
+            let mut support = Support::unfilled(weight);
             for i in 0..weight {
-                support.push(match shape {
+                support.positions[i] = match shape {
                     0 => n - 1,
                     // One duplicate at the end, whose replacement sets off all the others.
                     1 => (i + 1).min(weight - 1),
                     2 => n - 1 - i,
                     3..8 => rng.usize(i..weight + 2),
                     _ => rng.usize(i..n),
-                } as u16);
+                } as u16;
             }
             let mut expected = support.positions;
             for i in (0..weight).rev() {
@@ -142,15 +142,11 @@ fn sampling_follows_the_definition() {
                 .for_each(|&position| flip(&mut dense, position.into()));
 
             let kernels = params.kernels();
-            kernels.replace_duplicates(&mut support);
+            support.replace_duplicates(kernels);
             assert_eq!(support.positions, expected, "{params:?}, shape {shape}");
             let mut scattered = vector(params.level(), || 0);
-            kernels.scatter(&support, &mut scattered);
+            kernels.scatter(params.level(), &support, &mut scattered);
             assert!(scattered == dense, "{params:?}, shape {shape}");
-            for position in expected[..weight].iter().flat_map(|held| [*held, held ^ 1]) {
-                let mask = if expected.contains(&position) { !0 } else { 0 };
-                assert_eq!(kernels.contains(&support, position), mask, "{params:?}");
-            }
         }
     }
 }
@@ -253,8 +249,17 @@ fn the_whole_code_survives_its_limit_of_ruined_blocks() {
     }
 }
 
+/// `WEFTLS_TEST_BACKEND`, at build time, keeps only the back ends whose names start with it.
+fn backends() -> Vec<Backend> {
+    let wanted = option_env!("WEFTLS_TEST_BACKEND").unwrap_or_default();
+    let mut backends = Backend::available().to_vec();
+    backends.retain(|backend| backend.name().starts_with(wanted));
+    assert!(!backends.is_empty(), "this processor cannot run {wanted}");
+    backends
+}
+
 fn every_backend() -> impl Iterator<Item = &'static dyn Kernels> {
-    Backend::available().iter().map(|backend| backend.kernels())
+    backends().into_iter().map(Backend::kernels)
 }
 
 fn every_params() -> impl Iterator<Item = Params> {
@@ -263,9 +268,9 @@ fn every_params() -> impl Iterator<Item = Params> {
         .into_iter()
         .flat_map(move |level| revisions.map(|revision| Params::new(level, revision)));
     all.flat_map(|params| {
-        Backend::available()
-            .iter()
-            .map(move |backend| params.with_backend(*backend))
+        backends()
+            .into_iter()
+            .map(move |backend| params.with_backend(backend))
     })
 }
 

@@ -11,7 +11,7 @@ use super::{Kernels, intrinsics};
 use crate::code::{Symbols, reed_solomon};
 use crate::hash::keccak;
 use crate::ring::{Factor, Term, toom};
-use crate::sample::Support;
+use crate::sample::{Flags, Support};
 use crate::{Level, Params};
 
 mod clmul;
@@ -119,16 +119,12 @@ macro_rules! other_kernels {
             on!($token, lanes::permute_pair(lanes::Pairs($token.avx2()), first, second));
         }
 
-        fn contains(&$this, support: &Support, position: u16) -> u64 {
-            on!($token, sample::contains($token, support, position))
+        fn find_recurrences(&$this, support: &Support, recurs: &mut Flags) {
+            on!($token, sample::find_recurrences($token, support, recurs));
         }
 
-        fn replace_duplicates(&$this, support: &mut Support) {
-            on!($token, sample::replace_duplicates($token, support));
-        }
-
-        fn scatter(&$this, support: &Support, vector: &mut [u64]) {
-            on!($token, sample::scatter($token, support, vector));
+        fn scatter(&$this, level: Level, support: &Support, vector: &mut [u64]) {
+            on!($token, sample::scatter($token, level, support, vector));
         }
 
         fn decode_reed_muller(&$this, params: Params, vector: &[u64], symbols: &mut Symbols) {
@@ -176,11 +172,11 @@ impl Kernels for Avx2 {
     }
 
     fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
-        on!(self, toom::prepare(level, vector))
+        toom::prepare(*self, level, vector)
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        on!(self, toom::multiply_add(*self, level, common, terms));
+        toom::multiply_add(*self, level, common, terms);
     }
 }
 
@@ -196,7 +192,7 @@ impl Kernels for Vpclmul {
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        on!(self, toom::multiply_add(*self, level, common, terms));
+        toom::multiply_add(*self, level, common, terms);
     }
 }
 
@@ -208,11 +204,11 @@ impl Kernels for Avx512 {
     }
 
     fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
-        on!(self, toom::prepare(level, vector))
+        toom::prepare(*self, level, vector)
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        on!(self, toom::multiply_add(*self, level, common, terms));
+        toom::multiply_add(*self, level, common, terms);
     }
 }
 

@@ -54,9 +54,7 @@ impl Sponge {
         self.fill_block(&mut input);
         stream.drain_block(&mut output);
         while !input.is_empty() && !output.is_empty() {
-            self.kernels
-                .permute_pair(&mut self.state, &mut stream.0.state);
-            (self.used, stream.0.used) = (0, 0);
+            self.permute_beside(&mut stream.0);
             self.fill_block(&mut input);
             stream.drain_block(&mut output);
         }
@@ -98,6 +96,11 @@ impl Sponge {
         }
     }
 
+    fn permute_beside(&mut self, other: &mut Self) {
+        self.kernels.permute_pair(&mut self.state, &mut other.state);
+        (self.used, other.used) = (0, 0);
+    }
+
     fn permute(&mut self) {
         self.kernels.permute(&mut self.state);
         self.used = 0;
@@ -134,6 +137,24 @@ impl Stream {
             self.0.permute();
             self.drain_block(&mut output);
         }
+    }
+
+    /// Fills `output` while `other` fills `other_output`.
+    pub(crate) fn squeeze_beside(
+        &mut self,
+        mut output: &mut [u8],
+        other: &mut Self,
+        mut other_output: &mut [u8],
+    ) {
+        self.drain_block(&mut output);
+        other.drain_block(&mut other_output);
+        while !output.is_empty() && !other_output.is_empty() {
+            self.0.permute_beside(&mut other.0);
+            self.drain_block(&mut output);
+            other.drain_block(&mut other_output);
+        }
+        self.squeeze(output);
+        other.squeeze(other_output);
     }
 
     /// Fills the front of `output` with what is left of the block, and advances it.

@@ -29,43 +29,47 @@ pub(crate) trait Clmul: Copy {
 }
 
 /// Multiplies `left[i]` by `right[i]` for each lane, and writes the products one after another.
+/// `registers` is scratch space of seven times the size.
 #[inline(always)]
 pub(super) fn multiply_lanes<C: Clmul, S: Size>(
     c: C,
-    left: [&[u64]; 4],
-    right: [&[u64]; 4],
+    left: &[&[u64]; 4],
+    right: &[&[u64]; 4],
     products: &mut [u64],
     registers: &mut [C::Register],
 ) {
-    let (a, rest) = registers.split_at_mut(S::LEN);
-    let (b, rest) = rest.split_at_mut(S::LEN);
-    let (product, scratch) = rest.split_at_mut(2 * S::LEN);
-    for i in 0..S::LEN {
-        a[i] = c.gather(digits::<C>(left, i));
-        b[i] = c.gather(digits::<C>(right, i));
-    }
-    S::multiply(c, a, b, product, scratch);
-    let products = products.as_chunks_mut().0;
-    for (i, digit) in product.iter().enumerate() {
-        for (lane, digit) in c.lanes(*digit)[..C::LANES].iter().enumerate() {
-            products[lane * 2 * S::LEN + i] = *digit;
-        }
-    }
+    c.outlined(
+        #[inline(always)]
+        move || {
+            let (a, rest) = registers.split_at_mut(S::LEN);
+            let (b, rest) = rest.split_at_mut(S::LEN);
+            let (product, scratch) = rest.split_at_mut(2 * S::LEN);
+            gather(c, left, a);
+            gather(c, right, b);
+            S::multiply(c, a, b, product, scratch);
+            let products = &mut products.as_chunks_mut().0[..C::LANES * 2 * S::LEN];
+            for (i, register) in product.iter().enumerate() {
+                for (lane, digit) in c.lanes(*register)[..C::LANES].iter().enumerate() {
+                    products[lane * 2 * S::LEN + i] = *digit;
+                }
+            }
+        },
+    );
 }
 
 #[inline(always)]
-fn digits<C: Clmul>(operands: [&[u64]; 4], index: usize) -> [&[u64; 2]; 4] {
-    let mut digits = [&[0; 2]; 4];
-    for lane in 0..C::LANES {
-        digits[lane] = &operands[lane].as_chunks().0[index];
+fn gather<C: Clmul>(c: C, operands: &[&[u64]; 4], registers: &mut [C::Register]) {
+    let digits = |lane: usize| &operands[lane].as_chunks().0[..registers.len()];
+    let (first, second, third, fourth) = (digits(0), digits(1), digits(2), digits(3));
+    for (i, register) in registers.iter_mut().enumerate() {
+        *register = c.gather([&first[i], &second[i], &third[i], &fourth[i]]);
     }
-    digits
 }
 
 pub(super) trait Size {
     const LEN: usize;
 
-    /// `product` gets `2 LEN` digits. `scratch` needs `4 LEN`.
+    /// `product` gets `2 LEN` digits. `scratch` needs `3 LEN`.
     fn multiply<C: Clmul>(
         c: C,
         a: &[C::Register],

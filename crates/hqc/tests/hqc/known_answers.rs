@@ -8,13 +8,14 @@ use rand_core::{Rng, TryCryptoRng, TryRng};
 use sha2::{Digest, Sha256};
 use sha3::Sha3_512;
 use shake::{ExtendableOutput, Shake256, Shake256Reader, Update, XofReader};
-use weftls_hqc::{Backend, DecapsulationKey, EncapsulationKey, Params, Revision};
+use weftls_hqc::{DecapsulationKey, EncapsulationKey, Params, Revision};
 
 use crate::answers::ANSWERS;
+use crate::backends;
 
 #[test]
 fn response_files_match() {
-    for &backend in backends() {
+    for backend in backends() {
         for answers in &ANSWERS {
             let params = answers.params.with_backend(backend);
             let digest = Sha256::digest(response_file(params));
@@ -25,7 +26,7 @@ fn response_files_match() {
 
 #[test]
 fn damaged_ciphertexts_give_the_rejection_secret() {
-    for &backend in backends() {
+    for backend in backends() {
         for answers in &ANSWERS {
             let params = answers.params.with_backend(backend);
             for (case, secrets) in cases(params).zip(answers.rejections) {
@@ -37,10 +38,6 @@ fn damaged_ciphertexts_give_the_rejection_secret() {
             }
         }
     }
-}
-
-fn backends() -> &'static [Backend] {
-    Backend::available()
 }
 
 /// Flips the first, last and a padding bit of `u`, the first and last of `v` and one of the salt;

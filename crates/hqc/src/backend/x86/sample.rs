@@ -1,56 +1,32 @@
 //! Fixed-weight sampling in vector registers.
 
 use super::simd::Simd;
-use crate::sample::{MAX_WEIGHT, Support};
-use crate::secret::{Masks, wipe};
+use crate::Level;
+use crate::sample::{Flags, Support};
+use crate::secret::wipe;
 
+/// Flags each entry whose value recurs later.
 #[inline(always)]
-pub(super) fn contains<S: Simd>(s: S, support: &Support, position: u16) -> u64 {
-    let (position, mut found) = (s.splat16(position), s.splat8(0));
-    for held in support.positions.chunks_exact(S::BYTES / 2) {
-        found = s.or(found, s.equal16(s.load16(held), position));
-    }
-    Masks::new().less(0, s.any16(found))
-}
-
-/// An entry is replaced if its value recurs later, or if it is the index of a later entry that was
-/// replaced. The first test takes nearly all the comparisons, and no result of it waits for another.
-#[inline(always)]
-pub(super) fn replace_duplicates<S: Simd>(s: S, support: &mut Support) {
+pub(super) fn find_recurrences<S: Simd>(s: S, support: &Support, recurs: &mut Flags) {
     let (weight, lanes) = (support.weight, S::BYTES / 2);
     let indices = s.load16(&const { counting16() });
-    let mut recurs = [0; MAX_WEIGHT];
     for first in (0..weight).step_by(lanes) {
         let entries = s.load16(&support.positions[first..]);
-        let (own, later) = support.positions[first..].split_at(lanes);
-        let mut found = s.splat8(0);
-        for (j, &position) in own.iter().enumerate() {
-            let earlier = s.less16(indices, s.splat16(j as u16));
+        let (own, later) = support.positions[first..weight].split_at(lanes.min(weight - first));
+        let (mut found, mut index) = (s.splat8(0), s.splat8(0));
+        for &position in own {
+            let earlier = s.less16(indices, index);
             found = s.or(
                 found,
                 s.and(earlier, s.equal16(entries, s.splat16(position))),
             );
+            index = s.add16(index, s.splat16(1));
         }
-        for &position in &later[..weight.saturating_sub(first + lanes)] {
+        for &position in later {
             found = s.or(found, s.equal16(entries, s.splat16(position)));
         }
         s.store16(&mut recurs[first..], found);
     }
-
-    let masks = Masks::new();
-    let mut replaced = [0u64; MAX_WEIGHT.div_ceil(64)];
-    for i in (0..weight).rev() {
-        let position = support.positions[i];
-        let mut word = 0;
-        for (index, bits) in replaced.iter().enumerate() {
-            word |= bits & masks.equal(u32::from(position / 64), index as u32);
-        }
-        let replace = masks.bit((word >> (position % 64)) | u64::from(recurs[i]), 0);
-        replaced[i / 64] |= replace & (1 << (i % 64));
-        support.positions[i] ^= replace as u16 & (position ^ i as u16);
-    }
-    wipe(&mut recurs, 0);
-    wipe(&mut replaced, 0);
 }
 
 /// Places four positions with each byte shuffle.
@@ -60,8 +36,8 @@ pub(super) fn replace_duplicates<S: Simd>(s: S, support: &mut Support) {
 /// register and byte. It selects from a table of the 16 sums of their bits, from which positions in
 /// other rows are left out.
 #[inline(always)]
-pub(super) fn scatter<S: Simd>(s: S, support: &Support, vector: &mut [u64]) {
-    const BATCH: usize = 5;
+pub(super) fn scatter<S: Simd>(s: S, level: Level, support: &Support, vector: &mut [u64]) {
+    const BATCH: usize = 6;
     let zero = s.splat8(0);
     let nibbles = s.and(s.load(&const { counting8() }), s.splat8(15));
     let mut batch = [Quartet {
@@ -69,9 +45,10 @@ pub(super) fn scatter<S: Simd>(s: S, support: &Support, vector: &mut [u64]) {
         indices: [zero; 8],
         rows: [0; 64],
     }; BATCH];
-    let used = support.weight.next_multiple_of(4 * BATCH);
-    for positions in support.positions[..used].as_chunks::<{ 4 * BATCH }>().0 {
-        for (quartet, positions) in batch.iter_mut().zip(positions.as_chunks().0) {
+    let vector = &mut vector[..level.ring_bits().div_ceil(64).next_multiple_of(S::BYTES)];
+    for positions in support.positions.as_chunks().0[..support.weight.div_ceil(4)].chunks(BATCH) {
+        let batch = &mut batch[..positions.len()];
+        for (quartet, positions) in batch.iter_mut().zip(positions) {
             quartet.set(s, positions);
         }
         for (row, words) in vector.chunks_exact_mut(S::BYTES).enumerate() {
@@ -79,8 +56,11 @@ pub(super) fn scatter<S: Simd>(s: S, support: &Support, vector: &mut [u64]) {
             for (k, register) in registers.iter_mut().enumerate() {
                 *register = s.load64(&words[k * S::BYTES / 8..]);
             }
-            for quartet in &batch {
-                let sums = s.shuffle(quartet.sums, s.and(nibbles, s.splat8(quartet.rows[row])));
+            for quartet in &*batch {
+                let sums = s.shuffle(
+                    quartet.sums,
+                    s.and(nibbles, s.splat8(quartet.rows[row % 64])),
+                );
                 for (register, indices) in registers.iter_mut().zip(&quartet.indices) {
                     *register = s.xor(*register, s.shuffle(sums, *indices));
                 }

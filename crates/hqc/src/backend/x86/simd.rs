@@ -33,8 +33,6 @@ pub(super) trait Simd: Copy {
     fn max_unsigned16(self, a: Self::V, b: Self::V) -> Self::V;
     fn shift_left16(self, a: Self::V, bits: usize) -> Self::V;
     fn shift_right16(self, a: Self::V, bits: usize) -> Self::V;
-    /// Not zero if any 16-bit lane of `mask` is set.
-    fn any16(self, mask: Self::V) -> u32;
 }
 
 impl Simd for Avx2 {
@@ -82,7 +80,6 @@ impl Simd for Avx2 {
         fn shift_right16(self, a: __m256i, bits: usize) -> __m256i {
             _mm256_srl_epi16(a, _mm_cvtsi32_si128(bits as i32))
         }
-        fn any16(self, mask: __m256i) -> u32 { _mm256_movemask_epi8(mask) as u32 }
     }
 }
 
@@ -137,6 +134,5 @@ impl Simd for Avx512 {
         fn shift_right16(self, a: __m512i, bits: usize) -> __m512i {
             _mm512_srl_epi16(a, _mm_cvtsi32_si128(bits as i32))
         }
-        fn any16(self, mask: __m512i) -> u32 { _mm512_movepi16_mask(mask) }
     }
 }
