@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::simd::Simd;
 use super::{Avx2, Avx512, Vpclmul, intrinsics};
 use crate::ring::karatsuba::Clmul;
 
@@ -39,10 +40,12 @@ impl Clmul for Vpclmul {
         self.run(work);
     }
 
+    #[inline(always)]
+    fn gather(self, digits: [&[u64; 2]; 4]) -> __m256i {
+        self.avx2().load_lanes(digits)
+    }
+
     intrinsics! {
-        fn gather(self, digits: [&[u64; 2]; 4]) -> __m256i {
-            _mm256_loadu2_m128i(digits[1].as_ptr().cast(), digits[0].as_ptr().cast())
-        }
         fn lanes(self, a: __m256i) -> [[u64; 2]; 4] { transmute::<[__m256i; 2], _>([a; 2]) }
         fn zero(self) -> __m256i { _mm256_setzero_si256() }
         fn xor(self, a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
@@ -65,12 +68,12 @@ impl Clmul for Avx512 {
         self.run(work);
     }
 
+    #[inline(always)]
+    fn gather(self, digits: [&[u64; 2]; 4]) -> __m512i {
+        self.load_lanes(digits)
+    }
+
     intrinsics! {
-        fn gather(self, digits: [&[u64; 2]; 4]) -> __m512i {
-            let low = _mm256_loadu2_m128i(digits[1].as_ptr().cast(), digits[0].as_ptr().cast());
-            let high = _mm256_loadu2_m128i(digits[3].as_ptr().cast(), digits[2].as_ptr().cast());
-            _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
-        }
         fn lanes(self, a: __m512i) -> [[u64; 2]; 4] { transmute::<__m512i, _>(a) }
         fn zero(self) -> __m512i { _mm512_setzero_si512() }
         fn xor(self, a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }

@@ -24,15 +24,21 @@ fn decode_copies<S: Simd, const COPIES: usize>(
     let (len, lanes) = (params.level().symbols(), S::BYTES / 2);
     let flip = index_flip(params.revision()) as u8;
     let blocks = &vector.as_chunks::<2>().0.as_chunks::<COPIES>().0[..len];
-    // By copy, then by 16-bit piece of the word, then by block.
-    let mut pieces = [[[0u16; 32]; 8]; COPIES];
+    // By copy, then by 16-bit piece of the word.
+    let mut pieces = [[s.splat8(0); 8]; COPIES];
     let mut spectrum = [[s.splat8(0); 16]; 8];
     let mut peaks = [0u16; 32];
     for (blocks, symbols) in blocks.chunks(lanes).zip(symbols.chunks_mut(lanes)) {
-        for (lane, block) in blocks.iter().enumerate() {
-            for (pieces, word) in pieces.iter_mut().zip(block) {
-                for (i, piece) in pieces.iter_mut().enumerate() {
-                    piece[lane] = (word[i / 4] >> (i % 4 * 16)) as u16;
+        for (copy, pieces) in pieces.iter_mut().enumerate() {
+            // Lanes past the last block repeat it.
+            let word = |block: usize| &blocks[block.min(blocks.len() - 1)][copy];
+            for (i, piece) in pieces.iter_mut().enumerate() {
+                *piece = s.load_lanes([word(i), word(i + 8), word(i + 16), word(i + 24)]);
+            }
+            for _ in 0..3 {
+                let previous = *pieces;
+                for i in 0..4 {
+                    [pieces[2 * i], pieces[2 * i + 1]] = s.zip16(previous[i], previous[i + 4]);
                 }
             }
         }
@@ -47,7 +53,7 @@ fn decode_copies<S: Simd, const COPIES: usize>(
             *symbol = peak as u8 ^ ((flipped ^ (flipped >> 1) ^ (flipped >> 2)) << 7);
         }
     }
-    wipe(&mut pieces, [[0; 32]; 8]);
+    wipe(&mut pieces, [s.splat8(0); 8]);
     wipe(&mut spectrum, [s.splat8(0); 16]);
     wipe(&mut peaks, 0);
 }
@@ -56,14 +62,14 @@ fn decode_copies<S: Simd, const COPIES: usize>(
 #[inline(always)]
 fn count_zeros<S: Simd, const COPIES: usize>(
     s: S,
-    pieces: &[[[u16; 32]; 8]; COPIES],
+    pieces: &[[S::V; 8]; COPIES],
     i: usize,
 ) -> [S::V; 16] {
     let mut counts = [s.splat8(0); 16];
     for bit in 0..4 {
         let mut nibbles = s.splat16(0x1111 * COPIES as u16);
         for copy in pieces {
-            let ones = s.and(s.shift_right16(s.load16(&copy[i]), bit), s.splat16(0x1111));
+            let ones = s.and(s.shift_right16(copy[i], bit), s.splat16(0x1111));
             nibbles = s.sub16(nibbles, ones);
         }
         for nibble in 0..4 {

@@ -16,6 +16,10 @@ pub(super) trait Simd: Copy {
     fn store(self, bytes: &mut [u8], a: Self::V);
     fn store16(self, values: &mut [u16], a: Self::V);
     fn store64(self, words: &mut [u64], a: Self::V);
+    /// Takes 128-bit lane `i` from `pieces[i]`.
+    fn load_lanes(self, pieces: [&[u64; 2]; 4]) -> Self::V;
+    /// Interleaves the low halves, and the high halves, of each 128-bit lane.
+    fn zip16(self, a: Self::V, b: Self::V) -> [Self::V; 2];
     fn splat8(self, byte: u8) -> Self::V;
     fn splat16(self, value: u16) -> Self::V;
     fn and(self, a: Self::V, b: Self::V) -> Self::V;
@@ -57,6 +61,12 @@ impl Simd for Avx2 {
         }
         fn store64(self, words: &mut [u64], a: __m256i) {
             _mm256_storeu_si256(words[..Self::BYTES / 8].as_mut_ptr().cast(), a)
+        }
+        fn load_lanes(self, pieces: [&[u64; 2]; 4]) -> __m256i {
+            _mm256_loadu2_m128i(pieces[1].as_ptr().cast(), pieces[0].as_ptr().cast())
+        }
+        fn zip16(self, a: __m256i, b: __m256i) -> [__m256i; 2] {
+            [_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)]
         }
         fn splat8(self, byte: u8) -> __m256i { _mm256_set1_epi8(byte as i8) }
         fn splat16(self, value: u16) -> __m256i { _mm256_set1_epi16(value as i16) }
@@ -105,6 +115,14 @@ impl Simd for Avx512 {
         }
         fn store64(self, words: &mut [u64], a: __m512i) {
             _mm512_storeu_si512(words[..Self::BYTES / 8].as_mut_ptr().cast(), a)
+        }
+        fn load_lanes(self, pieces: [&[u64; 2]; 4]) -> __m512i {
+            let low = _mm256_loadu2_m128i(pieces[1].as_ptr().cast(), pieces[0].as_ptr().cast());
+            let high = _mm256_loadu2_m128i(pieces[3].as_ptr().cast(), pieces[2].as_ptr().cast());
+            _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
+        }
+        fn zip16(self, a: __m512i, b: __m512i) -> [__m512i; 2] {
+            [_mm512_unpacklo_epi16(a, b), _mm512_unpackhi_epi16(a, b)]
         }
         fn splat8(self, byte: u8) -> __m512i { _mm512_set1_epi8(byte as i8) }
         fn splat16(self, value: u16) -> __m512i { _mm512_set1_epi16(value as i16) }
