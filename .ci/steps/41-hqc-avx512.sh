@@ -15,5 +15,5 @@ kernels=$(static_test --lib)
 answers=$(static_test --test hqc)
 
 "$runner" "$kernels" &
-"$runner" "$answers" known_answers
+"$runner" "$answers" damaged_ciphertexts
 wait $!
