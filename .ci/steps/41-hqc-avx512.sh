@@ -15,5 +15,7 @@ kernels=$(static_test --lib)
 answers=$(static_test --test hqc)
 
 "$runner" "$kernels" &
-"$runner" "$answers" damaged_ciphertexts
+# The whole response files take minutes here, so they are regenerated only on request.
+[ -n "${WEFTLS_THOROUGH:-}" ] && skip=() || skip=(--skip response_files)
+"$runner" "$answers" known_answers "${skip[@]}"
 wait $!

@@ -36,8 +36,7 @@ pub(super) fn detect(allow_avx512: bool) -> Vec<&'static dyn Kernels> {
         && has!("avx512vbmi")
         && has!("avx512vbmi2")
         && has!("gfni");
-    let all: [(bool, &'static dyn Kernels); 4] = [
-        (avx512, &Avx512Fft(Avx512(()))),
+    let all: [(bool, &'static dyn Kernels); 3] = [
         (avx512, &Avx512(())),
         (vpclmul, &Vpclmul(())),
         (avx2, &Avx2(())),
@@ -81,10 +80,6 @@ token! {
     /// Ice Lake, Zen 4 and later.
     Avx512: "avx2,bmi1,bmi2,pclmulqdq,vpclmulqdq,avx512f,avx512bw,avx512vl,avx512vbmi,avx512vbmi2,gfni"
 }
-
-/// [`Avx512`], but HQC-5 multiplies by the Frobenius additive FFT.
-#[derive(Clone, Copy)]
-struct Avx512Fft(Avx512);
 
 impl Vpclmul {
     fn avx2(self) -> Avx2 {
@@ -196,6 +191,7 @@ impl Kernels for Vpclmul {
     }
 }
 
+/// HQC-5's product just fits the FFT. The others just miss a power of two, and stay with Toom-Cook.
 impl Kernels for Avx512 {
     other_kernels!(self => *self, Gfni, Avx512::permute_one);
 
@@ -204,32 +200,16 @@ impl Kernels for Avx512 {
     }
 
     fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
-        toom::prepare(*self, level, vector)
-    }
-
-    fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        toom::multiply_add(*self, level, common, terms);
-    }
-}
-
-impl Kernels for Avx512Fft {
-    other_kernels!(self => self.0, Gfni, Avx512::permute_one);
-
-    fn name(&self) -> &'static str {
-        "avx512-fft"
-    }
-
-    fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
         match level {
-            Level::Hqc5 => on!(self.0, fft::prepare(self.0, vector)),
-            _ => self.0.prepare(level, vector),
+            Level::Hqc5 => on!(self, fft::prepare(*self, vector)),
+            _ => toom::prepare(*self, level, vector),
         }
     }
 
     fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
         match level {
-            Level::Hqc5 => on!(self.0, fft::multiply_add(self.0, common, terms)),
-            _ => self.0.multiply_add(level, common, terms),
+            Level::Hqc5 => on!(self, fft::multiply_add(*self, common, terms)),
+            _ => toom::multiply_add(*self, level, common, terms),
         }
     }
 }

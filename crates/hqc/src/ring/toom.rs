@@ -190,7 +190,7 @@ impl Step {
                 }
             }
             Self::Thirds(m) => {
-                let mut whole = [0; 3 * 102];
+                let mut whole = [0; Plan::of(Level::Hqc5).outer.part_len()];
                 whole.copy_from_slice(&parts[..3 * m]);
                 split_thirds(m, &whole, cut(parts, m + 2));
                 wipe(&mut whole, 0);

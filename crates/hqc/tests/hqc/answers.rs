@@ -1,10 +1,12 @@
-//! Known answers. The digests are those of the HQC team's response files.
+//! Known answers. `response_sha256` is the digest of the HQC team's response file.
 
 use weftls_hqc::{Level, Params, Revision};
 
 pub(crate) struct Answers {
     pub(crate) params: Params,
     pub(crate) response_sha256: &'static str,
+    /// Over the public key's digest, the ciphertext's digest and the secret of cases 0 to 4.
+    pub(crate) first_cases_sha256: &'static str,
     /// The secrets for each of `damaged`'s ciphertexts, for cases 0 and 1.
     pub(crate) rejections: [[&'static str; 8]; 2],
 }
@@ -13,6 +15,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc1, Revision::V5_1),
         response_sha256: "c3f6ce304a00685e3aa356ef7cd81dbb35d985a1ff7123610bed9582e3638c1e",
+        first_cases_sha256: "1583b53d99a1af600df477e5d6e25bb4e8c97be5a9da12fd532ea10d51ec1ccf",
         rejections: [
             [
                 "6bbe6aef59c40eeb8a07b54b84f9a644a8a5a19687dcfc99f907033257294619",
@@ -39,6 +42,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc3, Revision::V5_1),
         response_sha256: "7dcb2b670d1e108c0d7dc0c88b466c63c121de5ac4f96fd2e868c7040065a4ff",
+        first_cases_sha256: "7c5a6cab3700ba09db3f73566905816a55b8a8349f235de62b0b4dffc264b95b",
         rejections: [
             [
                 "d22b0a99020f236f45f6e3aef702f25d5ff53d592d5787864becfe32df7418cf",
@@ -65,6 +69,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc5, Revision::V5_1),
         response_sha256: "e5066df4ec3dbe012d60a4a66ce5e0c2f1996d11af8a8eb66333f15b51095edb",
+        first_cases_sha256: "13c10d440b2ab277e12b46ab14b3c57376bff64807a4971805706ebb4846461f",
         rejections: [
             [
                 "21024c8c992e2959b86d87c94f978789e95a9eb5ed08d77aedb9f6ddeb24f52d",
@@ -91,6 +96,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc1, Revision::V2026_02),
         response_sha256: "f4135530c7c6bab0d2a49eca78118310c06721518d8df3774cc5201e66ae9cd2",
+        first_cases_sha256: "1e36c0826e08fb1a9596bde6961db312a057cbde61f6b3a3c13e7c9990bf016e",
         rejections: [
             [
                 "f3016baa9db8551ea91c00b15e96ae8957c3fa9bb7c74e6ab68fabe9748a72fe",
@@ -117,6 +123,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc3, Revision::V2026_02),
         response_sha256: "edbb4725ddc4e882fea460c9d04ca6499266be3d6cacd2909c05c744fc45901b",
+        first_cases_sha256: "c686533b934bc6de91d811e82fff06941fee6fc486234b218fa6664a9e26bb17",
         rejections: [
             [
                 "67b2e6ada4006e7f10fd0f31e83061c15d3c1099f645138e67179056f86994fb",
@@ -143,6 +150,7 @@ pub(crate) const ANSWERS: [Answers; 6] = [
     Answers {
         params: Params::new(Level::Hqc5, Revision::V2026_02),
         response_sha256: "68d45adf1528f09554c452a5cde29929f73369b1d5374835252118c55541af5a",
+        first_cases_sha256: "51751debeafd8669baf65fd473894a492c302639ea6f5d0613488bb1a2579c87",
         rejections: [
             [
                 "8a6dfb83966d817f45d2f77d9af149fe502210e58fc0ae799ee6870f72483d60",

@@ -24,6 +24,31 @@ fn response_files_match() {
     }
 }
 
+/// The start of each file, for emulators on which the whole takes minutes.
+#[test]
+fn first_cases_match() {
+    for backend in backends() {
+        println!("HQC on {}", backend.name());
+        for answers in &ANSWERS {
+            let params = answers.params.with_backend(backend);
+            let mut digest = Sha256::new();
+            for case in cases(params).take(5) {
+                let received = case.key.decapsulate(&case.ciphertext).unwrap();
+                assert_eq!(received.as_bytes(), &case.secret, "{params:?}");
+                digest = digest
+                    .chain_update(Sha256::digest(case.key.encapsulation_key().as_bytes()))
+                    .chain_update(Sha256::digest(&case.ciphertext))
+                    .chain_update(case.secret);
+            }
+            assert_eq!(
+                hex::encode(digest.finalize()),
+                answers.first_cases_sha256,
+                "{params:?}"
+            );
+        }
+    }
+}
+
 #[test]
 fn damaged_ciphertexts_give_the_rejection_secret() {
     for backend in backends() {
