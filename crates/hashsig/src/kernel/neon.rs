@@ -82,20 +82,15 @@ impl Instructions for Neon {
     }
 
     #[inline(always)]
-    fn four_rounds(self, [abcd, efgh]: [uint32x4_t; 2], words: uint32x4_t) -> [uint32x4_t; 2] {
+    fn four_rounds(self, state: [uint32x4_t; 2], words: uint32x4_t) -> [uint32x4_t; 2] {
         // SAFETY: the token proves NEON with SHA-2.
-        unsafe {
-            [
-                vsha256hq_u32(abcd, efgh, words),
-                vsha256h2q_u32(efgh, abcd, words),
-            ]
-        }
+        unsafe { four_rounds(state, words) }
     }
 
     #[inline(always)]
-    fn extend(self, [a, b, c, d]: [uint32x4_t; 4]) -> uint32x4_t {
+    fn extend(self, window: [uint32x4_t; 4]) -> uint32x4_t {
         // SAFETY: the token proves NEON with SHA-2.
-        unsafe { vsha256su1q_u32(vsha256su0q_u32(a, b), c, d) }
+        unsafe { extend(window) }
     }
 }
 
@@ -113,6 +108,22 @@ fn run<const IN: usize, const OUT: usize>(
 #[target_feature(enable = "sha2")]
 fn digest(token: Neon, midstate: &[u32; 8], messages: &[Message<'_, 64>], out: &mut [[u8; 32]]) {
     streamed::digest(token, midstate, messages, out);
+}
+
+// These intrinsics inline only into a function that enables their feature.
+#[inline]
+#[target_feature(enable = "sha2")]
+fn four_rounds([abcd, efgh]: [uint32x4_t; 2], words: uint32x4_t) -> [uint32x4_t; 2] {
+    [
+        vsha256hq_u32(abcd, efgh, words),
+        vsha256h2q_u32(efgh, abcd, words),
+    ]
+}
+
+#[inline]
+#[target_feature(enable = "sha2")]
+fn extend([a, b, c, d]: [uint32x4_t; 4]) -> uint32x4_t {
+    vsha256su1q_u32(vsha256su0q_u32(a, b), c, d)
 }
 
 #[inline(always)]
