@@ -28,12 +28,12 @@ struct Args {
 enum Measurement {
     /// One stream's throughput, against stunnel
     Bulk {
-        #[arg(long, default_value_t = 7)]
+        #[arg(long, default_value_t = 5)]
         rounds: usize,
     },
     /// New connections a second and CPU for each, against stunnel and `--looma off`
     Connections {
-        #[arg(long, default_value_t = 25)]
+        #[arg(long, default_value_t = 15)]
         rounds: usize,
     },
     /// The memory and CPU of idle proxies, then the memory of idle connections
