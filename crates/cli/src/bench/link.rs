@@ -93,7 +93,7 @@ impl Args {
     }
 
     async fn measure(&self, variants: &[Arc<Variant>]) -> Result<Vec<Measured>> {
-        let passes = u64::from(self.rounds) + 1;
+        let passes = u64::from(self.rounds) + 2;
         let progress = ProgressBar::new(passes * variants.len() as u64);
         for variant in variants {
             variant
@@ -101,20 +101,17 @@ impl Args {
                 .await
                 .with_context(|| variant.name(variant.signer))?;
         }
-        let counted = pass(variants, COUNTING_LINK, &progress).await?;
-        let mut results =
-            Vec::from_iter(
-                variants
-                    .iter()
-                    .zip(counted)
-                    .map(|(variant, counted)| Measured {
-                        variant: variant.clone(),
-                        // One round trip for the client is one and a half for the server, which leaves a
-                        // half for computing and pacing.
-                        round_trips: counted.both.div_duration_f64(COUNTING_LINK.rtt) as u64,
-                        samples: Vec::new(),
-                    }),
-            );
+        // Other work on the machine can only add time, so the lower of two counts is the truer.
+        let first = pass(variants, COUNTING_LINK, &progress).await?;
+        let second = pass(variants, COUNTING_LINK, &progress).await?;
+        let counts = (first.iter().zip(&second)).map(|(a, b)| round_trips(a).min(round_trips(b)));
+        let mut results = Vec::from_iter(variants.iter().zip(counts).map(
+            |(variant, round_trips)| Measured {
+                variant: variant.clone(),
+                round_trips,
+                samples: Vec::new(),
+            },
+        ));
         let link = Link {
             rtt: self.rtt,
             bits_per_second: self.bandwidth,
@@ -207,6 +204,12 @@ async fn pass(
     }
 }
 
+/// The whole round trips until the client has finished, and any that its last flight then needs.
+fn round_trips(counted: &Sample) -> u64 {
+    let whole = |time: Duration| time.div_duration_f64(COUNTING_LINK.rtt) as u64;
+    whole(counted.client) + whole(counted.both - counted.client)
+}
+
 fn round_trip_time(text: &str) -> Result<Duration> {
     let time = humantime::parse_duration(text)?;
     ensure!(time <= Duration::from_secs(5), "the most is 5s");
@@ -240,6 +243,47 @@ const STAGGER: Duration = Duration::from_millis(5);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_counts_real_bytes_and_is_never_faster_than_its_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let plot = folder.path().join("link.svg");
+        for (quic, reconnect) in [(false, false), (true, true)] {
+            let args = Args {
+                rtt: Duration::from_millis(20),
+                bandwidth: 4e6,
+                quic,
+                reconnect,
+                groups: vec![Group::HQC1],
+                algorithm: Algorithm::MlDsa44,
+                rounds: 1,
+                plot: Some(plot.clone()),
+            };
+            let json: serde_json::Value =
+                serde_json::from_str(&args.run().unwrap().to_json()).unwrap();
+            let rows = json["rows"].as_array().unwrap();
+            let figure = |name: &str, column: &str| {
+                let row = rows.iter().find(|row| row["name"] == name).unwrap();
+                row[column].as_f64().unwrap()
+            };
+            // HQC-1's public key and ciphertext, then ML-DSA-44's key and two of its signatures.
+            let (up, down) = (2241.0, 4433.0 + 1312.0 + 2.0 * 2420.0);
+            let stock = "server-only/hqc1/stock";
+            assert!(figure(stock, "bytes_up") > up && figure(stock, "bytes_down") > down);
+            assert!(figure(stock, "client_us") > 20e3 + 2.0 * (up + down));
+            assert!(figure(stock, "round_trips") >= 1.0);
+            if !quic {
+                let bytes = ["looma-hybrid", "stock", "looma-dual"]
+                    .map(|signer| figure(&format!("mutual/hqc1/{signer}"), "bytes_down"));
+                assert!(bytes.is_sorted_by(|a, b| a + 500.0 < *b), "{bytes:?}");
+            }
+            assert!(
+                std::fs::read_to_string(&plot)
+                    .unwrap()
+                    .contains("looma-hybrid")
+            );
+        }
+    }
 
     #[test]
     fn rates_need_a_unit_and_a_sane_size() {
