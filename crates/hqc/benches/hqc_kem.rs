@@ -10,13 +10,13 @@ use hqc_kem::{Hqc128Params, Hqc192Params, Hqc256Params, HqcKem, HqcParams};
 use rand_core::UnwrapErr;
 use weftls_hqc::{Backend, DecapsulationKey, EncapsulationKey, Level, Params, Revision};
 
-const ROUNDS: usize = 50;
+const ROUNDS: usize = 100;
 
 /// Samples of key generation, encapsulation and decapsulation.
 type Timings = [Vec<Duration>; 3];
 
 fn main() {
-    println!("median in microseconds, and as a share of hqc-kem's");
+    println!("best time in microseconds, and as a share of hqc-kem's");
     println!("{:20}{:>16}{:>16}{:>16}", "", "keygen", "encaps", "decaps");
     compare::<Hqc128Params>(Level::Hqc1);
     compare::<Hqc192Params>(Level::Hqc3);
@@ -46,13 +46,13 @@ fn compare<P: HqcParams>(level: Level) {
         }
     }
 
-    let baseline = theirs.map(median_us);
+    let baseline = theirs.map(best_us);
     let names = Backend::available().iter().map(|backend| backend.name());
-    let rows = names.zip(ours.into_iter().map(|timings| timings.map(median_us)));
-    for (name, medians) in [("hqc-kem", baseline)].into_iter().chain(rows) {
+    let rows = names.zip(ours.into_iter().map(|timings| timings.map(best_us)));
+    for (name, times) in [("hqc-kem", baseline)].into_iter().chain(rows) {
         print!("{level} {name:14}");
-        for (median, baseline) in medians.iter().zip(baseline) {
-            print!("{median:10.1}{:6.2}", median / baseline);
+        for (time, baseline) in times.iter().zip(baseline) {
+            print!("{time:10.1}{:6.2}", time / baseline);
         }
         println!();
     }
@@ -65,7 +65,7 @@ fn time<T>(samples: &mut Vec<Duration>, work: impl FnOnce() -> T) -> T {
     output
 }
 
-fn median_us(mut samples: Vec<Duration>) -> f64 {
-    samples.sort();
-    samples[samples.len() / 2].as_secs_f64() * 1e6
+/// The slower variants are interrupted more often, which would flatter us in a median.
+fn best_us(samples: Vec<Duration>) -> f64 {
+    samples.into_iter().min().unwrap_or_default().as_secs_f64() * 1e6
 }

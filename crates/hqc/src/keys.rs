@@ -5,6 +5,7 @@ use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN};
 use crate::scheme::{Generated, PrivateKey, PublicKey};
+use crate::secret::scrubbing_stack;
 use crate::{Error, Params};
 
 /// A private key, expanded so that each decapsulation reuses all that it can. Wiped on drop.
@@ -24,13 +25,13 @@ impl DecapsulationKey {
     /// hashing of the public key that [`generate`](Self::generate) does ahead of decapsulation.
     pub fn generate_encoded(params: Params) -> Result<(Zeroizing<[u8; 32]>, Vec<u8>), Error> {
         let seed = random_seed()?;
-        let encoded = Generated::new(params, &seed).encoded;
+        let encoded = scrubbing_stack(|| Generated::new(params, &seed).encoded);
         Ok((seed, encoded))
     }
 
     /// Expands a seed, which must be uniformly random and used with one set of parameters only.
     pub fn from_seed(params: Params, seed: &[u8; 32]) -> Self {
-        let (private, public) = PrivateKey::expand(params, seed);
+        let (private, public) = scrubbing_stack(|| PrivateKey::expand(params, seed));
         Self {
             private,
             public: EncapsulationKey(public),
@@ -60,7 +61,7 @@ impl DecapsulationKey {
     }
 
     pub(crate) fn decapsulate_exact(&self, ciphertext: &[u8]) -> SharedSecret {
-        SharedSecret(self.private.decapsulate(&self.public.0, ciphertext))
+        scrubbing_stack(|| SharedSecret(self.private.decapsulate(&self.public.0, ciphertext)))
     }
 }
 
@@ -117,7 +118,7 @@ impl EncapsulationKey {
 
     fn encapsulate_from(&self, random: &[u8]) -> (Vec<u8>, SharedSecret) {
         let (message, salt) = random.split_at(random.len() - SALT_LEN);
-        let (ciphertext, secret) = self.0.encapsulate(message, salt);
+        let (ciphertext, secret) = scrubbing_stack(|| self.0.encapsulate(message, salt));
         (ciphertext, SharedSecret(secret))
     }
 }

@@ -75,6 +75,7 @@ fn on_stack<C: Clmul, Leaf: Size, const REGISTERS: usize, const WORDS: usize>(
     );
     wipe(&mut registers, c.zero());
     wipe(&mut words.0, 0);
+    zeroize::zeroize_stack::<4096>();
 }
 
 type MultiplyLanes<'a> = dyn FnMut(&[&[u64]; 4], &[&[u64]; 4], &mut [u64]) + 'a;

@@ -1,4 +1,4 @@
-//! Looks at heap blocks as they are freed.
+//! Looks at heap blocks as they are freed, and at the stack after use.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -28,6 +28,42 @@ fn freed_memory_holds_no_secrets() {
             "{params:?}"
         );
     }
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn used_stack_holds_no_seed() {
+    use std::hint::black_box;
+    use std::os::unix::fs::FileExt;
+
+    static SEED: [u8; 32] = *b"a seed that is not on any stack.";
+
+    /// Whether `work` leaves the seed behind. The gap keeps the search from overwriting it.
+    #[inline(never)]
+    fn leaves_seed(work: &dyn Fn()) -> bool {
+        #[inline(never)]
+        fn below_a_gap(work: &dyn Fn()) -> usize {
+            let gap = [0u8; 16 << 10];
+            work();
+            black_box(&gap).as_ptr().addr()
+        }
+        let mut used = vec![0; 100 << 10];
+        let start = below_a_gap(work) - used.len();
+        let memory = std::fs::File::open("/proc/self/mem").unwrap();
+        memory.read_exact_at(&mut used, start as u64).unwrap();
+        used.windows(16).any(|bytes| bytes == &SEED[..16])
+    }
+
+    for params in every_params() {
+        assert!(
+            !leaves_seed(&|| drop(DecapsulationKey::from_seed(params, &SEED))),
+            "{params:?}"
+        );
+    }
+    assert!(
+        leaves_seed(&|| _ = black_box(&[SEED; 8].map(black_box))),
+        "the search finds nothing"
+    );
 }
 
 thread_local! {
