@@ -45,13 +45,17 @@ impl Link {
                 stats.disconnections += 1;
             });
             let error = http::describe(&failure);
-            if was_ready || error != last_error {
+            if was_ready {
+                // This is routine: a service ends every connection after an hour.
+                info!(keydist = self.address, error, "reconnecting to KeyDist");
+                last_error.clear();
+            } else if error != last_error {
                 warn!(
                     keydist = self.address,
                     error, "no KeyDist: handshakes go on without it"
                 );
+                last_error = error;
             }
-            last_error = error;
             if was_ready && started.elapsed() > LAST_BACKOFF {
                 backoff = FIRST_BACKOFF;
             }
@@ -81,13 +85,10 @@ impl Link {
             budget,
         };
         let mut publisher = Publisher::new(&self.shared, &self.address);
-        let receiving = async {
-            self.receive_until_caught_up(&mut feed).await?;
-            Ok::<_, Failure>(feed)
-        };
+
         let (offered, first_offer) = tokio::sync::oneshot::channel();
         let following = async {
-            let mut feed = receiving.await?;
+            self.receive_until_caught_up(&mut feed).await?;
             first_offer.await?;
             *was_ready = true;
             self.shared.tally.update(|stats| stats.connected += 1);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use weftls_looma::OwnerId;
 
 use super::Shared;
 use super::hub::Membership;
@@ -26,9 +27,13 @@ pub(super) struct Feed {
 
 impl Feed {
     /// Reads the opening names: all of a body of known length, else those up to a blank line.
-    pub(super) async fn open(shared: Arc<Shared>, body: Incoming) -> Result<Self, Refusal> {
+    pub(super) async fn open(
+        shared: Arc<Shared>,
+        owner: OwnerId,
+        body: Incoming,
+    ) -> Result<Self, Refusal> {
         let is_open_ended = body.size_hint().exact().is_none();
-        let (mut membership, news) = shared.hub.join()?;
+        let (mut membership, news) = shared.hub.join(owner)?;
         let mut names = NameList::new(body);
         loop {
             match names.next().await? {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::sync::mpsc;
+use weftls_looma::OwnerId;
 
 use super::ServerStats;
 use super::routes::Refusal;
@@ -21,9 +22,17 @@ struct State {
     draining: bool,
     queues: HashMap<u64, mpsc::Sender<Bytes>>,
     interests: BTreeSet<(Topic, u64)>,
+    usage: HashMap<OwnerId, Usage>,
     joined: u64,
     pushed: u64,
     dropped: u64,
+}
+
+/// What one key has taken, so that it cannot crowd the others out.
+#[derive(Default)]
+struct Usage {
+    subscriptions: usize,
+    names: usize,
 }
 
 impl Hub {
@@ -65,7 +74,10 @@ impl Hub {
     }
 
     /// Adds a subscriber. Its queue closes when the hub wants it to start again.
-    pub(super) fn join(self: &Arc<Self>) -> Result<(Membership, mpsc::Receiver<Bytes>), Refusal> {
+    pub(super) fn join(
+        self: &Arc<Self>,
+        owner: OwnerId,
+    ) -> Result<(Membership, mpsc::Receiver<Bytes>), Refusal> {
         let mut state = lock(&self.0);
         if state.draining {
             return Err(Refusal::new(
@@ -76,6 +88,12 @@ impl Hub {
         if let Some(error) = &state.store_error {
             return Err(Refusal::store_down(error));
         }
+        let usage = state.usage.entry(owner).or_default();
+        if usage.subscriptions >= MAX_OWNER_SUBSCRIPTIONS {
+            let reason = format!("a key has at most {MAX_OWNER_SUBSCRIPTIONS} subscriptions");
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason));
+        }
+        usage.subscriptions += 1;
         let (queue, news) = mpsc::channel(MAX_QUEUED);
         state.joined += 1;
         let id = state.joined;
@@ -83,6 +101,7 @@ impl Hub {
         Ok((
             Membership {
                 hub: self.clone(),
+                owner,
                 id,
                 topics: Vec::new(),
             },
@@ -105,6 +124,7 @@ impl Hub {
 /// One subscriber's place in the hub.
 pub(super) struct Membership {
     hub: Arc<Hub>,
+    owner: OwnerId,
     id: u64,
     topics: Vec<Topic>,
 }
@@ -112,7 +132,9 @@ pub(super) struct Membership {
 impl Membership {
     /// Says whether the topic is new to this subscriber.
     pub(super) fn follow(&mut self, topic: Topic) -> Result<bool, Refusal> {
-        let interests = &mut lock(&self.hub.0).interests;
+        let State {
+            interests, usage, ..
+        } = &mut *lock(&self.hub.0);
         if interests.contains(&(topic, self.id)) {
             return Ok(false);
         }
@@ -124,6 +146,12 @@ impl Membership {
             let reason = format!("this server's subscriptions have {MAX_INTERESTS} names in all");
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
+        let usage = usage.entry(self.owner).or_default();
+        if usage.names >= MAX_OWNER_NAMES {
+            let reason = format!("a key's subscriptions have at most {MAX_OWNER_NAMES} names");
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason));
+        }
+        usage.names += 1;
         interests.insert((topic, self.id));
         self.topics.push(topic);
         Ok(true)
@@ -138,6 +166,12 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let mut state = lock(&self.hub.0);
         state.queues.remove(&self.id);
+        let usage = state.usage.entry(self.owner).or_default();
+        usage.subscriptions -= 1;
+        usage.names -= self.topics.len();
+        if usage.subscriptions == 0 {
+            state.usage.remove(&self.owner);
+        }
         for topic in &self.topics {
             state.interests.remove(&(*topic, self.id));
         }
@@ -147,17 +181,42 @@ impl Drop for Membership {
 /// Two seconds of a client's budget. Queues share the records' bytes.
 const MAX_QUEUED: usize = 1024;
 const MAX_INTERESTS: usize = 1 << 21;
+/// Replicas may share a key.
+const MAX_OWNER_SUBSCRIPTIONS: usize = 2048;
+const MAX_OWNER_NAMES: usize = MAX_INTERESTS / 8;
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const ONE: OwnerId = OwnerId::from_bytes([1; 32]);
+    const ANOTHER: OwnerId = OwnerId::from_bytes([2; 32]);
+
+    #[test]
+    fn one_key_cannot_take_all_the_room() {
+        let hub = Arc::new(Hub::new(true));
+        let mut greedy =
+            Vec::from_iter(std::iter::from_fn(|| Some(hub.join(ONE).ok()?.0)).take(9999));
+        assert_eq!(greedy.len(), MAX_OWNER_SUBSCRIPTIONS);
+        let topics = || (0u128..999).map(|number| Topic(number.to_be_bytes()));
+        let follow_all =
+            |member: &mut Membership| topics().take_while(|it| member.follow(*it).is_ok()).count();
+        assert_eq!(
+            greedy.iter_mut().map(follow_all).sum::<usize>(),
+            MAX_OWNER_NAMES
+        );
+        assert_eq!(follow_all(&mut hub.join(ANOTHER).unwrap().0), 999);
+
+        greedy.swap_remove(0);
+        assert_eq!(follow_all(&mut hub.join(ONE).unwrap().0), 999);
+    }
+
     #[test]
     fn a_stalled_subscriber_holds_up_nobody_and_leaves_nothing_behind() {
         let hub = Arc::new(Hub::new(true));
         let entry = Entry::fake(1, 1, 1, &["orders", "shop"]);
-        let (mut stalled, _unread) = hub.join().unwrap();
-        let (mut brisk, mut news) = hub.join().unwrap();
+        let (mut stalled, _unread) = hub.join(ONE).unwrap();
+        let (mut brisk, mut news) = hub.join(ONE).unwrap();
         for topic in &entry.topics {
             assert!(stalled.follow(*topic).unwrap() && brisk.follow(*topic).unwrap());
         }
@@ -169,6 +228,7 @@ mod tests {
         assert_eq!(hub.stats().dropped, 7);
 
         drop((stalled, brisk));
-        assert!(lock(&hub.0).interests.is_empty() && hub.stats().subscriptions == 0);
+        let state = lock(&hub.0);
+        assert!(state.interests.is_empty() && state.queues.is_empty() && state.usage.is_empty());
     }
 }

@@ -41,7 +41,7 @@ impl Caller {
         let (head, body) = request.into_parts();
         match (head.method, head.uri.path()) {
             (Method::POST, RECORDS_PATH) => self.publish(owner, body).await,
-            (Method::POST, SUBSCRIPTIONS_PATH) => self.subscribe(body).await,
+            (Method::POST, SUBSCRIPTIONS_PATH) => self.subscribe(owner, body).await,
             (_, RECORDS_PATH | SUBSCRIPTIONS_PATH) => {
                 Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"))
             }
@@ -88,8 +88,8 @@ impl Caller {
         })
     }
 
-    async fn subscribe(&self, body: Incoming) -> Result<Reply, Refusal> {
-        let feed = promptly(Feed::open(self.shared.clone(), body)).await?;
+    async fn subscribe(&self, owner: OwnerId, body: Incoming) -> Result<Reply, Refusal> {
+        let feed = promptly(Feed::open(self.shared.clone(), owner, body)).await?;
         let (frames, body) = OpenBody::new();
         let ended = self.feed_ended.clone();
         lock(&self.feed).spawn(async move {
