@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// How many clients call the one server, and how many servers the one client calls
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     peers: u16,
-    /// How long each rate is offered; the whole run takes about 75 times this
+    /// How long each rate is offered; the whole run takes about 80 times this
     #[arg(long, default_value = "500ms", value_name = "TIME", value_parser = step)]
     step: Duration,
     /// Measure only the peak rates
@@ -73,7 +73,7 @@ impl Args {
             for (network, curve) in &mut runs {
                 curve
                     .peak
-                    .merge(drive::saturate(runtime, network, self.step)?);
+                    .merge(drive::saturate(runtime, network, self.step / 2)?);
             }
         }
         if !self.peak_only {
@@ -169,5 +169,5 @@ fn step(text: &str) -> Result<Duration> {
     Ok(step)
 }
 
-const PEAK_ROUNDS: usize = 4;
+const PEAK_ROUNDS: usize = 10;
 const SWEEP_STEPS: f64 = 10.0;

@@ -134,7 +134,8 @@ fn measure(
     // Refilling the pools is part of the run, or a short one would live off their stock.
     let before = background_cpu();
     wait_for_background();
-    let refilling = background_cpu().saturating_sub(before);
+    let cores = runtime.metrics().num_workers() as u32;
+    let refilling = background_cpu().saturating_sub(before) / cores;
 
     let latencies = finished
         .context("the handshakes are stuck")?

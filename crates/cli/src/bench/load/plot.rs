@@ -1,4 +1,4 @@
-//! Latency against throughput, with a panel for each shape.
+//! Latency against the offered rate, with a panel for each shape.
 
 use anyhow::Result;
 use plotters::coord::Shift;
@@ -62,7 +62,7 @@ fn draw_panel<'a>(
         .x_labels(7)
         .x_label_formatter(&|rate| format!("{rate:.0}"))
         .y_label_formatter(&|millis| ((millis * 100.0).round() / 100.0).to_string())
-        .x_desc("handshakes completed a second")
+        .x_desc("handshakes offered a second")
         .y_desc("ms: p50 solid, p99 dashed")
         .draw()?;
     for curve in curves {
@@ -92,11 +92,11 @@ fn draw_panel<'a>(
     Ok(())
 }
 
-/// Handshakes a second, and milliseconds.
+/// The offered rate, and milliseconds.
 fn points(curve: &Curve, quantile: f64) -> Vec<(f64, f64)> {
-    let outcomes = curve.points.iter().map(|(_, outcome)| outcome);
-    outcomes
-        .map(|it| (it.per_second(), it.samples().quantile_us(quantile) / 1e3))
+    let points = curve.points.iter();
+    points
+        .map(|(rate, it)| (f64::from(*rate), it.samples().quantile_us(quantile) / 1e3))
         .collect()
 }
 
