@@ -145,9 +145,14 @@ impl Crl {
         issuer.answers_to(self.issuer(), self.authority_key_id.as_deref())
     }
 
+    /// The key that has been found to have signed it, if any has.
+    pub(crate) fn signer(&self) -> Option<&[u8]> {
+        self.signer.get().map(Vec::as_slice)
+    }
+
     /// Verifies the signature the first time, and afterwards compares keys.
     pub(crate) fn is_signed_by(&self, issuer: &Cert<'_>) -> bool {
-        if self.signer.get().is_some_and(|known| known == issuer.spki) {
+        if self.signer() == Some(issuer.spki) {
             return issuer.permits(CRL_SIGN);
         }
         let valid =

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 
 use rustls_pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
 
@@ -114,21 +114,25 @@ impl Memory {
         let slot = self.hasher.hash_one(&signature[..signature.len().min(32)]);
         let shard = &self.shards[slot as usize % SHARDS];
 
-        let known = shard.read().unwrap_or_else(PoisonError::into_inner);
-        if known.entries.get(&slot).is_some_and(|entry| {
+        // A busy shard counts as a miss, so that a forked child never waits for its parent's thread.
+        let is_same = |entry: &Entry| {
             entry.algorithm == algorithm && entry.inputs.each_ref().map(|input| &**input) == inputs
-        }) {
+        };
+        if shard
+            .try_read()
+            .is_ok_and(|known| known.entries.get(&slot).is_some_and(is_same))
+        {
             return Ok(());
         }
-        drop(known);
 
         verify()?;
         let entry = Entry {
             algorithm,
             inputs: inputs.map(Box::from),
         };
-        let mut shard = shard.write().unwrap_or_else(PoisonError::into_inner);
-        shard.insert(slot, entry, self.shard_capacity);
+        if let Ok(mut shard) = shard.try_write() {
+            shard.insert(slot, entry, self.shard_capacity);
+        }
         Ok(())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::iter;
-use std::sync::Arc;
 
 use rustls_pki_types::{CertificateDer, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
@@ -148,15 +147,32 @@ impl Trust {
         if now > root.not_after {
             return Err(ChainError::expired(&root.label(), now, root.not_after));
         }
-        // Bundles often hold an intermediate beside its root. That must not undo its revocation.
-        let lists_it = |crl: &Arc<Crl>| crl.revoked.contains_key(root.serial);
-        if !root.is_self_signed() && self.crls.iter().any(lists_it) {
-            let roots = self.roots().iter().map(Certificate::fields);
-            for issuer in roots.filter(|issuer| root.looks_issued_by(issuer)) {
-                self.check_revocation(root, &issuer)?;
+        self.check_above(root, MAX_INTERMEDIATES)
+    }
+
+    /// Bundles often hold intermediates beside their root. That must not undo a revocation higher up.
+    fn check_above(&self, anchor: &Cert<'_>, steps_left: usize) -> Result<(), ChainError> {
+        if self.crls.is_empty() || anchor.is_self_signed() || steps_left == 0 {
+            return Ok(());
+        }
+        let is_listed = self
+            .crls
+            .iter()
+            .any(|crl| crl.revoked.contains_key(anchor.serial));
+        let roots = self.roots().iter().map(Certificate::fields);
+        for issuer in roots.filter(|issuer| anchor.looks_issued_by(issuer)) {
+            if is_listed {
+                self.check_revocation(anchor, &issuer)?;
             }
+            self.check_above(&issuer, steps_left - 1)?;
         }
         Ok(())
+    }
+
+    /// Two roots may share a name, and then a list with no key identifier claims to be from both.
+    fn is_from_another_root(&self, crl: &Crl, issuer: &Cert<'_>) -> bool {
+        let other_signer = crl.signer().filter(|signer| *signer != issuer.spki);
+        other_signer.is_some_and(|signer| self.roots().iter().any(|root| root.spki() == signer))
     }
 
     fn check_revocation(&self, cert: &Cert<'_>, issuer: &Cert<'_>) -> Result<(), ChainError> {
@@ -171,7 +187,10 @@ impl Trust {
             {
                 return Err(ChainError::revoked(cert, revocation.time));
             }
-            if crl.claims_to_be_from(issuer) && !crl.is_signed_by(issuer) {
+            if crl.claims_to_be_from(issuer)
+                && !self.is_from_another_root(crl, issuer)
+                && !crl.is_signed_by(issuer)
+            {
                 return Err(ChainError::bad_crl(issuer));
             }
         }

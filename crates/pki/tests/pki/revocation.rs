@@ -55,6 +55,20 @@ fn a_revoked_intermediate_takes_its_leaves_even_if_it_is_in_the_bundle() {
 }
 
 #[test]
+fn bundling_a_deeper_intermediate_does_not_hide_a_revocation_above_it() {
+    let top = root("root");
+    let upper = top.intermediate(&Request::new("upper")).unwrap();
+    let lower = upper.intermediate(&Request::new("lower")).unwrap();
+    let (identity, trust) = (leaf(&lower, "leaf"), bundle(&[&lower, &upper, &top]));
+    verify(&with(trust.clone(), &top.crl(&[]).unwrap()), &identity).unwrap();
+    let crl = top.crl(&[upper.certificate()]).unwrap();
+    refused(
+        verify(&with(trust, &crl), &identity),
+        &["CN=upper", "revoked"],
+    );
+}
+
+#[test]
 fn a_stale_list_still_revokes_and_refuses_nobody_else() {
     let ca = root("root");
     let issue = |name| {
