@@ -150,9 +150,13 @@ impl Companion {
             Self::Client(client) => status
                 .registry()
                 .register_collector(Box::new(client.clone())),
-            Self::Server(server) => status
-                .registry()
-                .register_collector(Box::new(server.clone())),
+            Self::Server(server) => {
+                let server = server.clone();
+                status
+                    .registry()
+                    .register_collector(Box::new(server.clone()));
+                status.backend_fault(move || server.stats().store_error);
+            }
         }
     }
 

@@ -183,6 +183,7 @@ fn the_store_flags_reach_valkey_over_tls() {
     drop(valkey);
     keydist.await_metric("keydist_store_up", 0.0);
     keydist.log("the store is out of reach", "127.0.0.1");
+    assert_eq!(keydist.status().0, 503);
 }
 
 #[test]

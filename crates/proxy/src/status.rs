@@ -25,12 +25,12 @@ use crate::service::{Shared, Target};
 use crate::{Listener, Reloader, Service};
 
 /// The health and the metrics of a [`Service`].
-#[derive(Debug)]
 pub struct Status {
     shared: Arc<Shared>,
     target: Target,
     reloader: Reloader,
     registry: Registry,
+    own_fault: Box<dyn Fn() -> Option<String> + Send + Sync>,
 }
 
 impl Status {
@@ -47,12 +47,18 @@ impl Status {
             target: service.target.clone(),
             reloader: reloader.clone(),
             registry,
+            own_fault: Box::new(|| None),
         }
     }
 
     /// For a service's own metrics. Their names get the prefix `weftls_`.
     pub fn registry(&mut self) -> &mut Registry {
         &mut self.registry
+    }
+
+    /// For a service with no target: `fault` says what, if anything, keeps it from working.
+    pub fn backend_fault(&mut self, fault: impl Fn() -> Option<String> + Send + Sync + 'static) {
+        self.own_fault = Box::new(fault);
     }
 
     /// Answers requests on `listener` until the future is dropped.
@@ -146,8 +152,14 @@ impl Status {
                 let checked = upstream.check(&self.shared.endpoint, limit).await;
                 checked.map_err(|error| format!("{}: {error}", upstream.address))
             }
-            Target::None => Ok(()),
+            Target::None => (self.own_fault)().map_or(Ok(()), Err),
         }
+    }
+}
+
+impl std::fmt::Debug for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Status").finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use weftls_looma::OwnerId;
 
 use super::Shared;
-use super::hub::Membership;
+use super::hub::{Membership, News};
 use super::name_list::{Line, NameList};
 use super::routes::Refusal;
 use crate::names::Topic;
@@ -22,7 +22,7 @@ pub(super) struct Feed {
     shared: Arc<Shared>,
     names: NameList<Incoming>,
     membership: Membership,
-    news: mpsc::Receiver<Bytes>,
+    news: mpsc::Receiver<News>,
 }
 
 impl Feed {
@@ -72,12 +72,19 @@ impl Feed {
 struct Outlet(mpsc::Sender<Bytes>);
 
 impl Outlet {
-    async fn push_news(&self, news: &mut mpsc::Receiver<Bytes>) -> Result<Infallible, String> {
+    async fn push_news(&self, news: &mut mpsc::Receiver<News>) -> Result<Infallible, String> {
         loop {
             let frame = match timeout(HEARTBEAT_INTERVAL, news.recv()).await {
-                Ok(frame) => {
-                    frame.ok_or("the service is stopping, or its store was interrupted")?
+                Ok(None) => {
+                    return Err("the service is stopping, or its store was interrupted".into());
                 }
+                Ok(Some((_, queued))) if queued.elapsed() > MAX_LAG => {
+                    return Err(format!(
+                        "the subscriber is over {} s behind",
+                        MAX_LAG.as_secs()
+                    ));
+                }
+                Ok(Some((frame, _))) => frame,
                 Err(_) => Frame::encode(Frame::HEARTBEAT, &[]),
             };
             self.send(frame).await?;
@@ -127,3 +134,5 @@ impl Outlet {
 }
 
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A queue keeps records alive that the store has dropped, so a slow reader may not keep it long.
+const MAX_LAG: Duration = Duration::from_secs(30);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -16,11 +17,14 @@ use crate::store::Entry;
 
 pub(crate) struct Hub(Mutex<State>);
 
+/// A frame, and when it was queued.
+pub(super) type News = (Bytes, Instant);
+
 #[derive(Default)]
 struct State {
     store_error: Option<String>,
     draining: bool,
-    queues: HashMap<u64, mpsc::Sender<Bytes>>,
+    queues: HashMap<u64, mpsc::Sender<News>>,
     interests: BTreeSet<(Topic, u64)>,
     usage: HashMap<OwnerId, Usage>,
     joined: u64,
@@ -51,8 +55,9 @@ impl Hub {
         let mut ids = Vec::from_iter(entry.topics.iter().flat_map(followers).map(|(_, id)| id));
         ids.sort_unstable();
         ids.dedup();
+        let now = Instant::now();
         for queue in ids.into_iter().filter_map(|id| state.queues.get(id)) {
-            match queue.try_send(entry.frame.clone()) {
+            match queue.try_send((entry.frame.clone(), now)) {
                 Ok(()) => state.pushed += 1,
                 Err(_) => state.dropped += 1,
             }
@@ -77,7 +82,7 @@ impl Hub {
     pub(super) fn join(
         self: &Arc<Self>,
         owner: OwnerId,
-    ) -> Result<(Membership, mpsc::Receiver<Bytes>), Refusal> {
+    ) -> Result<(Membership, mpsc::Receiver<News>), Refusal> {
         let mut state = lock(&self.0);
         if state.draining {
             return Err(Refusal::new(
@@ -222,7 +227,7 @@ mod tests {
         }
         for _ in 0..MAX_QUEUED + 7 {
             hub.deliver(&entry);
-            assert_eq!(news.try_recv().unwrap(), entry.frame);
+            assert_eq!(news.try_recv().unwrap().0, entry.frame);
             assert!(news.is_empty(), "two names must not bring two copies");
         }
         assert_eq!(hub.stats().dropped, 7);

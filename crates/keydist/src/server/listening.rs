@@ -3,12 +3,9 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
-use tracing::{debug, warn};
 
 use super::Server;
 
@@ -40,34 +37,18 @@ impl Server {
         })
     }
 
-    async fn accept_all(self, listener: TcpListener) -> Infallible {
+    async fn accept_all(self, tcp: TcpListener) -> Infallible {
+        let mut listener = self.shared.endpoint.listen(tcp);
         let mut connections = JoinSet::new();
         loop {
             let accepted = listener.accept().await;
             while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok(_) if connections.len() >= MAX_CONNECTIONS => {}
-                Ok((tcp, _)) => drop(connections.spawn(self.clone().authenticate_and_serve(tcp))),
-                Err(error) => {
-                    // Out of descriptors, an instant retry would spin.
-                    warn!(error = error.to_string(), "cannot accept");
-                    sleep(Duration::from_millis(100)).await;
-                }
+            if connections.len() < MAX_CONNECTIONS {
+                let (server, info) = (self.clone(), accepted.info().clone());
+                connections.spawn(async move { server.serve(accepted, &info).await });
             }
-        }
-    }
-
-    async fn authenticate_and_serve(self, tcp: TcpStream) {
-        let handshake = Box::pin(async {
-            tcp.set_nodelay(true)?;
-            io::Result::Ok(timeout(HANDSHAKE_TIMEOUT, self.shared.endpoint.accept(tcp)).await??)
-        });
-        match handshake.await {
-            Ok((stream, info)) => self.serve(stream, &info).await,
-            Err(error) => debug!(error = error.to_string(), "handshake failed"),
         }
     }
 }
 
 const MAX_CONNECTIONS: usize = 16_384;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -70,6 +70,8 @@ pub(super) struct Redis {
     channel: String,
     put: Script,
     connection: Mutex<Result<MultiplexedConnection, String>>,
+    /// Set when a failover has left us on a replica, which still passes the health check.
+    demoted: Mutex<Option<RedisError>>,
 }
 
 impl Redis {
@@ -94,6 +96,7 @@ impl Redis {
             channel,
             put: Script::new(include_str!("put.lua")),
             connection: Mutex::new(Err("not connected yet".into())),
+            demoted: Mutex::default(),
         })
     }
 
@@ -116,7 +119,15 @@ impl Redis {
         call.arg(millis(SystemTime::now()))
             .arg(MAX_INSTANCE_RECORDS)
             .arg(MAX_OWNER_RECORDS);
-        Ok(call.invoke_async(&mut self.connection()?).await?)
+        let stored: Result<(), RedisError> = call.invoke_async(&mut self.connection()?).await;
+        if let Some(error) = stored
+            .as_ref()
+            .err()
+            .filter(|it| it.code() == Some("READONLY"))
+        {
+            *lock(&self.demoted) = Some(error.clone());
+        }
+        Ok(stored?)
     }
 
     pub(super) async fn owners(&self, topic: Topic) -> Result<Vec<OwnerId>, StoreError> {
@@ -153,7 +164,7 @@ impl Redis {
         let store = self.client.get_connection_info().addr().to_string();
         loop {
             let Err(error) = self.watch(hub, &store).await;
-            let error = wire::printable(error.to_string().as_bytes());
+            let error = wire::printable(self.without_password(&error).as_bytes());
             let before = std::mem::replace(&mut *lock(&self.connection), Err(error.clone()));
             if before.err().as_ref() != Some(&error) {
                 warn!(store, error, "the store is out of reach");
@@ -184,6 +195,9 @@ impl Redis {
         info!(store, "connected to the store");
         loop {
             sleep(CHECK_INTERVAL).await;
+            if let Some(error) = lock(&self.demoted).take() {
+                return Err(error);
+            }
             let present = epoch(&mut connection).await?;
             if present != known {
                 warn!(
@@ -193,6 +207,20 @@ impl Redis {
                 hub.reset(None);
                 known = present;
             }
+        }
+    }
+
+    /// A server that does not know `HELLO` quotes its arguments back.
+    fn without_password(&self, error: &RedisError) -> String {
+        let password = self
+            .client
+            .get_connection_info()
+            .redis_settings()
+            .password();
+        let text = error.to_string();
+        match password.filter(|password| !password.is_empty()) {
+            Some(password) => text.replace(password, "<password>"),
+            None => text,
         }
     }
 

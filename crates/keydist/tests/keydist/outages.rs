@@ -186,3 +186,26 @@ async fn valkey_flushed_then_hanging() {
     traffic.recovers(&fleet, &service).await;
     traffic.finish().await;
 }
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn a_failover_that_leaves_the_old_primary_connected_is_followed() {
+    let (fleet, old, new) = (Fleet::new(), Valkey::start(), Valkey::start());
+    let switch = Switch::new(Route::To(old.address)).await;
+    let store = Store::redis(RedisOptions::new(format!("redis://{}", switch.address))).unwrap();
+    let service = Service::on(fleet.endpoint("keydist"), store).await;
+    let traffic = Traffic::start(&fleet, service.address());
+    traffic.recovers(&fleet, &service).await;
+
+    let silent_primary = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = silent_primary.local_addr().unwrap().port().to_string();
+    old.query::<()>(&["REPLICAOF", "127.0.0.1", &port]);
+    switch.set(Route::To(new.address));
+    traffic.survives().await;
+    eventually("records reach the new primary", || {
+        new.query::<u64>(&["DBSIZE"]) > 1
+    })
+    .await;
+    traffic.recovers(&fleet, &service).await;
+    traffic.finish().await;
+}
