@@ -42,7 +42,7 @@ impl AcceptLoop {
                         continue;
                     }
                 };
-                let Some(slot) = admission.admit().await else {
+                let Some(slot) = admission.admit(source).await else {
                     socket.reset_unless_finished();
                     refused.inc();
                     warn!(

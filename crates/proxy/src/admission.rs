@@ -1,6 +1,7 @@
 //! Bounds on open connections, and who gives way when one is reached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -31,13 +32,14 @@ impl Admission {
     ///
     /// When strangers are in the way, this waits until one of them finishes or has had its fair
     /// time and is evicted. A burst of real clients thus queues in the kernel and is served.
-    pub(crate) async fn admit(self: &Arc<Self>) -> Option<Slot> {
+    pub(crate) async fn admit(self: &Arc<Self>, source: Option<SocketAddr>) -> Option<Slot> {
+        let source = source.map(network);
         loop {
             let changed = self.changed.notified();
             let retry = {
                 let mut table = self.table();
                 if table.open < self.max_open && table.pending() < self.max_pending {
-                    return Some(self.insert(&mut table));
+                    return Some(self.insert(&mut table, source));
                 }
                 match table.evict_overdue() {
                     // The victim frees its slot when its task next runs.
@@ -74,16 +76,28 @@ impl Admission {
         self.table().pending()
     }
 
-    fn insert(self: &Arc<Self>, table: &mut Table) -> Slot {
+    fn insert(self: &Arc<Self>, table: &mut Table, source: Option<IpAddr>) -> Slot {
         let (evict, evicted) = oneshot::channel();
         let id = table.next_id;
         table.next_id += 1;
         table.open += 1;
-        let stranger = Stranger {
-            since: Instant::now(),
-            _evict: evict,
+        let since = Instant::now();
+        let queue = match table
+            .stallers
+            .get(&source)
+            .is_some_and(|until| since < *until)
+        {
+            true => &mut table.suspect,
+            false => &mut table.silent,
         };
-        table.silent.insert(id, stranger);
+        queue.insert(
+            id,
+            Stranger {
+                since,
+                source,
+                _evict: evict,
+            },
+        );
         Slot {
             admission: self.clone(),
             id,
@@ -150,22 +164,28 @@ struct Table {
     /// Unauthenticated connections, oldest first.
     silent: BTreeMap<u64, Stranger>,
     heard: BTreeMap<u64, Stranger>,
+    /// Those from a source that has stalled before. Speaking earns them nothing.
+    suspect: BTreeMap<u64, Stranger>,
+    /// Those sources, and when each is forgiven.
+    stallers: HashMap<Option<IpAddr>, Instant>,
 }
 
 impl Table {
     fn pending(&self) -> usize {
-        self.silent.len() + self.heard.len()
+        self.silent.len() + self.heard.len() + self.suspect.len()
     }
 
     fn forget(&mut self, id: u64) {
         self.silent.remove(&id);
         self.heard.remove(&id);
+        self.suspect.remove(&id);
     }
 
     fn evict_overdue(&mut self) -> Eviction {
         let now = Instant::now();
         let mut next = None;
         for (strangers, patience) in [
+            (&mut self.suspect, SUSPECT_PATIENCE),
             (&mut self.silent, SILENT_PATIENCE),
             (&mut self.heard, SLOW_PATIENCE),
         ] {
@@ -174,7 +194,14 @@ impl Table {
             };
             let due = oldest.get().since + patience;
             if due <= now {
-                oldest.remove();
+                let source = oldest.remove().source;
+                // A suspect had too little time to prove anything, so its source is not blamed anew.
+                if patience != SUSPECT_PATIENCE {
+                    if self.stallers.len() >= MAX_STALLERS {
+                        self.stallers.clear();
+                    }
+                    self.stallers.insert(source, now + SUSPICION);
+                }
                 return Eviction::Done;
             }
             next = Some(next.map_or(due, |other| due.min(other)));
@@ -186,6 +213,7 @@ impl Table {
 #[derive(Debug)]
 struct Stranger {
     since: Instant,
+    source: Option<IpAddr>,
     /// Dropping this wakes the connection's task.
     _evict: oneshot::Sender<()>,
 }
@@ -196,9 +224,21 @@ enum Eviction {
     NoStrangers,
 }
 
+/// What one host can send from: an IPv4 address, or an IPv6 /64.
+fn network(source: SocketAddr) -> IpAddr {
+    match source.ip().to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
+}
+
 /// How long a stranger is safe from eviction before its first byte, and after it.
 const SILENT_PATIENCE: Duration = Duration::from_millis(500);
 const SLOW_PATIENCE: Duration = Duration::from_secs(2);
+/// Short enough that a full kernel backlog of suspects drains in a second.
+const SUSPECT_PATIENCE: Duration = Duration::from_millis(250);
+const SUSPICION: Duration = Duration::from_secs(30);
+const MAX_STALLERS: usize = 16_384;
 
 #[cfg(test)]
 mod tests {
@@ -209,27 +249,46 @@ mod tests {
     #[tokio::test]
     async fn a_silent_stranger_goes_before_an_older_one_that_spoke() {
         let admission = Admission::new(3, 3);
-        let mut known = admission.admit().await.unwrap();
+        let mut known = admission.admit(None).await.unwrap();
         known.trust();
-        let slow = admission.admit().await.unwrap();
+        let slow = admission.admit(None).await.unwrap();
         slow.heard();
-        let mut silent = admission.admit().await.unwrap();
+        let mut silent = admission.admit(None).await.unwrap();
 
         let victim = async move { silent.unless_evicted(pending::<()>()).await };
-        let (newcomer, evicted) = tokio::join!(admission.admit(), victim);
+        let (newcomer, evicted) = tokio::join!(admission.admit(None), victim);
         assert!(newcomer.is_some() && evicted.is_none());
         assert!(admission.table().heard.contains_key(&slow.id));
         assert_eq!((admission.open(), admission.pending()), (3, 2));
     }
 
     #[tokio::test]
+    async fn a_source_that_has_stalled_gives_way_to_an_older_stranger_from_another() {
+        let admission = Admission::new(2, 2);
+        let from = |address: &str| admission.admit(address.parse().ok());
+        let evicted = |mut slot: Slot| async move { slot.unless_evicted(pending::<()>()).await };
+        let first = from("[2001:db8::1]:1").await.unwrap();
+        tokio::time::sleep(SILENT_PATIENCE).await;
+        let honest = from("192.0.2.1:1").await.unwrap();
+        honest.heard();
+
+        let (second, _) = tokio::join!(from("[2001:db8::2]:1"), evicted(first));
+        let second = second.unwrap();
+        second.heard();
+        assert!(admission.table().suspect.contains_key(&second.id));
+        let (newcomer, _) = tokio::join!(from("192.0.2.2:1"), evicted(second));
+        assert!(admission.table().silent.contains_key(&newcomer.unwrap().id));
+        assert!(admission.table().heard.contains_key(&honest.id));
+    }
+
+    #[tokio::test]
     async fn authenticated_connections_are_never_evicted() {
         let admission = Admission::new(1, 1);
-        let mut known = admission.admit().await.unwrap();
+        let mut known = admission.admit(None).await.unwrap();
         known.trust();
-        assert!(admission.admit().await.is_none());
+        assert!(admission.admit(None).await.is_none());
         drop(known);
         admission.emptied().await;
-        assert!(admission.admit().await.is_some());
+        assert!(admission.admit(None).await.is_some());
     }
 }

@@ -201,7 +201,11 @@ impl Stream {
 }
 
 async fn dial_name(host: &str, port: u16) -> io::Result<TcpStream> {
-    let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+    let mut addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+    if Address::Name(host.into(), port).is_local() {
+        // The plaintext guard took the name's word, and a resolver may say otherwise.
+        addresses.retain(|address| Address::Ip(*address).is_local());
+    }
     let Some((last, others)) = addresses.split_last() else {
         return Err(io::Error::other("the name has no address"));
     };

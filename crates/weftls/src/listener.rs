@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 use tokio_rustls::server::TlsStream;
 
 use crate::endpoint::Endpoint;
@@ -36,14 +36,15 @@ impl Endpoint {
 
 /// Authenticated connections, from [`Endpoint::listen`].
 ///
-/// A handshake gets 10 seconds. Past 512 at once the oldest is dropped, so idle clients cannot
-/// keep real ones out. Failed ones are logged through `tracing`, at debug level.
+/// A handshake gets 10 seconds. Past 512 at once, the oldest makes way as soon as it has had half
+/// a second, so idle clients cannot keep real ones out. Failures are logged through `tracing`, at
+/// debug level.
 #[derive(Debug)]
 pub struct Listener {
     endpoint: Endpoint,
     tcp: TcpListener,
     handshakes: JoinSet<Option<Accepted>>,
-    by_age: VecDeque<AbortHandle>,
+    by_age: VecDeque<(Instant, AbortHandle)>,
     pause: Option<Pin<Box<Sleep>>>,
 }
 
@@ -69,6 +70,10 @@ impl Listener {
                 std::task::ready!(pause.as_mut().poll(context));
                 self.pause = None;
             }
+            if let Some(time) = self.time_of_room() {
+                self.pause = Some(Box::pin(sleep_until(time.min(Instant::now() + PAUSE))));
+                continue;
+            }
             match std::task::ready!(self.tcp.poll_accept(context)) {
                 Ok((tcp, address)) => self.start(tcp, address),
                 // Mostly a lack of file descriptors, which trying again at once cannot cure.
@@ -80,12 +85,24 @@ impl Listener {
         }
     }
 
+    /// When there will be room for another handshake, unless there is now.
+    fn time_of_room(&mut self) -> Option<Instant> {
+        if self.by_age.len() >= MAX_PENDING {
+            self.by_age
+                .retain(|(_, handshake)| !handshake.is_finished());
+        }
+        let (started, _) = self
+            .by_age
+            .front()
+            .filter(|_| self.by_age.len() >= MAX_PENDING)?;
+        Some(*started + GRACE).filter(|time| Instant::now() < *time)
+    }
+
     fn start(&mut self, tcp: TcpStream, address: SocketAddr) {
         if self.by_age.len() >= MAX_PENDING {
-            self.by_age.retain(|handshake| !handshake.is_finished());
-        }
-        if self.by_age.len() >= MAX_PENDING {
-            self.by_age.pop_front().inspect(AbortHandle::abort);
+            self.by_age
+                .pop_front()
+                .inspect(|(_, oldest)| oldest.abort());
         }
         let endpoint = self.endpoint.clone();
         let handshake = async move {
@@ -97,12 +114,13 @@ impl Listener {
                 address,
             })
         };
-        self.by_age.push_back(self.handshakes.spawn(async move {
+        let task = self.handshakes.spawn(async move {
             let result = handshake.await;
             result
                 .inspect_err(|error| tracing::debug!(%address, %error, "handshake failed"))
                 .ok()
-        }));
+        });
+        self.by_age.push_back((Instant::now(), task));
     }
 }
 
@@ -167,6 +185,37 @@ impl AsyncWrite for Accepted {
 }
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Half of the usual limit on file descriptors.
-const MAX_PENDING: usize = 512;
+/// Half of the usual limit on file descriptors. A test holds both ends, so it gets fewer.
+const MAX_PENDING: usize = if cfg!(test) { 4 } else { 512 };
+const GRACE: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(100);
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use weftls_pki::{Algorithm, Authority, Request};
+
+    use super::*;
+    use crate::Credentials;
+
+    #[tokio::test]
+    async fn the_oldest_idle_client_makes_way_for_a_real_one() {
+        let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let credentials =
+            Credentials::new(ca.trust()).identity(ca.issue(&Request::new("both")).unwrap());
+        let endpoint = Endpoint::builder(credentials).build().unwrap();
+        let mut listener = endpoint.listen(TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let mut clients = Vec::new();
+        for _ in 0..=MAX_PENDING {
+            clients.push(
+                TcpStream::connect(listener.local_addr().unwrap())
+                    .await
+                    .unwrap(),
+            );
+        }
+        let real = endpoint.connect("both".try_into().unwrap(), clients.pop().unwrap());
+        tokio::join!(listener.accept(), real).1.unwrap();
+        assert_eq!(clients[0].read(&mut [0]).await.unwrap(), 0);
+        assert!(clients[1].try_read(&mut [0]).is_err(), "it is still open");
+    }
+}

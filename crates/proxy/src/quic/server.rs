@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, interval_at, timeout};
 use tracing::{debug, info, warn};
 use weftls::Endpoint;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
@@ -81,7 +81,11 @@ impl Listening {
             let crowded = shared.handshakes.pending() >= shared.limits.max_pending.div_ceil(4);
             if crowded && !incoming.remote_address_validated() {
                 let _ = incoming.retry();
-            } else if let Some(slot) = shared.handshakes.admit().await {
+            } else if let Some(slot) = shared
+                .handshakes
+                .admit(Some(incoming.remote_address()))
+                .await
+            {
                 slot.heard();
                 let (shared, backend) = (shared.clone(), self.backend.clone());
                 tokio::spawn(serve(shared, backend, self.local, incoming, slot));
@@ -160,6 +164,8 @@ struct Tunnel {
 impl Tunnel {
     async fn run(self: Arc<Self>, connection: Connection) {
         let Session { remote, peer } = &self.session;
+        // One timer for the tunnel's life, so that opening streams cannot put the check off.
+        let mut rechecks = interval_at(Instant::now() + IDLE_RECHECK, IDLE_RECHECK);
         loop {
             tokio::select! {
                 stream = connection.accept_bi() => match stream {
@@ -169,7 +175,7 @@ impl Tunnel {
                         return debug!(remote, peer, cause, "tunnel closed");
                     }
                 },
-                () = sleep(IDLE_RECHECK) => {
+                _ = rechecks.tick() => {
                     let idle = Arc::strong_count(&self) == 1;
                     if idle && self.authentication.recheck().is_err() {
                         connection.close(NO_ERROR, b"");
@@ -215,7 +221,7 @@ impl Tunnel {
             return Err(Answer::Reconnect);
         }
         // The slot comes first, so that a drain either waits for this stream or is seen by it.
-        let slot = shared.admission.admit().await;
+        let slot = shared.admission.admit(None).await;
         if shared.draining.load(Ordering::Relaxed) {
             return Err(Answer::Reconnect);
         }
