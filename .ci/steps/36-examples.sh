@@ -1,5 +1,4 @@
 # Runs every example against a real peer, with certificates from the binary.
-cargo test --workspace --no-run
 weftls=$PWD/target/release/weftls
 examples=$PWD/target/debug/examples
 scratch=$(mktemp -d)

@@ -2,7 +2,7 @@
 # It has neither SHA-NI nor AVX-512, so it sees the other two back ends.
 source .ci/install.sh
 debian valgrind
-cargo build --config profile.dev.package.weftls-looma.opt-level=3 -p weftls-looma --example looma_constant_time
+cargo build -p weftls-looma --example looma_constant_time
 check=(valgrind -q --error-exitcode=9 "${CARGO_TARGET_DIR:-target}/debug/examples/looma_constant_time")
 
 for backend in portable avx2; do

@@ -1,9 +1,8 @@
 # Runs what docs/deployment.md prints, in a scratch folder and on unix sockets.
 source .ci/install.sh
 debian curl systemd
-cargo build -p weftls-cli
 page=$PWD/docs/deployment.md
-bin=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
+bin=$(realpath "${CARGO_TARGET_DIR:-target}/release")
 export PATH=$bin:$PATH
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-/// Returns once the other threads have been idle for a moment.
-pub(crate) fn wait_for_background() {
+/// Waits until the other threads have come to rest, and returns all the CPU that they have used.
+pub(crate) fn settled_background_cpu() -> Duration {
     loop {
         let before = background_cpu();
-        std::thread::sleep(Duration::from_millis(10));
-        if background_cpu().saturating_sub(before) < Duration::from_micros(200) {
-            return;
+        // Longer than a scheduler tick, which is when a running thread's time is added up.
+        std::thread::sleep(Duration::from_millis(12));
+        let after = background_cpu();
+        if after.abs_diff(before) < Duration::from_micros(200) {
+            return after;
         }
     }
+}
+
+pub(crate) fn wait_for_background() {
+    settled_background_cpu();
 }
 
 pub(crate) fn background_cpu() -> Duration {

@@ -8,11 +8,13 @@ use weftls::{Credentials, Endpoint, Group};
 use weftls_pki::{Algorithm, Authority, Request};
 
 use self::chain::{Chain, SERVICES, Tls, USER};
+use self::fleet::Fleet;
 use crate::background::wait_for_background;
 use crate::bench::report::Samples;
 use crate::stock;
 
 mod chain;
+mod fleet;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +35,7 @@ impl Args {
 
     async fn compare(self) -> Result<String> {
         eprintln!("Making throwaway CAs and starting five services under each...");
-        let (looma, endpoints) = looma().await?;
+        let (looma, fleet) = Fleet::start().await?;
         let mut chains = [
             ("Looma, ML-DSA-44, X25519MLKEM768", looma),
             (
@@ -77,26 +79,12 @@ impl Args {
                 p50 / classical
             ));
         }
-        lines.push(tiers(&endpoints));
+        lines.push(fleet.summary());
         if cfg!(debug_assertions) {
             lines.push("This is a debug build: add --release for figures worth comparing.".into());
         }
         Ok(lines.join("\n") + "\n")
     }
-}
-
-async fn looma() -> Result<(Chain, Vec<Endpoint>)> {
-    let ca = Authority::generate("demo root", Algorithm::MlDsa44)?;
-    let mut endpoints = Vec::new();
-    let chain = Chain::start(|name| {
-        let identity = ca.issue(&Request::new(name))?;
-        let endpoint =
-            Endpoint::builder(Credentials::new(ca.trust()).identity(identity)).build()?;
-        let tls = Tls::new(endpoint.server_config(), endpoint.client_config());
-        endpoints.push(endpoint);
-        Ok(tls)
-    });
-    Ok((chain.await?, endpoints))
 }
 
 async fn plain(algorithm: Algorithm, group: Group) -> Result<Chain> {
@@ -125,16 +113,6 @@ async fn lattice_free() -> Result<Chain> {
     Chain::start(|_| Ok(Tls::new(endpoint.server_config(), endpoint.client_config()))).await
 }
 
-fn tiers(endpoints: &[Endpoint]) -> String {
-    let stats = Vec::from_iter(endpoints.iter().map(Endpoint::stats));
-    let one_time: u64 = stats
-        .iter()
-        .map(|it| it.signed_ready + it.signed_seed)
-        .sum();
-    let owner: u64 = stats.iter().map(|it| it.signed_owner).sum();
-    format!("\nIn the first chain, one-time keys signed {one_time} times and ML-DSA keys {owner}.")
-}
-
 const NEXT_STEPS: &str = "\
 To put your own service, say on port 8080, behind weftls:
 
@@ -147,5 +125,6 @@ To put your own service, say on port 8080, behind weftls:
     --cert billing/tls.crt --key billing/tls.key --cacert billing/ca.crt &
   curl http://127.0.0.1:9080/
 
-From a checkout, `cargo install --path crates/cli` puts weftls on your PATH.
+From a checkout, `cargo install --locked --path crates/cli` puts weftls on your PATH.
+The certificates last 24 hours: see --valid-for and `weftls ca renew`.
 ";

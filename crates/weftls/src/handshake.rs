@@ -231,8 +231,6 @@ pub(crate) struct Facts {
     pub(crate) own_auth: Auth,
     pub(crate) own_is_classical: bool,
     pub(crate) refusal: Option<Refusal>,
-    /// For QUIC, whose connections do not show it.
-    pub(crate) group: Option<Group>,
 }
 
 /// Reports to the handshake that this thread is driving, if anyone is watching it.

@@ -13,7 +13,6 @@ use zeroize::Zeroizing;
 use self::part::{Curve, INVALID_SHARE, KeyPair, MlKem, Part};
 pub(crate) use self::pool::discard_prepared;
 use crate::error::Error;
-use crate::handshake::note;
 use crate::policy::find_by_name;
 
 mod part;
@@ -157,7 +156,6 @@ impl SupportedKxGroup for Definition {
         if offer.len() != self.parts.iter().map(|part| part.offer_len()).sum() {
             return Err(INVALID_SHARE);
         }
-        note(|facts| facts.group = Group::from_named(self.name()));
         let mut answer = Vec::with_capacity(answer_len(self.parts));
         let mut secret = empty_secret();
         for part in self.parts {
@@ -203,7 +201,6 @@ impl ActiveKeyExchange for Offer {
         if answer.len() != answer_len(self.parts) {
             return Err(INVALID_SHARE);
         }
-        note(|facts| facts.group = Group::from_named(self.group));
         let mut secret = empty_secret();
         for (part, key) in self.parts.iter().zip(self.keys) {
             let share = answer.split_off(..part.answer_len()).ok_or(INVALID_SHARE)?;

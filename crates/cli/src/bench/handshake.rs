@@ -6,7 +6,7 @@ use weftls_pki::Algorithm;
 
 use self::pair::{Pair, Parties};
 use super::report::{Report, Row, Samples};
-use crate::background::{background_cpu, wait_for_background};
+use crate::background::{settled_background_cpu, wait_for_background};
 
 mod pair;
 
@@ -213,13 +213,15 @@ fn background_us(pair: &Pair, rounds: u32) -> Result<f64> {
         true => (rounds * TURN as u32).min(2048),
         false => 8,
     };
-    wait_for_background();
-    let before = background_cpu();
+    let before = settled_background_cpu();
     for _ in 0..handshakes {
         pair.handshake()?;
     }
-    wait_for_background();
-    Ok(background_cpu().saturating_sub(before).as_secs_f64() * 1e6 / f64::from(handshakes))
+    Ok(settled_background_cpu()
+        .saturating_sub(before)
+        .as_secs_f64()
+        * 1e6
+        / f64::from(handshakes))
 }
 
 const BASELINE: &str = "ml-dsa-44-stock";

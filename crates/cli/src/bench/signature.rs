@@ -2,7 +2,6 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -13,6 +12,7 @@ use weftls_looma::{
 };
 
 use super::report::{Report, Row, Samples};
+use crate::background::settled_background_cpu;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -244,20 +244,6 @@ fn measure_chain_steps(backend: Backend, samples: &mut Samples) {
             )
         });
         samples.record_each(elapsed, CHAINS * usize::from(STEPS));
-    }
-}
-
-/// Waits until the other threads have come to rest, and returns all the CPU that they have used.
-fn settled_background_cpu() -> Duration {
-    let background = || weftls_os::process_cpu_time().saturating_sub(weftls_os::thread_cpu_time());
-    loop {
-        let before = background();
-        // Longer than a scheduler tick, which is when a running thread's time is added up.
-        thread::sleep(Duration::from_millis(12));
-        let after = background();
-        if after.abs_diff(before) < Duration::from_micros(100) {
-            return after;
-        }
     }
 }
 
