@@ -147,7 +147,8 @@ impl Redis {
         // the two commands is delivered as news.
         let mut both = redis::pipe();
         both.lrange(list, 0, -1).hgetall(hash);
-        let (labels, mut frames): (Vec<Vec<u8>>, HashMap<Vec<u8>, Vec<u8>>) =
+        type Label = Vec<u8>;
+        let (labels, mut frames): (Vec<Label>, HashMap<Label, Vec<u8>>) =
             both.query_async(&mut self.connection()?).await?;
         let now = millis(SystemTime::now());
         let expiry = |label: &[u8]| str::from_utf8(label.get(64..)?).ok()?.parse::<u64>().ok();

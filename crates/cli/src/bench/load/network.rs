@@ -160,7 +160,7 @@ async fn serve(listener: TcpListener, acceptor: TlsAcceptor) {
             let mut tls = acceptor.accept(tcp).await?;
             tls.write_u8(1).await?;
             tls.flush().await?;
-            io::Result::Ok(tls.read_u8().await?)
+            tls.read_u8().await
         });
     }
 }
