@@ -125,13 +125,27 @@ impl SigningKey {
         let index = self.index.get_or_init(|| {
             let cache = self.cache();
             if let Some(index) = self.check_index(cache.index()) {
-                return Ok(index);
+                return self.check_seed(&index).map(|()| index);
             }
             let index = self.rebuild_index(cache)?;
             cache.store_index(index.level(0));
             Ok(index)
         });
         index.as_ref().map_err(Error::clone)
+    }
+
+    /// A stored index vouches for the public key alone, so one leaf ties the secret seed to it.
+    /// An entry of LULA-I's index costs a whole shard, so there the first signature has to tell.
+    fn check_seed(&self, index: &Tree) -> Result<(), Error> {
+        let (engine, params) = (&self.engine, self.engine.params);
+        if !params.shards_are_signed() {
+            return Ok(());
+        }
+        let first_leaf = || Ok(engine.leaves(params.top_leaf(0), 1));
+        match self.options.checked(first_leaf)? == index.level(0)[..N] {
+            true => Ok(()),
+            false => Err(Error::DamagedKey),
+        }
     }
 
     /// The tree over `entries`, if its root is the public key's.

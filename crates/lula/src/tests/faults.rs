@@ -76,6 +76,9 @@ fn a_damaged_key_signs_nothing() {
 
             let file = Scratch::holding(&honest.full_cache);
             let key = SigningKey::from_bytes(honest.set, &bytes, file.options()).unwrap();
+            if honest.set.params().shards_are_signed() {
+                assert!(matches!(key.prepare(), Err(Error::DamagedKey)));
+            }
             let refused = key.sign_with_context(b"", b"");
             assert!(matches!(refused, Err(Error::DamagedKey | Error::Fault)));
             assert!(file.read() == honest.full_cache);
