@@ -131,6 +131,7 @@ impl<'a> Csr<'a> {
                 "the request has a name that is not a DNS name, an IP address or a URI",
             ));
         }
+        self.subject.check_plain()?;
         let common_name = self.subject.values(COMMON_NAME).last();
         let has_alt_names = self.alt_names != AltNames::default();
         if common_name.is_none() && !has_alt_names {

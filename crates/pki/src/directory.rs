@@ -19,7 +19,9 @@ use crate::csr::Csr;
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::presentable;
 use crate::template::Template;
-use crate::{Algorithm, Authority, Certificate, Error, PrivateKey, PublicKey, Request, Usage, pem};
+use crate::{
+    Algorithm, Authority, Certificate, Error, ErrorKind, PrivateKey, PublicKey, Request, Usage, pem,
+};
 
 /// An [`Authority`] in a directory, with a record of what it has issued and revoked.
 ///
@@ -90,7 +92,7 @@ impl CaDirectory {
     /// Makes a leaf for the key in a signing request, and writes `tls.crt` and `ca.crt` in `out`.
     ///
     /// With `names`, the request supplies only the key. Without, it gets the subject and the names
-    /// that it asks for.
+    /// that it asks for. If a `tls.crt` that is replaced holds the private key, that stays in it.
     pub fn sign(
         &self,
         csr: impl AsRef<Path>,
@@ -103,22 +105,30 @@ impl CaDirectory {
         let der = Csr::read_file(csr.as_ref())?;
         let csr = Csr::parse(&der).map_err(in_csr)?;
         let key = csr.proven_key().map_err(in_csr)?;
+        key.check_usual_encoding().map_err(in_csr)?;
         let template = match (names, lifetime) {
             (Some(names), Some(lifetime)) => Template::leaf(&names.clone().valid_for(lifetime))?,
             (Some(names), None) => Template::leaf(names)?,
             (None, _) => csr.template(lifetime.into()).map_err(in_csr)?,
         };
         let _lock = self.lock(File::lock_shared)?;
-        self.check_key_in_good_standing(key).map_err(in_csr)?;
+        self.check_key_in_good_standing(key, &self.published()?)
+            .map_err(in_csr)?;
         let chain = self.certify_leaf(&template, key)?;
+        let path = out.as_ref().join("tls.crt");
+        let old = match existing == Existing::Replace && path.is_file() {
+            true => file::read(&path)?,
+            false => Zeroizing::default(),
+        };
+        let contents = keeping_key(&path.display().to_string(), &old, &chain)?;
         let staged = self
             .authority
-            .stage(&to_pem(&chain), None, out.as_ref(), existing)?;
+            .stage(&contents, None, out.as_ref(), existing)?;
         self.hand_out(&chain[0], staged)
     }
 
     /// Replaces a file that holds a certificate of this CA with one for the same key and names, by
-    /// default for as long again.
+    /// default for as long as the longest that they have had.
     ///
     /// One rename makes the change, so a reader never sees a key and a certificate that differ.
     pub fn renew(
@@ -132,17 +142,22 @@ impl CaDirectory {
         let (old, key) = (old_chain[0].fields(), old_chain[0].public_key());
 
         let _lock = self.lock(File::lock_shared)?;
+        let published = self.published()?;
         self.check_own(&old_chain[0])
-            .and_then(|()| self.check_key_in_good_standing(key))
+            .and_then(|()| self.check_key_in_good_standing(key, &published))
             .map_err(|error| error.at(&name))?;
-        if self
-            .published()?
+        if published
             .iter()
             .any(|crl| crl.revoked.contains_key(old.serial))
         {
             return Err(Error::invalid("the certificate was revoked").at(&name));
         }
-        let template = Template::renewal(&old, lifetime.into());
+        // The last one alone may have been cut short by its issuer's expiry.
+        let span = match lifetime {
+            Some(lifetime) => lifetime,
+            None => self.records.longest_span(&old_chain[0])?,
+        };
+        let template = Template::renewal(&old, lifetime.into(), span);
         let mut chain = match (old.is_self_signed(), old.extensions.is_ca) {
             (true, _) => vec![template.sign(key, &self.authority.key, &[])?],
             (false, true) => self.authority.certify(&template, key)?,
@@ -156,14 +171,7 @@ impl CaDirectory {
         if had_root && !chain.contains(self.authority.root()) {
             chain.push(self.authority.root().clone());
         }
-        let has_key = pem::parse(&name, &contents)?
-            .iter()
-            .any(|block| block.kind.is_private_key());
-        let key_pem = match has_key {
-            true => PrivateKey::from_bytes(&name, &contents)?.to_pem(),
-            false => Zeroizing::default(),
-        };
-        let renewed = Zeroizing::new([key_pem.as_str(), &to_pem(&chain)].concat());
+        let renewed = keeping_key(&name, &contents, &chain)?;
         let staged = Staged::new(path, renewed.as_bytes(), Access::Public, Existing::Replace)?;
         self.hand_out(&chain[0], vec![staged])
     }
@@ -281,7 +289,17 @@ impl CaDirectory {
             return Ok(Vec::new());
         }
         let name = path.display().to_string();
-        let parse = |block: &pem::Block| Crl::from_der(&block.der).map_err(|error| error.at(&name));
+        let parse = |block: &pem::Block| {
+            let crl = Crl::from_der(&block.der).map_err(|error| error.at(block.place(&name)))?;
+            if crl.is_signed_by(&self.certificate().fields()) {
+                return Ok(crl);
+            }
+            let cause = format!(
+                "the list from \"{}\" was not signed by this CA; move it to a file of its own",
+                crl.issuer()
+            );
+            Err(Error::invalid(cause).at(block.place(&name)))
+        };
         pem::parse(&name, &file::read(&path)?)?
             .iter()
             .map(parse)
@@ -315,6 +333,7 @@ impl CaDirectory {
         certificate: &Certificate,
         files: Vec<Staged>,
     ) -> Result<Certificate, Error> {
+        file::check_distinct(&files)?;
         self.records.add(certificate)?;
         file::commit_all(files)?;
         Ok(certificate.clone())
@@ -333,8 +352,12 @@ impl CaDirectory {
         )))
     }
 
-    fn check_key_in_good_standing(&self, key: PublicKey<'_>) -> Result<(), Error> {
-        match self.records.revoked_with_key(key)? {
+    fn check_key_in_good_standing(
+        &self,
+        key: PublicKey<'_>,
+        published: &[Crl],
+    ) -> Result<(), Error> {
+        match self.records.revoked_with_key(key, published)? {
             None => Ok(()),
             Some(serial) => Err(Error::invalid(format!(
                 "the certificate with serial {serial} had this key and was revoked; make a new key"
@@ -362,6 +385,21 @@ fn check_vacant(path: &Path) -> Result<(), Error> {
     names
         .iter()
         .try_for_each(|name| file::check_absent(&path.join(name)))
+}
+
+/// What replaces the `old` contents of a certificate's file, which may be its key's only copy.
+fn keeping_key(name: &str, old: &[u8], chain: &[Certificate]) -> Result<Zeroizing<String>, Error> {
+    if !pem::may_hold_key(old) {
+        return Ok(Zeroizing::new(to_pem(chain)));
+    }
+    let key = PrivateKey::from_bytes(name, old)?;
+    if key.public_key() != chain[0].public_key() {
+        let cause = "it holds the private key of another certificate; move that away first";
+        return Err(Error::new(ErrorKind::KeyMismatch, cause).at(name));
+    }
+    Ok(Zeroizing::new(
+        [key.to_pem().as_str(), &to_pem(chain)].concat(),
+    ))
 }
 
 fn to_pem(chain: &[Certificate]) -> String {

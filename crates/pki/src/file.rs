@@ -51,6 +51,8 @@ pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Resu
 }
 
 /// Writes a file that may exist. If it does, its mode and owner stay, and so does a link to it.
+///
+/// Fails on a symbolic link that belongs neither to this user nor to the owner of its target.
 pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -94,9 +96,9 @@ impl Staged {
         if existing == Existing::Refuse {
             check_absent(path)?;
         }
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let temporary = write_beside(&target, contents, access)
-            .map_err(|cause| Error::io("write", path, cause))?;
+        let failed = |cause| Error::io("write", path, cause);
+        let target = follow_links(path).map_err(failed)?;
+        let temporary = write_beside(&target, contents, access).map_err(failed)?;
         Ok(Self {
             temporary,
             path: target,
@@ -117,6 +119,33 @@ impl Staged {
         let _ = File::open(parent(&self.path)).and_then(|directory| directory.sync_all());
         Ok(())
     }
+}
+
+/// The file that `path` stands for, or `path` itself if there is none.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    const MAX_LINKS: usize = 40;
+    let (mut target, mut links) = (path.to_owned(), Vec::new());
+    while let Ok(found) = target.symlink_metadata() {
+        if !found.is_symlink() {
+            // Or whoever can write to a service's directory could aim its key at the CA's.
+            #[cfg(unix)]
+            let trusted = [found.uid(), rustix::process::geteuid().as_raw()];
+            #[cfg(unix)]
+            if let Some(owner) =
+                (links.iter().map(MetadataExt::uid)).find(|uid| !trusted.contains(uid))
+            {
+                let cause = format!("user {owner} has linked it to a file that is not theirs");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+            }
+            return Ok(target);
+        }
+        if links.len() == MAX_LINKS {
+            return Err(io::Error::other("too many levels of symbolic links"));
+        }
+        links.push(found);
+        target = parent(&target).join(fs::read_link(&target)?);
+    }
+    Ok(path.to_owned())
 }
 
 fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<NamedTempFile> {
@@ -141,15 +170,24 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
     })?;
     #[cfg(unix)]
     if let Some(old) = old {
-        // Only root can give a file away, and anyone else would have owned a new one anyway.
-        let _ = fchown(&temporary, Some(old.uid()), Some(old.gid()));
         let mask = match access {
             Access::Public => 0o777,
             // A key that was shared with one group and nobody else was shared on purpose.
             Access::Secret if old.mode() & 0o007 == 0 => 0o660,
             Access::Secret => 0o600,
         };
-        let permissions = fs::Permissions::from_mode(old.mode() & mask);
+        let mode = old.mode() & mask;
+        // The group matters only if it has other rights than everyone else.
+        if let Err(cause) = fchown(&temporary, None, Some(old.gid()))
+            && (mode >> 3) & 0o7 != mode & 0o7
+            && temporary.as_file().metadata()?.gid() != old.gid()
+        {
+            let message = format!("its group {} cannot be kept: {cause}", old.gid());
+            return Err(io::Error::new(cause.kind(), message));
+        }
+        // Only root can give a file away, and anyone else would have owned a new one anyway.
+        let _ = fchown(&temporary, Some(old.uid()), None);
+        let permissions = fs::Permissions::from_mode(mode);
         temporary.as_file().set_permissions(permissions)?;
     }
     temporary.as_file_mut().write_all(contents)?;
@@ -159,12 +197,27 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
 
 /// Names a set of files in one directory, in order, while no other process does.
 pub(crate) fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
+    check_distinct(&files)?;
     // Where directories cannot be locked, each file is still atomic.
     let directory = files
         .first()
         .and_then(|first| File::open(parent(&first.path)).ok());
     let _held = directory.filter(|directory| directory.lock().is_ok());
     files.into_iter().try_for_each(Staged::commit)
+}
+
+/// Links can lead two names to one file, where the second write would undo the first.
+pub(crate) fn check_distinct(files: &[Staged]) -> Result<(), Error> {
+    let mut seen = Vec::new();
+    for file in files {
+        let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
+        if seen.contains(&real) {
+            let cause = "links lead two of the new files here; give each a file of its own";
+            return Err(Error::invalid(cause).at(real.display()));
+        }
+        seen.push(real);
+    }
+    Ok(())
 }
 
 pub(crate) fn create_directory(path: &Path) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::asn1::{self, Element, OID, Reader, SEQUENCE, SET, UTF8_STRING};
-use crate::text;
+use crate::{Error, text};
 
 /// A DER Name, with its outer SEQUENCE. Names are compared byte for byte, as webpki does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,42 @@ impl<'a> Name<'a> {
         self.attributes()
             .filter(move |(id, _)| *id == wanted)
             .filter_map(|(_, value)| decode(value))
+    }
+
+    /// Refuses a stranger's name unless printing it shows all that access rules would match.
+    pub(crate) fn check_plain(self) -> Result<(), Error> {
+        let refuse = |cause: &str| Error::invalid(format!("the subject {cause}"));
+        let count = self.count().ok_or_else(|| refuse("is malformed"))?;
+        if count > MAX_PRINTED_ATTRIBUTES {
+            return Err(refuse(&format!(
+                "has {count} attributes; the limit is {MAX_PRINTED_ATTRIBUTES}"
+            )));
+        }
+        if self.values(COMMON_NAME).count() > 1 {
+            return Err(refuse("has more than one common name"));
+        }
+        for (id, value) in self.attributes() {
+            if matches!(id, COMMON_NAME | ORGANIZATIONAL_UNIT) {
+                check_value(&decode(value).ok_or_else(|| refuse("has a name that is not text"))?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of attributes, if it is well-formed to its end.
+    fn count(self) -> Option<usize> {
+        let (mut sets, mut count) = (Reader::sequence(self.0)?, 0);
+        while !sets.is_empty() {
+            let mut set = sets.enter(SET).filter(|set| !set.is_empty())?;
+            while !set.is_empty() {
+                let mut attribute = set.enter(SEQUENCE)?;
+                attribute.contents(OID)?;
+                attribute.any()?;
+                attribute.end()?;
+                count += 1;
+            }
+        }
+        Some(count)
     }
 
     /// Types and values, up to the first that is malformed.
@@ -54,6 +90,17 @@ impl fmt::Display for Name<'_> {
         }
         Ok(())
     }
+}
+
+/// What a new certificate's common name and organizational units must be.
+pub(crate) fn check_value(value: &str) -> Result<(), Error> {
+    if value.trim().is_empty() || value.len() > 253 || value.contains(char::is_control) {
+        return Err(Error::invalid(format!(
+            "\"{}\" is not a name of 1 to 253 bytes without control characters",
+            text::escape(value)
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn encode(organizational_units: &[String], common_name: &str) -> Vec<u8> {

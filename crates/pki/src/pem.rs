@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit};
 use crate::x509::Cert;
-use crate::{Error, file, text};
+use crate::{Error, ErrorKind, file, text};
 
 type Contents = Zeroizing<Vec<u8>>;
 
@@ -88,6 +88,12 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Block>, Error> {
     }
 
     let text = to_ascii(bytes);
+    if text.contains(BEGIN)
+        && let Some((offset, what)) = find_der(bytes)
+    {
+        let cause = format!("{what} in DER is joined with PEM; convert it to PEM first");
+        return Err(Error::invalid(cause).at(format_args!("{name}, byte {offset}")));
+    }
     let blocks = parse_pem(name, &text)?;
     if !blocks.is_empty() {
         return Ok(blocks);
@@ -102,6 +108,16 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Block>, Error> {
         }
     };
     Err(Error::invalid(cause).at(name))
+}
+
+/// Whether overwriting these contents could destroy a private key, even a damaged one.
+pub(crate) fn may_hold_key(bytes: &[u8]) -> bool {
+    match parse("", bytes) {
+        Ok(blocks) => blocks.iter().any(|block| {
+            block.kind.is_private_key() || block.kind == Kind::FileKey { private: true }
+        }),
+        Err(_) => to_ascii(bytes).contains("PRIVATE KEY") || has_der_tags(bytes),
+    }
 }
 
 pub(crate) fn none_found(name: &str, wanted: &str, blocks: &[Block]) -> Error {
@@ -279,6 +295,31 @@ fn split_der(bytes: &[u8]) -> Option<Vec<&[u8]>> {
         objects.push(reader.element(SEQUENCE)?.encoded);
     }
     Some(objects)
+}
+
+/// The offset and the kind of the first DER object among other bytes.
+fn find_der(bytes: &[u8]) -> Option<(usize, String)> {
+    // The search branches on each byte, which the base64 of a key must be spared.
+    if !has_der_tags(bytes) {
+        return None;
+    }
+    (0..bytes.len()).find_map(|offset| {
+        let object = Reader(&bytes[offset..]).element(SEQUENCE)?;
+        // Text can look like the start of an object, but not like a few fields that fill it.
+        let mut fields = Reader(object.contents);
+        std::iter::from_fn(|| fields.any()).take(10).last()?;
+        fields.end()?;
+        match classify("", object.encoded) {
+            Ok(kind) => Some((offset, kind.to_string())),
+            Err(error) if error.kind() == ErrorKind::Unsupported => Some((offset, "data".into())),
+            Err(_) => None,
+        }
+    })
+}
+
+/// Every object has one of these tags, which as text are control characters.
+fn has_der_tags(bytes: &[u8]) -> bool {
+    bytes.iter().any(|byte| (INTEGER..=OID).contains(byte))
 }
 
 /// Tells DER objects apart by the tags of their first fields.

@@ -96,12 +96,7 @@ impl Request {
 
     pub(crate) fn subject(&self) -> Result<Vec<u8>, Error> {
         for value in self.organizational_units.iter().chain([&self.name]) {
-            if value.trim().is_empty() || value.len() > 253 || value.contains(char::is_control) {
-                return Err(refuse(
-                    value,
-                    "a name of 1 to 253 bytes without control characters",
-                ));
-            }
+            name::check_value(value)?;
         }
         Ok(name::encode(&self.organizational_units, &self.name))
     }

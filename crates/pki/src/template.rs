@@ -81,8 +81,8 @@ impl Template {
         })
     }
 
-    /// Says all that `old` says, by default for as long again.
-    pub(crate) fn renewal(old: &Cert<'_>, validity: Validity) -> Self {
+    /// Says all that `old` says, by default for `span` with the backdating.
+    pub(crate) fn renewal(old: &Cert<'_>, validity: Validity, span: Duration) -> Self {
         let mut extensions = Vec::new();
         let mut list = Reader(old.extensions.all);
         while let Some(Extension {
@@ -95,11 +95,6 @@ impl Template {
                 extensions.extend(extension(id, critical, value));
             }
         }
-        let span = Duration::from_secs(
-            old.not_after
-                .as_secs()
-                .saturating_sub(old.not_before.as_secs()),
-        );
         Self {
             subject: old.subject.0.to_vec(),
             extensions,

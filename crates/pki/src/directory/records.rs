@@ -1,14 +1,14 @@
 //! What a CA has issued and revoked. Each fact is one file, named by serial number, so no two
 //! writers touch the same one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use rustls_pki_types::UnixTime;
 
-use crate::crl::{REASONS, Reason, Revocation};
+use crate::crl::{Crl, REASONS, Reason, Revocation};
 use crate::{Certificate, Error, PublicKey, file, pem, text};
 
 /// A certificate that a [`CaDirectory`](crate::CaDirectory) has issued.
@@ -112,18 +112,39 @@ impl Records {
         list(&self.revoked)?.into_iter().map(read).collect()
     }
 
-    /// The serial number of a certificate that took `key` down with it.
-    pub(super) fn revoked_with_key(&self, key: PublicKey<'_>) -> Result<Option<String>, Error> {
-        for (serial, revocation) in self.revocations()? {
-            let path = self.certificate_path(&serial);
-            if revocation.reason != Reason::Superseded as u8
-                && path.exists()
-                && read_certificate(&path)?.public_key() == key
-            {
-                return Ok(Some(text::serial(&serial)));
+    /// The serial number of a certificate that took `key` down with it, by these records or by one
+    /// of the `published` lists.
+    pub(super) fn revoked_with_key(
+        &self,
+        key: PublicKey<'_>,
+        published: &[Crl],
+    ) -> Result<Option<String>, Error> {
+        let recorded = self.revocations()?;
+        let serials: BTreeSet<_> = (published.iter().flat_map(|crl| &crl.revoked))
+            .chain(&recorded)
+            .filter(|(_, revocation)| revocation.reason != Reason::Superseded as u8)
+            .map(|(serial, _)| serial)
+            .collect();
+        for serial in serials {
+            let path = self.certificate_path(serial);
+            if path.exists() && read_certificate(&path)?.public_key() == key {
+                return Ok(Some(text::serial(serial)));
             }
         }
         Ok(None)
+    }
+
+    /// The longest validity among `old` and the certificates with its key and subject.
+    pub(super) fn longest_span(&self, old: &Certificate) -> Result<Duration, Error> {
+        let span = |cert: &Certificate| {
+            (cert.not_after().as_secs()).saturating_sub(cert.not_before().as_secs())
+        };
+        // One damaged record must not stop every renewal.
+        let longest = (self.certificates()?.flatten())
+            .filter(|cert| cert.spki() == old.spki())
+            .filter(|cert| cert.fields().subject == old.fields().subject)
+            .fold(span(old), |longest, cert| longest.max(span(&cert)));
+        Ok(Duration::from_secs(longest))
     }
 
     fn certificate_path(&self, serial: &[u8]) -> PathBuf {

@@ -8,8 +8,8 @@ use weftls_lula::{Options, Set, SigningKey, VerifyingKey};
 use super::Secret;
 
 pub(super) fn generate() -> Option<Arc<SigningKey>> {
-    let key = SigningKey::generate(Set::Q40, Options::new());
-    key.ok().map(Arc::new)
+    let key = SigningKey::generate(Set::Q40, Options::new()).ok()?;
+    Some(Arc::new(key))
 }
 
 /// Uses `FILE.cache` if that exists. Creating one unasked would litter, and fail on a read-only

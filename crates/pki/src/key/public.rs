@@ -90,6 +90,28 @@ impl<'a> PublicKey<'a> {
             })
     }
 
+    /// Keys are compared by their bytes, but the verifiers also take a compressed point, or a whole
+    /// SubjectPublicKeyInfo in the place of the key. Either would pass a revoked key off as new.
+    pub(crate) fn check_usual_encoding(&self) -> Result<(), Error> {
+        const UNCOMPRESSED: u8 = 4;
+        let wrapped = || {
+            let mut fields = Reader(self.key).enter(SEQUENCE)?;
+            fields.element(SEQUENCE).and_then(|_| fields.bits())
+        };
+        match self.algorithm {
+            _ if wrapped().is_some() => Err(Error::invalid("the public key is wrapped twice")),
+            Algorithm::EcdsaP256 | Algorithm::EcdsaP384 | Algorithm::EcdsaP521
+                if self.key.first() != Some(&UNCOMPRESSED) =>
+            {
+                Err(Error::unsupported(
+                    "the public key is a compressed point; convert the key with \
+                     `openssl ec -conv_form uncompressed` and make the request again",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// RFC 7093, method 1.
     pub(crate) fn identifier(&self) -> Vec<u8> {
         aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.key).as_ref()[..20].to_vec()

@@ -107,6 +107,26 @@ fn a_damaged_block_is_reported_with_its_line_and_never_skipped() {
 }
 
 #[test]
+fn der_joined_with_pem_is_never_taken_for_a_comment() {
+    let ca = root("A");
+    let (list, key) = (ca.crl(&[]).unwrap(), key_pem(&leaf(&ca, "leaf")));
+    let load = |parts: [&[u8]; 2]| ca.trust().with_crl_bytes("all.crl", &parts.concat());
+    for (der, what) in [
+        (to_der(&list), "a revocation list"),
+        (to_der(&list)[..500].to_vec(), "in DER"),
+        (ca.root().der().to_vec(), "a certificate"),
+        (to_der(&key), "a private key"),
+    ] {
+        for parts in [[list.as_bytes(), &der], [&der, list.as_bytes()]] {
+            refused(load(parts), &["all.crl, byte", what, "joined with PEM"]);
+        }
+    }
+    let comment = "\u{feff}これも証明書です。 Сертификат 2030 شهادة\n".encode_utf16();
+    let comment: Vec<u8> = comment.flat_map(u16::to_be_bytes).collect();
+    load([&comment, list.as_bytes()]).unwrap();
+}
+
+#[test]
 fn a_bundle_cut_anywhere_in_a_block_is_refused() {
     let pem = |name| {
         Authority::generate(name, Algorithm::Ed25519)
@@ -191,6 +211,58 @@ fn writes_keep_what_was_there() {
         &["cannot write", "no/such"],
     );
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs root"]
+fn a_link_is_followed_only_to_what_its_owner_could_write() {
+    use std::os::unix::fs::{chown, lchown, symlink};
+
+    let directory = tempfile::tempdir().unwrap();
+    let [key, ours, theirs] = ["ca.key", "ours", "theirs"].map(|name| directory.path().join(name));
+    file::create_secret(&key, "first").unwrap();
+    symlink("ca.key", &theirs).unwrap();
+    symlink("theirs", &ours).unwrap();
+    lchown(&theirs, Some(4242), None).unwrap();
+    for link in [&ours, &theirs] {
+        refused(file::replace(link, "second"), &["user 4242 has linked"]);
+    }
+    assert_eq!(fs::read(&key).unwrap(), b"first");
+
+    chown(&key, Some(4242), None).unwrap();
+    file::replace(&ours, "third").unwrap();
+    assert_eq!(fs::read(&key).unwrap(), b"third");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs root"]
+fn a_replaced_file_is_never_opened_to_another_group() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
+    let directory = tempfile::tempdir().unwrap();
+    chown(&directory, Some(4242), None).unwrap();
+    let make = |name, group, mode| {
+        let path = directory.path().join(name);
+        fs::write(&path, "old").unwrap();
+        chown(&path, None, Some(group)).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+        path
+    };
+    let foreign = make("foreign", 4243, 0o640);
+    let private = make("private", 4243, 0o600);
+    let shared = make("shared", 4244, 0o640);
+    let as_a_user = || {
+        rustix::thread::set_thread_groups(&[rustix::fs::Gid::from_raw(4244)]).unwrap();
+        rustix::thread::set_thread_uid(rustix::fs::Uid::from_raw(4242)).unwrap();
+        refused(file::replace(&foreign, "new"), &["foreign", "group 4243"]);
+        file::replace(&private, "new").unwrap();
+        file::replace(&shared, "new").unwrap();
+    };
+    std::thread::scope(|scope| scope.spawn(as_a_user).join().unwrap());
+    assert_eq!(fs::read(&foreign).unwrap(), b"old");
+    assert_eq!(fs::metadata(&shared).unwrap().gid(), 4244);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod chains;
+mod directory;
 mod files;
 mod fixtures;
 mod identities;
