@@ -13,6 +13,8 @@ use self::owner::Owner;
 use crate::error::{Error, Refusal};
 use crate::handshake::{Auth, note};
 
+#[cfg(feature = "tokio")]
+mod audit;
 mod owner;
 mod slow;
 
@@ -192,6 +194,10 @@ impl Signer for HandshakeSigner {
                 })?
             }
         };
+        #[cfg(feature = "tokio")]
+        if tier != Tier::Owner {
+            audit::key_spent(&signature);
+        }
         note(|facts| {
             facts.own_is_classical = self.classical;
             facts.own_auth = match tier {

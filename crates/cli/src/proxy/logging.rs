@@ -9,6 +9,8 @@ use std::{mem, thread};
 use tracing::callsite::Identifier;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 #[derive(clap::Args)]
@@ -17,7 +19,7 @@ pub(crate) struct LogArgs {
     /// How log lines are written
     #[arg(long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     log_format: Format,
-    /// The least severe lines to write; `warn` leaves out the line for each connection
+    /// The least severe lines to write; `warn` leaves out the line for each connection, and `trace` adds one for each one-time key
     #[arg(long, value_enum, default_value_t = Severity::Info, value_name = "LEVEL")]
     log_level: Severity,
 }
@@ -27,7 +29,13 @@ impl LogArgs {
     pub(crate) fn start(&self) -> anyhow::Result<Flush> {
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
-            .with_writer(|| Enqueue);
+            // A spent key is on record before its signature leaves, even if we are killed.
+            .with_writer(
+                (|| Enqueue)
+                    .with_max_level(Level::DEBUG)
+                    .or_else(io::stderr),
+            )
+            .log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
@@ -35,12 +43,16 @@ impl LogArgs {
         let level = match self.log_level {
             Severity::Warn => LevelFilter::WARN,
             Severity::Info => LevelFilter::INFO,
-            Severity::Debug => LevelFilter::DEBUG,
+            Severity::Debug | Severity::Trace => LevelFilter::DEBUG,
         };
+        let mut filter = Targets::new().with_default(level);
+        if let Severity::Trace = self.log_level {
+            filter = filter.with_target("weftls::signing", Level::TRACE);
+        }
         let subscriber = tracing_subscriber::registry()
             .with(lines)
             .with(Throttle::default())
-            .with(level);
+            .with(filter);
         tracing::subscriber::set_global_default(subscriber)?;
         thread::Builder::new()
             .name("weftls-log".into())
@@ -73,6 +85,7 @@ enum Severity {
     Warn,
     Info,
     Debug,
+    Trace,
 }
 
 /// A budget for each kind of line, so that a flood of one kind cannot hide another.
@@ -83,6 +96,7 @@ impl<S: Subscriber> Layer<S> for Throttle {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let budget = match *event.metadata().level() {
             Level::ERROR | Level::WARN => WARNINGS_PER_SECOND,
+            Level::TRACE => return true,
             _ => LINES_PER_SECOND,
         };
         let mut windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
