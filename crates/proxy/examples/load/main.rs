@@ -6,13 +6,15 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::pair::{Bench, Pair};
 
 mod pair;
+mod process;
+mod soak;
 mod traffic;
 
 #[derive(Parser)]
@@ -45,10 +47,16 @@ enum Measurement {
         #[arg(long, default_value_t = 10)]
         seconds: u64,
     },
-    /// Many connections, while both proxies get a new key every second
+    /// Many connections amid kills, reloads and restarts, with every one-time key accounted for
     Soak {
-        #[arg(long, default_value_t = 100_000)]
-        count: usize,
+        #[arg(long, default_value_t = 1_000_000)]
+        count: u64,
+        /// How many disturbances to spread over them
+        #[arg(long, default_value_t = 280, value_parser = clap::value_parser!(u64).range(soak::MIN_ROUNDS..))]
+        rounds: u64,
+        /// Report on the rounds so far once this much time has passed, such as 10m
+        #[arg(long, value_parser = humantime::parse_duration)]
+        limit: Option<Duration>,
     },
 }
 
@@ -59,7 +67,10 @@ async fn main() -> Result<()> {
     let current = maximum;
     setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
 
-    let bench = Bench::new(args.weftls, traffic::start_backend().await?)?;
+    let missing = format!("no {}: run `cargo build --release`", args.weftls.display());
+    let weftls = args.weftls.canonicalize().context(missing)?;
+    let backend = traffic::start_backend().await?;
+    let bench = Bench::new(weftls.clone(), backend)?;
     match args.measurement {
         Measurement::Bulk { rounds } => bulk(&bench, rounds).await,
         Measurement::Connections { rounds } => connections(&bench, rounds).await,
@@ -67,7 +78,14 @@ async fn main() -> Result<()> {
             let room = maximum.unwrap_or(u64::MAX).saturating_sub(200) / 2;
             idle(&bench, count.min(room), Duration::from_secs(seconds)).await
         }
-        Measurement::Soak { count } => soak(&bench, count).await,
+        Measurement::Soak {
+            count,
+            rounds,
+            limit,
+        } => {
+            tokio::task::spawn_blocking(move || soak::run(&weftls, backend, count, rounds, limit))
+                .await?
+        }
     }
 }
 
@@ -137,33 +155,6 @@ async fn idle(bench: &Bench, count: u64, watch: Duration) -> Result<()> {
     let [server, client] = [0, 1].map(|n| (after[n] - before[n]) / count as f64);
     println!("{count} idle connections: {}", describe(after));
     println!("each: server {server:.1} KiB, client {client:.1} KiB");
-    Ok(())
-}
-
-async fn soak(bench: &Bench, count: usize) -> Result<()> {
-    let pair = bench.weftls(&[])?;
-    let reloading = async {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            bench.rotate(&pair)?;
-        }
-    };
-    let calling = async {
-        for tenth in 1..=10 {
-            traffic::calls(pair.entry(), count / 10).await?;
-            let (done, memory) = (count / 10 * tenth, describe(pair.resident_kib()?));
-            println!("{done:7} connections: {memory}");
-        }
-        anyhow::Ok(())
-    };
-    tokio::select! {
-        outcome = calling => outcome?,
-        outcome = reloading => return outcome,
-    }
-    let reloads = pair.count_in_logs("credentials reloaded")?;
-    let warnings = pair.count_in_logs("handshake failed")? + pair.count_in_logs("cannot reload")?;
-    ensure!(warnings == 0, "the proxies logged {warnings} failures");
-    println!("no connection failed; the two proxies loaded {reloads} new keys");
     Ok(())
 }
 

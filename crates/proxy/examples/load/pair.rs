@@ -1,18 +1,17 @@
 //! Client and server processes, their certificates, and what they consume.
 
 use std::cell::Cell;
-use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::unix::fs::symlink;
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::thread::sleep;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::Result;
 use tempfile::TempDir;
 use weftls::pki::{Algorithm, Authority, Request};
+
+use crate::process::Process;
 
 /// A scratch folder with two CAs, and a backend for pairs to forward to.
 pub(crate) struct Bench {
@@ -26,9 +25,8 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn new(weftls: PathBuf, backend: SocketAddr) -> Result<Self> {
-        let missing = format!("no {}: run `cargo build --release`", weftls.display());
         let bench = Self {
-            weftls: weftls.canonicalize().context(missing)?,
+            weftls,
             backend,
             dir: tempfile::tempdir()?,
             post_quantum: Authority::generate("ML-DSA root", Algorithm::MlDsa44)?,
@@ -83,15 +81,6 @@ impl Bench {
         })
     }
 
-    /// Gives both weftls proxies a new key and certificate.
-    pub(crate) fn rotate(&self, pair: &Pair) -> Result<()> {
-        for (role, process) in ROLES.into_iter().zip(&pair.processes) {
-            self.issue(role, &self.post_quantum)?;
-            kill_process(Pid::from_child(&process.child), Signal::HUP)?;
-        }
-        Ok(())
-    }
-
     fn pair(
         &self,
         command: impl Fn(&str, SocketAddr, SocketAddr) -> Result<Command>,
@@ -109,27 +98,12 @@ impl Bench {
 
     fn start(&self, mut command: Command, listen: SocketAddr) -> Result<Process> {
         let log = self.dir.path().join(format!("{}.log", self.next_serial()));
-        let child = (command.current_dir(&self.dir).stderr(File::create(&log)?))
-            .spawn()
-            .with_context(|| format!("cannot run {command:?}"))?;
-        let process = Process { child, log };
-        for _ in 0..500 {
-            if TcpStream::connect(listen).is_ok() {
-                return Ok(process);
-            }
-            sleep(Duration::from_millis(20));
-        }
-        bail!("{command:?} failed: {}", fs::read_to_string(&process.log)?)
+        Process::start(command.current_dir(&self.dir), log, listen)
     }
 
-    /// Issues into a new folder, and points the link `name` at it.
     fn issue(&self, name: &str, ca: &Authority) -> Result<()> {
-        let out = self.dir.path().join(self.next_serial().to_string());
         let request = Request::new(name).algorithm(ca.root().algorithm());
-        ca.export(&ca.issue(&request)?, &out)?;
-        let link = self.dir.path().join("link");
-        symlink(out, &link)?;
-        Ok(fs::rename(link, self.dir.path().join(name))?)
+        Ok(ca.export(&ca.issue(&request)?, self.dir.path().join(name))?)
     }
 
     fn next_serial(&self) -> usize {
@@ -151,53 +125,13 @@ impl Pair {
 
     /// User and system time of both processes, with all their threads.
     pub(crate) fn cpu(&self) -> Result<Duration> {
-        let mut ticks = 0;
-        for process in &self.processes {
-            let stat = process.read("stat")?;
-            let (_, fields) = stat.rsplit_once(") ").context("malformed stat")?;
-            for field in fields.split(' ').skip(11).take(2) {
-                ticks += field.parse::<u32>()?;
-            }
-        }
-        Ok(ticks * CLOCK_TICK)
+        self.processes.iter().map(Process::cpu).sum()
     }
 
     pub(crate) fn resident_kib(&self) -> Result<[f64; 2]> {
-        let resident = |process: &Process| -> Result<f64> {
-            let status = process.read("status")?;
-            let (_, rest) = status.split_once("VmRSS:").context("a proxy has died")?;
-            Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
-        };
-        Ok([resident(&self.processes[0])?, resident(&self.processes[1])?])
-    }
-
-    pub(crate) fn count_in_logs(&self, text: &str) -> Result<usize> {
-        let count = |process: &Process| Ok(fs::read_to_string(&process.log)?.matches(text).count());
-        self.processes.iter().map(count).sum()
-    }
-}
-
-struct Process {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Process {
-    fn read(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!(
-            "/proc/{}/{file}",
-            self.child.id()
-        ))?)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let [server, client] = &self.processes;
+        Ok([server.resident_kib()?, client.resident_kib()?])
     }
 }
 
 const ROLES: [&str; 2] = ["server", "client"];
-/// Linux reports CPU time in these units on every common architecture.
-const CLOCK_TICK: Duration = Duration::from_millis(10);

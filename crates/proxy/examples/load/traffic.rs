@@ -25,7 +25,15 @@ pub(crate) async fn upload(entry: SocketAddr, length: u64) -> Result<()> {
     request(entry, length).await.map(drop)
 }
 
-/// Makes `count` connections, several at a time. Each sends a request and sees a clean close.
+/// Makes one connection, which sends a request and sees a clean close.
+pub(crate) async fn call(entry: SocketAddr) -> Result<()> {
+    let mut stream = request(entry, SMALL).await?;
+    stream.shutdown().await?;
+    ensure!(stream.read(&mut [0]).await? == 0, "the reply is too long");
+    Ok(())
+}
+
+/// Makes `count` calls, several at a time.
 pub(crate) async fn calls(entry: SocketAddr, count: usize) -> Result<()> {
     let started = Arc::new(AtomicUsize::new(0));
     let mut callers = JoinSet::new();
@@ -33,9 +41,7 @@ pub(crate) async fn calls(entry: SocketAddr, count: usize) -> Result<()> {
         let started = started.clone();
         callers.spawn(async move {
             while started.fetch_add(1, Ordering::Relaxed) < count {
-                let mut stream = request(entry, SMALL).await?;
-                stream.shutdown().await?;
-                ensure!(stream.read(&mut [0]).await? == 0, "the reply is too long");
+                call(entry).await?;
             }
             Ok(())
         });

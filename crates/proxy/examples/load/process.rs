@@ -1,0 +1,69 @@
+//! A child process with a log file. It is killed when dropped.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+
+pub(crate) struct Process(Child);
+
+impl Process {
+    /// Returns once `listen` accepts connections.
+    pub(crate) fn start(command: &mut Command, log: PathBuf, listen: SocketAddr) -> Result<Self> {
+        let child = command.stderr(File::create(&log)?).spawn();
+        let mut process = Self(child.with_context(|| format!("cannot run {command:?}"))?);
+        for _ in 0..6000 {
+            if process.0.try_wait()?.is_some() {
+                break;
+            }
+            if TcpStream::connect(listen).is_ok() {
+                return Ok(process);
+            }
+            sleep(Duration::from_millis(20));
+        }
+        bail!("{command:?} failed: {}", fs::read_to_string(log)?)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.0), signal)?)
+    }
+
+    /// Sends SIGKILL, and waits for the end.
+    pub(crate) fn kill(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+
+    /// User and system time, with all its threads.
+    pub(crate) fn cpu(&self) -> Result<Duration> {
+        let stat = self.read("stat")?;
+        let (_, fields) = stat.rsplit_once(") ").context("malformed stat")?;
+        let times = fields.split(' ').skip(11).take(2);
+        let times = times.map(|ticks| Ok(ticks.parse::<u32>()? * CLOCK_TICK));
+        times.sum()
+    }
+
+    pub(crate) fn resident_kib(&self) -> Result<f64> {
+        let status = self.read("status")?;
+        let (_, rest) = status.split_once("VmRSS:").context("a proxy has died")?;
+        Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Linux reports CPU time in these units on every common architecture.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
