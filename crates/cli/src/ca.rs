@@ -212,7 +212,7 @@ impl Sign {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("valid_for", |arg| arg.help("How long from now, such as 12h or 90d [default: as long as before]")))]
+#[command(mut_arg("valid_for", |arg| arg.help("How long from now, such as 12h or 90d [default: the longest that it has had]")))]
 struct Renew {
     #[command(flatten)]
     dir: Dir,

@@ -1,6 +1,5 @@
 //! Clients and servers of one scheme, on loopback.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
