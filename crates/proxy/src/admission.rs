@@ -277,7 +277,8 @@ mod tests {
         second.heard();
         assert!(admission.table().suspect.contains_key(&second.id));
         let (newcomer, _) = tokio::join!(from("192.0.2.2:1"), evicted(second));
-        assert!(admission.table().silent.contains_key(&newcomer.unwrap().id));
+        let newcomer = newcomer.unwrap();
+        assert!(admission.table().silent.contains_key(&newcomer.id));
         assert!(admission.table().heard.contains_key(&honest.id));
     }
 
