@@ -38,8 +38,10 @@ impl Args {
         for _ in 0..self.rounds {
             for (variant, parties, run) in &mut runs {
                 if variant.turn == Turn::OneCold {
-                    run.pair = (variant.pair)(parties)?;
+                    let spent = std::mem::replace(&mut run.pair, (variant.pair)(parties)?);
                     wait_for_background();
+                    // The endpoints should be cold, not a processor that has just been asleep.
+                    spent.handshake()?;
                 }
                 run.measure(if variant.turn == Turn::Many { TURN } else { 1 })?;
             }
