@@ -18,7 +18,7 @@ use self::wire::{Frame, RECORDS_PATH, SUBSCRIPTIONS_PATH};
 
 // The crate keeps these parsers private.
 #[allow(dead_code, unexpected_cfgs)]
-#[path = "../../crates/keydist/src/wire.rs"]
+#[path = "../../../crates/keydist/src/wire.rs"]
 mod wire;
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&FLEET); }, |data: &[u8]| {

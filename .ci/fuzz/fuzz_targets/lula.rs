@@ -87,7 +87,7 @@ struct Samples {
 
 macro_rules! fixture {
     ($include:ident, $name:literal) => {
-        $include!(concat!("../../crates/lula/fixtures/", $name))
+        $include!(concat!("../../../crates/lula/fixtures/", $name))
     };
 }
 

@@ -166,8 +166,8 @@ static SITE: LazyLock<Site> = LazyLock::new(|| {
         issuer.crl(&[leaf.leaf()]).unwrap(),
         root.crl(&[]).unwrap(),
         fs::read_to_string(folder.path().join("tls.csr")).unwrap(),
-        include_str!("../../crates/pki/tests/fixtures/lula-and-fn-dsa/root.crt").into(),
-        include_str!("../../crates/lula/fixtures/q40.pub").into(),
+        include_str!("../../../crates/pki/tests/fixtures/lula-and-fn-dsa/root.crt").into(),
+        include_str!("../../../crates/lula/fixtures/q40.pub").into(),
     ];
     // Keys of the hash-based algorithms take too long to load.
     for algorithm in [Algorithm::Ed25519, Algorithm::MlDsa44, Algorithm::FnDsa512] {
