@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::{CipherSuite, CommonState, HandshakeKind};
 use weftls_pki::{Algorithm, Certificate};
 
@@ -40,7 +40,7 @@ use crate::verifier::Role;
 #[derive(Debug)]
 pub struct Handshake {
     shared: Arc<Shared>,
-    pub(crate) facts: Facts,
+    facts: Facts,
 }
 
 impl Handshake {
@@ -76,16 +76,6 @@ impl Handshake {
         };
         let resumed = connection.handshake_kind() == Some(HandshakeKind::Resumed);
         let chain = connection.peer_certificates().unwrap_or_default();
-        self.describe(chain, group, suite.suite(), resumed)
-    }
-
-    pub(crate) fn describe(
-        &mut self,
-        chain: &[CertificateDer<'_>],
-        group: Group,
-        cipher_suite: CipherSuite,
-        resumed: bool,
-    ) -> Result<ConnectionInfo, HandshakeError> {
         if let Some((leaf, rest)) = chain.split_first().filter(|_| resumed) {
             // Resumption skips the verifier. The session stores have checked already, but only
             // here is the chain known for certain to be this connection's.
@@ -119,7 +109,7 @@ impl Handshake {
             peer_auth,
             own_auth,
             group,
-            cipher_suite,
+            cipher_suite: suite.suite(),
         })
     }
 
