@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use crate::secret::Mapping;
+use crate::secret::{InChild, Mapping};
 
 /// A number that stays the same within a process, and is greater in the child of a `fork`.
 ///
@@ -41,17 +41,30 @@ impl<T> ForkLocal<T> {
         }
     }
 
+    /// For a static. A `OnceLock` around it would hang a child that was forked while that was set.
+    pub(crate) const fn empty() -> Self {
+        Self {
+            current: AtomicPtr::new(ptr::null_mut()),
+            bounds: PhantomData,
+        }
+    }
+
     /// This process's value. After a `fork`, `renew` makes it from the parent's, on whose locks it
     /// must not wait. If threads race to do so, one result is kept and the others are dropped.
     #[inline]
     pub fn get(&self, renew: impl FnOnce(&T) -> T) -> &T {
+        self.get_or_make(|parents| renew(parents.expect("`new` stored a value")))
+    }
+
+    #[inline]
+    pub(crate) fn get_or_make(&self, make: impl FnOnce(Option<&T>) -> T) -> &T {
         let current = self.current.load(Acquire);
         // SAFETY: a box that has been stored is freed only in `drop`.
-        let stamped = unsafe { &*current };
-        if stamped.generation == fork_generation() {
+        let stamped = unsafe { current.as_ref() };
+        if let Some(stamped) = stamped.filter(|it| it.generation == fork_generation()) {
             return &stamped.value;
         }
-        let new = Stamped::boxed(renew(&stamped.value));
+        let new = Stamped::boxed(make(stamped.map(|it| &it.value)));
         let kept = match self.current.compare_exchange(current, new, AcqRel, Acquire) {
             Ok(_) => new,
             Err(winner) => {
@@ -68,9 +81,9 @@ impl<T> ForkLocal<T> {
 impl<T> Drop for ForkLocal<T> {
     fn drop(&mut self) {
         let current = *self.current.get_mut();
-        // SAFETY: `current` came from `Box::into_raw`, and no borrow of `self` is left.
+        // SAFETY: `current` is null or came from `Box::into_raw`, and no borrow of `self` is left.
         unsafe {
-            if (*current).generation == fork_generation() {
+            if !current.is_null() && (*current).generation == fork_generation() {
                 drop(Box::from_raw(current));
             }
         }
@@ -109,7 +122,7 @@ fn install_mark() -> &'static AtomicU64 {
     // SAFETY: the handler only stores to an atomic, which is allowed in a child.
     let status = unsafe { libc::pthread_atfork(None, None, Some(clear_mark)) };
     assert_eq!(status, 0, "out of memory for a fork handler");
-    let page = Mapping::secret(size_of::<AtomicU64>()).ok();
+    let page = Mapping::secret(size_of::<AtomicU64>(), InChild::Zero).ok();
     let word = match &page {
         Some(page) => page.start.cast(),
         None => ptr::from_ref(&WITHOUT_A_PAGE).cast_mut(),

@@ -10,12 +10,14 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod boxed;
 mod clock;
 mod cpu;
 mod fork;
 mod secret;
 pub mod taint;
 
+pub use boxed::SecretBox;
 pub use clock::{coarse_monotonic_time, coarse_wall_time, process_cpu_time, thread_cpu_time};
 pub use cpu::{Priority, lower_thread_priority, pin_thread, prefetch};
 pub use fork::{ForkLocal, fork_generation};

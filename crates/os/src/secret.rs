@@ -20,7 +20,7 @@ impl SecretBytes {
     /// Maps `len` bytes. That takes system calls and at least a page: see [`Self::many`].
     pub fn new(len: usize) -> io::Result<Self> {
         Ok(Self {
-            mapping: Arc::new(Mapping::secret(len)?),
+            mapping: Arc::new(Mapping::secret(len, InChild::Zero)?),
             offset: 0,
             len,
         })
@@ -29,27 +29,38 @@ impl SecretBytes {
     /// Makes `count` buffers of `len` bytes, each starting on a cache line. They share one
     /// mapping, which goes with the last of them.
     pub fn many(count: usize, len: usize) -> io::Result<Vec<Self>> {
+        Self::sharing(count, len, InChild::Zero).map(Vec::from_iter)
+    }
+
+    pub(crate) fn sharing(
+        count: usize,
+        len: usize,
+        in_child: InChild,
+    ) -> io::Result<impl Iterator<Item = Self>> {
         let too_large = || io::Error::from(io::ErrorKind::OutOfMemory);
-        let stride = len.checked_next_multiple_of(64).ok_or_else(too_large)?;
+        let stride = len
+            .checked_next_multiple_of(CACHE_LINE)
+            .ok_or_else(too_large)?;
         let total = stride.checked_mul(count).ok_or_else(too_large)?;
-        let mapping = Arc::new(Mapping::secret(total)?);
-        let buffer = |index| Self {
+        let mapping = Arc::new(Mapping::secret(total, in_child)?);
+        let buffer = move |index| Self {
             mapping: mapping.clone(),
             offset: index * stride,
             len,
         };
-        Ok((0..count).map(buffer).collect())
+        Ok((0..count).map(buffer))
     }
 
     /// Sets every byte to zero, at the speed of `memset`, in a way that is never optimised out.
     #[inline]
     pub fn wipe(&mut self) {
-        self.fill(0);
+        // SAFETY: as in `deref_mut`. No slice is made first, as a `SecretBox` leaves padding unset.
+        unsafe { self.start().write_bytes(0, self.len) };
         zeroize::optimization_barrier(&**self);
     }
 
     #[inline]
-    fn start(&self) -> *mut u8 {
+    pub(crate) fn start(&self) -> *mut u8 {
         self.mapping.start.wrapping_add(self.offset)
     }
 }
@@ -102,6 +113,15 @@ pub fn forbid_core_dumps() -> io::Result<()> {
     Ok(())
 }
 
+/// What the child of a `fork` finds in a mapping.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum InChild {
+    Zero,
+    Copy,
+}
+
+pub(crate) const CACHE_LINE: usize = 64;
+
 /// Private, zeroed pages.
 pub(crate) struct Mapping {
     pub(crate) start: *mut u8,
@@ -109,7 +129,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub(crate) fn secret(len: usize) -> io::Result<Self> {
+    pub(crate) fn secret(len: usize, in_child: InChild) -> io::Result<Self> {
         let len = len.max(1);
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
@@ -121,10 +141,15 @@ impl Mapping {
         // Old kernels and some sandboxes refuse this advice. The memory still serves there, and
         // forks are also detected by other means.
         #[cfg(target_os = "linux")]
-        for advice in [libc::MADV_DONTDUMP, libc::MADV_WIPEONFORK] {
-            // SAFETY: the range is the new mapping, and zeros are valid for all that it will hold.
-            unsafe { libc::madvise(start, len, advice) };
+        // SAFETY: the range is the new mapping, and `InChild::Zero` is only for plain bytes.
+        unsafe {
+            libc::madvise(start, len, libc::MADV_DONTDUMP);
+            if in_child == InChild::Zero {
+                libc::madvise(start, len, libc::MADV_WIPEONFORK);
+            }
         }
+        #[cfg(not(target_os = "linux"))]
+        let _ = in_child;
         Ok(Self {
             start: start.cast(),
             len,

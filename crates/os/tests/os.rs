@@ -179,3 +179,43 @@ mod linux {
         thread::spawn(check).join().unwrap();
     }
 }
+
+#[test]
+fn a_box_drops_its_value_once_however_that_leaves() {
+    let shared = Arc::new(());
+    let [dropped, opened] = [(); 2].map(|()| SecretBox::new((7u8, shared.clone())));
+    assert_eq!(
+        (dropped.0, format!("{dropped:?}")),
+        (7, "SecretBox { .. }".into())
+    );
+    drop(dropped);
+    assert_eq!(Arc::strong_count(&shared), 2);
+    let value = opened.into_inner();
+    assert_eq!(Arc::strong_count(&shared), 2);
+    drop(value);
+    assert_eq!(Arc::strong_count(&shared), 1);
+}
+
+#[test]
+fn a_box_is_wiped_however_its_value_leaves() {
+    // No other test uses this size, and the box that stays keeps the mapping alive.
+    type Value = [u8; 77];
+    let _stays = SecretBox::<Value>::new([1; 77]);
+    for leave in [drop, |boxed: SecretBox<Value>| _ = boxed.into_inner()] {
+        let boxed = SecretBox::new([2; 77]);
+        let place: *const Value = &*boxed;
+        leave(boxed);
+        // SAFETY: the memory is still mapped, and nothing writes to it.
+        assert_eq!(unsafe { place.read_volatile() }, [0; 77]);
+    }
+}
+
+/// A client may start its handshake and then go on as a daemon.
+#[test]
+fn a_child_finds_a_box_whole_and_makes_its_own() {
+    let boxed = SecretBox::<[u64]>::from(&[1, 2, 3][..]);
+    assert!(passes_in_child(libc::fork, || {
+        let own = SecretBox::<[u64]>::from(&[4, 5, 6][..]);
+        assert_eq!([&*boxed, &*own], [[1, 2, 3], [4, 5, 6]]);
+    }));
+}
