@@ -8,9 +8,9 @@ use std::convert::Infallible;
 
 use rand_core::{TryCryptoRng, TryRng};
 use weftls_hqc::{Backend, DecapsulationKey, Level, Params, Revision};
+use weftls_os::taint;
 
 fn main() {
-    assert!(valgrind::is_running(), "run this under Valgrind on x86-64");
     let leak = std::env::args().any(|argument| argument == "leak");
     for &backend in Backend::available() {
         for level in [Level::Hqc1, Level::Hqc3, Level::Hqc5] {
@@ -34,20 +34,20 @@ fn main() {
 
 fn exchange(params: Params, seed: u8, leak: bool) {
     let mut seed = [seed; 32];
-    valgrind::mark_secret(&mut seed);
+    taint::secret(&mut seed);
     let key = DecapsulationKey::from_seed(params, &seed);
     let (mut ciphertext, sent) = key
         .encapsulation_key()
         .encapsulate_with_rng(&mut SecretBytes);
 
-    valgrind::mark_public(&mut ciphertext);
+    taint::public(&mut ciphertext);
     let accepted = key.decapsulate(&ciphertext).expect("the length is right");
     ciphertext[0] ^= 1;
     let rejected = key.decapsulate(&ciphertext).expect("the length is right");
 
     let mut secrets = [sent, accepted, rejected].map(|secret| *secret.as_bytes());
     if !leak {
-        valgrind::mark_public(secrets.as_flattened_mut());
+        taint::public(secrets.as_flattened_mut());
     }
     assert!(secrets[0] == secrets[1] && secrets[0] != secrets[2]);
 }
@@ -68,49 +68,9 @@ impl TryRng for SecretBytes {
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
         bytes.fill(0x5a);
-        valgrind::mark_secret(bytes);
+        taint::secret(bytes);
         Ok(())
     }
 }
 
 impl TryCryptoRng for SecretBytes {}
-
-/// Valgrind's client requests. Nothing here is specific to HQC.
-mod valgrind {
-    const RUNNING_ON_VALGRIND: usize = 0x1001;
-    const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
-    const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
-
-    pub(crate) fn is_running() -> bool {
-        request(RUNNING_ON_VALGRIND, &mut []) != 0
-    }
-
-    pub(crate) fn mark_secret(bytes: &mut [u8]) {
-        request(MAKE_MEM_UNDEFINED, bytes);
-    }
-
-    pub(crate) fn mark_public(bytes: &mut [u8]) {
-        request(MAKE_MEM_DEFINED, bytes);
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    fn request(code: usize, bytes: &mut [u8]) -> usize {
-        let arguments = [code, bytes.as_mut_ptr() as usize, bytes.len(), 0, 0, 0];
-        let mut result = 0;
-        // SAFETY: on a processor this does nothing, as the rotations add up to 128 bits. Valgrind
-        // recognises the sequence, reads `arguments` and changes only `rdx` and its own records.
-        unsafe {
-            std::arch::asm!(
-                "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
-                in("rax") arguments.as_ptr(),
-                inout("rdx") result,
-            );
-        }
-        result
-    }
-
-    #[cfg(not(target_arch = "x86_64"))]
-    fn request(_: usize, _: &mut [u8]) -> usize {
-        0
-    }
-}

@@ -8,10 +8,11 @@ use crate::scheme::{Generated, PrivateKey, PublicKey};
 use crate::secret::scrubbing_stack;
 use crate::{Error, Params};
 
-/// A private key, expanded so that each decapsulation reuses all that it can. Wiped on drop.
+/// A private key, expanded so that each decapsulation reuses all that it can.
+///
+/// It is wiped on drop, and on Linux left out of core dumps.
 pub struct DecapsulationKey {
-    // Boxed, so that moving the key leaves no copy of it behind.
-    private: Box<PrivateKey>,
+    private: PrivateKey,
     public: EncapsulationKey,
 }
 

@@ -5,7 +5,7 @@ use zeroize::Zeroizing;
 use crate::hash::{self, Sponge, Stream};
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN, SEED_LEN};
 use crate::ring::Factor;
-use crate::secret::{Masks, Words, wipe};
+use crate::secret::{Kept, Masks, Words, keep, wipe};
 use crate::{Error, Params, code, sample};
 
 type Secret = Zeroizing<[u8; 32]>;
@@ -57,13 +57,14 @@ impl Generated {
 }
 
 pub(crate) struct PrivateKey {
-    seed: Secret,
-    sigma: Zeroizing<[u8; MAX_MESSAGE_LEN]>,
-    y: Factor,
+    seed: Kept<u8>,
+    sigma: Kept<u8>,
+    /// The words of a [`Factor`].
+    y: Kept<u64>,
 }
 
 impl PrivateKey {
-    pub(crate) fn expand(params: Params, seed: &[u8; SEED_LEN]) -> (Box<Self>, PublicKey) {
+    pub(crate) fn expand(params: Params, seed: &[u8; SEED_LEN]) -> (Self, PublicKey) {
         let (level, kernels) = (params.level(), params.kernels());
         let Generated {
             encoded,
@@ -72,13 +73,12 @@ impl PrivateKey {
             h,
             s,
         } = Generated::new(params, seed);
-        let mut private = Box::new(Self {
-            seed: Secret::default(),
-            sigma: Zeroizing::default(),
-            y,
-        });
-        private.seed.copy_from_slice(seed);
-        expansion.squeeze(&mut private.sigma[..level.message_len()]);
+        let sigma = expansion.read::<MAX_MESSAGE_LEN>();
+        let private = Self {
+            seed: keep(seed),
+            sigma: keep(&sigma[..level.message_len()]),
+            y: keep(&y.0),
+        };
 
         let mut digest = Sponge::sha3_256(kernels);
         digest.absorb(&encoded);
@@ -97,7 +97,9 @@ impl PrivateKey {
     }
 
     pub(crate) fn seed(&self) -> &[u8; SEED_LEN] {
-        &self.seed
+        self.seed
+            .first_chunk()
+            .expect("it was copied from an array")
     }
 
     /// `ciphertext` must have the right length.
@@ -109,7 +111,8 @@ impl PrivateKey {
 
         let mut noisy = Words::from_bytes(v, level.padded_words());
         let u = kernels.prepare(level, &vector(params, u));
-        kernels.multiply_add(level, &self.y, &mut [(&u, &mut noisy)]);
+        let y = Factor(Words::copy_of(&self.y));
+        kernels.multiply_add(level, &y, &mut [(&u, &mut noisy)]);
         let message = code::decode(params, &noisy);
         let message = &message[..level.message_len()];
 
@@ -117,7 +120,7 @@ impl PrivateKey {
         let (accepted, theta) = derived.split_at(32);
         let mut rejection = Sponge::sha3_256(kernels);
         rejection.absorb(&public.digest);
-        rejection.absorb(&self.sigma[..level.message_len()]);
+        rejection.absorb(&self.sigma);
         let mut coins = sample::Coins::new(params);
         rejection.absorb_beside(ciphertext, &mut hash::xof(params, theta), coins.as_mut());
         let mut secret: Secret = rejection.finish(hash::DOMAIN_J);

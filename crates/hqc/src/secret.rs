@@ -3,6 +3,18 @@
 use std::hint::black_box;
 use std::ops::{Deref, DerefMut};
 
+/// A secret that is kept for a while. It is wiped on drop, and on Linux left out of core dumps.
+#[cfg(unix)]
+pub(crate) type Kept<T> = weftls_os::SecretBox<[T]>;
+#[cfg(not(unix))]
+pub(crate) type Kept<T> = zeroize::Zeroizing<Box<[T]>>;
+
+pub(crate) fn keep<T: zeroize::DefaultIsZeroes>(items: &[T]) -> Kept<T> {
+    #[cfg(not(unix))]
+    let items = Box::<[T]>::from(items);
+    items.into()
+}
+
 /// Words on the heap that start on a cache line and are wiped on drop.
 pub(crate) struct Words {
     storage: Vec<u64>,
@@ -16,6 +28,12 @@ impl Words {
         let storage = vec![0; len + Self::SLACK];
         let start = storage.as_ptr().addr().wrapping_neg() % 64 / 8;
         Self { storage, start }
+    }
+
+    pub(crate) fn copy_of(words: &[u64]) -> Self {
+        let mut copy = Self::zeroed(words.len());
+        copy.copy_from_slice(words);
+        copy
     }
 
     /// `len` words that begin with `bytes`, little-endian.
@@ -45,9 +63,7 @@ impl Words {
 
 impl Clone for Words {
     fn clone(&self) -> Self {
-        let mut copy = Self::zeroed(self.len());
-        copy.copy_from_slice(self);
-        copy
+        Self::copy_of(self)
     }
 }
 
