@@ -15,8 +15,12 @@ pub(crate) use self::pool::discard_prepared;
 use crate::error::Error;
 use crate::policy::find_by_name;
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod graviola;
 mod part;
 mod pool;
+#[cfg(test)]
+mod tests;
 
 /// A TLS 1.3 key exchange group. It parses from its name, in either case, and displays as it.
 ///
@@ -100,7 +104,7 @@ impl Group {
 
     /// The group as an entry for the `kx_groups` of a rustls `CryptoProvider`.
     ///
-    /// Its key pairs are made in the background, like an endpoint's.
+    /// Its key pairs are made in the background wherever an endpoint's are.
     pub fn kx_group(self) -> &'static dyn SupportedKxGroup {
         self.0
     }
@@ -146,7 +150,7 @@ impl SupportedKxGroup for Definition {
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
         Ok(Box::new(Offer {
             group: self.name(),
-            share: Vec::from_iter(keys.iter().map(KeyPair::public)).concat(),
+            share: Vec::from_iter(keys.iter().map(|key| &key.public[..])).concat(),
             parts: self.parts,
             keys,
         }))
@@ -266,128 +270,3 @@ const P384: Part = Part::Ecdh(Curve::P384);
 const P521: Part = Part::Ecdh(Curve::P521);
 const MLKEM768: Part = Part::MlKem(MlKem::K768);
 const MLKEM1024: Part = Part::MlKem(MlKem::K1024);
-
-#[cfg(test)]
-mod tests {
-    use rustls::crypto::aws_lc_rs::kx_group;
-
-    use super::*;
-
-    fn agree(client: &dyn SupportedKxGroup, server: &dyn SupportedKxGroup) -> usize {
-        let offer = client.start().unwrap();
-        let answer = server.start_and_complete(offer.pub_key()).unwrap();
-        let secret = offer.complete(&answer.pub_key).unwrap();
-        assert_eq!(
-            secret.secret_bytes(),
-            answer.secret.secret_bytes(),
-            "{client:?}"
-        );
-        secret.secret_bytes().len()
-    }
-
-    #[test]
-    fn every_group_agrees_with_itself_and_has_its_own_name_and_code() {
-        for group in Group::ALL {
-            assert!(agree(group.0, group.0) <= empty_secret().capacity());
-            assert_eq!(
-                group.name().to_uppercase().parse::<Group>().unwrap().name(),
-                group.name()
-            );
-            assert_eq!(
-                Group::from_named(group.0.name()).unwrap().name(),
-                group.name()
-            );
-        }
-    }
-
-    #[test]
-    fn standard_groups_agree_with_rustls() {
-        use kx_group::*;
-        let stock = [
-            X25519MLKEM768,
-            SECP256R1MLKEM768,
-            SECP384R1MLKEM1024,
-            MLKEM768,
-            MLKEM1024,
-            X25519,
-            SECP256R1,
-            SECP384R1,
-        ];
-        for (ours, stock) in Group::STANDARD.iter().zip(stock) {
-            assert_eq!(ours.kx_group().name(), stock.name());
-            agree(ours.0, stock);
-            agree(stock, ours.0);
-        }
-    }
-
-    #[test]
-    fn a_share_of_the_wrong_length_is_invalid() {
-        for group in Group::ALL {
-            let offer = group.0.start().unwrap().pub_key().to_vec();
-            let answer = group.0.start_and_complete(&offer).unwrap().pub_key;
-            let wrong = |share: &[u8]| [vec![], share[1..].to_vec(), [share, &[0]].concat()];
-            for offer in wrong(&offer) {
-                assert_eq!(
-                    group.0.start_and_complete(&offer).err(),
-                    Some(INVALID_SHARE)
-                );
-            }
-            for answer in wrong(&answer) {
-                assert_eq!(
-                    group.0.start().unwrap().complete(&answer).err(),
-                    Some(INVALID_SHARE)
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn each_part_of_the_triple_hybrid_reaches_the_secret() {
-        let group = Group::X25519_MLKEM768_HQC1.0;
-        for (offset, part) in [(1, 0), (40, 1), (2000, 2)] {
-            let offer = group.start().unwrap();
-            let mut answer = group.start_and_complete(offer.pub_key()).unwrap();
-            answer.pub_key[offset] ^= 1;
-            let secret = offer.complete(&answer.pub_key).unwrap();
-            let ours = secret.secret_bytes().chunks(32);
-            let differs = Vec::from_iter(
-                ours.zip(answer.secret.secret_bytes().chunks(32))
-                    .map(|(a, b)| a != b),
-            );
-            assert_eq!(differs, [part == 0, part == 1, part == 2]);
-        }
-    }
-
-    #[test]
-    fn degenerate_points_are_invalid() {
-        assert_eq!(
-            Group::X25519.0.start_and_complete(&[0; 32]).err(),
-            Some(INVALID_SHARE)
-        );
-        for form in [6, 7] {
-            let mut point = Group::SECP256R1.0.start().unwrap().pub_key().to_vec();
-            point[0] = form;
-            assert_eq!(
-                Group::SECP256R1.0.start_and_complete(&point).err(),
-                Some(INVALID_SHARE)
-            );
-        }
-    }
-
-    #[test]
-    fn a_classical_hint_never_displaces_the_post_quantum_share() {
-        let groups = [
-            Group::HQC1,
-            Group::MLKEM768,
-            Group::X25519,
-            Group::SECP256R1,
-        ]
-        .map(Group::kx_group);
-        let select = |hint, count| ShareSelector.select_key_shares(hint, &groups[..count]);
-        let only = |index| KeyShareSelection::new().with(index);
-        assert_eq!(select(None, 2), only(0));
-        assert_eq!(select(None, 4), only(0).with(2));
-        assert_eq!(select(Some(1), 4), only(1));
-        assert_eq!(select(Some(3), 4), only(0).with(3));
-    }
-}

@@ -2,6 +2,10 @@
 
 use aws_lc_rs::{agreement, kem};
 use rustls::{Error, PeerMisbehaved};
+use weftls_os::SecretBox;
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::graviola;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
@@ -11,19 +15,31 @@ pub(super) enum Part {
 }
 
 impl Part {
+    /// Whether its private keys can be kept out of core dumps, as those that wait in a pool must.
+    ///
+    /// aws-lc keeps an ECDH key on its own heap, and takes as long to import one as to make one.
+    pub(super) fn may_be_prepared(self) -> bool {
+        match self {
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            _ if graviola::has(self) => true,
+            Self::Ecdh(_) => false,
+            Self::MlKem(_) | Self::Hqc(_) => true,
+        }
+    }
+
     pub(super) fn generate(self) -> Result<KeyPair, Error> {
         let generated = match self {
-            Self::Ecdh(curve) => agreement::PrivateKey::generate(curve.algorithm())
-                .and_then(|key| Ok((key.compute_public_key()?, key)))
-                .map(|(public, key)| KeyPair::Ecdh(key, public.as_ref().to_vec()))
-                .ok(),
-            Self::MlKem(set) => kem::DecapsulationKey::generate(set.algorithm())
-                .and_then(|key| Ok((key.encapsulation_key()?.key_bytes()?, key)))
-                .map(|(public, key)| KeyPair::MlKem(key, public.as_ref().to_vec()))
-                .ok(),
-            Self::Hqc(params) => weftls_hqc::DecapsulationKey::generate(params)
-                .map(KeyPair::Hqc)
-                .ok(),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            _ if graviola::has(self) => graviola::Key::generate(self),
+            Self::Ecdh(curve) => curve.generate(),
+            Self::MlKem(set) => set.generate(),
+            Self::Hqc(params) => {
+                let key = weftls_hqc::DecapsulationKey::generate(params).ok();
+                key.map(|key| KeyPair {
+                    public: key.encapsulation_key().as_bytes().to_vec(),
+                    private: Private::Hqc(Box::new(key)),
+                })
+            }
         };
         generated.ok_or(Error::FailedToGetRandomBytes)
     }
@@ -39,15 +55,12 @@ impl Part {
         match self {
             Self::Ecdh(_) => {
                 let key = own_key()?;
-                answer.extend_from_slice(key.public());
+                answer.extend_from_slice(&key.public);
                 key.finish(offer, secret)?;
             }
-            Self::MlKem(set) => {
-                let key = kem::EncapsulationKey::new(set.algorithm(), offer).map_err(invalid)?;
-                let (ciphertext, shared) = key.encapsulate().map_err(invalid)?;
-                answer.extend_from_slice(ciphertext.as_ref());
-                secret.extend_from_slice(shared.as_ref());
-            }
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            _ if graviola::has(self) => graviola::encapsulate(offer, answer, secret)?,
+            Self::MlKem(set) => set.encapsulate(offer, answer, secret)?,
             Self::Hqc(params) => {
                 let key =
                     weftls_hqc::EncapsulationKey::from_bytes(params, offer).map_err(invalid)?;
@@ -83,24 +96,24 @@ impl Part {
 }
 
 /// An ephemeral key. It is not `Clone`, and using it consumes it.
-pub(super) enum KeyPair {
-    Ecdh(agreement::PrivateKey, Vec<u8>),
-    MlKem(kem::DecapsulationKey, Vec<u8>),
-    Hqc(weftls_hqc::DecapsulationKey),
+pub(super) struct KeyPair {
+    pub(super) public: Vec<u8>,
+    pub(super) private: Private,
+}
+
+pub(super) enum Private {
+    Ecdh(agreement::PrivateKey),
+    MlKem(MlKem, SecretBox<[u8]>),
+    Hqc(Box<weftls_hqc::DecapsulationKey>),
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Graviola(graviola::Key),
 }
 
 impl KeyPair {
-    pub(super) fn public(&self) -> &[u8] {
-        match self {
-            Self::Ecdh(_, public) | Self::MlKem(_, public) => public,
-            Self::Hqc(key) => key.encapsulation_key().as_bytes(),
-        }
-    }
-
     /// Appends to `secret` what this key and the peer's share agree on.
     pub(super) fn finish(self, share: &[u8], secret: &mut Vec<u8>) -> Result<(), Error> {
-        match self {
-            Self::Ecdh(key, _) => {
+        match self.private {
+            Private::Ecdh(key) => {
                 // aws-lc reads more forms of a NIST point than TLS 1.3 allows.
                 if key.algorithm() != &agreement::X25519 && share.first() != Some(&UNCOMPRESSED) {
                     return Err(INVALID_SHARE);
@@ -111,12 +124,15 @@ impl KeyPair {
                     Ok(())
                 })?;
             }
-            Self::MlKem(key, _) => {
+            Private::MlKem(set, key) => {
+                let key = kem::DecapsulationKey::new(set.algorithm(), &key).map_err(invalid)?;
                 secret.extend_from_slice(key.decapsulate(share.into()).map_err(invalid)?.as_ref());
             }
-            Self::Hqc(key) => {
+            Private::Hqc(key) => {
                 secret.extend_from_slice(key.decapsulate(share).map_err(invalid)?.as_bytes());
             }
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Private::Graviola(key) => key.finish(share, secret)?,
         }
         Ok(())
     }
@@ -131,6 +147,14 @@ pub(super) enum Curve {
 }
 
 impl Curve {
+    pub(super) fn generate(self) -> Option<KeyPair> {
+        let key = agreement::PrivateKey::generate(self.algorithm()).ok()?;
+        Some(KeyPair {
+            public: key.compute_public_key().ok()?.as_ref().to_vec(),
+            private: Private::Ecdh(key),
+        })
+    }
+
     fn algorithm(self) -> &'static agreement::Algorithm {
         match self {
             Self::X25519 => &agreement::X25519,
@@ -157,6 +181,28 @@ pub(super) enum MlKem {
 }
 
 impl MlKem {
+    pub(super) fn generate(self) -> Option<KeyPair> {
+        let key = kem::DecapsulationKey::generate(self.algorithm()).ok()?;
+        let public = key.encapsulation_key().ok()?.key_bytes().ok()?;
+        Some(KeyPair {
+            public: public.as_ref().to_vec(),
+            private: Private::MlKem(self, key.key_bytes().ok()?.as_ref().into()),
+        })
+    }
+
+    pub(super) fn encapsulate(
+        self,
+        offer: &[u8],
+        answer: &mut Vec<u8>,
+        secret: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let key = kem::EncapsulationKey::new(self.algorithm(), offer).map_err(invalid)?;
+        let (ciphertext, shared) = key.encapsulate().map_err(invalid)?;
+        answer.extend_from_slice(ciphertext.as_ref());
+        secret.extend_from_slice(shared.as_ref());
+        Ok(())
+    }
+
     fn algorithm(self) -> &'static kem::Algorithm {
         match self {
             Self::K768 => &kem::ML_KEM_768,
@@ -165,7 +211,7 @@ impl MlKem {
     }
 }
 
-fn invalid<E>(_: E) -> Error {
+pub(super) fn invalid<E>(_: E) -> Error {
     INVALID_SHARE
 }
 

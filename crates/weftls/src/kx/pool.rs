@@ -14,9 +14,9 @@ use super::part::{KeyPair, Part};
 
 /// A prepared key pair, or else one made on the spot.
 pub(super) fn take(part: Part) -> Result<KeyPair, rustls::Error> {
-    process_pool()
-        .take(part, Instant::now())
-        .map_or_else(|| part.generate(), Ok)
+    let prepared = || process_pool().take(part, Instant::now());
+    let key = part.may_be_prepared().then(prepared).flatten();
+    key.map_or_else(|| part.generate(), Ok)
 }
 
 pub(crate) fn discard_prepared() {
@@ -249,7 +249,7 @@ mod tests {
                 std::thread::yield_now();
                 pool.take(X25519, Instant::now())
             });
-            Vec::from_iter(keys.flatten().take(100).map(|key| key.public().to_vec()))
+            Vec::from_iter(keys.flatten().take(100).map(|key| key.public))
         };
         let keys = std::thread::scope(|scope| {
             [(); 4]

@@ -1,0 +1,137 @@
+//! Searches this process's memory for private keys, as a reader of its core dump would.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
+use std::thread;
+
+use super::super::part::Private;
+use super::*;
+
+#[test]
+fn a_core_dump_holds_no_key_that_may_be_prepared() {
+    let mut parts = Vec::new();
+    for part in Group::ALL.iter().flat_map(|group| group.0.parts) {
+        if part.may_be_prepared() && !parts.contains(part) {
+            parts.push(*part);
+        }
+    }
+    // The keys that aws-lc keeps show that the search can find one.
+    let control = Part::Ecdh(Curve::P256);
+    assert!(!control.may_be_prepared() && parts.len() >= 8);
+
+    thread::scope(|scope| {
+        // Each maker stays alive, as the pool's thread does, with its stack as it left it.
+        let makers = Vec::from_iter(parts.iter().chain([&control]).map(|part| {
+            let (keys, made) = mpsc::channel();
+            let (_release, released) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                keys.send(below_a_gap(|| part.generate().unwrap())).unwrap();
+                released.recv().unwrap_err();
+            });
+            (part, made.recv().unwrap(), _release)
+        }));
+        let dump = dumpable_memory();
+        for (index, (part, key, _)) in makers.iter().enumerate() {
+            let found = samples(key).iter().any(|sample| holds(&dump, sample));
+            assert_eq!(found, **part == control, "part {index}");
+        }
+    });
+}
+
+/// The depths that are wiped are estimates, which a new compiler or graviola could outgrow.
+#[test]
+fn an_exchange_leaves_no_key_or_secret_on_the_stack() {
+    for part in [X25519, MLKEM768, MLKEM1024] {
+        let key = part.generate().unwrap();
+        let mut wanted = thread::scope(|scope| scope.spawn(|| samples(&key)).join().unwrap());
+        let (mut answer, mut sent, mut received) = (Vec::new(), empty_secret(), empty_secret());
+        let own_key = || part.generate();
+        let stacks = [
+            stack_after(|| {
+                part.answer(&key.public, own_key, &mut answer, &mut sent)
+                    .unwrap()
+            }),
+            stack_after(|| key.finish(&answer, &mut received).unwrap()),
+        ];
+        wanted.push(sent[..16].to_vec());
+        assert!(!wanted.iter().any(|sample| holds(&stacks, sample)));
+    }
+    let secret = *b"left on the stack";
+    let careless = stack_after(|| _ = std::hint::black_box(&[secret; 8].map(std::hint::black_box)));
+    assert!(holds(&[careless], &secret));
+}
+
+/// Pieces of the private half of a key.
+fn samples(key: &KeyPair) -> Vec<Vec<u8>> {
+    // FIPS 203 puts the secret vector first, and the secret for rejections last.
+    let ends = |key: &[u8]| vec![key[32..48].to_vec(), key[key.len() - 16..].to_vec()];
+    match &key.private {
+        Private::Ecdh(key) => {
+            use aws_lc_rs::encoding::{AsBigEndian, Curve25519SeedBin, EcPrivateKeyBin};
+            match AsBigEndian::<EcPrivateKeyBin<'_>>::as_be_bytes(key) {
+                // aws-lc keeps a scalar in little-endian words.
+                Ok(scalar) => vec![Vec::from_iter(scalar.as_ref()[..8].iter().rev().copied())],
+                Err(_) => {
+                    let seed: Curve25519SeedBin<'_> = key.as_be_bytes().unwrap();
+                    vec![seed.as_ref()[8..24].to_vec()]
+                }
+            }
+        }
+        Private::MlKem(_, key) => ends(key),
+        Private::Hqc(key) => vec![key.seed()[8..24].to_vec()],
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        Private::Graviola(key) => match key {
+            graviola::Key::X25519(key) => vec![key.as_bytes()[8..24].to_vec()],
+            graviola::Key::MlKem768(key) => ends(&key.as_bytes()),
+        },
+    }
+}
+
+fn holds(regions: &[Vec<u8>], sample: &[u8]) -> bool {
+    let finder = memchr::memmem::Finder::new(sample);
+    regions.iter().any(|region| finder.find(region).is_some())
+}
+
+/// A copy of each writable mapping that lacks the "do not dump" flag.
+fn dumpable_memory() -> Vec<Vec<u8>> {
+    let memory = File::open("/proc/self/mem").unwrap();
+    let (mut regions, mut range) = (Vec::new(), 0..0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        let words = Vec::from_iter(line.split_whitespace());
+        if let Some((start, end)) = words[0].split_once('-') {
+            let address = |hex| u64::from_str_radix(hex, 16).unwrap();
+            range = address(start)..address(end);
+        } else if words[0] == "VmFlags:" && words.contains(&"wr") && !words.contains(&"dd") {
+            let mut region = vec![0; (range.end - range.start) as usize];
+            // Another test's thread may have ended meanwhile, and then this reads less.
+            let _ = memory.read_at(&mut region, range.start);
+            regions.push(region);
+        }
+    }
+    regions
+}
+
+/// What `work` leaves on the stack of a thread of its own.
+fn stack_after(work: impl FnOnce() + Send) -> Vec<u8> {
+    let look = || {
+        let mut used = vec![0; 512 << 10];
+        let start = std::ptr::from_ref(&used).addr() - used.len();
+        // The system reuses stacks.
+        zeroize::zeroize_stack::<{ 512 << 10 }>();
+        below_a_gap(work);
+        let memory = File::open("/proc/self/mem").unwrap();
+        memory.read_exact_at(&mut used, start as u64).unwrap();
+        used
+    };
+    thread::scope(|scope| scope.spawn(look).join().unwrap())
+}
+
+/// Runs `work` so deep in the stack that the caller's next calls do not overwrite its traces.
+#[inline(never)]
+fn below_a_gap<T>(work: impl FnOnce() -> T) -> T {
+    let gap = std::hint::black_box([0u8; 32 << 10]);
+    let output = work();
+    std::hint::black_box(&gap);
+    output
+}
