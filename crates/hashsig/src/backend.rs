@@ -34,13 +34,13 @@ impl Backend {
     ///
     /// On x86-64 the order is `portable`, `avx2`, `sha-ni`, `avx512`, and on AArch64 it is
     /// `portable`, `neon`. Naming one rules out those after it; any other value rules out none.
-    /// The variable is read once.
+    /// The variable is read once. On AMD's Zen 4, `avx512` is chosen only when it is named.
     pub fn best() -> Self {
         static BEST: OnceLock<Backend> = OnceLock::new();
         *BEST.get_or_init(|| Self::capped(&std::env::var("WEFTLS_BACKEND").unwrap_or_default()))
     }
 
-    /// Every back end that this CPU can run, slowest first, whatever `WEFTLS_BACKEND` says.
+    /// Every back end that this CPU can run, in that order, whatever `WEFTLS_BACKEND` says.
     pub fn available() -> impl Iterator<Item = Self> {
         candidates().filter_map(|(_, choice)| choice.map(Self))
     }
@@ -55,10 +55,10 @@ impl Backend {
     pub(crate) fn capped(cap: &str) -> Self {
         let mut best = Choice::Portable;
         for (name, choice) in candidates() {
-            best = choice.unwrap_or(best);
             if name == cap {
-                break;
+                return Self(choice.unwrap_or(best));
             }
+            best = choice.filter(|it| !it.is_outrun()).unwrap_or(best);
         }
         Self(best)
     }
@@ -129,13 +129,24 @@ impl Backend {
     }
 }
 
+impl Choice {
+    /// Whether this CPU runs an earlier back end faster.
+    fn is_outrun(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(wide, Some(_)) => wide.runs_in_halves(),
+            _ => false,
+        }
+    }
+}
+
 impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-/// This architecture's back ends, slowest first, each with its kernels if the CPU has them.
+/// This architecture's back ends, narrowest first, each with its kernels if the CPU has them.
 fn candidates() -> impl Iterator<Item = (&'static str, Option<Choice>)> {
     [
         ("portable", Some(Choice::Portable)),

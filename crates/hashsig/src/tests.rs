@@ -1,6 +1,6 @@
 //! Every back end against a plain restatement of FIPS 205, and against another SLH-DSA.
 //!
-//! These are unit tests that use no files or threads, so that they also run on emulated CPUs.
+//! These are unit tests that need no files or threads, so that they also run on emulated CPUs.
 
 use fastrand::Rng;
 use fips205::traits::{KeyGen, SerDes};
@@ -219,8 +219,12 @@ fn a_cap_selects_the_back_end_it_names() {
         // CI reads this to be sure that an emulator offers the kernels it is there for.
         println!("back end: {backend:?}");
     }
+    let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let is_zen_4 = cpu.contains("AuthenticAMD") && cpu.contains("cpu family\t: 25");
+    let fastest = Backend::available().filter(|it| !(is_zen_4 && it.name() == "avx512"));
+    let fastest = fastest.last();
     for unknown in ["", "fastest"] {
-        assert_eq!(Some(Backend::capped(unknown)), Backend::available().last());
+        assert_eq!(Some(Backend::capped(unknown)), fastest);
     }
 }
 

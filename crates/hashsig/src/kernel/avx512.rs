@@ -17,6 +17,15 @@ impl Avx512 {
         (is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"))
             .then_some(Self(()))
     }
+
+    /// Zen 4 does each operation as two of 256 bits, and is a fifth faster with SHA-NI.
+    pub(crate) fn runs_in_halves(self) -> bool {
+        // SAFETY: every x86-64 CPU has this instruction. Rust 1.89 still calls it unsafe.
+        #[allow(unused_unsafe)]
+        let [vendor, signature] = unsafe { [__cpuid(0), __cpuid(1)] };
+        let family = (signature.eax >> 8 & 0xf) + (signature.eax >> 20 & 0xff);
+        vendor.ebx.to_le_bytes() == *b"Auth" && family == 0x19
+    }
 }
 
 impl Kernel for Avx512 {
