@@ -5,13 +5,14 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use base64ct::{Base64, Encoding};
+use aws_lc_rs::agreement;
+use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
 use weftls::pki::{
     Algorithm, Authority, Certificate, Identity, PrivateKey, PublicKey, Request, Trust, Usage,
     describe,
 };
 use weftls::rustls::pki_types::{CertificateDer, UnixTime};
-use weftls_fuzz::{Script, assert_printable};
+use weftls_fuzz::{Script, assert_printable, der};
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
     let mut script = Script(data);
@@ -23,10 +24,7 @@ libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
             script.edit(&Vec::from_iter(units.flat_map(u16::to_le_bytes)))
         }
         2 => script.edit(der),
-        _ => {
-            let (mut skip, tag) = (usize::from(script.byte()), script.byte());
-            edit_element(der, &mut skip, &mut Some((tag, script)))
-        }
+        _ => der::edit(der, script),
     };
     read_as_file(&edited);
     read_from_peer(&edited[..].into());
@@ -95,43 +93,6 @@ fn admits(trust: &Trust, leaf: &CertificateDer<'_>, rest: &[CertificateDer<'_>])
     verified.map_err(assert_printable).is_ok()
 }
 
-/// Edits the tag and contents of the element after the first `skip`, and mends the lengths around it.
-fn edit_element(mut der: &[u8], skip: &mut usize, edit: &mut Option<(u8, Script<'_>)>) -> Vec<u8> {
-    let mut out = Vec::new();
-    while let Some((mut tag, contents, rest)) = split_element(der) {
-        let is_wrapper = tag == 4 && split_element(contents).is_some_and(|it| it.2.is_empty());
-        let chosen = edit.take_if(|_| *skip == 0);
-        *skip = skip.saturating_sub(1);
-        let contents = match chosen {
-            Some((flips, script)) => {
-                tag ^= flips;
-                script.edit(contents)
-            }
-            None if tag & 0x20 != 0 || is_wrapper => edit_element(contents, skip, edit),
-            None => contents.to_vec(),
-        };
-        match (contents.len() as u32).to_be_bytes() {
-            [0, 0, 0, low @ ..0x80] => out.extend([tag, low]),
-            [0, 0, 0, low] => out.extend([tag, 0x81, low]),
-            [0, 0, middle, low] => out.extend([tag, 0x82, middle, low]),
-            [_, high, middle, low] => out.extend([tag, 0x83, high, middle, low]),
-        }
-        out.extend(contents);
-        der = rest;
-    }
-    [&out, der].concat()
-}
-
-fn split_element(der: &[u8]) -> Option<(u8, &[u8], &[u8])> {
-    let (len, rest) = match der.get(1..)? {
-        [len @ ..=0x7f, rest @ ..] | [0x81, len, rest @ ..] => (usize::from(*len), rest),
-        [0x82, high, low, rest @ ..] => (u16::from_be_bytes([*high, *low]).into(), rest),
-        _ => return None,
-    };
-    let (contents, rest) = rest.split_at_checked(len)?;
-    Some((der[0], contents, rest))
-}
-
 struct Site {
     trust: Trust,
     issuers: [Certificate; 2],
@@ -178,13 +139,22 @@ static SITE: LazyLock<Site> = LazyLock::new(|| {
                 .to_string(),
         );
     }
+    let rsa = PrivateKey::generate(Algorithm::Rsa).unwrap().to_pem();
+    let pkcs8 = der::from_pem(&rsa);
+    let (_, pkcs1) = der::elements(der::elements(&pkcs8)[0].1)[2];
+    let ec = agreement::PrivateKey::generate(&agreement::ECDH_P256).unwrap();
+    let sec1: EcPrivateKeyRfc5915Der<'_> = ec.as_der().unwrap();
+    for pem in [
+        rsa.to_string(),
+        der::to_pem("RSA PRIVATE KEY", pkcs1),
+        der::to_pem("EC PRIVATE KEY", sec1.as_ref()),
+    ] {
+        PrivateKey::from_bytes("sample", pem.as_bytes()).unwrap();
+        files.push(pem);
+    }
     let with_der = |pem: String| {
-        let lines = pem
-            .lines()
-            .skip_while(|line| !line.starts_with('-'))
-            .skip(1);
-        let base64 = String::from_iter(lines.take_while(|line| !line.starts_with('-')));
-        (pem, Base64::decode_vec(&base64).unwrap())
+        let der = der::from_pem(&pem);
+        (pem, der)
     };
     Site {
         trust: root.trust(),

@@ -7,6 +7,8 @@ use tokio::runtime::{Builder, Runtime};
 use weftls::pki::{Algorithm, Authority, Request};
 use weftls::{Credentials, Endpoint};
 
+pub mod der;
+
 /// The fuzzer's bytes. Past their end, every read gives zero.
 pub struct Script<'a>(pub &'a [u8]);
 
