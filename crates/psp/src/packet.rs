@@ -202,6 +202,28 @@ mod tests {
         }
     }
 
+    /// aws-lc-rs is then given a tag and no ciphertext.
+    #[test]
+    fn a_packet_that_is_all_cleartext_is_still_authenticated() {
+        let cipher = Cipher::new(&sample(Version::AesGcm128, SPI));
+        let mut packet = foreign(&cipher, 2, 0, 1, b"in clear");
+        assert_eq!(&packet[HEADER_LEN..][..8], b"in clear");
+        assert!(cipher.open(&mut packet.clone()).is_ok());
+        packet[HEADER_LEN] ^= 1;
+        let refusal = cipher.open(&mut packet).unwrap_err();
+        assert_eq!(refusal, PacketError::NotAuthentic);
+    }
+
+    /// aws-lc-rs decrypts before it checks, and the buffer is the caller's.
+    #[test]
+    fn a_refused_packet_leaves_no_plaintext_behind() {
+        let cipher = Cipher::new(&sample(Version::AesGcm128, SPI));
+        let mut packet = cipher.seal(UDP, 1, b"a secret");
+        *packet.last_mut().unwrap() ^= 1;
+        cipher.open(&mut packet).unwrap_err();
+        assert_ne!(&packet[HEADER_LEN..][..8], b"a secret");
+    }
+
     #[test]
     fn a_packet_marked_for_dropping_is_not_delivered() {
         let cipher = Cipher::new(&sample(Version::AesGcm128, SPI));

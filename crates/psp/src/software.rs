@@ -235,6 +235,17 @@ pub(crate) mod tests {
         );
     }
 
+    /// These types derive `Debug`, and hold aws-lc-rs's keys.
+    #[test]
+    fn debug_output_does_not_depend_on_the_key() {
+        let [one, another] = [(); 2].map(|()| {
+            let device = SoftwareDevice::new().unwrap();
+            let (sealer, opener) = pair(&device);
+            format!("{:?} {sealer:?} {:?}", device.active, opener.cipher)
+        });
+        assert_eq!(one, another);
+    }
+
     #[test]
     fn another_peers_spi_is_unknown() {
         let device = SoftwareDevice::new().unwrap();

@@ -56,23 +56,6 @@ impl Site {
     }
 }
 
-fn element(tag: u8, contents: &[u8]) -> Vec<u8> {
-    let header = match u16::try_from(contents.len()).unwrap().to_be_bytes() {
-        [0, low @ ..0x80] => vec![tag, low],
-        [0, low] => vec![tag, 0x81, low],
-        [high, low] => vec![tag, 0x82, high, low],
-    };
-    [&header, contents].concat()
-}
-
-fn sequence(parts: &[&[u8]]) -> Vec<u8> {
-    element(0x30, &parts.concat())
-}
-
-fn bits(bytes: &[u8]) -> Vec<u8> {
-    element(3, &[&[0], bytes].concat())
-}
-
 fn attribute(kind: u8, value: &[u8]) -> Vec<u8> {
     element(
         0x31,

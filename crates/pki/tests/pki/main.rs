@@ -1,6 +1,7 @@
 //! The crate as its callers see it. The `weftls` binary's tests compare it with OpenSSL.
 
 mod algorithms;
+mod assumptions;
 mod chains;
 mod directory;
 mod files;
@@ -72,6 +73,23 @@ fn to_pem(label: &str, der: &[u8]) -> String {
 fn to_der(pem: &str) -> Vec<u8> {
     let body: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
     Base64::decode_vec(&body).unwrap()
+}
+
+fn element(tag: u8, contents: &[u8]) -> Vec<u8> {
+    let header = match u16::try_from(contents.len()).unwrap().to_be_bytes() {
+        [0, low @ ..0x80] => vec![tag, low],
+        [0, low] => vec![tag, 0x81, low],
+        [high, low] => vec![tag, 0x82, high, low],
+    };
+    [&header, contents].concat()
+}
+
+fn sequence(parts: &[&[u8]]) -> Vec<u8> {
+    element(0x30, &parts.concat())
+}
+
+fn bits(bytes: &[u8]) -> Vec<u8> {
+    element(3, &[&[0], bytes].concat())
 }
 
 fn flip_last_bit(der: &[u8]) -> Vec<u8> {

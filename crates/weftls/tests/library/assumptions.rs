@@ -1,6 +1,9 @@
-//! What weftls relies on in rustls, beyond what its documentation promises.
+//! What weftls relies on in rustls and aws-lc-rs, beyond what their documentation promises.
 
-use weftls::rustls::{self, InvalidMessage};
+use weftls::rustls::client::{ClientSessionMemoryCache, ClientSessionStore};
+use weftls::rustls::pki_types::ServerName;
+use weftls::rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
+use weftls::rustls::{self, InvalidMessage, NamedGroup, PeerMisbehaved};
 use weftls::{Group, Looma, Require};
 
 use crate::support::*;
@@ -76,3 +79,76 @@ fn a_handshake_message_may_not_exceed_64_kib() {
         ))
     );
 }
+
+#[test]
+fn a_client_cache_holds_a_name_for_each_eight_tickets() {
+    let cache = ClientSessionMemoryCache::new(4 * 8);
+    let names = ["a", "b", "c", "d", "e"].map(|it| ServerName::try_from(it).unwrap());
+    for name in &names {
+        cache.set_kx_hint(name.clone(), NamedGroup::X25519);
+    }
+    let held = names.map(|name| cache.kx_hint(&name).is_some());
+    assert_eq!(held, [false, true, true, true, true]);
+}
+
+#[test]
+fn a_server_cache_loses_its_oldest_session_and_gives_each_out_once() {
+    let cache = ServerSessionMemoryCache::new(2);
+    for key in 0..3 {
+        cache.put(vec![key], Vec::new());
+    }
+    let taken = [0, 1, 2, 2].map(|key| cache.take(&[key]).is_some());
+    assert_eq!(taken, [false, true, true, false]);
+}
+
+/// The modulus check of FIPS 203, section 7.2.
+#[test]
+fn an_ml_kem_key_with_a_coefficient_out_of_range_is_invalid() {
+    for group in [Group::MLKEM768, Group::MLKEM1024] {
+        let with_first_coefficient = |value: u16| {
+            let mut key = share(group);
+            key[0] = value as u8;
+            key[1] = key[1] & 0xf0 | (value >> 8) as u8;
+            refusal(group, &key)
+        };
+        assert_eq!(with_first_coefficient(3328), None);
+        assert_eq!(with_first_coefficient(3329), INVALID_SHARE);
+    }
+}
+
+#[test]
+fn a_point_off_its_curve_is_invalid() {
+    for (group, point_len) in [
+        (Group::SECP256R1, 65),
+        (Group::SECP384R1, 97),
+        (Group::P521_HQC5, 133),
+    ] {
+        let mut share = share(group);
+        assert_eq!(refusal(group, &share), None);
+        share[point_len - 1] ^= 1;
+        assert_eq!(refusal(group, &share), INVALID_SHARE);
+        share[1..point_len].fill(0);
+        assert_eq!(refusal(group, &share), INVALID_SHARE);
+    }
+}
+
+#[test]
+fn an_x25519_point_of_small_order_is_invalid() {
+    let near_p = |low: u8| [&[low][..], &[0xff; 30], &[0x7f]].concat();
+    let one = [&[1][..], &[0; 31]].concat();
+    for point in [one, near_p(0xec), near_p(0xed), near_p(0xee)] {
+        assert_eq!(refusal(Group::X25519, &point), INVALID_SHARE);
+    }
+}
+
+fn share(group: Group) -> Vec<u8> {
+    group.kx_group().start().unwrap().pub_key().to_vec()
+}
+
+fn refusal(group: Group, share: &[u8]) -> Option<rustls::Error> {
+    group.kx_group().start_and_complete(share).err()
+}
+
+const INVALID_SHARE: Option<rustls::Error> = Some(rustls::Error::PeerMisbehaved(
+    PeerMisbehaved::InvalidKeyShare,
+));
