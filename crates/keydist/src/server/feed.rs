@@ -136,3 +136,25 @@ impl Outlet {
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// A queue keeps records alive that the store has dropped, so a slow reader may not keep it long.
 const MAX_LAG: Duration = Duration::from_secs(30);
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_subscriber_is_cut_off_at_the_first_record_that_has_waited_over_30_seconds() {
+        let (queue, mut news) = mpsc::channel(3);
+        for (frame, seconds) in [("timely", 1), ("late", 31), ("later", 0)] {
+            let queued = Instant::now() - Duration::from_secs(seconds);
+            queue.try_send((Bytes::from(frame), queued)).unwrap();
+        }
+        drop(queue);
+        let (frames, mut sent) = mpsc::channel(3);
+        let Err(reason) = Outlet(frames).push_news(&mut news).await;
+        assert_eq!(reason, "the subscriber is over 30 s behind");
+        assert_eq!(sent.recv().await.unwrap(), "timely");
+        assert_eq!(sent.recv().await, None);
+    }
+}
