@@ -135,7 +135,8 @@ const NO_ERROR: VarInt = VarInt::from_u32(0);
 const STREAMS_PER_TUNNEL: u32 = 1024;
 /// Under the 30 s after which quinn gives a peer up, and most NATs forget a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// Unread bytes that one tunnel may hold. It takes 200 stalled streams to hold up the others.
+/// Unread bytes that one tunnel may hold. quinn renews it in eighths, so 188 stalled streams can
+/// hold up the others.
 const TUNNEL_WINDOW: u32 = 256 << 20;
 /// How long an exit waits for its last packets to leave.
 const FAREWELL: Duration = Duration::from_millis(100);
