@@ -74,7 +74,6 @@ impl Session {
         if self.tls.is_handshaking() {
             self.handshake = Some(handshake);
         } else if !finished {
-            self.space = Space::ApplicationData;
             self.finish(handshake)?;
         }
         Ok(())
@@ -174,8 +173,10 @@ impl crypto::Session for Session {
                 .unwrap_or(AlertDescription::HandshakeFailure);
             return Err(TransportErrorCode::crypto(alert.into()).into());
         }
-        let known = self.tls.quic_transport_parameters().is_some()
-            && self.tls.negotiated_cipher_suite().is_some();
+        // A resuming client has its ticket's parameters long before it has the protocol.
+        let known = self.tls.alpn_protocol().is_some()
+            || !self.tls.is_handshaking()
+            || self.side().is_server() && self.tls.quic_transport_parameters().is_some();
         Ok(known && !std::mem::replace(&mut self.announced, true))
     }
 
@@ -186,6 +187,10 @@ impl crypto::Session for Session {
     }
 
     fn write_handshake(&mut self, output: &mut Vec<u8>) -> Option<Keys> {
+        // quinn calls this after each packet, and only then stops taking bytes under the old keys.
+        if !self.tls.is_handshaking() {
+            self.space = Space::ApplicationData;
+        }
         let rustls::quic::Keys { local, remote } = match self.tls.write_hs(output)? {
             KeyChange::Handshake { keys } => {
                 self.space = Space::Handshake;
@@ -264,4 +269,96 @@ fn packet_keys(
 
 thread_local! {
     static EXPECTED: RefCell<Option<Outcome>> = const { RefCell::new(None) };
+}
+
+#[cfg(test)]
+mod tests {
+    use quinn::crypto::ClientConfig;
+    use weftls_pki::{Algorithm, Authority, Request};
+
+    use super::super::config::{ClientCrypto, ServerCrypto};
+    use super::*;
+    use crate::{Credentials, Endpoint, Looma};
+
+    type End = Box<dyn crypto::Session>;
+
+    #[test]
+    fn a_resuming_client_announces_its_data_only_once_it_has_the_protocol() {
+        let start = starter();
+        let (mut client, mut server) = start();
+        for _ in 0..2 {
+            deliver(&mut client, &mut server);
+            deliver(&mut server, &mut client);
+        }
+
+        let (mut client, mut server) = start();
+        deliver(&mut client, &mut server);
+        let [hello, rest] = &flights(&mut server)[..2] else {
+            unreachable!()
+        };
+        assert!(rest.len() < 1000, "the session was not resumed");
+        assert!(!client.read_handshake(hello).unwrap());
+        flights(&mut client);
+        assert!(client.read_handshake(rest).unwrap());
+        let data = client.handshake_data().unwrap().downcast::<HandshakeData>();
+        assert_eq!(data.unwrap().protocol.unwrap(), b"test");
+    }
+
+    #[test]
+    fn a_message_cannot_start_in_the_packet_of_finished_and_end_under_other_keys() {
+        const NEW_SESSION_TICKET: u8 = 4;
+        let (mut client, mut server) = starter()();
+        deliver(&mut client, &mut server);
+        for flight in flights(&mut server) {
+            flights(&mut client);
+            client.read_handshake(&flight).unwrap();
+        }
+        assert!(!client.is_handshaking());
+        client.read_handshake(&[NEW_SESSION_TICKET]).unwrap();
+        flights(&mut client);
+        let error = client.read_handshake(&[0]).unwrap_err();
+        let alert = AlertDescription::UnexpectedMessage;
+        assert_eq!(error.code, TransportErrorCode::crypto(alert.into()));
+    }
+
+    /// Each call of the result starts a client and a server, which may resume.
+    fn starter() -> impl Fn() -> (End, End) {
+        let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let identity = ca.issue(&Request::new("orders")).unwrap();
+        let builder = Endpoint::builder(Credentials::new(ca.trust()).identity(identity));
+        let endpoint = builder.looma(Looma::Off).resumption(true).build().unwrap();
+        let client = Arc::new(ClientCrypto::new(&endpoint, &[b"test"]));
+        let server = Arc::new(ServerCrypto::new(&endpoint, &[b"test"]));
+        let parameters = TransportParameters::read(Side::Server, &mut &[][..]).unwrap();
+        move || {
+            let client = client.clone().start_session(1, "orders", &parameters);
+            (
+                client.unwrap(),
+                server.clone().start_session(1, &parameters),
+            )
+        }
+    }
+
+    /// What a side has to send, for each set of keys. quinn asks for this after every packet.
+    fn flights(side: &mut End) -> Vec<Vec<u8>> {
+        let mut flights = Vec::new();
+        loop {
+            let mut flight = Vec::new();
+            match side.write_handshake(&mut flight) {
+                None if flight.is_empty() => return flights,
+                _ => flights.extend((!flight.is_empty()).then_some(flight)),
+            }
+        }
+    }
+
+    fn deliver(from: &mut End, to: &mut End) {
+        let mut flights = flights(from).into_iter().peekable();
+        while let Some(flight) = flights.next() {
+            to.read_handshake(&flight).unwrap();
+            if flights.peek().is_some() {
+                // Takes up the next keys. Nothing is ready to send in the middle of a flight.
+                to.write_handshake(&mut Vec::new());
+            }
+        }
+    }
 }
