@@ -12,9 +12,9 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
-use weftls::Endpoint;
 use weftls::quic::quinn::{self, Connection};
 use weftls::quic::{Authentication, to_io_error};
+use weftls::{Endpoint, HandshakeError};
 
 use super::stream::{Stream, read_error};
 use super::{
@@ -289,13 +289,26 @@ impl Dialler {
         let mut socket = bind(SocketAddr::new(any, 0), None).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
-        let (connection, authentication) =
-            self.endpoint.quic_connect(&socket, address, &name).await?;
+        let (connection, authentication) = loop {
+            match self.endpoint.quic_connect(&socket, address, &name).await {
+                Ok(connected) => break connected,
+                // quinn gives up after 30 s of silence, and the connect timeout may be longer.
+                Err(error) => unless_timed_out(error)?,
+            }
+        };
         Ok(Tunnel {
             socket,
             connection,
             authentication,
         })
+    }
+}
+
+/// Only as an `io::Error` does a failed handshake show its kind.
+fn unless_timed_out(error: HandshakeError) -> Result<(), ConnectError> {
+    match io::Error::from(error) {
+        error if error.kind() == io::ErrorKind::TimedOut => Ok(()),
+        error => Err((error.downcast()).map_or_else(ConnectError::Dial, ConnectError::Handshake)),
     }
 }
 
@@ -310,3 +323,40 @@ const SILENCE: Duration = Duration::from_secs(1);
 /// RFC 8305's delay between one address and the next.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: u32 = 16;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use weftls::Credentials;
+    use weftls::pki::{Algorithm, Authority};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dialling_goes_on_after_quinn_has_given_a_silent_server_up() {
+        let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let endpoint = Endpoint::builder(Credentials::new(ca.trust())).build();
+        let silent = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let address = silent.local_addr().unwrap();
+        let upstream = Upstream::new(address.into(), "orders".try_into().unwrap());
+        let mut dialler = Dialler::new(&upstream, &endpoint.unwrap());
+        let (mut hasty, moment) = (weftls::quic::transport_config(), Duration::from_millis(20));
+        hasty.initial_rtt(moment);
+        hasty.max_idle_timeout(moment.try_into().ok());
+        dialler.config.transport_config(Arc::new(hasty));
+
+        let two_attempts = async {
+            let (mut ids, mut packet) = (HashSet::new(), [0; 1200]);
+            while ids.len() < 2 {
+                silent.recv(&mut packet).await.unwrap();
+                // The start of the destination connection id, which each attempt draws afresh.
+                ids.insert(packet[6..14].to_vec());
+            }
+        };
+        tokio::select! {
+            dialled = dialler.dial() => panic!("{:?}", dialled.err()),
+            seen = timeout(Duration::from_secs(60), two_attempts) => seen.unwrap(),
+        }
+    }
+}
