@@ -149,8 +149,9 @@ async fn serve(
         backend,
         authentication,
         header,
+        carrying: Arc::default(),
     });
-    tunnel.run(connection).await;
+    tunnel.run(connection, IDLE_RECHECK).await;
 }
 
 struct Tunnel {
@@ -159,13 +160,15 @@ struct Tunnel {
     authentication: Authentication,
     session: Session,
     header: Vec<u8>,
+    /// Cloned by each stream that is being admitted, or was. Anyone can keep others open.
+    carrying: Arc<()>,
 }
 
 impl Tunnel {
-    async fn run(self: Arc<Self>, connection: Connection) {
+    async fn run(self: Arc<Self>, connection: Connection, period: Duration) {
         let Session { remote, peer } = &self.session;
         // One timer for the tunnel's life, so that opening streams cannot put the check off.
-        let mut rechecks = interval_at(Instant::now() + IDLE_RECHECK, IDLE_RECHECK);
+        let mut rechecks = interval_at(Instant::now() + period, period);
         loop {
             tokio::select! {
                 stream = connection.accept_bi() => match stream {
@@ -176,7 +179,7 @@ impl Tunnel {
                     }
                 },
                 _ = rechecks.tick() => {
-                    let idle = Arc::strong_count(&self) == 1;
+                    let idle = Arc::strong_count(&self.carrying) == 1;
                     if idle && self.authentication.recheck().is_err() {
                         connection.close(NO_ERROR, b"");
                     }
@@ -193,7 +196,9 @@ impl Tunnel {
             return;
         }
         let _unsettled = shared.quic.streams.subscribe();
+        let carrying = self.carrying.clone();
         let admitted = self.admit().await;
+        let _carrying = admitted.is_ok().then_some(carrying);
         let answer = admitted
             .as_ref()
             .map_or_else(|refusal| *refusal, |_| Answer::Accepted);
@@ -276,3 +281,6 @@ const STREAMS_AT_FIRST: u32 = 64;
 const MIN_TUNNELS: usize = 4096;
 /// How soon a client that would now be refused loses a tunnel that it is not using.
 const IDLE_RECHECK: Duration = Duration::from_secs(60);
+
+#[cfg(test)]
+mod tests;
