@@ -218,7 +218,9 @@ impl Redis {
             .get_connection_info()
             .redis_settings()
             .password();
-        let text = error.to_string();
+        let mut text = error.to_string();
+        // The quote may be cut short or altered, and a search for the password would then miss it.
+        text.truncate(text.find(", with args").unwrap_or(text.len()));
         match password.filter(|password| !password.is_empty()) {
             Some(password) => text.replace(password, "<password>"),
             None => text,
@@ -282,3 +284,28 @@ const PREFIX: &str = "weftls:keydist:v1";
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Under a client's own patience, so that it hears the reason.
 const PATIENCE: Duration = Duration::from_secs(3);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_password_is_left_out_whole_or_cut_short() {
+        let store = Redis::new(RedisOptions::new("redis://:hunter2@127.0.0.1")).unwrap();
+        for (line, ending) in [
+            ("ERR no HELLO 3 AUTH default hunter2", "default <password>"),
+            (
+                "ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'me' 'hunt'",
+                "unknown command 'HELLO'",
+            ),
+        ] {
+            let text = store.without_password(&reply(line));
+            assert!(text.ends_with(ending), "{text}");
+        }
+    }
+
+    fn reply(line: &str) -> RedisError {
+        let value = redis::parse_redis_value(format!("-{line}\r\n").as_bytes());
+        value.unwrap().extract_error().unwrap_err()
+    }
+}
