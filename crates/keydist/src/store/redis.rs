@@ -120,11 +120,7 @@ impl Redis {
             .arg(MAX_INSTANCE_RECORDS)
             .arg(MAX_OWNER_RECORDS);
         let stored: Result<(), RedisError> = call.invoke_async(&mut self.connection()?).await;
-        if let Some(error) = stored
-            .as_ref()
-            .err()
-            .filter(|it| it.code() == Some("READONLY"))
-        {
+        if let Some(error) = stored.as_ref().err().filter(|it| has_code(it, "READONLY")) {
             *lock(&self.demoted) = Some(error.clone());
         }
         Ok(stored?)
@@ -234,11 +230,17 @@ impl Redis {
 
 impl From<RedisError> for StoreError {
     fn from(error: RedisError) -> Self {
-        match error.code() {
-            Some("OOM") => Self::Full,
-            _ => Self::Down(error.to_string()),
+        match has_code(&error, "OOM") {
+            true => Self::Full,
+            false => Self::Down(error.to_string()),
         }
     }
+}
+
+/// Redis 6.2 gives every failure of a script the code `ERR`, and quotes the command's own.
+fn has_code(error: &RedisError, code: &str) -> bool {
+    let is_quoted = |detail: &str| detail.contains(&format!(": -{code} "));
+    error.code() == Some(code) || error.detail().is_some_and(is_quoted)
 }
 
 /// A random value that lasts as long as the store's data does.
@@ -301,6 +303,19 @@ mod tests {
         ] {
             let text = store.without_password(&reply(line));
             assert!(text.ends_with(ending), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_inside_a_script_is_known_in_the_forms_of_valkey_and_of_redis_6() {
+        let wrapper =
+            "ERR Error running script (call to f_8dd4): @user_script:32: @user_script: 32: -";
+        for prefix in ["", wrapper] {
+            let full = reply(&format!("{prefix}OOM no room"));
+            let replica = reply(&format!("{prefix}READONLY no writes"));
+            assert!(has_code(&replica, "READONLY") && !has_code(&full, "READONLY"));
+            assert!(matches!(full.into(), StoreError::Full));
+            assert!(matches!(replica.into(), StoreError::Down(_)));
         }
     }
 
