@@ -1,6 +1,5 @@
 //! The store in Valkey or Redis. Servers that share it hear of each other's records on a channel.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -9,9 +8,11 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
-    PushInfo, PushKind, RedisError, Script, TlsCertificates, Value,
+    AsyncConnectionConfig, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue,
+    IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind, RedisError, Script, TlsCertificates,
+    Value,
 };
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::{info, warn};
 use weftls_looma::OwnerId;
@@ -72,6 +73,8 @@ pub(super) struct Redis {
     connection: Mutex<Result<MultiplexedConnection, String>>,
     /// Set when a failover has left us on a replica, which still passes the health check.
     demoted: Mutex<Option<RedisError>>,
+    /// A permit for each byte of [`REPLY_BUDGET`].
+    replies: Semaphore,
 }
 
 impl Redis {
@@ -97,6 +100,7 @@ impl Redis {
             put: Script::new(include_str!("put.lua")),
             connection: Mutex::new(Err("not connected yet".into())),
             demoted: Mutex::default(),
+            replies: Semaphore::new(REPLY_BUDGET),
         })
     }
 
@@ -132,7 +136,7 @@ impl Redis {
             .arg(name_key(topic))
             .arg(-(MAX_NAME_OWNERS as i64))
             .arg(-1);
-        let owners: Vec<Vec<u8>> = newest.query_async(&mut self.connection()?).await?;
+        let owners: Vec<Vec<u8>> = self.read(&newest, MAX_NAME_OWNERS, ID_BYTES).await?;
         let owners = owners.into_iter().filter_map(|id| id.try_into().ok());
         Ok(owners.map(OwnerId::from_bytes).collect())
     }
@@ -141,20 +145,30 @@ impl Redis {
         let [list, hash] = owner_keys(owner);
         // No MULTI: older servers put news in the middle of its reply. A record that falls between
         // the two commands is delivered as news.
-        let mut both = redis::pipe();
-        both.lrange(list, 0, -1).hgetall(hash);
-        type Label = Vec<u8>;
-        let (labels, mut frames): (Vec<Label>, HashMap<Label, Vec<u8>>) =
-            both.query_async(&mut self.connection()?).await?;
+        let all = Cmd::lrange(list, 0, -1);
+        let mut labels: Vec<Vec<u8>> = self.read(&all, MAX_OWNER_RECORDS, LABEL_BYTES).await?;
         let now = millis(SystemTime::now());
         let expiry = |label: &[u8]| str::from_utf8(label.get(64..)?).ok()?.parse::<u64>().ok();
-        let live = labels
-            .iter()
-            .filter(|label| expiry(label).is_some_and(|expiry| now < expiry));
-        Ok(live
-            .filter_map(|label| frames.remove(label))
-            .map(Bytes::from)
-            .collect())
+        labels.retain(|label| expiry(label).is_some_and(|expiry| now < expiry));
+        if labels.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut live = redis::cmd("HMGET");
+        live.arg(hash).arg(&labels);
+        let frames: Vec<Option<Vec<u8>>> = self.read(&live, labels.len(), FRAME_BYTES).await?;
+        Ok(frames.into_iter().flatten().map(Bytes::from).collect())
+    }
+
+    /// Waits until there is room for a reply of up to `count` items of `bytes` each.
+    async fn read<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+        count: usize,
+        bytes: usize,
+    ) -> Result<T, StoreError> {
+        let most = count.saturating_mul(bytes).min(REPLY_BUDGET);
+        let _room = self.replies.acquire_many(most as u32).await;
+        Ok(command.query_async(&mut self.connection()?).await?)
     }
 
     pub(super) async fn stay_connected(&self, hub: &Arc<Hub>) -> Infallible {
@@ -283,6 +297,11 @@ fn millis(time: SystemTime) -> u64 {
 }
 
 const PREFIX: &str = "weftls:keydist:v1";
+/// By default the store drops a subscribed connection that has 32 MiB waiting, news included.
+const REPLY_BUDGET: usize = 16 << 20;
+const ID_BYTES: usize = 32;
+const LABEL_BYTES: usize = 2 * ID_BYTES + 20;
+const FRAME_BYTES: usize = Frame::HEADER_BYTES + wire::MAX_RECORD_BYTES;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Under a client's own patience, so that it hears the reason.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "redis")]
 
+mod assumptions;
 mod client;
 mod hostile;
 mod outages;

@@ -19,7 +19,11 @@ pub(crate) struct Valkey {
 
 impl Valkey {
     pub(crate) fn start() -> Self {
-        Self::launch(tempfile::tempdir().unwrap(), "--port", "")
+        Self::start_with("")
+    }
+
+    pub(crate) fn start_with(settings: &str) -> Self {
+        Self::launch(tempfile::tempdir().unwrap(), "--port", settings)
     }
 
     /// With a password, and TLS that demands a client certificate.
@@ -64,7 +68,7 @@ impl Valkey {
                     address,
                     child,
                     directory,
-                    tls: !settings.is_empty(),
+                    tls: port_flag == "--tls-port",
                 };
             }
             child.wait().unwrap();
