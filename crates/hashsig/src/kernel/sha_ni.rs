@@ -15,6 +15,16 @@ impl ShaNi {
     pub(crate) fn detect() -> Option<Self> {
         (is_x86_feature_detected!("sha") && is_x86_feature_detected!("sse4.1")).then_some(Self(()))
     }
+
+    /// The SHA instructions have only their old SSE encoding. After AVX code that did not clear up,
+    /// such as aws-lc's ML-DSA, they run a third slower until someone does.
+    #[inline]
+    fn leave_avx_state(self) {
+        if is_x86_feature_detected!("avx") {
+            // SAFETY: the CPU has AVX.
+            unsafe { _mm256_zeroupper() }
+        }
+    }
 }
 
 impl Kernel for ShaNi {
@@ -26,11 +36,13 @@ impl Kernel for ShaNi {
         jobs: &mut impl Jobs,
         fewest: usize,
     ) {
+        self.leave_avx_state();
         // SAFETY: the token proves SHA and SSE4.1.
         unsafe { run::<IN, OUT>(self, template, buffer, jobs, fewest) }
     }
 
     fn digest(self, midstate: &[u32; 8], messages: &[Message<'_, 64>], out: &mut [[u8; 32]]) {
+        self.leave_avx_state();
         // SAFETY: the token proves SHA and SSE4.1.
         unsafe { digest(self, midstate, messages, out) }
     }
