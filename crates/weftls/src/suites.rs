@@ -1,19 +1,17 @@
-//! The cipher suites, and a key schedule that costs less than the provider's own.
+//! The cipher suites.
 
 use std::sync::LazyLock;
 
-use hmac::{Hmac, KeyInit, Mac};
 use rustls::crypto::CipherSuiteCommon;
 use rustls::crypto::aws_lc_rs::cipher_suite::{
     TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
 };
-use rustls::crypto::hmac::Tag;
-use rustls::crypto::tls13::{Hkdf, HkdfExpander, OkmBlock, OutputLengthError};
 use rustls::{SupportedCipherSuite, Tls13CipherSuite};
-use sha2::Sha256;
-use zeroize::{Zeroize, Zeroizing};
 
+use self::hkdf::HkdfSha256;
 use crate::policy::Profile;
+
+mod hkdf;
 
 /// AES-128 comes first because its SHA-256 runs in hardware, and SHA-384 does not.
 pub(crate) fn for_profile(profile: Option<Profile>) -> Vec<SupportedCipherSuite> {
@@ -35,90 +33,3 @@ static AES_128: LazyLock<Tls13CipherSuite> = LazyLock::new(|| {
         ..*stock
     }
 });
-
-/// A handshake derives some thirty short secrets, where aws-lc's set-up outweighs the hashing.
-struct HkdfSha256;
-
-impl Hkdf for HkdfSha256 {
-    fn extract_from_zero_ikm(&self, salt: Option<&[u8]>) -> Box<dyn HkdfExpander> {
-        self.extract_from_secret(salt, &[0; HASH_LEN])
-    }
-
-    fn extract_from_secret(&self, salt: Option<&[u8]>, secret: &[u8]) -> Box<dyn HkdfExpander> {
-        let (mut key, expander) = hkdf::Hkdf::extract(salt, secret);
-        key.as_mut_slice().zeroize();
-        Box::new(Expander(expander))
-    }
-
-    fn expander_for_okm(&self, okm: &OkmBlock) -> Box<dyn HkdfExpander> {
-        // HMAC pads its key with zeros, so this changes nothing and makes the length infallible.
-        let mut key = Zeroizing::new([0; OkmBlock::MAX_LEN]);
-        key[..okm.as_ref().len()].copy_from_slice(okm.as_ref());
-        Box::new(Expander(
-            hkdf::Hkdf::from_prk(&*key).expect("longer than a hash"),
-        ))
-    }
-
-    fn hmac_sign(&self, key: &OkmBlock, message: &[u8]) -> Tag {
-        let hmac = Hmac::<Sha256>::new_from_slice(key.as_ref()).expect("HMAC takes any length");
-        Tag::new(hmac.chain_update(message).finalize().as_bytes())
-    }
-}
-
-struct Expander(hkdf::Hkdf<Sha256>);
-
-impl HkdfExpander for Expander {
-    fn expand_slice(&self, info: &[&[u8]], output: &mut [u8]) -> Result<(), OutputLengthError> {
-        self.0
-            .expand_multi_info(info, output)
-            .map_err(|_| OutputLengthError)
-    }
-
-    fn expand_block(&self, info: &[&[u8]]) -> OkmBlock {
-        let mut block = Zeroizing::new([0; HASH_LEN]);
-        self.expand_slice(info, &mut *block)
-            .expect("one block is within the limit");
-        OkmBlock::new(&*block)
-    }
-
-    fn hash_len(&self) -> usize {
-        HASH_LEN
-    }
-}
-
-const HASH_LEN: usize = 32;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_key_schedule_equals_the_providers() {
-        let stock = TLS13_AES_128_GCM_SHA256.tls13().unwrap().hkdf_provider;
-        let mut random = fastrand::Rng::with_seed(5869);
-        let mut bytes = |length: usize| Vec::from_iter((0..length).map(|_| random.u8(..)));
-        for length in 0..150 {
-            let (salt, secret, info) = (bytes(32), bytes(length + 1), bytes(length));
-            let salt = (length % 2 == 0).then_some(&salt[..]);
-            let derive = |hkdf: &dyn Hkdf| {
-                let block = hkdf
-                    .extract_from_secret(salt, &secret)
-                    .expand_block(&[&info, b"x"]);
-                let mut output = vec![0; length + 1];
-                hkdf.expander_for_okm(&block)
-                    .expand_slice(&[&info], &mut output)
-                    .unwrap();
-                output.extend(hkdf.hmac_sign(&block, &info).as_ref());
-                output.extend(hkdf.extract_from_zero_ikm(salt).expand_block(&[]).as_ref());
-                output
-            };
-            assert_eq!(derive(&HkdfSha256), derive(stock));
-        }
-        let expander = HkdfSha256.extract_from_zero_ikm(None);
-        assert!(
-            expander
-                .expand_slice(&[], &mut [0; 255 * HASH_LEN + 1])
-                .is_err()
-        );
-    }
-}
