@@ -19,6 +19,7 @@ use crate::error::Error;
 use crate::handshake::Handshake;
 use crate::hints::Hints;
 use crate::kx::{self, Group};
+use crate::owner_ids::OwnerIds;
 use crate::policy::{Looma, Policy};
 use crate::resolver::Resolver;
 use crate::resumption::{ClientSessions, ServerSessions};
@@ -79,6 +80,7 @@ impl Endpoint {
                 instance,
                 loaded: ArcSwap::from_pointee(loaded),
                 hints: Hints::default(),
+                owner_ids: OwnerIds::new(),
                 subscribers: Subscribers::default(),
                 signing,
                 resumption,
@@ -223,6 +225,7 @@ pub(crate) struct Shared {
     pub(crate) instance: Arc<Instance>,
     pub(crate) loaded: ArcSwap<Loaded>,
     pub(crate) hints: Hints,
+    pub(crate) owner_ids: OwnerIds,
     pub(crate) subscribers: Subscribers,
     pub(crate) resumption: bool,
     signing: SigningOptions,

@@ -75,6 +75,7 @@ mod hints;
 mod kx;
 #[cfg(feature = "tokio")]
 mod listener;
+mod owner_ids;
 mod policy;
 #[cfg(feature = "quic")]
 pub mod quic;

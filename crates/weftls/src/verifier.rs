@@ -11,7 +11,7 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, OtherError, PeerIncompatible,
     PeerMisbehaved, SignatureScheme,
 };
-use weftls_looma::{OwnerId, ParameterSet, Peer, Proof};
+use weftls_looma::{ParameterSet, Peer, Proof};
 use weftls_pki::{Algorithm, Certificate, PublicKey, Usage};
 
 use crate::endpoint::Shared;
@@ -273,7 +273,7 @@ impl Shared {
         };
         let strength = key.algorithm().security_bits();
         work(&Peer::new(
-            OwnerId::from_spki(key.spki()),
+            self.owner_ids.of(key.spki()),
             set,
             strength,
             &check,
