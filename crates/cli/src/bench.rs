@@ -5,6 +5,7 @@ use std::io::Write;
 use clap::Subcommand;
 
 mod handshake;
+mod instructions;
 mod kem;
 mod link;
 mod load;
@@ -35,6 +36,8 @@ enum Benchmark {
     Link(link::Args),
     /// LULA signing and verification
     Lula(lula::Args),
+    /// Instruction counts, which show a regression on a noisy machine; needs Valgrind
+    Instructions(instructions::Args),
 }
 
 impl Args {
@@ -49,6 +52,7 @@ impl Args {
             Benchmark::Kem(args) => args.run(),
             Benchmark::Link(args) => args.run(),
             Benchmark::Lula(args) => args.run(),
+            Benchmark::Instructions(args) => args.run(),
         }?;
         let text = match self.json {
             true => report.to_json(),

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use weftls::{Group, Looma, ParameterSet};
 use weftls_pki::Algorithm;
 
-use self::pair::{Pair, Parties};
+use self::pair::Pair;
+pub(super) use self::pair::Parties;
 use super::report::{Report, Row, Samples};
 use crate::background::{settled_background_cpu, wait_for_background};
 

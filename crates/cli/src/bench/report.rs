@@ -44,11 +44,15 @@ impl Report {
                 columns.push(column);
             }
         }
+        let ratios = match self.rows.iter().any(|row| row.baseline.is_some()) {
+            true => "p50 ratio",
+            false => "",
+        };
         let mut cells = vec![Vec::from_iter(
             ["name"]
                 .iter()
                 .chain(&columns)
-                .chain(&["p50 ratio"])
+                .chain(&[ratios])
                 .map(|text| text.to_string()),
         )];
         for row in &self.rows {
@@ -108,13 +112,17 @@ pub(crate) struct Row {
 impl Row {
     /// A row with the median and 99th percentile of `samples`.
     pub(crate) fn new(name: impl Into<String>, samples: &Samples) -> Self {
+        Self::untimed(name)
+            .with("p50_us", samples.quantile_us(0.5))
+            .with("p99_us", samples.quantile_us(0.99))
+    }
+
+    pub(crate) fn untimed(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             baseline: None,
             values: Vec::new(),
         }
-        .with("p50_us", samples.quantile_us(0.5))
-        .with("p99_us", samples.quantile_us(0.99))
     }
 
     /// Adds a column.

@@ -183,14 +183,14 @@ impl Baseline {
 }
 
 /// The baseline, and Looma's owner key. The public key is parsed once, outside the timings.
-struct MlDsa {
+pub(super) struct MlDsa {
     pair: PqdsaKeyPair,
     public: ParsedPublicKey,
-    id: OwnerId,
+    pub(super) id: OwnerId,
 }
 
 impl MlDsa {
-    fn generate() -> anyhow::Result<Self> {
+    pub(super) fn generate() -> anyhow::Result<Self> {
         let pair =
             PqdsaKeyPair::generate(&ML_DSA_44_SIGNING).context("cannot make an ML-DSA key")?;
         let public = ParsedPublicKey::new(&ML_DSA_44, pair.public_key())?;
@@ -198,7 +198,7 @@ impl MlDsa {
         Ok(Self { pair, public, id })
     }
 
-    fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub(super) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         self.public.verify_sig(message, signature).is_ok()
     }
 }
@@ -215,7 +215,7 @@ impl OwnerKey for MlDsa {
     }
 }
 
-fn stocked_signer(set: ParameterSet, key: &Arc<MlDsa>) -> anyhow::Result<Signer> {
+pub(super) fn stocked_signer(set: ParameterSet, key: &Arc<MlDsa>) -> anyhow::Result<Signer> {
     let signer = Signer::start(
         Instance::new(Mode::Dual),
         key.id,
@@ -256,7 +256,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 /// As long as the `CertificateVerify` input of a handshake that hashes with SHA-256.
 type Message = [u8; 130];
 
-fn message() -> Message {
+pub(super) fn message() -> Message {
     let mut message = [0; 130];
     fastrand::fill(&mut message);
     message

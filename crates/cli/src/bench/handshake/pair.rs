@@ -14,14 +14,14 @@ use weftls_pki::{Algorithm, Authority, Identity, Request, Trust};
 use crate::stock;
 
 /// A root and two leaves, all of one algorithm.
-pub(super) struct Parties {
+pub(crate) struct Parties {
     authority: Authority,
     client: Identity,
     server: Identity,
 }
 
 impl Parties {
-    pub(super) fn new(algorithm: Algorithm) -> Result<Self> {
+    pub(crate) fn new(algorithm: Algorithm) -> Result<Self> {
         let authority = Authority::generate("bench root", algorithm)?;
         Ok(Self {
             client: authority.issue(&Request::new("client").algorithm(algorithm))?,
@@ -30,7 +30,7 @@ impl Parties {
         })
     }
 
-    pub(super) fn weftls(&self, settings: impl Fn(Builder) -> Builder) -> Result<Pair> {
+    pub(crate) fn weftls(&self, settings: impl Fn(Builder) -> Builder) -> Result<Pair> {
         let endpoint = |identity| settings(builder(identity, self.authority.trust())).build();
         let (client, server) = (endpoint(&self.client)?, endpoint(&self.server)?);
         Ok(Pair {
@@ -85,7 +85,7 @@ fn builder(identity: &Identity, trust: Trust) -> Builder {
     Endpoint::builder(Credentials::new(trust).identity(identity.clone()))
 }
 
-pub(super) struct Pair {
+pub(crate) struct Pair {
     client: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
     pub(super) resumes: bool,
@@ -103,7 +103,7 @@ impl Pair {
     }
 
     /// Times each side from the making of its connection until neither has more to say.
-    pub(super) fn handshake(&self) -> Result<Cost> {
+    pub(crate) fn handshake(&self) -> Result<Cost> {
         let name = SERVER.try_into()?;
         let mut wire = Vec::with_capacity(1 << 16);
         let mut client = Side::new(|| ClientConnection::new(self.client.clone(), name))?;
@@ -127,7 +127,7 @@ impl Pair {
     }
 }
 
-pub(super) struct Cost {
+pub(crate) struct Cost {
     pub(super) client: Duration,
     pub(super) server: Duration,
     pub(super) client_bytes: usize,
