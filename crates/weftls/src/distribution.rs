@@ -52,6 +52,7 @@ pub trait Subscriber: Send + Sync {
 #[error("{0}")]
 pub struct RecordError(String);
 
+#[doc(hidden)]
 impl Endpoint {
     /// The records of the batches that this endpoint may still sign with.
     pub fn live_records(&self) -> Vec<Record> {
@@ -101,12 +102,7 @@ impl Endpoint {
             .chain
             .split_first()
             .ok_or_else(|| refuse(&"the chain is empty"))?;
-        let (loaded, allowed) = (self.shared.loaded.load(), self.shared.policy.allowed());
-        let verify = |usage| {
-            loaded
-                .trust
-                .verify(leaf, rest, usage, UnixTime::now(), allowed)
-        };
+        let verify = |usage| self.shared.verify_chain(leaf, rest, usage, UnixTime::now());
         verify(Usage::Server)
             .or_else(|_| verify(Usage::Client))
             .map_err(|error| refuse(&error))?;

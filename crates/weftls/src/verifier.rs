@@ -1,24 +1,26 @@
 //! Checks the peer: its chain, its name, the access rule and its handshake signature.
 
-use std::fmt;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, OtherError, PeerIncompatible,
-    PeerMisbehaved, SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, PeerIncompatible, PeerMisbehaved,
+    SignatureScheme,
 };
-use weftls_looma::{ParameterSet, Peer, Proof};
-use weftls_pki::{Algorithm, Certificate, PublicKey, Usage};
+use weftls_looma::{ParameterSet, Proof};
+use weftls_pki::PublicKey;
 
+pub(crate) use self::rules::{Role, check_name, long_term_schemes};
+pub(crate) use self::verdict::Verdict;
 use crate::endpoint::Shared;
-use crate::error::Refusal;
 use crate::handshake::{Auth, note};
-use crate::policy::{Looma, Policy, Require};
+use crate::policy::Looma;
 use crate::resumption::ClientSessions;
+
+mod rules;
+mod verdict;
 
 /// Both of rustls's verifiers, which differ only in the name check.
 #[derive(Debug)]
@@ -123,8 +125,7 @@ impl ServerCertVerifier for Verifier {
         self.shared
             .check_chain(leaf, intermediates, Role::Server, now)?;
         if self.shared.policy.check_server_name {
-            rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
-                .map_err(|error| Verdict::new(error.clone(), error).report())?;
+            check_name(leaf, name)?;
         }
         if let Some(sessions) = &self.sessions {
             sessions.remember(name, leaf, intermediates);
@@ -200,155 +201,5 @@ impl ClientCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.offered_schemes()
-    }
-}
-
-impl Shared {
-    /// Judges the peer of the handshake in progress, and reports to whoever watches it.
-    pub(crate) fn check_chain(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        role: Role,
-        now: UnixTime,
-    ) -> Result<(), rustls::Error> {
-        let accepted = self
-            .judge_chain(leaf, intermediates, role, now)
-            .map_err(Verdict::report)?;
-        note(|facts| {
-            facts.peer_is_classical = !accepted.post_quantum;
-            facts.peer = accepted.parsed;
-        });
-        Ok(())
-    }
-
-    /// Applies the roots, the revocation lists, the policy and the access rule as they are now.
-    pub(crate) fn judge_chain(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        role: Role,
-        now: UnixTime,
-    ) -> Result<Accepted, Verdict> {
-        let usage = match role {
-            Role::Server => Usage::Server,
-            Role::Client => Usage::Client,
-        };
-        let verified = (self.loaded.load().trust)
-            .verify(leaf, intermediates, usage, now, self.policy.allowed())
-            .map_err(|error| {
-                let unmet = error.disallowed_algorithm().is_some() && self.policy.profile.is_none();
-                let reason = error.to_string();
-                let mut verdict = Verdict::new(error, reason);
-                verdict.refusal.unmet = unmet.then_some(Require::Pq);
-                verdict
-            })?;
-        let mut parsed = None;
-        if let Some(admit) = &self.policy.admit {
-            let peer = Certificate::from_der(leaf).map_err(Verdict::bad_encoding)?;
-            if !admit(&peer) {
-                let reason = format!("no access rule admits {}", peer.subject());
-                return Err(Verdict::new(
-                    CertificateError::ApplicationVerificationFailure,
-                    reason,
-                ));
-            }
-            parsed = Some(peer);
-        }
-        Ok(Accepted {
-            post_quantum: verified.is_post_quantum(),
-            parsed,
-        })
-    }
-
-    /// Lends `key` to Looma, which may count only signatures that our policy accepts.
-    pub(crate) fn as_looma_peer<T>(
-        &self,
-        key: &PublicKey<'_>,
-        set: ParameterSet,
-        work: impl FnOnce(&Peer<'_>) -> T,
-    ) -> T {
-        let check = |scheme: u16, message: &[u8], signature: &[u8]| {
-            self.is_signed_by(key, scheme.into(), message, signature)
-        };
-        let strength = key.algorithm().security_bits();
-        work(&Peer::new(
-            self.owner_ids.of(key.spki()),
-            set,
-            strength,
-            &check,
-        ))
-    }
-
-    fn is_signed_by(
-        &self,
-        key: &PublicKey<'_>,
-        scheme: SignatureScheme,
-        message: &[u8],
-        signature: &[u8],
-    ) -> bool {
-        self.schemes.contains(&scheme) && key.verify(scheme, message, signature).is_ok()
-    }
-}
-
-/// The long-term schemes to offer. `PublicKey::verify` refuses those that suit only certificates.
-pub(crate) fn long_term_schemes(policy: &Policy) -> Vec<SignatureScheme> {
-    let allowed = Algorithm::ALL
-        .iter()
-        .filter(|algorithm| policy.allowed()(**algorithm));
-    let mut schemes = Vec::from_iter(allowed.flat_map(|it| it.tls_schemes()).copied());
-    if policy.allowed()(Algorithm::Rsa) {
-        // Peers read this list as also limiting their chains, and RSA CAs sign with PKCS #1.
-        use SignatureScheme::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512};
-        schemes.extend([RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512]);
-    }
-    schemes
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Role {
-    #[default]
-    Server,
-    Client,
-}
-
-pub(crate) struct Accepted {
-    post_quantum: bool,
-    parsed: Option<Certificate>,
-}
-
-/// A refusal, as the error that picks rustls's alert and as a sentence for the operator.
-pub(crate) struct Verdict {
-    error: rustls::Error,
-    pub(crate) refusal: Refusal,
-}
-
-impl Verdict {
-    fn new(error: impl Into<rustls::Error>, reason: impl fmt::Display) -> Self {
-        Self {
-            error: error.into(),
-            refusal: Refusal::because(reason),
-        }
-    }
-
-    /// Only `Other` carries a message, such as the two clocks' times, to a plain rustls user.
-    fn of_looma(error: weftls_looma::Error) -> Self {
-        use weftls_looma::Error::{BadEndorsement, BadSignature, Malformed};
-        let reason = error.to_string();
-        match error {
-            BadSignature | BadEndorsement { .. } | Malformed(_) => {
-                Self::new(CertificateError::BadSignature, reason)
-            }
-            _ => Self::new(CertificateError::Other(OtherError(Arc::new(error))), reason),
-        }
-    }
-
-    fn bad_encoding(reason: impl fmt::Display) -> Self {
-        Self::new(CertificateError::BadEncoding, reason)
-    }
-
-    fn report(self) -> rustls::Error {
-        note(|facts| facts.refusal = Some(self.refusal));
-        self.error
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, Resumption, verify_server_name};
+use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, PeerIncompatible, PeerMisbehaved,
@@ -15,16 +14,15 @@ use weftls_looma::ParameterSet;
 use weftls_pki::{Certificate, Usage};
 
 use crate::endpoint::{Endpoint, Shared};
-use crate::error::Refusal;
-use crate::handshake::note;
 use crate::resolver::Resolver;
-use crate::verifier::Verifier;
+use crate::verifier::{Verdict, Verifier, check_name};
 
 impl Endpoint {
     /// A client configuration with this endpoint's identity, roots and algorithms, but not its access rule.
     ///
     /// The server's certificate must have `uri` if one is given, and else the connection's server
     /// name. Neither side uses Looma, so the service can spend no one-time key and add no batch.
+    #[doc(hidden)]
     pub fn service_config(&self, uri: Option<String>) -> ClientConfig {
         let mut config = self.client_config();
         let verifier = ServiceVerifier {
@@ -56,17 +54,18 @@ impl ServerCertVerifier for ServiceVerifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let (loaded, allowed) = (self.shared.loaded.load(), self.shared.policy.allowed());
-        (loaded.trust)
-            .verify(leaf, intermediates, Usage::Server, now, allowed)
-            .inspect_err(|error| explain(error))?;
+        (self.shared)
+            .verify_chain(leaf, intermediates, Usage::Server, now)
+            .map_err(|error| {
+                let reason = error.to_string();
+                Verdict::new(error, reason).report()
+            })?;
         match &self.uri {
-            None => verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
-                .inspect_err(|error| explain(error))?,
+            None => check_name(leaf, name)?,
             Some(uri) if Certificate::from_der(leaf).is_ok_and(|it| it.uris().contains(uri)) => {}
             Some(uri) => {
-                explain(&format!("the certificate is not for {uri}"));
-                return Err(CertificateError::NotValidForName.into());
+                let reason = format!("the certificate is not for {uri}");
+                return Err(Verdict::new(CertificateError::NotValidForName, reason).report());
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -96,10 +95,6 @@ impl ServerCertVerifier for ServiceVerifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.shared.schemes.clone()
     }
-}
-
-fn explain(reason: &dyn std::fmt::Display) {
-    note(|facts| facts.refusal = Some(Refusal::because(reason)));
 }
 
 /// Presents the usual certificate, with a key that declines Looma.
