@@ -1,5 +1,6 @@
 //! The few system calls that weftls needs to guard secrets.
 //!
+//! It serves the other weftls crates, and is not meant for applications.
 //! Everything here builds on any Unix. Where a system lacks a call, the item says what is lost.
 //!
 //! ```

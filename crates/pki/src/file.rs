@@ -15,6 +15,7 @@ use zeroize::Zeroizing;
 use crate::{Error, ErrorKind};
 
 /// Reads a whole file of at most 16 MiB. The contents are wiped when dropped.
+#[doc(hidden)]
 pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
     let path = path.as_ref();
     let failed = |cause| Error::io("read", path, cause);
@@ -29,6 +30,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
 }
 
 /// Writes a new file. Fails if `path` exists.
+#[doc(hidden)]
 pub fn create(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -40,6 +42,7 @@ pub fn create(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), 
 }
 
 /// Writes a new file that only its owner can read. Fails if `path` exists.
+#[doc(hidden)]
 pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -53,6 +56,7 @@ pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Resu
 /// Writes a file that may exist. If it does, its mode and owner stay, and so does a link to it.
 ///
 /// Fails on a symbolic link that belongs neither to this user nor to the owner of its target.
+#[doc(hidden)]
 pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),

@@ -105,6 +105,7 @@ impl Trust {
     }
 
     /// Verifies every certificate's signature every time, as stock rustls does. For benchmarks.
+    #[doc(hidden)]
     pub fn without_signature_cache(mut self) -> Self {
         self.verifiers = Arc::new(Verifiers::uncached());
         self

@@ -67,6 +67,7 @@ pub use crate::policy::{Looma, Profile, Require};
 
 mod builder;
 mod credentials;
+#[doc(hidden)]
 pub mod distribution;
 mod endpoint;
 mod error;

@@ -69,6 +69,7 @@ impl PrivateKey {
 
     /// Reads a LULA key for the upkeep of its cache: a certificate's, or one from
     /// [`weftls_lula::SigningKey::to_pem`]. Nothing is computed, and no file is opened.
+    #[doc(hidden)]
     pub fn lula_from_bytes(
         name: &str,
         bytes: &[u8],
