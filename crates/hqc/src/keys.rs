@@ -19,20 +19,27 @@ pub struct DecapsulationKey {
 impl DecapsulationKey {
     /// Generates a key with randomness from the operating system.
     pub fn generate(params: Params) -> Result<Self, Error> {
-        Ok(Self::from_seed(params, &*random_seed()?))
+        // Drawn inside, as moving the seed leaves a copy.
+        scrubbing_stack(|| Ok(Self::expand(params, &*random_seed()?)))
     }
 
     /// Generates a key for storing: its seed and its encoded encapsulation key. This skips the
     /// hashing of the public key that [`generate`](Self::generate) does ahead of decapsulation.
     pub fn generate_encoded(params: Params) -> Result<(Zeroizing<[u8; 32]>, Vec<u8>), Error> {
-        let seed = random_seed()?;
-        let encoded = scrubbing_stack(|| Generated::new(params, &seed).encoded);
-        Ok((seed, encoded))
+        scrubbing_stack(|| {
+            let seed = random_seed()?;
+            let encoded = Generated::new(params, &seed).encoded;
+            Ok((seed, encoded))
+        })
     }
 
     /// Expands a seed, which must be uniformly random and used with one set of parameters only.
     pub fn from_seed(params: Params, seed: &[u8; 32]) -> Self {
-        let (private, public) = scrubbing_stack(|| PrivateKey::expand(params, seed));
+        scrubbing_stack(|| Self::expand(params, seed))
+    }
+
+    fn expand(params: Params, seed: &[u8; 32]) -> Self {
+        let (private, public) = PrivateKey::expand(params, seed);
         Self {
             private,
             public: EncapsulationKey(public),
