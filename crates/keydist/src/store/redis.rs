@@ -74,7 +74,7 @@ pub(super) struct Redis {
     /// Set when a failover has left us on a replica, which still passes the health check.
     demoted: Mutex<Option<RedisError>>,
     /// A permit for each byte of [`REPLY_BUDGET`].
-    replies: Semaphore,
+    replies: Arc<Semaphore>,
 }
 
 impl Redis {
@@ -100,7 +100,7 @@ impl Redis {
             put: Script::new(include_str!("put.lua")),
             connection: Mutex::new(Err("not connected yet".into())),
             demoted: Mutex::default(),
-            replies: Semaphore::new(REPLY_BUDGET),
+            replies: Arc::new(Semaphore::new(REPLY_BUDGET)),
         })
     }
 
@@ -136,7 +136,7 @@ impl Redis {
             .arg(name_key(topic))
             .arg(-(MAX_NAME_OWNERS as i64))
             .arg(-1);
-        let owners: Vec<Vec<u8>> = self.read(&newest, MAX_NAME_OWNERS, ID_BYTES).await?;
+        let owners: Vec<Vec<u8>> = self.read(newest, MAX_NAME_OWNERS, ID_BYTES).await?;
         let owners = owners.into_iter().filter_map(|id| id.try_into().ok());
         Ok(owners.map(OwnerId::from_bytes).collect())
     }
@@ -146,7 +146,7 @@ impl Redis {
         // No MULTI: older servers put news in the middle of its reply. A record that falls between
         // the two commands is delivered as news.
         let all = Cmd::lrange(list, 0, -1);
-        let mut labels: Vec<Vec<u8>> = self.read(&all, MAX_OWNER_RECORDS, LABEL_BYTES).await?;
+        let mut labels: Vec<Vec<u8>> = self.read(all, MAX_OWNER_RECORDS, LABEL_BYTES).await?;
         let now = millis(SystemTime::now());
         let expiry = |label: &[u8]| str::from_utf8(label.get(64..)?).ok()?.parse::<u64>().ok();
         labels.retain(|label| expiry(label).is_some_and(|expiry| now < expiry));
@@ -155,20 +155,28 @@ impl Redis {
         }
         let mut live = redis::cmd("HMGET");
         live.arg(hash).arg(&labels);
-        let frames: Vec<Option<Vec<u8>>> = self.read(&live, labels.len(), FRAME_BYTES).await?;
+        let frames: Vec<Option<Vec<u8>>> = self.read(live, labels.len(), FRAME_BYTES).await?;
         Ok(frames.into_iter().flatten().map(Bytes::from).collect())
     }
 
     /// Waits until there is room for a reply of up to `count` items of `bytes` each.
-    async fn read<T: FromRedisValue>(
+    async fn read<T: FromRedisValue + Send + 'static>(
         &self,
-        command: &Cmd,
+        command: Cmd,
         count: usize,
         bytes: usize,
     ) -> Result<T, StoreError> {
         let most = count.saturating_mul(bytes).min(REPLY_BUDGET);
-        let _room = self.replies.acquire_many(most as u32).await;
-        Ok(command.query_async(&mut self.connection()?).await?)
+        let room = self.replies.clone().acquire_many_owned(most as u32).await;
+        let mut connection = self.connection()?;
+        // In a task of its own, because the reply comes even if the caller has gone.
+        let reply = tokio::spawn(async move {
+            let _room = room;
+            command.query_async(&mut connection).await
+        });
+        Ok(reply
+            .await
+            .map_err(|error| StoreError::Down(error.to_string()))??)
     }
 
     pub(super) async fn stay_connected(&self, hub: &Arc<Hub>) -> Infallible {
