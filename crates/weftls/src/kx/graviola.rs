@@ -11,6 +11,11 @@ use super::part::{Curve, KeyPair, MlKem, Part, Private, invalid};
 
 /// Anything else in graviola panics on a processor that it does not support.
 pub(super) fn has(part: Part) -> bool {
+    // Its X25519 needs this too, which its own check leaves out.
+    #[cfg(target_arch = "x86_64")]
+    if !is_x86_feature_detected!("bmi2") {
+        return false;
+    }
     matches!(part, Part::Ecdh(Curve::X25519) | Part::MlKem(MlKem::K768))
         && graviola::util::is_cpu_supported()
 }
@@ -24,7 +29,10 @@ impl Key {
     pub(super) fn generate(part: Part) -> Option<KeyPair> {
         let (public, key) = match part {
             Part::Ecdh(_) => wiping_stack::<X25519_STACK, _>(|| {
-                let key = SecretBox::new(x25519::StaticPrivateKey::new_random().ok()?);
+                // aws-lc's generator can tell a cloned machine's copies apart before the kernel does.
+                let mut scalar = [0; 32];
+                aws_lc_rs::rand::fill(&mut scalar).ok()?;
+                let key = SecretBox::new(x25519::StaticPrivateKey::from_array(&scalar));
                 Some((key.public_key().as_bytes().to_vec(), Self::X25519(key)))
             }),
             _ => wiping_stack::<ML_KEM_KEYGEN_STACK, _>(|| {
@@ -79,7 +87,9 @@ fn wiping_stack<const DEPTH: usize, T>(work: impl FnOnce() -> T) -> T {
     output
 }
 
-// A little more than a debug build uses, which is more than a release build does.
-const X25519_STACK: usize = 8 << 10;
-const ML_KEM_STACK: usize = 56 << 10;
-const ML_KEM_KEYGEN_STACK: usize = 96 << 10;
+// A little more than a release build uses. CI checks that.
+const X25519_STACK: usize = SLACK * (8 << 10);
+const ML_KEM_STACK: usize = SLACK * (52 << 10);
+const ML_KEM_KEYGEN_STACK: usize = SLACK * (96 << 10);
+/// For code that is not optimised.
+const SLACK: usize = if cfg!(debug_assertions) { 3 } else { 1 };

@@ -1,6 +1,7 @@
 //! Searches this process's memory for private keys, as a reader of its core dump would.
 
 use std::fs::{self, File};
+use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 use std::thread;
@@ -41,25 +42,40 @@ fn a_core_dump_holds_no_key_that_may_be_prepared() {
 
 /// The depths that are wiped are estimates, which a new compiler or graviola could outgrow.
 #[test]
-fn an_exchange_leaves_no_key_or_secret_on_the_stack() {
-    for part in [X25519, MLKEM768, MLKEM1024] {
-        let key = part.generate().unwrap();
-        let mut wanted = thread::scope(|scope| scope.spawn(|| samples(&key)).join().unwrap());
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn graviola_leaves_nothing_on_the_stack() {
+    for part in [X25519, MLKEM768]
+        .into_iter()
+        .filter(|it| graviola::has(*it))
+    {
         let (mut answer, mut sent, mut received) = (Vec::new(), empty_secret(), empty_secret());
-        let own_key = || part.generate();
+        let mut key = None;
+        let generating = stack_after(|| key = part.generate().ok());
+        let (key, own_key) = (key.unwrap(), || part.generate());
+        let mut secrets = samples(&key);
         let stacks = [
+            generating,
             stack_after(|| {
                 part.answer(&key.public, own_key, &mut answer, &mut sent)
                     .unwrap()
             }),
             stack_after(|| key.finish(&answer, &mut received).unwrap()),
         ];
-        wanted.push(sent[..16].to_vec());
-        assert!(!wanted.iter().any(|sample| holds(&stacks, sample)));
+        secrets.push(sent[..16].to_vec());
+        assert!(!secrets.iter().any(|secret| holds(&stacks, secret)));
+        assert!(stacks.iter().all(|stack| is_blank_far_down(stack)));
     }
-    let secret = *b"left on the stack";
-    let careless = stack_after(|| _ = std::hint::black_box(&[secret; 8].map(std::hint::black_box)));
-    assert!(holds(&[careless], &secret));
+    let careless = stack_after(|| _ = black_box(&[1u8; 16 << 10].map(black_box)));
+    assert!(!is_blank_far_down(&careless));
+}
+
+#[test]
+fn a_new_key_leaves_no_copy_on_the_stack() {
+    for part in [MLKEM1024, hqc(Level::Hqc1), oqs(Level::Hqc5)] {
+        let mut key = None;
+        let stack = [stack_after(|| key = part.generate().ok())];
+        assert!(!samples(&key.unwrap()).iter().any(|it| holds(&stack, it)));
+    }
 }
 
 /// Pieces of the private half of a key.
@@ -112,13 +128,15 @@ fn dumpable_memory() -> Vec<Vec<u8>> {
     regions
 }
 
-/// What `work` leaves on the stack of a thread of its own.
+/// What `work` leaves on the stack of a thread of its own, deepest first.
 fn stack_after(work: impl FnOnce() + Send) -> Vec<u8> {
     let look = || {
-        let mut used = vec![0; 512 << 10];
+        // A thread's first draw sets its generator up, which goes deep but touches no key.
+        aws_lc_rs::rand::fill(&mut [0]).unwrap();
+        let mut used = vec![0; 768 << 10];
         let start = std::ptr::from_ref(&used).addr() - used.len();
         // The system reuses stacks.
-        zeroize::zeroize_stack::<{ 512 << 10 }>();
+        zeroize::zeroize_stack::<{ 800 << 10 }>();
         below_a_gap(work);
         let memory = File::open("/proc/self/mem").unwrap();
         memory.read_exact_at(&mut used, start as u64).unwrap();
@@ -127,11 +145,21 @@ fn stack_after(work: impl FnOnce() + Send) -> Vec<u8> {
     thread::scope(|scope| scope.spawn(look).join().unwrap())
 }
 
+/// Whether all is zero below the gap and the frames that do the wiping.
+fn is_blank_far_down(stack: &[u8]) -> bool {
+    let far_down = &stack[..stack.len() - GAP - (8 << 10)];
+    // The call that wipes leaves a few words of its own at the bottom.
+    far_down.iter().filter(|byte| **byte != 0).count() < 128
+}
+
 /// Runs `work` so deep in the stack that the caller's next calls do not overwrite its traces.
 #[inline(never)]
 fn below_a_gap<T>(work: impl FnOnce() -> T) -> T {
-    let gap = std::hint::black_box([0u8; 32 << 10]);
+    let gap = [0u8; GAP];
+    black_box(&gap);
     let output = work();
-    std::hint::black_box(&gap);
+    black_box(&gap);
     output
 }
+
+const GAP: usize = 32 << 10;
