@@ -127,6 +127,17 @@ fn a_second_use_of_any_key_is_refused() {
     assert_eq!(signer.key.checks.load(SeqCst), 1);
 }
 
+/// The copy is verified while the endorsement of the first is being checked, as another thread might.
+#[test]
+fn of_two_copies_that_race_to_open_a_batch_one_is_refused() {
+    let [signer, verifier] = [1, 2].map(|name| Node::new(name, Mode::Dual));
+    let signature = signer.sign(None);
+    let overtaken = |_: u16, _: &[u8], _: &[u8]| verifier.verify(&signer, &signature).is_ok();
+    let peer = Peer::new(signer.key.owner(), signer.options.set, 128, &overtaken);
+    let outcome = verifier.instance.verify(&peer, MESSAGE, &signature);
+    assert!(matches!(outcome, Err(Error::KeyReused { index: 0 })));
+}
+
 #[test]
 fn a_batch_counts_only_for_its_owner() {
     let [signer, other, verifier] = [1, 2, 3].map(|name| Node::new(name, Mode::Hybrid));
