@@ -166,7 +166,14 @@ fn a_full_table_forgets_the_batch_that_has_rested_longest() {
 fn an_instance_is_forgotten_with_its_last_batch() {
     let [signer, verifier] = [1, 2].map(|name| Node::new(name, Mode::Hybrid));
     verifier.verify(&signer, &signer.sign(None)).unwrap();
-    let is_known = || verifier.instance.state().table.receipts_for(&signer.id()).is_some();
+    let is_known = || {
+        verifier
+            .instance
+            .state()
+            .table
+            .receipts_for(&signer.id())
+            .is_some()
+    };
     assert!(is_known());
     verifier.clock.advance(30 * MINUTE);
     assert_eq!(verifier.stats().held_batches, 0);

@@ -99,10 +99,14 @@ impl Node {
         })
     }
 
-    /// Its log must hold at least the keys that it had counted a moment before.
+    /// Its log must hold the key of every handshake that it had finished a moment before.
     pub(super) fn kill(&mut self, ledger: &mut Ledger) -> Result<()> {
         if std::mem::take(&mut self.is_alive) {
-            let counted = self.metrics()?.one_time_signatures()?;
+            // The count of signatures alone would not do: it rises just before a key is logged.
+            let finished = self.metrics()?.get("handshake_duration_seconds_count")?;
+            let later = self.metrics()?;
+            let by_owner = later.get("looma_signatures_total{tier=\"owner\"}")?;
+            let counted = (later.one_time_signatures()?).min(finished.saturating_sub(by_owner));
             self.process.kill();
             let logged = self.log.read_into(ledger)?;
             ensure!(
