@@ -6,6 +6,7 @@ mod chains;
 mod directory;
 mod files;
 mod fixtures;
+mod foreign;
 mod identities;
 mod parsers;
 mod revocation;

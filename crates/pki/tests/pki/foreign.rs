@@ -1,0 +1,259 @@
+//! Certificates and revocation lists that our own CA would never make, built element by element.
+
+use weftls_pki::PrivateKey;
+
+use super::*;
+
+#[test]
+fn a_root_limits_the_depth_below_it() {
+    for (limit, deepest) in [(Some(0), 0), (Some(1), 1), (None, 2)] {
+        let mut chain = vec![Party::root("root", &[ca(limit)])];
+        for depth in 0..=2 {
+            let issuer = chain.last().unwrap();
+            let (leaf, next) = (
+                issuer.issue("leaf", &[]),
+                issuer.issue(&format!("ca {depth}"), &[ca(None)]),
+            );
+            let outcome = check(&trusting(&[&chain[0]]), &leaf, &chain[1..]);
+            assert_eq!(outcome.is_ok(), depth <= deepest, "{limit:?}, {depth}");
+            chain.push(next);
+        }
+    }
+}
+
+#[test]
+fn a_self_signed_leaf_among_the_roots_vouches_only_for_itself() {
+    let pinned = Party::root("pinned", &[key_usage(DIGITAL_SIGNATURE | KEY_CERT_SIGN)]);
+    let trust = trusting(&[&pinned]);
+    check(&trust, &pinned, &[]).unwrap();
+    refused(
+        check(&trust, &pinned.issue("admin", &[]), &[]),
+        &["CN=pinned"],
+    );
+}
+
+#[test]
+fn an_issuer_needs_the_key_usage_for_certificates() {
+    for (usage, may) in [(KEY_CERT_SIGN, true), (DIGITAL_SIGNATURE | CRL_SIGN, false)] {
+        let extensions = [ca(None), key_usage(usage)];
+        let root = Party::root("root", &extensions);
+        assert_eq!(
+            check(&trusting(&[&root]), &root.issue("leaf", &[]), &[]).is_ok(),
+            may
+        );
+
+        let root = Party::root("root", &[ca(None)]);
+        let middle = root.issue("middle", &extensions);
+        let leaf = middle.issue("leaf", &[]);
+        assert_eq!(check(&trusting(&[&root]), &leaf, &[middle]).is_ok(), may);
+    }
+}
+
+#[test]
+fn a_version_1_certificate_is_a_root_only_if_it_is_self_signed() {
+    let root = Party::root("root", &[]);
+    check(&trusting(&[&root]), &root.issue("leaf", &[]), &[]).unwrap();
+    let mut old_leaf = root.issue("old leaf", &[]);
+    old_leaf.der = root.sign(&old_leaf.body(&root.name, None));
+    refused(Trust::from_bytes("ca.der", &old_leaf.der), &["not a CA"]);
+}
+
+#[test]
+fn a_root_counts_from_its_first_second_to_its_last() {
+    let (first, last) = (from_now(-HOUR), from_now(HOUR));
+    let request = Request::new("root").algorithm(Algorithm::Ed25519);
+    let folder = tempfile::tempdir().unwrap();
+    let made =
+        weftls_pki::CaDirectory::create(&folder, &request.valid_between(first, last)).unwrap();
+    let root = Party {
+        name: name("root"),
+        key: PrivateKey::from_file(folder.path().join("ca.key")).unwrap(),
+        der: made.certificate().der().to_vec(),
+    };
+    let (trust, leaf) = (trusting(&[&root]), root.issue("leaf", &[]).der.into());
+    let [first, last] = [first, last].map(|time| time.as_secs());
+    let admitted = [first - 1, first, last, last + 1]
+        .map(|now| (trust.verify(&leaf, &[], Usage::Client, unix(now), |_| true)).is_ok());
+    assert_eq!(admitted, [false, true, true, false]);
+}
+
+#[test]
+fn a_list_needs_an_issuer_with_the_key_usage_for_lists() {
+    let root = Party::root("root", &[ca(None), key_usage(KEY_CERT_SIGN)]);
+    let outcome = trusting(&[&root]).with_crl_bytes("ca.crl", &root.revoke(&[], &[]));
+    refused(outcome, &["CN=root"]);
+}
+
+#[test]
+fn a_list_with_a_critical_extension_is_refused_unless_that_only_gives_its_scope() {
+    let root = Party::root("root", &[ca(None), key_usage(KEY_CERT_SIGN | CRL_SIGN)]);
+    let load = |of_entry: &[u8], of_list: &[u8]| {
+        trusting(&[&root]).with_crl_bytes("ca.crl", &root.revoke(of_entry, of_list))
+    };
+    let [critical, optional] =
+        [true, false].map(|critical| move |id| extension(id, critical, &[0x30, 0]));
+    refused(load(&critical(CERTIFICATE_ISSUER), &[]), &["indirect"]);
+    refused(load(&[], &critical(DELTA_INDICATOR)), &["delta"]);
+    refused(load(&[], &critical(99)), &["critical extension 2.5.29.99"]);
+    for trust in [
+        load(&optional(99), &optional(99)),
+        load(&[], &critical(ISSUING_DISTRIBUTION_POINT)),
+    ] {
+        refused(
+            check(&trust.unwrap(), &root.issue("leaf", &[]), &[]),
+            &["revoked"],
+        );
+    }
+}
+
+/// With no key identifiers, only the signature says whose list it is.
+#[test]
+fn of_two_roots_with_one_name_each_answers_for_its_own_list() {
+    let [old, new, stranger] = [(); 3].map(|()| Party::root("root", &[ca(None)]));
+    let with_list_of =
+        |issuer: &Party| trusting(&[&old, &new]).with_crl_bytes("ca.crl", &issuer.revoke(&[], &[]));
+    let trust = with_list_of(&old).unwrap();
+    refused(check(&trust, &old.issue("leaf", &[]), &[]), &["revoked"]);
+    check(&trust, &new.issue("leaf", &[]), &[]).unwrap();
+    refused(with_list_of(&stranger), &["does not verify"]);
+}
+
+/// Having verified under one intermediate's key does not excuse it under another of that name.
+#[test]
+fn a_list_of_a_namesake_is_not_ignored() {
+    let root = Party::root("root", &[ca(None)]);
+    let [old, new] = [(); 2].map(|()| root.issue("middle", &[ca(None)]));
+    let trust = trusting(&[&root])
+        .with_crl_bytes("ca.crl", &old.revoke(&[], &[]))
+        .unwrap();
+    refused(check(&trust, &old.issue("leaf", &[]), &[old]), &["revoked"]);
+    refused(
+        check(&trust, &new.issue("leaf", &[]), &[new]),
+        &["revocation list"],
+    );
+}
+
+/// A key and its certificate. Every serial number is 1.
+struct Party {
+    name: Vec<u8>,
+    key: PrivateKey,
+    der: Vec<u8>,
+}
+
+impl Party {
+    /// With no extensions, it is of version 1.
+    fn root(common_name: &str, extensions: &[Vec<u8>]) -> Self {
+        let mut root = Self::uncertified(common_name);
+        let extensions = Some(extensions).filter(|it| !it.is_empty());
+        root.der = root.sign(&root.body(&root.name, extensions));
+        root
+    }
+
+    fn issue(&self, common_name: &str, extensions: &[Vec<u8>]) -> Self {
+        let mut party = Self::uncertified(common_name);
+        party.der = self.sign(&party.body(&self.name, Some(extensions)));
+        party
+    }
+
+    /// A list of all that it has issued.
+    fn revoke(&self, entry_extension: &[u8], list_extension: &[u8]) -> Vec<u8> {
+        let entry = sequence(&[ONE, LONG_AGO, &sequence(&[entry_extension])]);
+        let extensions = element(0xa0, &sequence(&[list_extension]));
+        let entries = sequence(&[&entry]);
+        self.sign(&sequence(&[
+            ONE,
+            ED25519,
+            &self.name,
+            LONG_AGO,
+            &entries,
+            &extensions,
+        ]))
+    }
+
+    fn uncertified(common_name: &str) -> Self {
+        Self {
+            name: name(common_name),
+            key: PrivateKey::generate(Algorithm::Ed25519).unwrap(),
+            der: Vec::new(),
+        }
+    }
+
+    fn body(&self, issuer: &[u8], extensions: Option<&[Vec<u8>]>) -> Vec<u8> {
+        let (version, extensions) = match extensions {
+            None => (Vec::new(), Vec::new()),
+            Some([]) => (element(0xa0, &[2, 1, 2]), Vec::new()),
+            Some(list) => (
+                element(0xa0, &[2, 1, 2]),
+                element(0xa3, &sequence(&[&list.concat()])),
+            ),
+        };
+        let validity = sequence(&[LONG_AGO, FAR_AHEAD]);
+        let spki = self.key.public_key().spki();
+        sequence(&[
+            &version,
+            ONE,
+            ED25519,
+            issuer,
+            &validity,
+            &self.name,
+            spki,
+            &extensions,
+        ])
+    }
+
+    fn sign(&self, body: &[u8]) -> Vec<u8> {
+        let schemes = Algorithm::Ed25519.tls_schemes();
+        let signer = self.key.signing_key().choose_scheme(schemes).unwrap();
+        sequence(&[body, ED25519, &bits(&signer.sign(body).unwrap())])
+    }
+}
+
+fn trusting(roots: &[&Party]) -> Trust {
+    let pem = String::from_iter(roots.iter().map(|root| to_pem("CERTIFICATE", &root.der)));
+    Trust::from_bytes("ca.crt", pem.as_bytes()).unwrap()
+}
+
+fn check(trust: &Trust, leaf: &Party, rest: &[Party]) -> Result<VerifiedChain, ChainError> {
+    let rest = Vec::from_iter(rest.iter().map(|party| party.der[..].into()));
+    trust.verify(
+        &leaf.der[..].into(),
+        &rest,
+        Usage::Client,
+        UnixTime::now(),
+        |_| true,
+    )
+}
+
+fn name(common_name: &str) -> Vec<u8> {
+    let attribute = sequence(&[&[6, 3, 0x55, 4, 3], &element(0x0c, common_name.as_bytes())]);
+    sequence(&[&element(0x31, &attribute)])
+}
+
+fn ca(path_len: Option<u8>) -> Vec<u8> {
+    let limit = path_len.map_or_else(Vec::new, |limit| vec![2, 1, limit]);
+    extension(19, true, &sequence(&[TRUE, &limit]))
+}
+
+fn key_usage(usage: u8) -> Vec<u8> {
+    extension(15, true, &[3, 2, usage.trailing_zeros() as u8, usage])
+}
+
+/// `id` is the last arc, after 2.5.29.
+fn extension(id: u8, critical: bool, value: &[u8]) -> Vec<u8> {
+    let critical = if critical { TRUE } else { &[] };
+    sequence(&[&[6, 3, 0x55, 0x1d, id], critical, &element(4, value)])
+}
+
+const DIGITAL_SIGNATURE: u8 = 0x80;
+const KEY_CERT_SIGN: u8 = 0x04;
+const CRL_SIGN: u8 = 0x02;
+
+const DELTA_INDICATOR: u8 = 27;
+const ISSUING_DISTRIBUTION_POINT: u8 = 28;
+const CERTIFICATE_ISSUER: u8 = 29;
+
+const TRUE: &[u8] = &[1, 1, 0xff];
+const ONE: &[u8] = &[2, 1, 1];
+const ED25519: &[u8] = &[0x30, 5, 6, 3, 0x2b, 0x65, 0x70];
+const LONG_AGO: &[u8] = b"\x17\x0d200101000000Z";
+const FAR_AHEAD: &[u8] = b"\x18\x0f29990101000000Z";
