@@ -1,6 +1,6 @@
 //! Certificates and revocation lists that our own CA would never make, built element by element.
 
-use weftls_pki::PrivateKey;
+use weftls_pki::{Certificate, PrivateKey};
 
 use super::*;
 
@@ -113,6 +113,7 @@ fn of_two_roots_with_one_name_each_answers_for_its_own_list() {
     let with_list_of =
         |issuer: &Party| trusting(&[&old, &new]).with_crl_bytes("ca.crl", &issuer.revoke(&[], &[]));
     let trust = with_list_of(&old).unwrap();
+    assert_eq!((trust.roots().len(), trust.subjects().len()), (2, 1));
     refused(check(&trust, &old.issue("leaf", &[]), &[]), &["revoked"]);
     check(&trust, &new.issue("leaf", &[]), &[]).unwrap();
     refused(with_list_of(&stranger), &["does not verify"]);
@@ -131,6 +132,62 @@ fn a_list_of_a_namesake_is_not_ignored() {
         check(&trust, &new.issue("leaf", &[]), &[new]),
         &["revocation list"],
     );
+}
+
+#[test]
+fn roots_that_have_signed_each_other_do_not_send_the_search_for_revocations_round() {
+    let [mut first, mut second] = ["first", "second"].map(Party::uncertified);
+    first.der = second.sign(&first.body(&second.name, Some(&[ca(None)])));
+    second.der = first.sign(&second.body(&first.name, Some(&[ca(None)])));
+    let unrelated = Party::root("other", &[ca(None)]).revoke(&[], &[]);
+    let trust = trusting(&[&first, &second]).with_crl_bytes("ca.crl", &unrelated);
+    check(&trust.unwrap(), &first.issue("leaf", &[]), &[]).unwrap();
+}
+
+/// Access rules compare these.
+#[test]
+fn a_common_name_is_read_in_each_of_its_encodings() {
+    let root = Party::root("root", &[ca(None)]);
+    for (tag, bytes, expected) in [
+        (UTF8_STRING, "caf\u{e9}".as_bytes(), Some("caf\u{e9}")),
+        (TELETEX_STRING, b"caf\xe9", Some("caf\u{e9}")),
+        (BMP_STRING, b"\0c\0a\0f\0\xe9", Some("caf\u{e9}")),
+        (BMP_STRING, b"\0c\0a\0f\0", None),
+        (UTF8_STRING, b"caf\xe9", None),
+    ] {
+        let mut party = Party::uncertified("");
+        party.name = encoded_name(&element(tag, bytes));
+        let der = root.sign(&party.body(&root.name, Some(&[])));
+        assert_eq!(Certificate::from_der(&der).unwrap().common_name(), expected);
+    }
+}
+
+#[test]
+fn a_leaf_serves_only_the_purposes_that_it_names() {
+    let root = Party::root("root", &[ca(None)]);
+    let for_servers = extension(37, false, &sequence(&[&[6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 1]]));
+    let outcome = check(
+        &trusting(&[&root]),
+        &root.issue("leaf", &[for_servers]),
+        &[],
+    );
+    assert!(refused(outcome, &["CN=leaf"]).is_wrong_usage());
+}
+
+#[test]
+fn a_list_that_is_overdue_draws_a_warning_and_a_fresh_one_does_not() {
+    let root = Party::root("root", &[ca(None)]);
+    for (next_update, warnings) in [(LONG_AGO, 1), (FAR_AHEAD, 0)] {
+        let list = root.sign(&sequence(&[
+            ONE,
+            ED25519,
+            &root.name,
+            LONG_AGO,
+            next_update,
+        ]));
+        let trust = trusting(&[&root]).with_crl_bytes("ca.crl", &list).unwrap();
+        assert_eq!(trust.warnings().len(), warnings);
+    }
 }
 
 /// A key and its certificate. Every serial number is 1.
@@ -225,7 +282,11 @@ fn check(trust: &Trust, leaf: &Party, rest: &[Party]) -> Result<VerifiedChain, C
 }
 
 fn name(common_name: &str) -> Vec<u8> {
-    let attribute = sequence(&[&[6, 3, 0x55, 4, 3], &element(0x0c, common_name.as_bytes())]);
+    encoded_name(&element(UTF8_STRING, common_name.as_bytes()))
+}
+
+fn encoded_name(common_name: &[u8]) -> Vec<u8> {
+    let attribute = sequence(&[&[6, 3, 0x55, 4, 3], common_name]);
     sequence(&[&element(0x31, &attribute)])
 }
 
@@ -251,6 +312,10 @@ const CRL_SIGN: u8 = 0x02;
 const DELTA_INDICATOR: u8 = 27;
 const ISSUING_DISTRIBUTION_POINT: u8 = 28;
 const CERTIFICATE_ISSUER: u8 = 29;
+
+const UTF8_STRING: u8 = 0x0c;
+const TELETEX_STRING: u8 = 0x14;
+const BMP_STRING: u8 = 0x1e;
 
 const TRUE: &[u8] = &[1, 1, 0xff];
 const ONE: &[u8] = &[2, 1, 1];

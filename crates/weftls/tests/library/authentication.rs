@@ -233,6 +233,27 @@ fn an_unfinished_handshake_describes_nobody() {
 }
 
 #[test]
+fn a_misused_watcher_never_names_the_wrong_peer() {
+    let pki = Pki::new();
+    let server = pki.side("server", |it| it.admit(|_| true));
+    let complete = |name| {
+        let mut client = End::client(&pki.side(name, |it| it), "server");
+        let (mut end, mut flight) = (End::server(&server), client.exchange(&[]));
+        while !flight.is_empty() {
+            flight = client.exchange(&end.exchange(&flight));
+        }
+        end
+    };
+    let (admin, guest) = (complete("admin"), complete("guest"));
+    let unwatched = server.endpoint.handshake().finish(&guest.connection);
+    assert!(unwatched.unwrap_err().to_string().contains("outside"));
+    assert_eq!(
+        common_name(&admin.handshake.finish(&guest.connection)),
+        "guest"
+    );
+}
+
+#[test]
 fn files_make_an_endpoint_and_a_missing_one_is_named() {
     let (pki, directory) = (Pki::new(), tempfile::tempdir().unwrap());
     pki.ca.export(&pki.identity("server"), &directory).unwrap();

@@ -91,7 +91,7 @@ impl Side {
 /// One end of a connection in progress.
 pub(crate) struct End {
     pub(crate) connection: Connection,
-    handshake: Handshake,
+    pub(crate) handshake: Handshake,
     error: Option<HandshakeError>,
     sent: usize,
 }
