@@ -169,3 +169,33 @@ fn a_client_stops_resuming_as_its_old_certificate() {
         );
     }
 }
+
+#[test]
+fn a_ticket_from_any_replica_behind_a_name_ends_with_that_replicas_certificate() {
+    let pki = Pki::new();
+    let (own, revoked) = (pki.identity("client"), pki.identity("server"));
+    let start = |identity| Side::new(resuming(Endpoint::builder(pki.credentials(identity))));
+    let (client, replica) = (start(&own), start(&revoked));
+    for server in [&pki.side("server", resuming), &replica] {
+        assert_eq!(connect(&client, server).auths(), LOOMA);
+    }
+    assert_eq!(connect(&client, &replica).auths(), RESUMED);
+
+    let list = pki.ca.crl(&[revoked.leaf()]).unwrap();
+    let trust = pki.ca.trust().with_crl_bytes("list", list.as_bytes());
+    let credentials = Credentials::new(trust.unwrap()).identity(own);
+    client.endpoint.reload(credentials).unwrap();
+    connect(&client, &replica).client_refuses("revoked");
+}
+
+#[test]
+fn a_client_keeps_tickets_for_several_names() {
+    let pki = Pki::new();
+    let client = pki.side("client", resuming);
+    let servers = ["orders", "billing"].map(|name| (name, pki.side(name, resuming)));
+    for auths in [LOOMA, RESUMED] {
+        for (name, server) in &servers {
+            assert_eq!(connect_to(&client, server, name).auths(), auths);
+        }
+    }
+}
