@@ -94,7 +94,33 @@ fn is_ordinary(segment: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use weftls::pki::{Algorithm, Authority, Request};
+
     use super::*;
+
+    #[test]
+    fn each_rule_looks_at_its_own_field_only() {
+        let request = Request::new("cn")
+            .common_name_only()
+            .organizational_unit("ou");
+        let request = request.dns("dns").ip([10, 0, 0, 1]).uri("spiffe://td/uri");
+        let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let peer = ca.issue(&request).unwrap();
+        let admits = |rule: Rule| rule.matches(peer.leaf());
+        let kinds = [Rule::CommonName, Rule::OrganizationalUnit, Rule::Dns];
+        for (kind, own) in kinds.into_iter().zip(["cn", "ou", "dns"]) {
+            for name in ["cn", "ou", "dns", "root", "c", ""] {
+                assert_eq!(admits(kind(name.into())), name == own, "{name} as {own}");
+            }
+        }
+        assert!(admits(Rule::Dns("DNS.".into())));
+        assert_eq!(
+            [1, 2].map(|n| admits(Rule::Ip([10, 0, 0, n].into()))),
+            [true, false]
+        );
+        let uri = |pattern: &str| admits(Rule::Uri(pattern.parse().unwrap()));
+        assert_eq!(["spiffe://td/*", "spiffe://td"].map(uri), [true, false]);
+    }
 
     #[test]
     fn wildcards_cover_whole_ordinary_segments() {
