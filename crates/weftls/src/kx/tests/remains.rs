@@ -146,6 +146,7 @@ fn stack_after(work: impl FnOnce() + Send) -> Vec<u8> {
 }
 
 /// Whether all is zero below the gap and the frames that do the wiping.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn is_blank_far_down(stack: &[u8]) -> bool {
     let far_down = &stack[..stack.len() - GAP - (8 << 10)];
     // The call that wipes leaves a few words of its own at the bottom.
