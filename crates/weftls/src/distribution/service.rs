@@ -56,10 +56,7 @@ impl ServerCertVerifier for ServiceVerifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         (self.shared)
             .verify_chain(leaf, intermediates, Usage::Server, now)
-            .map_err(|error| {
-                let reason = error.to_string();
-                Verdict::new(error, reason).report()
-            })?;
+            .map_err(|error| Verdict::of_chain(error).report())?;
         match &self.uri {
             None => check_name(leaf, name)?,
             Some(uri) if Certificate::from_der(leaf).is_ok_and(|it| it.uris().contains(uri)) => {}

@@ -46,8 +46,7 @@ impl Shared {
             .verify_chain(leaf, intermediates, usage, now)
             .map_err(|error| {
                 let unmet = error.disallowed_algorithm().is_some() && self.policy.profile.is_none();
-                let reason = error.to_string();
-                let mut verdict = Verdict::new(error, reason);
+                let mut verdict = Verdict::of_chain(error);
                 verdict.refusal.unmet = unmet.then_some(Require::Pq);
                 verdict
             })?;

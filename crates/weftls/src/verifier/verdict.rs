@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustls::{CertificateError, OtherError};
+use weftls_pki::ChainError;
 
 use crate::error::Refusal;
 use crate::handshake::note;
@@ -20,6 +21,11 @@ impl Verdict {
             error: error.into(),
             refusal: Refusal::because(reason),
         }
+    }
+
+    pub(crate) fn of_chain(error: ChainError) -> Self {
+        let reason = error.to_string();
+        Self::new(error, reason)
     }
 
     /// Only `Other` carries a message, such as the two clocks' times, to a plain rustls user.
