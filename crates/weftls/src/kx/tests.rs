@@ -139,21 +139,23 @@ fn aws_lc_agrees_with_whichever_library_is_in_use() {
     }
 }
 
-/// FIPS 203, section 7.2.
+/// `tests/library/assumptions.rs` asks the same of the library in use, which may be graviola.
 #[test]
-fn an_ml_kem_key_with_a_coefficient_out_of_range_is_invalid() {
-    for (group, set) in [
-        (Group::MLKEM768, MlKem::K768),
-        (Group::MLKEM1024, MlKem::K1024),
-    ] {
+fn aws_lc_refuses_a_coefficient_out_of_range_and_a_point_of_small_order() {
+    for set in [MlKem::K768, MlKem::K1024] {
         for (coefficient, expected) in [(3328u16, None), (3329, Some(INVALID_SHARE))] {
-            let mut offer = group.0.start().unwrap().pub_key().to_vec();
+            let mut offer = set.generate().unwrap().public;
             offer[..2].copy_from_slice(&coefficient.to_le_bytes());
             offer[2] = 0;
-            assert_eq!(group.0.start_and_complete(&offer).err(), expected);
             let by_aws_lc = set.encapsulate(&offer, &mut Vec::new(), &mut Vec::new());
             assert_eq!(by_aws_lc.err(), expected);
         }
+    }
+    for low_byte in [0, 1] {
+        let mut point = [0; 32];
+        point[0] = low_byte;
+        let key = Curve::X25519.generate().unwrap();
+        assert_eq!(key.finish(&point, &mut Vec::new()), Err(INVALID_SHARE));
     }
 }
 

@@ -1,4 +1,4 @@
-//! What weftls relies on in rustls and aws-lc-rs, beyond what their documentation promises.
+//! What weftls relies on in rustls, aws-lc-rs and graviola, beyond what they document.
 
 use weftls::rustls::client::{ClientSessionMemoryCache, ClientSessionStore};
 use weftls::rustls::pki_types::ServerName;
