@@ -146,7 +146,7 @@ impl fmt::Debug for Backend {
     }
 }
 
-/// This architecture's back ends, narrowest first, each with its kernels if the CPU has them.
+/// This architecture's back ends, usually slowest first, each with its kernels if the CPU has them.
 fn candidates() -> impl Iterator<Item = (&'static str, Option<Choice>)> {
     [
         ("portable", Some(Choice::Portable)),

@@ -18,7 +18,7 @@ impl Avx512 {
             .then_some(Self(()))
     }
 
-    /// Zen 4 does each operation as two of 256 bits, and is a fifth faster with SHA-NI.
+    /// Zen 4 does each operation as two of 256 bits, and is faster with SHA-NI.
     pub(crate) fn runs_in_halves(self) -> bool {
         // SAFETY: every x86-64 CPU has this instruction. Rust 1.89 still calls it unsafe.
         #[allow(unused_unsafe)]
