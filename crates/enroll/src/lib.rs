@@ -1,0 +1,3 @@
+//! The online weftls CA, its stores and its client.
+
+#![forbid(unsafe_code)]
