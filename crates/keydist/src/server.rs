@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use weftls::{ConnectionInfo, Endpoint};
 use weftls_looma::OwnerId;
 
-pub(crate) use self::hub::Hub;
+use self::hub::Hub;
 pub use self::listening::Listening;
 use crate::pace::Bucket;
 use crate::wire::IDLE_TIMEOUT;
@@ -27,6 +27,7 @@ mod feed;
 mod hub;
 mod listening;
 mod name_list;
+mod refusal;
 mod routes;
 
 /// A KeyDist service. Clones share it.

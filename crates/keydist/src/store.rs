@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -16,7 +17,6 @@ use self::embedded::Embedded;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisOptions;
 use crate::names::Topic;
-use crate::server::Hub;
 use crate::wire::Frame;
 
 mod embedded;
@@ -45,11 +45,15 @@ impl Store {
     }
 
     /// Keeps a record. If it is new, every server on this store delivers it.
-    pub(crate) async fn put(&self, entry: Entry, hub: &Hub) -> Result<(), StoreError> {
+    pub(crate) async fn put(
+        &self,
+        entry: Entry,
+        audience: &impl Audience,
+    ) -> Result<(), StoreError> {
         match &self.0 {
             Backend::Embedded(store) => {
                 if store.put(entry.clone())? {
-                    hub.deliver(&entry);
+                    audience.deliver(&entry);
                 }
                 Ok(())
             }
@@ -77,14 +81,14 @@ impl Store {
     }
 
     #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
-    pub(crate) async fn maintain(&self, hub: &std::sync::Arc<Hub>) -> Infallible {
+    pub(crate) async fn maintain(&self, audience: &Arc<impl Audience>) -> Infallible {
         match &self.0 {
             Backend::Embedded(store) => loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
                 store.expire(SystemTime::now());
             },
             #[cfg(feature = "redis")]
-            Backend::Redis(store) => store.stay_connected(hub).await,
+            Backend::Redis(store) => store.stay_connected(audience).await,
         }
     }
 
@@ -113,6 +117,16 @@ impl fmt::Debug for Store {
             .field("embedded", &self.is_embedded())
             .finish_non_exhaustive()
     }
+}
+
+/// Whoever hears of a store's news.
+pub(crate) trait Audience: Send + Sync + 'static {
+    /// A record is new. This must not wait.
+    fn deliver(&self, entry: &Entry);
+
+    /// The store has lost data or news. `store_error` says why it cannot be used, if it cannot.
+    #[cfg(feature = "redis")]
+    fn reset(&self, store_error: Option<String>);
 }
 
 /// A record, ready to be filed and sent.

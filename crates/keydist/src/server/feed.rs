@@ -14,7 +14,7 @@ use weftls_looma::OwnerId;
 use super::Shared;
 use super::hub::{Membership, News};
 use super::name_list::{Line, NameList};
-use super::routes::Refusal;
+use super::refusal::Refusal;
 use crate::names::Topic;
 use crate::wire::{Frame, HEARTBEAT_INTERVAL};
 

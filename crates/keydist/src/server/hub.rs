@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 use weftls_looma::OwnerId;
 
 use super::ServerStats;
-use super::routes::Refusal;
+use super::refusal::Refusal;
 use crate::lock;
 use crate::names::{MAX_NAMES, Topic};
-use crate::store::Entry;
+use crate::store::{Audience, Entry};
 
-pub(crate) struct Hub(Mutex<State>);
+pub(super) struct Hub(Mutex<State>);
 
 /// A frame, and when it was queued.
 pub(super) type News = (Bytes, Instant);
@@ -46,30 +46,6 @@ impl Hub {
             store_error,
             ..State::default()
         }))
-    }
-
-    /// Queues a new record, once, for each subscriber to any of its names. It never waits.
-    pub(crate) fn deliver(&self, entry: &Entry) {
-        let state = &mut *lock(&self.0);
-        let followers = |topic: &Topic| state.interests.range((*topic, 0)..=(*topic, u64::MAX));
-        let mut ids = Vec::from_iter(entry.topics.iter().flat_map(followers).map(|(_, id)| id));
-        ids.sort_unstable();
-        ids.dedup();
-        let now = Instant::now();
-        for queue in ids.into_iter().filter_map(|id| state.queues.get(id)) {
-            match queue.try_send((entry.frame.clone(), now)) {
-                Ok(()) => state.pushed += 1,
-                Err(_) => state.dropped += 1,
-            }
-        }
-    }
-
-    /// Ends every subscription, because the store has lost data or news. Clients then republish.
-    #[cfg(feature = "redis")]
-    pub(crate) fn reset(&self, store_error: Option<String>) {
-        let mut state = lock(&self.0);
-        state.queues.clear();
-        state.store_error = store_error;
     }
 
     pub(super) fn drain(&self) {
@@ -123,6 +99,32 @@ impl Hub {
             dropped: state.dropped,
             ..ServerStats::default()
         }
+    }
+}
+
+impl Audience for Hub {
+    /// Queues a new record, once, for each subscriber to any of its names.
+    fn deliver(&self, entry: &Entry) {
+        let state = &mut *lock(&self.0);
+        let followers = |topic: &Topic| state.interests.range((*topic, 0)..=(*topic, u64::MAX));
+        let mut ids = Vec::from_iter(entry.topics.iter().flat_map(followers).map(|(_, id)| id));
+        ids.sort_unstable();
+        ids.dedup();
+        let now = Instant::now();
+        for queue in ids.into_iter().filter_map(|id| state.queues.get(id)) {
+            match queue.try_send((entry.frame.clone(), now)) {
+                Ok(()) => state.pushed += 1,
+                Err(_) => state.dropped += 1,
+            }
+        }
+    }
+
+    /// Ends every subscription, so that clients publish again.
+    #[cfg(feature = "redis")]
+    fn reset(&self, store_error: Option<String>) {
+        let mut state = lock(&self.0);
+        state.queues.clear();
+        state.store_error = store_error;
     }
 }
 

@@ -5,7 +5,7 @@ use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::Body;
 
-use super::routes::Refusal;
+use super::refusal::Refusal;
 use crate::names::{self, MAX_NAME_BYTES, Topic};
 
 pub(super) struct NameList<B> {

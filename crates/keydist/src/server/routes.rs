@@ -1,4 +1,4 @@
-//! The two routes, and every way of refusing a request.
+//! The two routes.
 
 use std::fmt::Display;
 use std::sync::atomic::Ordering;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 use tracing::debug;
@@ -15,9 +15,10 @@ use weftls_looma::OwnerId;
 
 use super::Caller;
 use super::feed::Feed;
+use super::refusal::Refusal;
 use crate::lock;
 use crate::pace::{Bucket, Rate};
-use crate::store::{Entry, StoreError};
+use crate::store::Entry;
 use crate::wire::{self, MAX_RECORD_BYTES, Malformed, OpenBody, RECORDS_PATH, SUBSCRIPTIONS_PATH};
 
 type Reply = Response<Either<Full<Bytes>, OpenBody>>;
@@ -31,7 +32,7 @@ impl Caller {
                 error = refusal.reason,
                 "request refused"
             );
-            refusal.into_reply()
+            refusal.into_response().map(Either::Left)
         })
     }
 
@@ -67,7 +68,7 @@ impl Caller {
             .check_record(&record)
             .map_err(|error| unsound(&error))?;
         let entry = Entry::new(&record, &bytes).map_err(|error| unsound(&error))?;
-        self.shared.store.put(entry, &self.shared.hub).await?;
+        self.shared.store.put(entry, &*self.shared.hub).await?;
         self.shared.published.fetch_add(1, Ordering::Relaxed);
         let mut reply = Response::new(Either::Left(Full::default()));
         *reply.status_mut() = StatusCode::NO_CONTENT;
@@ -132,63 +133,6 @@ async fn promptly<T>(reading: impl Future<Output = Result<T, Refusal>>) -> Resul
         );
         Refusal::new(StatusCode::REQUEST_TIMEOUT, reason)
     })?
-}
-
-/// A status, and one printable line that names the cause.
-#[derive(Debug, PartialEq)]
-pub(super) struct Refusal {
-    status: StatusCode,
-    pub(super) reason: String,
-}
-
-impl Refusal {
-    pub(super) fn new(status: StatusCode, reason: impl Display) -> Self {
-        Self {
-            status,
-            reason: wire::printable(reason.to_string().as_bytes()),
-        }
-    }
-
-    pub(super) fn broken_body(error: impl Display) -> Self {
-        Self::new(
-            StatusCode::BAD_REQUEST,
-            format!("the body is cut short or badly chunked: {error}"),
-        )
-    }
-
-    pub(super) fn store_down(error: &str) -> Self {
-        Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("the store is out of reach: {error}"),
-        )
-    }
-
-    fn into_reply(self) -> Reply {
-        let mut reply = Response::new(Either::Left(Full::from(self.reason + "\n")));
-        *reply.status_mut() = self.status;
-        let mut set = |name, value| {
-            reply
-                .headers_mut()
-                .insert(name, HeaderValue::from_static(value))
-        };
-        set(CONTENT_TYPE, "text/plain");
-        match self.status {
-            StatusCode::METHOD_NOT_ALLOWED => set(ALLOW, "POST"),
-            StatusCode::TOO_MANY_REQUESTS => set(RETRY_AFTER, "1"),
-            _ => None,
-        };
-        reply
-    }
-}
-
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Full => Self::new(StatusCode::INSUFFICIENT_STORAGE, "the store is full"),
-            #[cfg(feature = "redis")]
-            StoreError::Down(error) => Self::store_down(&error),
-        }
-    }
 }
 
 /// Enough for 50,000 handshakes a second under one key.

@@ -17,9 +17,10 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 use weftls_looma::OwnerId;
 
-use super::{Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError};
+use super::{
+    Audience, Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError,
+};
 use crate::names::Topic;
-use crate::server::Hub;
 use crate::wire::{self, Frame};
 use crate::{Error, lock};
 
@@ -179,23 +180,27 @@ impl Redis {
             .map_err(|error| StoreError::Down(error.to_string()))??)
     }
 
-    pub(super) async fn stay_connected(&self, hub: &Arc<Hub>) -> Infallible {
+    pub(super) async fn stay_connected(&self, audience: &Arc<impl Audience>) -> Infallible {
         let store = self.client.get_connection_info().addr().to_string();
         loop {
-            let Err(error) = self.watch(hub, &store).await;
+            let Err(error) = self.watch(audience, &store).await;
             let error = wire::printable(self.without_password(&error).as_bytes());
             let before = std::mem::replace(&mut *lock(&self.connection), Err(error.clone()));
             if before.err().as_ref() != Some(&error) {
                 warn!(store, error, "the store is out of reach");
             }
-            hub.reset(Some(error));
+            audience.reset(Some(error));
             sleep(CHECK_INTERVAL.mul_f64(0.5 + fastrand::f64())).await;
         }
     }
 
     /// Connects, and then checks that the store is there and still has its data.
-    async fn watch(&self, hub: &Arc<Hub>, store: &str) -> Result<Infallible, RedisError> {
-        let listener = hub.clone();
+    async fn watch(
+        &self,
+        audience: &Arc<impl Audience>,
+        store: &str,
+    ) -> Result<Infallible, RedisError> {
+        let listener = audience.clone();
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(PATIENCE))
             .set_response_timeout(Some(PATIENCE))
@@ -210,7 +215,7 @@ impl Redis {
         connection.subscribe(&self.channel).await?;
         let mut known = epoch(&mut connection).await?;
         *lock(&self.connection) = Ok(connection.clone());
-        hub.reset(None);
+        audience.reset(None);
         info!(store, "connected to the store");
         loop {
             sleep(CHECK_INTERVAL).await;
@@ -223,7 +228,7 @@ impl Redis {
                     store,
                     "the store has lost its data: clients will publish again"
                 );
-                hub.reset(None);
+                audience.reset(None);
                 known = present;
             }
         }
