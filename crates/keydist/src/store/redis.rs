@@ -8,14 +8,15 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue,
+    AsyncConnectionConfig, ClientTlsConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
     IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind, RedisError, Script, TlsCertificates,
     Value,
 };
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::{info, warn};
-use weftls_looma::OwnerId;
+use weftls::rustls::crypto::aws_lc_rs;
+use weftls_looma::{BatchId, InstanceId, OwnerId};
 
 use super::{
     Audience, Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError,
@@ -33,6 +34,9 @@ pub struct RedisOptions {
 
 impl RedisOptions {
     /// `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or the same with `rediss://` for TLS.
+    ///
+    /// TLS uses the process's default rustls provider. If there is none when the store is made,
+    /// aws-lc-rs becomes that default.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
@@ -72,8 +76,6 @@ pub(super) struct Redis {
     channel: String,
     put: Script,
     connection: Mutex<Result<MultiplexedConnection, String>>,
-    /// Set when a failover has left us on a replica, which still passes the health check.
-    demoted: Mutex<Option<RedisError>>,
     /// A permit for each byte of [`REPLY_BUDGET`].
     replies: Arc<Semaphore>,
 }
@@ -91,7 +93,12 @@ impl Redis {
         let tcp = info.tcp_settings().clone().set_nodelay(true);
         let info = info.set_redis_settings(settings).set_tcp_settings(tcp);
         let client = match info.addr() {
-            ConnectionAddr::TcpTls { .. } => redis::Client::build_with_tls(info, tls),
+            ConnectionAddr::TcpTls { .. } => {
+                // `redis` asks rustls for the process's default provider, and rustls panics if it
+                // has two to choose from. This changes nothing once the program has chosen.
+                let _ = aws_lc_rs::default_provider().install_default();
+                redis::Client::build_with_tls(info, tls)
+            }
             _ if tls.root_cert.is_none() && tls.client_tls.is_none() => redis::Client::open(info),
             _ => return Err(Error::Store("certificates need a rediss:// URL".into())),
         };
@@ -100,35 +107,63 @@ impl Redis {
             channel,
             put: Script::new(include_str!("put.lua")),
             connection: Mutex::new(Err("not connected yet".into())),
-            demoted: Mutex::default(),
             replies: Arc::new(Semaphore::new(REPLY_BUDGET)),
         })
     }
 
     pub(super) async fn put(&self, entry: &Entry) -> Result<(), StoreError> {
-        let expiry = millis(entry.expires).to_string();
-        let label = [
-            entry.instance.as_bytes(),
-            entry.batch.as_bytes(),
-            expiry.as_bytes(),
-        ]
-        .concat();
+        Ok(self.file(entry, &mut self.connection()?).await?)
+    }
+
+    async fn file(
+        &self,
+        entry: &Entry,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<(), RedisError> {
         let mut call = self.put.key(&owner_keys(entry.owner));
         for topic in &entry.topics {
             call.key(name_key(*topic));
         }
         call.arg(&entry.owner.as_bytes()[..])
-            .arg(label)
+            .arg(label(entry))
             .arg(&entry.frame[..])
             .arg(&self.channel);
         call.arg(millis(SystemTime::now()))
             .arg(MAX_INSTANCE_RECORDS)
             .arg(MAX_OWNER_RECORDS);
-        let stored: Result<(), RedisError> = call.invoke_async(&mut self.connection()?).await;
-        if let Some(error) = stored.as_ref().err().filter(|it| has_code(it, "READONLY")) {
-            *lock(&self.demoted) = Some(error.clone());
+        call.invoke_async(connection).await
+    }
+
+    /// Runs every command that real records need, on one that has expired and that nobody can decode.
+    ///
+    /// A replica, a cluster or a narrow ACL answers a ping, and still refuses every record.
+    async fn rehearse(&self, connection: &mut MultiplexedConnection) -> Result<(), RedisError> {
+        let entry = Entry {
+            owner: OwnerId::from_bytes([0; 32]),
+            instance: InstanceId::from_bytes([0; 32]),
+            batch: BatchId::from_bytes([0; 32]),
+            expires: SystemTime::UNIX_EPOCH,
+            topics: vec![Topic([0; 16])],
+            // The script stops early at a frame that it already has.
+            frame: Frame::encode(Frame::HEARTBEAT, &fastrand::u64(..).to_be_bytes()),
+        };
+        let [_, hash] = owner_keys(entry.owner);
+        let mut others = redis::pipe();
+        others.zrange(name_key(entry.topics[0]), 0, 0);
+        others.cmd("HMGET").arg(&hash).arg(label(&entry));
+        others.hdel(&hash, label(&entry));
+        let outcome = match self.file(&entry, connection).await {
+            Ok(()) => others.exec_async(connection).await,
+            refused => refused,
+        };
+        match outcome {
+            // A full store still serves what it has, and makes room as records expire.
+            Err(error) if has_code(&error, "OOM") => Ok(()),
+            Err(error) if !error.is_io_error() => {
+                Err((ErrorKind::Client, REFUSES_RECORDS, error.to_string()).into())
+            }
+            other => other,
         }
-        Ok(stored?)
     }
 
     pub(super) async fn owners(&self, topic: Topic) -> Result<Vec<OwnerId>, StoreError> {
@@ -194,7 +229,7 @@ impl Redis {
         }
     }
 
-    /// Connects, and then checks that the store is there and still has its data.
+    /// Connects, and then checks that the store is there, takes records and still has its data.
     async fn watch(
         &self,
         audience: &Arc<impl Audience>,
@@ -214,14 +249,13 @@ impl Redis {
             .await?;
         connection.subscribe(&self.channel).await?;
         let mut known = epoch(&mut connection).await?;
+        self.rehearse(&mut connection).await?;
         *lock(&self.connection) = Ok(connection.clone());
         audience.reset(None);
         info!(store, "connected to the store");
         loop {
             sleep(CHECK_INTERVAL).await;
-            if let Some(error) = lock(&self.demoted).take() {
-                return Err(error);
-            }
+            self.rehearse(&mut connection).await?;
             let present = epoch(&mut connection).await?;
             if present != known {
                 warn!(
@@ -295,6 +329,17 @@ fn announced(push: &PushInfo) -> Option<Entry> {
     Entry::new(&wire::decode_record(bytes).ok()?, bytes).ok()
 }
 
+/// How `put.lua` knows a record.
+fn label(entry: &Entry) -> Vec<u8> {
+    let expiry = millis(entry.expires).to_string();
+    [
+        entry.instance.as_bytes(),
+        entry.batch.as_bytes(),
+        expiry.as_bytes(),
+    ]
+    .concat()
+}
+
 fn owner_keys(owner: OwnerId) -> [String; 2] {
     ["order", "records"].map(|kind| format!("{PREFIX}:{kind}:{owner}"))
 }
@@ -310,6 +355,8 @@ fn millis(time: SystemTime) -> u64 {
 }
 
 const PREFIX: &str = "weftls:keydist:v1";
+const REFUSES_RECORDS: &str =
+    "it refuses records; it must allow writes and scripts, and not be in cluster mode";
 /// By default the store drops a subscribed connection that has 32 MiB waiting, news included.
 const REPLY_BUDGET: usize = 16 << 20;
 const ID_BYTES: usize = 32;

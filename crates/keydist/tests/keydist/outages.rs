@@ -203,7 +203,8 @@ async fn a_failover_that_leaves_the_old_primary_connected_is_followed() {
     switch.set(Route::To(new.address));
     traffic.survives().await;
     eventually("records reach the new primary", || {
-        new.query::<u64>(&["DBSIZE"]) > 1
+        let keys: Vec<String> = new.query(&["KEYS", "*:records:*"]);
+        keys.iter().any(|key| !key.ends_with(&"0".repeat(64)))
     })
     .await;
     traffic.recovers(&fleet, &service).await;

@@ -191,7 +191,7 @@ async fn a_full_valkey_says_so_and_every_record_in_it_expires() {
     let records = Mint::new(&orders).records(2);
     rig.publish(&orders, &records[..1]).await;
     let mut keys: Vec<String> = valkey.query(&["KEYS", "*"]);
-    keys.retain(|key| key != "weftls:keydist:v1:epoch");
+    keys.retain(|key| !key.ends_with(":epoch") && !key.ends_with(&"0".repeat(32)));
     assert_eq!(keys.len(), 4);
     for key in keys {
         assert!(
@@ -263,6 +263,54 @@ async fn wrong_credentials_for_the_store_are_reported_without_the_password() {
             "{text}"
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn a_store_that_would_refuse_records_is_unhealthy_before_any_is_published() {
+    let (fleet, valkey) = (Fleet::new(), Valkey::start());
+    let service = Service::start(&fleet, valkey.store()).await;
+    let error = || service.server.stats().store_error;
+    for (fault, cure, cause) in [
+        (
+            "ACL SETUSER default -@scripting",
+            "ACL SETUSER default +@all",
+            "evalsha",
+        ),
+        (
+            "ACL SETUSER default -zadd",
+            "ACL SETUSER default +@all",
+            "zadd",
+        ),
+        (
+            "ACL SETUSER default -hmget",
+            "ACL SETUSER default +@all",
+            "hmget",
+        ),
+        (
+            "CONFIG SET min-replicas-to-write 1",
+            "CONFIG SET min-replicas-to-write 0",
+            "replicas",
+        ),
+    ] {
+        valkey.query::<()>(&Vec::from_iter(fault.split(' ')));
+        eventually(fault, || {
+            error().is_some_and(|it| it.to_lowercase().contains(cause))
+        })
+        .await;
+        valkey.query::<()>(&Vec::from_iter(cure.split(' ')));
+        eventually(cure, || error().is_none()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn a_store_in_cluster_mode_is_unhealthy() {
+    let (fleet, valkey) = (Fleet::new(), Valkey::start_with("--cluster-enabled yes"));
+    valkey.query::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    let service = Service::on(fleet.endpoint("keydist"), valkey.store()).await;
+    let error = || service.server.stats().store_error.expect("it is healthy");
+    eventually("the cause is named", || error().contains("cluster mode")).await;
 }
 
 #[test]
