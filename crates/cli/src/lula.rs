@@ -33,7 +33,7 @@ enum Command {
     Verify(Verify),
     /// Describe a key, and check its cache
     Status(Status),
-    /// Print the public key of a private key
+    /// Print a public key as PEM, as raw bytes or as C
     Pubkey(Pubkey),
 }
 
@@ -277,21 +277,46 @@ impl Status {
 #[derive(clap::Args)]
 struct Pubkey {
     /// The private key
-    #[arg(long, value_name = "FILE")]
-    key: PathBuf,
-    /// Print the 32 raw bytes, as a boot loader would hold them
+    #[arg(long, value_name = "FILE", required_unless_present = "public")]
+    key: Option<PathBuf>,
+    /// A public key file, in place of the private key
+    #[arg(long = "pub", value_name = "FILE", conflicts_with = "key")]
+    public: Option<PathBuf>,
+    /// Print the 32 raw bytes
     #[arg(long)]
     raw: bool,
+    /// Print a C definition for the device verifier, lula_verify.h
+    #[arg(long, conflicts_with = "raw")]
+    c: bool,
 }
 
 impl Pubkey {
     fn run(self) -> anyhow::Result<()> {
-        let public = files::read_key(&self.key, Options::new())?.verifying_key();
-        match self.raw {
-            true => files::write(Path::new("-"), &public.to_bytes()),
-            false => print(public.to_pem()),
+        let public = match (&self.key, &self.public) {
+            (Some(key), _) => files::read_key(key, Options::new())?.verifying_key(),
+            (_, Some(path)) => VerifyingKey::from_pem(file::read(path)?)
+                .with_context(|| path.display().to_string())?,
+            _ => unreachable!("clap requires one of them"),
+        };
+        match (self.raw, self.c) {
+            (true, _) => files::write(Path::new("-"), &public.to_bytes()),
+            (_, true) => print(c_definition(&public)),
+            _ => print(public.to_pem()),
         }
     }
+}
+
+fn c_definition(key: &VerifyingKey) -> String {
+    let set = match key.set() {
+        Set::LulaI => "LULA_I",
+        _ => "LULA_Q40",
+    };
+    let mut text = format!("static const struct lula_key lula_public_key = {{{set}, {{\n");
+    for row in key.to_bytes().chunks(8) {
+        let row = String::from_iter(row.iter().map(|byte| format!(" {byte:#04x},")));
+        text += &format!("   {row}\n");
+    }
+    text + "}};\n"
 }
 
 /// What is signed.

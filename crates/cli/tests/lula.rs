@@ -121,6 +121,13 @@ fn signs_the_known_answer_and_verifies_it() {
     assert_eq!(hex::encode(folder.read("raw")), PUBLIC_KEY);
     folder.ok("lula verify --pub raw --set q40 --in message --sig sig");
 
+    let c = String::from_utf8(folder.ok("lula pubkey --pub pub --c")).unwrap();
+    assert!(c.starts_with("static const struct lula_key lula_public_key = {LULA_Q40, {\n"));
+    assert_eq!(
+        String::from_iter(c.split("0x").skip(1).map(|byte| &byte[..2])),
+        PUBLIC_KEY
+    );
+
     folder.write("short", &folder.read("sig")[..100]);
     for (arguments, code, cause) in [
         ("--pub pub --in seed --sig sig", 1, "does not match"),
