@@ -133,14 +133,11 @@ impl hyper::body::Body for OpenBody {
     }
 }
 
-/// Another party's text, as one short line of ASCII.
+/// Another party's text, as one short line.
 pub(crate) fn printable(text: &[u8]) -> String {
     let text = text.trim_ascii();
-    let escape = |byte: &u8| match byte {
-        b' '..=b'~' => char::from(*byte).to_string(),
-        _ => byte.escape_ascii().to_string(),
-    };
-    text.iter().take(MAX_REASON_BYTES).map(escape).collect()
+    let start = &text[..text.len().min(MAX_REASON_BYTES)];
+    weftls::pki::escape(&String::from_utf8_lossy(start))
 }
 
 pub(crate) const RECORDS_PATH: &str = "/v1/records";
@@ -196,7 +193,10 @@ mod tests {
 
     #[test]
     fn a_peers_text_cannot_forge_a_log_line() {
-        assert_eq!(printable(b"it's\n\x1b[2J\xff\r\n"), r"it's\n\x1b[2J\xff");
+        assert_eq!(
+            printable(b"it's\n\x1b[2J\xff\r\n"),
+            "it's\\n\\u{1b}[2J\u{fffd}"
+        );
         assert_eq!(printable(&[b'a'; 9999]).len(), MAX_REASON_BYTES);
     }
 

@@ -86,7 +86,12 @@ impl fmt::Display for Name<'_> {
                 _ => f.write_str(&text::oid(id)),
             }?;
             let value = decode(value).unwrap_or_else(|| format!("#{}", hex::encode(value.encoded)));
-            write!(f, "={}", text::escape(&value).replace(',', "\\,"))?;
+            // As in RFC 4514, so that a value cannot pass for several attributes.
+            let quoted = value
+                .replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace(',', r"\,");
+            write!(f, "={}", text::escape(&quoted))?;
         }
         Ok(())
     }

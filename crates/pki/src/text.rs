@@ -4,17 +4,12 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-/// Makes a stranger's text safe for a terminal or a log line, and bounds its length.
+/// A stranger's text, [escaped](crate::escape()) and cut short.
 pub(crate) fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for (count, c) in text.chars().enumerate() {
-        match c {
-            _ if count == MAX_CHARS => return escaped + "...",
-            '\'' => escaped.push(c),
-            _ => escaped.extend(c.escape_debug()),
-        }
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => crate::escape(&text[..end]) + "...",
+        None => crate::escape(text),
     }
-    escaped
 }
 
 /// RFC 3339, in UTC.

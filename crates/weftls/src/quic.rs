@@ -154,7 +154,7 @@ pub fn to_io_error(error: ConnectionError) -> io::Error {
         let alert = rustls::Error::AlertReceived((code as u8).into());
         return io::Error::new(io::ErrorKind::InvalidData, alert);
     }
-    let text = error.to_string().escape_debug().to_string();
+    let text = weftls_pki::escape(&error.to_string());
     io::Error::new(io::Error::from(error).kind(), text)
 }
 

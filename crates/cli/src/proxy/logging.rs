@@ -12,6 +12,9 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use weftls_pki::{escape, escape_json};
+
+use crate::console::PATIENCE;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
@@ -27,11 +30,12 @@ pub(crate) struct LogArgs {
 impl LogArgs {
     /// Sends `tracing` events to standard error. Drop the result to flush them.
     pub(crate) fn start(&self) -> anyhow::Result<Flush> {
+        let format = self.log_format;
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
             // A spent key is on record before its signature leaves, even if we are killed.
             .with_writer(
-                (|| Enqueue)
+                (move || Enqueue(format))
                     .with_max_level(Level::DEBUG)
                     .or_else(io::stderr),
             )
@@ -70,7 +74,7 @@ impl Drop for Flush {
         let unwritten = |state: &mut State| state.writing || !state.lines.is_empty();
         let _ = QUEUE
             .changed
-            .wait_timeout_while(QUEUE.state(), FLUSH_TIMEOUT, unwritten);
+            .wait_timeout_while(QUEUE.state(), PATIENCE, unwritten);
     }
 }
 
@@ -126,16 +130,21 @@ impl Window {
     }
 }
 
-/// Takes one whole line for each write.
-struct Enqueue;
+/// Takes one whole line for each write, and escapes whatever a peer may have put in it.
+struct Enqueue(Format);
 
 impl Write for Enqueue {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        let line = match self.0 {
+            Format::Text => escape(text.trim_end_matches('\n')) + "\n",
+            Format::Json => escape_json(&text),
+        };
         QUEUE.update(|state| match state.lines.len() + line.len() <= MAX_QUEUED {
-            true => state.lines.extend(line),
+            true => state.lines.extend(line.as_bytes()),
             false => state.dropped += 1,
         });
-        Ok(line.len())
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -143,6 +152,7 @@ impl Write for Enqueue {
     }
 }
 
+/// tracing-appender's queue will not do: it prints to standard output when it cannot flush.
 static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 #[derive(Default)]
@@ -214,7 +224,6 @@ const WARNINGS_PER_SECOND: u32 = 20;
 const MAX_QUEUED: usize = 1 << 20;
 const SECOND: Duration = Duration::from_secs(1);
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
 mod tests {
