@@ -1,6 +1,6 @@
 //! `weftls bench`: each benchmark returns a report, which is printed here.
 
-use std::io::Write;
+use crate::console::{note, print};
 
 use clap::Subcommand;
 
@@ -43,7 +43,7 @@ enum Benchmark {
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         if cfg!(debug_assertions) {
-            eprintln!("this is a debug build: add --release for figures worth comparing");
+            note("this is a debug build: add --release for figures worth comparing");
         }
         let report = match self.benchmark {
             Benchmark::Handshake(args) => args.run(),
@@ -58,6 +58,6 @@ impl Args {
             true => report.to_json(),
             false => report.to_table(),
         };
-        Ok(writeln!(std::io::stdout(), "{text}")?)
+        print(text + "\n")
     }
 }

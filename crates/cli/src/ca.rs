@@ -3,11 +3,10 @@
 mod options;
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::{ArgGroup, Subcommand};
 use rustls::pki_types::UnixTime;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
@@ -398,7 +397,7 @@ fn wrote(directory: &Path, files: &[&str]) -> String {
 
 /// A certificate's alternative names, safe to print.
 pub(crate) fn names(certificate: &Certificate) -> String {
-    let escape = |name: &String| name.escape_debug().to_string();
+    let escape = |name: &String| weftls_pki::escape(name);
     let names: Vec<String> = (certificate.dns_names().iter().map(escape))
         .chain(certificate.ip_addresses().iter().map(ToString::to_string))
         .chain(certificate.uris().iter().map(escape))
@@ -411,14 +410,9 @@ pub(crate) fn rfc3339(time: UnixTime) -> impl std::fmt::Display {
 }
 
 pub(crate) fn note(text: &str) {
-    // With standard error closed there is nobody to tell.
-    let _ = writeln!(io::stderr(), "weftls: note: {text}");
+    crate::console::note(format_args!("weftls: note: {text}"));
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
 pub(crate) fn print(report: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
+    crate::console::print(report)
 }

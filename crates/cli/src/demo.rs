@@ -1,6 +1,5 @@
 //! `weftls demo`: real requests through five services, under each kind of handshake in turn.
 
-use std::io::Write;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use self::chain::{Chain, SERVICES, Tls, USER};
 use self::fleet::Fleet;
 use crate::background::wait_for_background;
 use crate::bench::report::Samples;
+use crate::console::{note, print};
 use crate::stock;
 
 mod chain;
@@ -30,11 +30,11 @@ impl Args {
             .enable_all()
             .build()?;
         let text = runtime.block_on(self.compare())?;
-        Ok(write!(std::io::stdout(), "{text}\n{NEXT_STEPS}")?)
+        print(format!("{text}\n{NEXT_STEPS}"))
     }
 
     async fn compare(self) -> Result<String> {
-        eprintln!("Making throwaway CAs and starting five services under each...");
+        note("Making throwaway CAs and starting five services under each...");
         let (looma, fleet) = Fleet::start().await?;
         let mut chains = [
             ("Looma, ML-DSA-44, X25519MLKEM768", looma),
@@ -51,10 +51,10 @@ impl Args {
         .map(|(name, chain)| (name, chain, Samples::default()));
         wait_for_background();
 
-        eprintln!(
+        note(format_args!(
             "Sending {} requests through each chain, in turns...",
             self.requests
-        );
+        ));
         let route = chains[0].1.request().await?;
         for _ in 0..self.requests {
             for (_, chain, samples) in &mut chains {

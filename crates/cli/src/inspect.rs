@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 use weftls_pki::{Description, file};
 
-use crate::ca::print;
+use crate::console::{print, print_json};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +28,7 @@ impl Args {
         }
         if self.json {
             let objects: Value = items.iter().map(|(name, item)| json(name, item)).collect();
-            return print(&format!("{objects:#}\n"));
+            return print_json(format_args!("{objects:#}"));
         }
         let mut report = String::new();
         for (name, item) in &items {
@@ -40,7 +40,7 @@ impl Args {
                 writeln!(report, "  {:13} {value}", field.replace('_', " "))?;
             }
         }
-        print(&report)
+        print(report)
     }
 }
 

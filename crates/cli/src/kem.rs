@@ -1,6 +1,5 @@
 //! `weftls kem`: HQC on files of raw bytes.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -185,7 +184,6 @@ fn parse_private_key(params: Params, bytes: &[u8]) -> anyhow::Result<Decapsulati
     Ok(key)
 }
 
-/// Unlike other output, a secret that could not be delivered is a failure.
 fn print(secret: &SharedSecret) -> anyhow::Result<()> {
     // A table of digits would be indexed by the secret.
     let digit = |nibble: u8| nibble + b'0' + (39 & ((9 - nibble as i8) >> 7) as u8);
@@ -193,7 +191,5 @@ fn print(secret: &SharedSecret) -> anyhow::Result<()> {
     for (pair, byte) in line.as_chunks_mut().0.iter_mut().zip(secret.as_bytes()) {
         *pair = [digit(byte >> 4), digit(byte & 15)];
     }
-    io::stdout()
-        .write_all(&*line)
-        .context("cannot print the secret")
+    crate::console::print(line.as_slice())
 }

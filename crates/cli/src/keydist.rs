@@ -163,10 +163,10 @@ impl Companion {
     /// Gives a client a moment to catch up, for a command that makes only one handshake.
     pub(crate) fn wait_ready(&self) {
         if matches!(self, Self::Client(client) if !client.wait_ready(PATIENCE)) {
-            eprintln!(
+            crate::console::note(format_args!(
                 "weftls: KeyDist is not ready after {} s: going on without it",
                 PATIENCE.as_secs()
-            );
+            ));
         }
     }
 }

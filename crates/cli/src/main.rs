@@ -1,6 +1,8 @@
 //! The `weftls` binary: arguments and output.
 
 #![forbid(unsafe_code)]
+// These panic on a closed stream, and hang on a blocked one. Use `console`.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
 
 use std::process::ExitCode;
 
@@ -9,6 +11,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 mod background;
 mod bench;
 mod ca;
+mod console;
 mod demo;
 mod inspect;
 mod kem;
@@ -59,7 +62,28 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let Err(error) = run() else {
+        return ExitCode::SUCCESS;
+    };
+    match error.downcast::<clap::Error>() {
+        // Help and the version, which clap also reports this way.
+        Ok(text) if !text.use_stderr() => {
+            let _ = text.print();
+            ExitCode::SUCCESS
+        }
+        Ok(usage) => {
+            console::unless_stalled(move || usage.print());
+            ExitCode::from(2)
+        }
+        Err(error) => {
+            console::note(format_args!("weftls: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    match Cli::try_parse()?.command {
         Command::Demo(args) => args.run(),
         Command::Ca(args) => args.run(),
         Command::Server(args) => args.run(),
@@ -73,15 +97,5 @@ fn main() -> ExitCode {
         Command::Bench(args) => args.run(),
         Command::Completions(args) => args.run(Cli::command()),
         Command::Man(args) => args.run(Cli::command()),
-    };
-    let Err(error) = result else {
-        return ExitCode::SUCCESS;
-    };
-    match error.downcast::<clap::Error>() {
-        Ok(usage) => usage.exit(),
-        Err(error) => {
-            eprintln!("weftls: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }

@@ -1,10 +1,11 @@
 //! `weftls completions` and `weftls man`: help for shells and readers, made from the arguments.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Command;
+
+use crate::console::print;
 
 #[derive(clap::Args)]
 pub(crate) struct CompletionsArgs {
@@ -17,7 +18,7 @@ impl CompletionsArgs {
         // The generator panics on a failed write, so it does not get standard output itself.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, "weftls", &mut script);
-        Ok(std::io::stdout().write_all(&script)?)
+        print(script)
     }
 }
 
@@ -31,7 +32,9 @@ pub(crate) struct ManArgs {
 impl ManArgs {
     pub(crate) fn run(self, command: Command) -> Result<()> {
         let Some(directory) = self.out else {
-            return Ok(clap_mangen::Man::new(command).render(&mut std::io::stdout())?);
+            let mut page = Vec::new();
+            clap_mangen::Man::new(command).render(&mut page)?;
+            return print(page);
         };
         std::fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(command, &directory))

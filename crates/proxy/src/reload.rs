@@ -15,6 +15,7 @@ use weftls::{Credentials, Endpoint, pki};
 pub use self::files::CredentialFiles;
 use self::files::{Contents, Dates};
 
+mod expiry;
 mod files;
 
 /// An endpoint, and the files that its credentials come from.

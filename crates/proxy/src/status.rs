@@ -17,6 +17,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use serde_json::json;
 use tokio::time::timeout;
+use weftls::pki::escape_json;
 
 use crate::accept::{AcceptLoop, Incoming};
 use crate::admission::Admission;
@@ -121,13 +122,15 @@ impl Status {
     async fn health(&self) -> Response<Full<Bytes>> {
         let backend_error = self.check_backend().await.err();
         let draining = self.shared.draining.load(Ordering::Relaxed);
-        let ok = backend_error.is_none() && !draining;
+        let certificate_error = self.reloader.certificate_error();
+        let ok = backend_error.is_none() && certificate_error.is_none() && !draining;
         let reloads = self.reloader.record();
         let body = json!({
             "ok": ok,
             "draining": draining,
             "backend_ok": backend_error.is_none(),
             "backend_error": backend_error,
+            "certificate_error": certificate_error,
             "last_reload": timestamp(reloads.last_success),
             "reload_error": reloads.error,
             "listen_address": self.shared.address.to_string(),
@@ -138,7 +141,7 @@ impl Status {
             true => StatusCode::OK,
             false => StatusCode::SERVICE_UNAVAILABLE,
         };
-        reply(code, "application/json", format!("{body}\n"))
+        reply(code, "application/json", escape_json(&format!("{body}\n")))
     }
 
     async fn check_backend(&self) -> Result<(), String> {

@@ -8,6 +8,7 @@ use self::pair::Pair;
 pub(super) use self::pair::Parties;
 use super::report::{Report, Row, Samples};
 use crate::background::{settled_background_cpu, wait_for_background};
+use crate::console::note;
 
 mod pair;
 
@@ -29,13 +30,13 @@ impl Args {
         };
         let mut runs = Vec::new();
         for variant in VARIANTS.iter().filter(wanted) {
-            eprintln!("preparing {}", variant.name);
+            note(format_args!("preparing {}", variant.name));
             let parties = Parties::new(variant.algorithm)?;
             let pair = (variant.pair)(&parties)?;
             runs.push((variant, parties, Run::new(pair)?));
         }
         wait_for_background();
-        eprintln!("measuring");
+        note("measuring");
         for _ in 0..self.rounds {
             for (variant, parties, run) in &mut runs {
                 if variant.turn == Turn::OneCold {

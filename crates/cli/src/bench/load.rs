@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use self::drive::Outcome;
 use self::network::{Network, Scheme, Shape};
 use super::report::{Report, Row};
+use crate::console::note;
 
 mod drive;
 mod network;
@@ -54,7 +55,10 @@ impl Args {
 
     /// The schemes take turns throughout, so that a noisy spell falls on them all.
     fn measure(&self, runtime: &Runtime, shape: Shape) -> Result<Vec<Curve>> {
-        eprintln!("{}: finding the peaks", shape.title(self.peers));
+        note(format_args!(
+            "{}: finding the peaks",
+            shape.title(self.peers)
+        ));
         let mut runs = Vec::new();
         for scheme in Scheme::ALL {
             let network = Network::start(runtime, scheme, shape, self.peers.into())?;
@@ -82,10 +86,10 @@ impl Args {
                 .map(|(_, it)| it.peak.per_second())
                 .fold(0.0, f64::max);
             let stride = two_digits(highest / SWEEP_STEPS);
-            eprintln!(
+            note(format_args!(
                 "{}: raising the rate by {stride} a second",
                 shape.title(self.peers)
-            );
+            ));
             for rate in (stride..=highest as u32 + stride).step_by(stride as usize) {
                 // Each scheme stops at the first rate above its peak.
                 let in_reach = |curve: &Curve| f64::from(rate - stride) <= curve.peak.per_second();

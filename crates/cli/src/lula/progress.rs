@@ -1,6 +1,6 @@
 //! Progress on standard error: a bar on a terminal, and an occasional line anywhere else.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -60,7 +60,7 @@ impl Display {
             bar.set_position(done as u64);
             bar.set_message(line);
         } else {
-            let _ = writeln!(io::stderr(), "{line}");
+            crate::console::note(line);
             self.due = elapsed + BETWEEN_LINES;
         }
     }

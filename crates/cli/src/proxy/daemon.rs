@@ -2,14 +2,14 @@
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::{info, warn};
+use tracing::info;
 use weftls::Endpoint;
 use weftls_proxy::{Address, Limits, Listener, LoadError, Reloader, Service, Status};
 
@@ -69,7 +69,7 @@ impl DaemonArgs {
         let _flush = self.logs.start()?;
         if self.check {
             load()?.check_validity()?;
-            let _ = writeln!(io::stdout(), "the configuration is valid");
+            crate::console::confirm("the configuration is valid");
             return Ok(());
         }
         raise_file_limit();
@@ -105,9 +105,6 @@ impl DaemonArgs {
         status: Option<Listener>,
         signals: Signals,
     ) -> anyhow::Result<()> {
-        if let Err(error) = reloader.check_validity() {
-            warn!(error = error.to_string(), "peers will refuse us");
-        }
         info!(
             listen = service.address().to_string(),
             status = status.as_ref().map(|it| it.address().to_string()),
@@ -129,6 +126,7 @@ impl DaemonArgs {
             outcome = self.drain_on(signals.stop, service) => outcome,
             never = status => match never {},
             never = reloader.watch(interval) => match never {},
+            never = reloader.warn_of_expiry() => match never {},
             never = reload_on(signals.reload, reloader) => match never {},
             never = discard_keys_on(signals.discard, reloader.endpoint()) => match never {},
             never = systemd::keep_alive() => match never {},

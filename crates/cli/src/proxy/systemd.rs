@@ -1,4 +1,6 @@
 //! The notifications of sd_notify(3). Without `NOTIFY_SOCKET` they do nothing.
+//!
+//! The sd-notify crate will not do: it cannot reach an abstract socket, and may block for good.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;

@@ -110,11 +110,7 @@ fn a_flood_is_counted_in_full_and_logged_in_part() {
 #[test]
 fn a_log_reader_that_has_stalled_holds_up_nothing() {
     let (site, backend) = (Site::new(), Backend::echo());
-    let (mut full, _never_read) = UnixStream::pair().unwrap();
-    full.set_nonblocking(true).unwrap();
-    while full.write(&[0; 4096]).is_ok() {}
-    full.set_nonblocking(false).unwrap();
-
+    let (full, _never_read) = full_socket();
     let (target, identity) = (backend.address(), identity("server"));
     let script = format!(
         "exec \"$0\" server --listen unix:tls.sock --target {target} {identity} --allow-all 2>&0"
@@ -123,4 +119,69 @@ fn a_log_reader_that_has_stalled_holds_up_nothing() {
     eventually("start", || site.path("tls.sock").exists());
     let report = site.probe("unix:tls.sock", "client", "--override-server-name server");
     assert_eq!(report.unwrap()["confirmed"], true);
+}
+
+#[test]
+fn closed_or_blocked_streams_change_no_exit_status() {
+    let site = Site::new();
+    let server = "server --listen 127.0.0.1:0 --target unix:app.sock --allow-all";
+    let check = format!("{server} {} --check", identity("server"));
+    let missing = format!("{server} {}", identity("absent"));
+    let closed = || OwnedFd::from(io::pipe().unwrap().1);
+    let (blocked, _never_read) = full_socket();
+    let blocked = || OwnedFd::from(blocked.try_clone().unwrap());
+
+    let mut running = Vec::new();
+    for (line, code, has_result) in [
+        ("--version", 0, true),
+        ("man", 0, true),
+        ("completions bash", 0, true),
+        ("inspect server/tls.crt", 0, true),
+        (&check, 0, false),
+        ("inspect absent", 1, false),
+        (&missing, 1, false),
+        ("--no-such-flag", 2, false),
+    ] {
+        let stdout = if has_result { closed() } else { blocked() };
+        for (stdout, stderr) in [(closed(), closed()), (stdout, blocked())] {
+            let child = site.weftls(line).stdout(stdout).stderr(stderr).spawn();
+            running.push((line, code, child.unwrap()));
+        }
+    }
+    for (line, code, mut child) in running {
+        let status = poll(|| child.try_wait().unwrap());
+        let _ = child.kill();
+        assert_eq!(status.and_then(|it| it.code()), Some(code), "{line}");
+    }
+}
+
+#[test]
+fn a_peers_text_is_escaped_in_both_kinds_of_log() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let name = "a\u{202e}b";
+    site.issue(
+        "client",
+        &weftls::pki::Request::new(name).common_name_only(),
+    );
+    let server = site.server(&backend, "--allow-all");
+    site.probe(&server.address, "client", "").unwrap();
+    assert_eq!(server.log("connection", "")["peer"], name);
+    assert_contains(&server.process.stderr(), &[r"a\u202eb"]);
+
+    let (target, identity) = (backend.address(), identity("server"));
+    let line = format!("server --listen unix:tls.sock --target {target} {identity} --allow-all");
+    let server = Process::spawn(site.weftls(&line));
+    eventually("start", || server.stderr().contains("listening"));
+    let flags = "--override-server-name server";
+    site.probe("unix:tls.sock", "client", flags).unwrap();
+    eventually("the line", || server.stderr().contains(r"a\u{202e}b"));
+}
+
+/// A socket that takes no more bytes, and its other end.
+fn full_socket() -> (UnixStream, UnixStream) {
+    let (mut full, other) = UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while full.write(&[0; 4096]).is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    (full, other)
 }

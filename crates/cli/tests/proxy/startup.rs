@@ -134,6 +134,14 @@ fn a_check_fails_on_an_expired_certificate_that_a_start_only_warns_of() {
     assert_contains(&error, &["server/tls.crt", "expired at"]);
     let server = site.server(&backend, "--allow-all");
     server.log("peers will refuse us", "expired at");
+    let (code, status) = server.status();
+    assert_eq!((code, &status["backend_ok"]), (503, &true.into()));
+    assert_contains(status["certificate_error"].as_str().unwrap(), &["expired"]);
+
+    site.issue("server", &named("server").valid_between(at(-9000), at(900)));
+    server.reload();
+    server.log("our certificate expires soon", "server/tls.crt");
+    assert_eq!(server.status().0, 200);
 }
 
 #[test]

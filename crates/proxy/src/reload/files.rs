@@ -124,9 +124,9 @@ pub(crate) struct Dates {
 /// The validity of one of our own chains.
 #[derive(Clone, Debug)]
 pub(crate) struct Validity {
-    file: String,
+    pub(super) file: String,
     pub(crate) algorithm: &'static str,
-    not_before: SystemTime,
+    pub(super) not_before: SystemTime,
     pub(crate) not_after: SystemTime,
 }
 

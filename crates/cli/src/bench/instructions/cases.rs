@@ -101,7 +101,7 @@ fn hqc() -> Result<()> {
 }
 
 fn count<T>(name: &str, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    println!("{MARK}{name}");
+    crate::console::print(format!("{MARK}{name}\n"))?;
     let mut output = None;
     counted(&mut || output = Some(work()));
     output.expect("`counted` has run the closure")
