@@ -1,13 +1,29 @@
-# Installers for the programs that CI steps need. Source this file.
+# Installers for what CI steps need. Source this file.
 
-# Where conda-forge environments are kept between runs.
+# Where programs are kept between runs.
 WEFTLS_TOOLS=${WEFTLS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/weftls-ci}
+
+# The last release, which today's API, wire formats and files must still agree with.
+RELEASED_COMMIT=6963485
+
+# lacking WHAT: ends this step. Outside CI, .ci/run lists it as left out and carries on.
+lacking() {
+  echo "$0 needs $1" >&2
+  [ "${CI:-}" = true ] || echo "$0: it needs $1" >>"${WEFTLS_LEFT_OUT:-/dev/null}"
+  exit 1
+}
+
+# shared PATH: makes sure of a file in the folder of test material beside the repository.
+shared() {
+  [ -e "../shared/$1" ] || lacking "../shared/$1"
+}
 
 # debian PACKAGE...: installs whichever are missing.
 debian() {
   dpkg -s "$@" >/dev/null 2>&1 && return
   local -a as_root=()
-  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  [ "$(id -u)" = 0 ] || as_root=(sudo -n)
+  "${as_root[@]}" apt-get --version >/dev/null 2>&1 || lacking "root and apt, to install $*"
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
@@ -17,7 +33,28 @@ conda() {
   local prefix=$WEFTLS_TOOLS/$1
   shift
   [ "$(cat "$prefix/.specs" 2>/dev/null)" = "$*" ] && return
+  command -v micromamba >/dev/null || lacking "micromamba, to install $*"
   rm -rf "$prefix"
   micromamba create -y -q -p "$prefix" -c conda-forge "$@"
   echo "$*" >"$prefix/.specs"
+}
+
+# peers: the programs that most interoperability tests talk to. Sets WEFTLS_PEERS.
+peers() {
+  conda peers 'openssl>=3.6,<4' curl nginx valkey-server postgresql python grpcio nodejs mosquitto
+  export WEFTLS_PEERS=$WEFTLS_TOOLS/peers/bin
+}
+
+# install_unoptimised ROOT ARGUMENT...: `cargo install`, with dependencies built once for all callers.
+install_unoptimised() {
+  cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}/installs" --root "$@"
+}
+
+# released: the last release's binary. Sets WEFTLS_RELEASED.
+released() {
+  local root=$WEFTLS_TOOLS/weftls-$RELEASED_COMMIT
+  export WEFTLS_RELEASED=$root/bin/weftls
+  [ -x "$WEFTLS_RELEASED" ] && return
+  git cat-file -e "$RELEASED_COMMIT" 2>/dev/null || lacking "the history back to $RELEASED_COMMIT"
+  install_unoptimised "$root" --git "file://$PWD" --rev "$(git rev-parse "$RELEASED_COMMIT")" weftls-cli
 }

@@ -1,5 +1,3 @@
-cargo fmt --all --check
-cargo clippy --workspace --all-targets --locked -- -D warnings
 cargo clippy -p weftls --no-default-features --locked -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --locked
 

@@ -1,6 +1,7 @@
 # HQC's AVX-512 and GFNI kernels, on an emulated Tiger Lake.
 source .ci/install.sh
 debian bochs bochs-term bochsbios vgabios binutils gcc python3
+shared tools/avx512-runner/run.py
 runner=$PWD/../shared/tools/avx512-runner/run.py
 
 # The tests fail if they find no such back end.

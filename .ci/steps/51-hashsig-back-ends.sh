@@ -7,6 +7,7 @@ done
 # operating system, so it needs a static program, and tests that use no files.
 source .ci/install.sh
 debian bochs bochs-term bochsbios vgabios gcc binutils python3
+shared tools/avx512-runner/run.py
 runner=../shared/tools/avx512-runner/run.py
 
 # static_tests PACKAGE: prints the path of its unit tests. Only that last link differs from usual.

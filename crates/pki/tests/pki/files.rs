@@ -216,7 +216,7 @@ fn writes_keep_what_was_there() {
 #[cfg(unix)]
 #[test]
 #[ignore = "needs root"]
-fn a_link_is_followed_only_to_what_its_owner_could_write() {
+fn as_root_a_link_is_followed_only_to_what_its_owner_could_write() {
     use std::os::unix::fs::{chown, lchown, symlink};
 
     let directory = tempfile::tempdir().unwrap();
@@ -238,7 +238,7 @@ fn a_link_is_followed_only_to_what_its_owner_could_write() {
 #[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs root"]
-fn a_replaced_file_is_never_opened_to_another_group() {
+fn as_root_a_replaced_file_is_never_opened_to_another_group() {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
     let directory = tempfile::tempdir().unwrap();

@@ -1,0 +1,3 @@
+# Formatting, types and lints, which need only Rust.
+cargo fmt --all --check
+cargo clippy --workspace --all-targets --locked -- -D warnings
