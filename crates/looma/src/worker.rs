@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
-use std::thread;
 
 use weftls_os::{Priority, SecretBytes};
 
@@ -42,12 +41,7 @@ impl Worker {
             let _ = weftls_os::lower_thread_priority(Priority::Batch);
             while self.step() || self.pool.sleep() {}
         };
-        let thread = thread::Builder::new().name("looma".into());
-        // Given outright, as the default is read from the environment under a lock that a parent
-        // process may have held.
-        thread
-            .stack_size(2 << 20)
-            .spawn(run)
+        weftls_os::spawn_background(c"looma", run)
             .map_err(Error::system("start the Looma thread"))?;
         match core.and_then(|_| pinned.recv().ok()) {
             Some(outcome) => outcome.map_err(Error::system("pin the Looma thread to that core")),

@@ -41,8 +41,10 @@ impl<T> ForkLocal<T> {
         }
     }
 
-    /// For a static. A `OnceLock` around it would hang a child that was forked while that was set.
-    pub(crate) const fn empty() -> Self {
+    /// One with no value yet, for a static, to be read with [`Self::get_or_make`].
+    ///
+    /// Use this in place of a `OnceLock`, which hangs a child that was forked while it was being set.
+    pub const fn empty() -> Self {
         Self {
             current: AtomicPtr::new(ptr::null_mut()),
             bounds: PhantomData,
@@ -51,13 +53,17 @@ impl<T> ForkLocal<T> {
 
     /// This process's value. After a `fork`, `renew` makes it from the parent's, on whose locks it
     /// must not wait. If threads race to do so, one result is kept and the others are dropped.
+    ///
+    /// # Panics
+    /// If it was made by [`Self::empty`] and has no value yet.
     #[inline]
     pub fn get(&self, renew: impl FnOnce(&T) -> T) -> &T {
         self.get_or_make(|parents| renew(parents.expect("`new` stored a value")))
     }
 
+    /// As [`Self::get`], but `make` also makes the very first value, from `None`.
     #[inline]
-    pub(crate) fn get_or_make(&self, make: impl FnOnce(Option<&T>) -> T) -> &T {
+    pub fn get_or_make(&self, make: impl FnOnce(Option<&T>) -> T) -> &T {
         let current = self.current.load(Acquire);
         // SAFETY: a box that has been stored is freed only in `drop`.
         let stamped = unsafe { current.as_ref() };

@@ -2,6 +2,7 @@
 //!
 //! It serves the other weftls crates, and is not meant for applications.
 //! Everything here builds on any Unix. Where a system lacks a call, the item says what is lost.
+//! Other systems get only [`wiping_stack`] and [`taint`].
 //!
 //! ```
 //! let mut key = weftls_os::SecretBytes::new(32)?;
@@ -11,20 +12,38 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+#[cfg(unix)]
 mod boxed;
+#[cfg(unix)]
 mod clock;
+#[cfg(unix)]
 mod cpu;
+#[cfg(unix)]
 mod fork;
+#[cfg(target_os = "linux")]
+mod port;
+#[cfg(unix)]
 mod secret;
+mod stack;
 pub mod taint;
+#[cfg(unix)]
+mod thread;
 
-pub use boxed::SecretBox;
-pub use clock::{coarse_monotonic_time, coarse_wall_time, process_cpu_time, thread_cpu_time};
-pub use cpu::{Priority, lower_thread_priority, pin_thread, prefetch};
-pub use fork::{ForkLocal, fork_generation};
-pub use secret::{SecretBytes, forbid_core_dumps};
+#[cfg(target_os = "linux")]
+pub use port::steer_port;
+pub use stack::wiping_stack;
+#[cfg(unix)]
+pub use {
+    boxed::SecretBox,
+    clock::{coarse_monotonic_time, coarse_wall_time, process_cpu_time, thread_cpu_time},
+    cpu::{Priority, lower_thread_priority, pin_thread, prefetch},
+    fork::{ForkLocal, fork_generation},
+    secret::{SecretBytes, forbid_core_dumps},
+    thread::spawn_background,
+};
 
 /// Turns the C convention, zero or else `errno`, into a result.
+#[cfg(unix)]
 fn check(status: libc::c_int) -> std::io::Result<()> {
     match status {
         0 => Ok(()),

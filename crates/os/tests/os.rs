@@ -1,7 +1,8 @@
 //! Each call is checked against what the kernel then reports or does.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -44,6 +45,57 @@ fn a_child_gets_its_own_value_while_the_parents_is_locked() {
         assert_eq!(*local.get(|_| unreachable!()).lock().unwrap(), "child");
     }));
     assert_eq!(*guard, "parent");
+}
+
+#[test]
+fn a_child_forked_while_a_static_is_being_made_makes_its_own() {
+    static LOCAL: ForkLocal<&str> = ForkLocal::empty();
+    let made = LOCAL.get_or_make(|_| {
+        let check = || {
+            assert_eq!(
+                *LOCAL.get_or_make(|parents| parents.unwrap_or(&"own")),
+                "own"
+            )
+        };
+        assert!(passes_in_child(libc::fork, check));
+        "parent"
+    });
+    assert_eq!(*made, "parent");
+}
+
+/// With `std::thread::spawn` in its place, about one such child in a thousand hangs.
+#[test]
+fn a_child_starts_a_thread_while_the_parents_are_starting_and_ending() {
+    let start_a_thread = || {
+        let (report, started) = mpsc::channel();
+        spawn_background(c"child", move || report.send(()).unwrap()).unwrap();
+        started.recv().unwrap();
+    };
+    let done = AtomicBool::new(false);
+    let all_passed = thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                while !done.load(SeqCst) {
+                    thread::spawn(|| ()).join().unwrap();
+                }
+            });
+        }
+        let all_passed = (0..1000).all(|_| passes_in_child(libc::fork, start_a_thread));
+        done.store(true, SeqCst);
+        all_passed
+    });
+    assert!(all_passed);
+}
+
+#[test]
+fn a_panic_ends_only_its_background_thread() {
+    let (held, released) = mpsc::channel::<()>();
+    let work = move || {
+        let _held = held;
+        std::panic::resume_unwind(Box::new(()));
+    };
+    spawn_background(c"panics", work).unwrap();
+    assert!(released.recv().is_err());
 }
 
 #[test]
@@ -155,6 +207,23 @@ mod linux {
             };
             assert_eq!((limit.rlim_max, dumpable), (0, 0));
         }));
+    }
+
+    #[test]
+    fn a_background_thread_is_named_and_leaves_signals_to_others() {
+        let status = || std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let blocks = |status: &str, signal: i32| {
+            let mask = status
+                .lines()
+                .find_map(|line| line.strip_prefix("SigBlk:\t"));
+            u64::from_str_radix(mask.unwrap(), 16).unwrap() >> (signal - 1) & 1 == 1
+        };
+        let (report, reported) = mpsc::channel();
+        spawn_background(c"named", move || report.send(status()).unwrap()).unwrap();
+        let theirs = reported.recv().unwrap();
+        assert!(theirs.starts_with("Name:\tnamed\n"));
+        assert!(blocks(&theirs, libc::SIGTERM) && !blocks(&theirs, libc::SIGSEGV));
+        assert!(!blocks(&status(), libc::SIGTERM));
     }
 
     #[test]

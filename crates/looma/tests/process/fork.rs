@@ -44,20 +44,14 @@ fn a_child_has_its_own_id_and_keys_and_keeps_the_table() {
 
     let verifier = Instance::new(Mode::Dual);
     for _ in 0..2 {
-        let child = || {
+        let signature = in_child(|| {
             assert!(instance.live_endorsements().is_empty());
             assert_ne!(instance.id(&key.owner()), id);
             assert!(instance.generation() > generation);
             assert_eq!(verify(&instance, &peer_key, &second), Proof::Held);
-            match signer.wait_ready(Duration::from_secs(10)) {
-                true => signer.sign(MESSAGE, None).unwrap().0,
-                false => Vec::new(),
-            }
-        };
-        // std holds a lock while any thread starts or ends. A fork at that moment leaves a child
-        // whose own threads never run, and which signs with the owner key, so this tries again.
-        let mut signatures = (0..6).map(|_| in_child(child).unwrap());
-        let signature = signatures.find(|signature| !signature.is_empty());
+            assert!(signer.wait_ready(MINUTE));
+            signer.sign(MESSAGE, None).unwrap().0
+        });
         // Each child's batch is new to the verifier, as is the parent's below.
         assert_eq!(
             verify(&verifier, &key, &signature.unwrap()),
