@@ -1,7 +1,8 @@
 //! Choosing a SHA-256 kernel at run time.
 
 use std::fmt;
-use std::sync::OnceLock;
+
+use once_cell::race::OnceBox;
 
 use crate::jobs::Jobs;
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
@@ -36,8 +37,10 @@ impl Backend {
     /// `portable`, `neon`. Naming one rules out those after it; any other value rules out none.
     /// The variable is read once. On AMD's Zen 4, `avx512` is chosen only when it is named.
     pub fn best() -> Self {
-        static BEST: OnceLock<Backend> = OnceLock::new();
-        *BEST.get_or_init(|| Self::capped(&std::env::var("WEFTLS_BACKEND").unwrap_or_default()))
+        // A `OnceLock` would hang a child that was forked while it was being set.
+        static BEST: OnceBox<Backend> = OnceBox::new();
+        let cap = || std::env::var("WEFTLS_BACKEND").unwrap_or_default();
+        *BEST.get_or_init(|| Box::new(Self::capped(&cap())))
     }
 
     /// Every back end that this CPU can run, in that order, whatever `WEFTLS_BACKEND` says.

@@ -1,18 +1,18 @@
 //! The choice of kernels for this processor.
 
 use std::fmt;
-use std::sync::OnceLock;
 
-use crate::code::field::PackedRows;
-use crate::code::{Symbols, reed_muller, reed_solomon};
-use crate::hash::keccak;
-use crate::ring::software::Software;
-use crate::ring::{Factor, Term, toom};
-use crate::sample::{self, Flags, Support};
-use crate::{Level, Params};
+use once_cell::race::OnceBox;
+
+use crate::kernels::{Kernels, Portable};
 
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 mod aarch64;
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_endian = "little")
+))]
+mod intrinsics;
 #[cfg(test)]
 mod tests;
 #[cfg(target_arch = "x86_64")]
@@ -34,8 +34,10 @@ impl Backend {
 
     /// Every back end that the processor and `WEFTLS_BACKEND` allow, fastest first.
     pub fn available() -> &'static [Self] {
-        static AVAILABLE: OnceLock<Vec<Backend>> = OnceLock::new();
-        AVAILABLE.get_or_init(|| Self::detect(&std::env::var("WEFTLS_BACKEND").unwrap_or_default()))
+        // A `OnceLock` would hang a child that was forked while it was being set.
+        static AVAILABLE: OnceBox<Vec<Backend>> = OnceBox::new();
+        let cap = || std::env::var("WEFTLS_BACKEND").unwrap_or_default();
+        AVAILABLE.get_or_init(|| Box::new(Self::detect(&cap())))
     }
 
     /// Such as `portable`, `avx2`, `avx2-vpclmul`, `avx512` or `neon`.
@@ -67,76 +69,3 @@ impl fmt::Debug for Backend {
         f.write_str(self.name())
     }
 }
-
-/// Everything that a back end may speed up. The defaults are the portable kernels.
-pub(crate) trait Kernels: Sync + std::panic::RefUnwindSafe {
-    fn name(&self) -> &'static str;
-
-    fn permute(&self, state: &mut [u64; 25]) {
-        keccak::permute(keccak::Scalar, state);
-    }
-
-    fn permute_pair(&self, first: &mut [u64; 25], second: &mut [u64; 25]) {
-        self.permute(first);
-        self.permute(second);
-    }
-
-    /// The result is only for this back end's `multiply_add`.
-    fn prepare(&self, level: Level, vector: &[u64]) -> Factor {
-        toom::prepare(Software, level, vector)
-    }
-
-    fn multiply_add(&self, level: Level, common: &Factor, terms: &mut [Term<'_>]) {
-        toom::multiply_add(Software, level, common, terms);
-    }
-
-    fn find_recurrences(&self, support: &Support, recurs: &mut Flags) {
-        sample::find_recurrences(support, recurs);
-    }
-
-    fn scatter(&self, _: Level, support: &Support, vector: &mut [u64]) {
-        sample::scatter(support, vector);
-    }
-
-    fn decode_reed_muller(&self, params: Params, vector: &[u64], symbols: &mut Symbols) {
-        reed_muller::decode(params, vector, symbols);
-    }
-
-    fn encode_reed_solomon(&self, params: Params, message: &[u8], symbols: &mut Symbols) {
-        reed_solomon::encode(PackedRows::new(params.revision()), params, message, symbols);
-    }
-
-    fn decode_reed_solomon(&self, params: Params, symbols: &Symbols) -> [u8; 32] {
-        reed_solomon::decode(PackedRows::new(params.revision()), params, symbols)
-    }
-}
-
-struct Portable;
-
-impl Kernels for Portable {
-    fn name(&self) -> &'static str {
-        "portable"
-    }
-}
-
-/// Defines methods whose bodies are intrinsics, for a type that proves the processor has them.
-#[cfg(any(
-    target_arch = "x86_64",
-    all(target_arch = "aarch64", target_endian = "little")
-))]
-macro_rules! intrinsics {
-    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        fn $name($self $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` proves that the processor has these instructions. Each pointer comes
-            // from a reference to at least the bytes accessed, and needs no alignment. Each
-            // `transmute` is between plain integers and registers of one size.
-            unsafe { $body }
-        }
-    )*};
-}
-#[cfg(any(
-    target_arch = "x86_64",
-    all(target_arch = "aarch64", target_endian = "little")
-))]
-use intrinsics;

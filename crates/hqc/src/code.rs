@@ -1,10 +1,4 @@
-//! The error-correcting code: Reed-Solomon outside, repeated Reed-Muller inside.
-
-use zeroize::Zeroizing;
-
-use crate::Params;
-use crate::params::MAX_MESSAGE_LEN;
-use crate::secret::wipe;
+//! The portable kernels of the two error-correcting codes.
 
 pub(crate) mod field;
 pub(crate) mod reed_muller;
@@ -12,25 +6,3 @@ pub(crate) mod reed_solomon;
 
 /// A Reed-Solomon word, with room to load a whole register at any symbol.
 pub(crate) type Symbols = [u8; 96];
-
-/// Adds the encoding of `message` to `vector`.
-pub(crate) fn add_codeword(params: Params, message: &[u8], vector: &mut [u64]) {
-    let level = params.level();
-    let mut symbols: Symbols = [0; _];
-    params
-        .kernels()
-        .encode_reed_solomon(params, message, &mut symbols);
-    reed_muller::add_words(params, &symbols[..level.symbols()], vector);
-    wipe(&mut symbols, 0);
-}
-
-/// The nearest message, in the first `k` bytes. With too many errors it is arbitrary.
-pub(crate) fn decode(params: Params, vector: &[u64]) -> Zeroizing<[u8; MAX_MESSAGE_LEN]> {
-    let mut symbols: Symbols = [0; _];
-    params
-        .kernels()
-        .decode_reed_muller(params, vector, &mut symbols);
-    let message = params.kernels().decode_reed_solomon(params, &symbols);
-    wipe(&mut symbols, 0);
-    Zeroizing::new(message)
-}

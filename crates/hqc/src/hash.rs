@@ -4,7 +4,6 @@ use zeroize::Zeroizing;
 
 use crate::{Params, Revision};
 
-pub(crate) mod keccak;
 mod sponge;
 
 pub(crate) use sponge::{Sponge, Stream};

@@ -1,11 +1,11 @@
 use std::fmt;
 
 use subtle::{Choice, ConstantTimeEq};
+use weftls_os::wiping_stack;
 use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN};
 use crate::scheme::{Generated, PrivateKey, PublicKey};
-use crate::secret::scrubbing_stack;
 use crate::{Error, Params};
 
 /// A private key, expanded so that each decapsulation reuses all that it can.
@@ -20,13 +20,13 @@ impl DecapsulationKey {
     /// Generates a key with randomness from the operating system.
     pub fn generate(params: Params) -> Result<Self, Error> {
         // Drawn inside, as moving the seed leaves a copy.
-        scrubbing_stack(|| Ok(Self::expand(params, &*random_seed()?)))
+        wiping_stack::<STACK, _>(|| Ok(Self::expand(params, &*random_seed()?)))
     }
 
     /// Generates a key for storing: its seed and its encoded encapsulation key. This skips the
     /// hashing of the public key that [`generate`](Self::generate) does ahead of decapsulation.
     pub fn generate_encoded(params: Params) -> Result<(Zeroizing<[u8; 32]>, Vec<u8>), Error> {
-        scrubbing_stack(|| {
+        wiping_stack::<STACK, _>(|| {
             let seed = random_seed()?;
             let encoded = Generated::new(params, &seed).encoded;
             Ok((seed, encoded))
@@ -35,7 +35,7 @@ impl DecapsulationKey {
 
     /// Expands a seed, which must be uniformly random and used with one set of parameters only.
     pub fn from_seed(params: Params, seed: &[u8; 32]) -> Self {
-        scrubbing_stack(|| Self::expand(params, seed))
+        wiping_stack::<STACK, _>(|| Self::expand(params, seed))
     }
 
     fn expand(params: Params, seed: &[u8; 32]) -> Self {
@@ -69,7 +69,9 @@ impl DecapsulationKey {
     }
 
     pub(crate) fn decapsulate_exact(&self, ciphertext: &[u8]) -> SharedSecret {
-        scrubbing_stack(|| SharedSecret(self.private.decapsulate(&self.public.0, ciphertext)))
+        wiping_stack::<STACK, _>(|| {
+            SharedSecret(self.private.decapsulate(&self.public.0, ciphertext))
+        })
     }
 }
 
@@ -126,7 +128,7 @@ impl EncapsulationKey {
 
     fn encapsulate_from(&self, random: &[u8]) -> (Vec<u8>, SharedSecret) {
         let (message, salt) = random.split_at(random.len() - SALT_LEN);
-        let (ciphertext, secret) = scrubbing_stack(|| self.0.encapsulate(message, salt));
+        let (ciphertext, secret) = wiping_stack::<STACK, _>(|| self.0.encapsulate(message, salt));
         (ciphertext, SharedSecret(secret))
     }
 }
@@ -176,3 +178,7 @@ fn random_seed() -> Result<Zeroizing<[u8; 32]>, Error> {
     getrandom::fill(&mut *seed).map_err(|_| Error::Randomness)?;
     Ok(seed)
 }
+
+/// How much stack sponges, moved values and spills reach. Only the multiplication goes deeper, and
+/// it clears up after itself.
+const STACK: usize = 16 << 10;

@@ -25,18 +25,24 @@
 
 mod backend;
 mod code;
+mod codeword;
 mod error;
 mod hash;
+mod keccak;
+mod kernels;
 mod keys;
 mod params;
 mod ring;
 mod sample;
 mod scheme;
 mod secret;
+mod support;
 pub mod typed;
+mod variant;
 
 pub use backend::Backend;
 pub use error::Error;
 pub use kem;
 pub use keys::{DecapsulationKey, EncapsulationKey, SharedSecret};
-pub use params::{Level, Params, Revision};
+pub use params::Params;
+pub use variant::{Level, Revision};

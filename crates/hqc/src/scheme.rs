@@ -6,7 +6,8 @@ use crate::hash::{self, Sponge, Stream};
 use crate::params::{MAX_MESSAGE_LEN, SALT_LEN, SEED_LEN};
 use crate::ring::Factor;
 use crate::secret::{Kept, Masks, Words, keep, wipe};
-use crate::{Error, Params, code, sample};
+use crate::support::MAX_WEIGHT;
+use crate::{Error, Params, codeword, sample};
 
 type Secret = Zeroizing<[u8; 32]>;
 
@@ -30,7 +31,7 @@ impl Generated {
         let mut encoded = vec![0; params.encapsulation_key_len()];
         let (head, body) = encoded.split_at_mut(SEED_LEN);
         let mut stream = hash::xof(params, seed_dk);
-        let mut candidates = [[0; 3]; 2 * sample::MAX_WEIGHT];
+        let mut candidates = [[0; 3]; 2 * MAX_WEIGHT];
         let candidates = &mut candidates[..2 * params.key_weight()];
         stream.squeeze_beside(
             candidates.as_flattened_mut(),
@@ -113,7 +114,7 @@ impl PrivateKey {
         let u = kernels.prepare(level, &vector(params, u));
         let y = Factor(Words::copy_of(&self.y));
         kernels.multiply_add(level, &y, &mut [(&u, &mut noisy)]);
-        let message = code::decode(params, &noisy);
+        let message = codeword::decode(params, &noisy);
         let message = &message[..level.message_len()];
 
         let derived = hash::g(params, &public.digest, message, salt);
@@ -198,7 +199,7 @@ impl PublicKey {
         let [r2, mut v, mut u] = coins.noise();
         let r2 = kernels.prepare(level, &r2);
         kernels.multiply_add(level, &r2, &mut [(&self.h, &mut u), (&self.s, &mut v)]);
-        code::add_codeword(self.params, message, &mut v);
+        codeword::add(self.params, message, &mut v);
 
         let mut ciphertext = vec![0; self.params.ciphertext_len()];
         let (u_bytes, rest) = ciphertext.split_at_mut(level.ring_bytes());

@@ -97,18 +97,6 @@ pub(crate) fn wipe<T: Copy>(items: &mut [T], zero: T) {
     zeroize::optimization_barrier(items);
 }
 
-/// Runs `work`, then overwrites the stack that it used for sponges, moved values and spills. Only
-/// the multiplication goes deeper, and it clears up after itself.
-pub(crate) fn scrubbing_stack<T>(work: impl FnOnce() -> T) -> T {
-    #[inline(never)]
-    fn in_own_frame<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
-    let output = in_own_frame(work);
-    zeroize::zeroize_stack::<{ 16 << 10 }>();
-    output
-}
-
 /// Makes masks by shifting a sign bit down. The optimiser is not told the distance, so it cannot
 /// learn that a mask has only two values.
 #[derive(Clone, Copy)]

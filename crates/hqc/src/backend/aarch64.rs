@@ -5,8 +5,9 @@
 use std::arch::aarch64::*;
 use std::mem::transmute;
 
-use super::{Kernels, intrinsics};
+use super::intrinsics::intrinsics;
 use crate::Level;
+use crate::kernels::Kernels;
 use crate::ring::karatsuba::Clmul;
 use crate::ring::{Factor, Term, toom};
 

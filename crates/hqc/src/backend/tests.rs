@@ -5,10 +5,10 @@
 use fastrand::Rng;
 
 use super::{Backend, Kernels, Portable};
-use crate::code::{self, Symbols, reed_muller};
+use crate::code::{Symbols, reed_muller};
 use crate::hash::{Sponge, Stream};
-use crate::sample::Support;
-use crate::{Level, Params, Revision};
+use crate::support::Support;
+use crate::{Level, Params, Revision, codeword};
 
 const LEVELS: [Level; 3] = [Level::Hqc1, Level::Hqc3, Level::Hqc5];
 
@@ -166,8 +166,8 @@ fn reed_muller_decoders_match() {
             let (mut actual, mut expected): (Symbols, Symbols) = ([0; _], [0; _]);
             params
                 .kernels()
-                .decode_reed_muller(params, &input, &mut actual);
-            Portable.decode_reed_muller(params, &input, &mut expected);
+                .decode_reed_muller(params.variant(), &input, &mut actual);
+            Portable.decode_reed_muller(params.variant(), &input, &mut expected);
             assert_eq!(actual, expected, "{params:?}");
         }
     }
@@ -182,7 +182,7 @@ fn reed_muller_corrects_every_weight_below_half_its_distance() {
         for first in (0..256).step_by(len) {
             let sent = Vec::from_iter((first..first + len).map(|symbol| symbol as u8));
             let mut noisy = vector(level, || 0);
-            reed_muller::add_words(params, &sent, &mut noisy);
+            reed_muller::add_words(params.variant(), &sent, &mut noisy);
             for block in 0..len {
                 for bit in distinct(&mut rng, (first + block) % (block_bits / 4), block_bits) {
                     flip(&mut noisy, block * block_bits + bit);
@@ -191,7 +191,7 @@ fn reed_muller_corrects_every_weight_below_half_its_distance() {
             let mut received: Symbols = [0; _];
             params
                 .kernels()
-                .decode_reed_muller(params, &noisy, &mut received);
+                .decode_reed_muller(params.variant(), &noisy, &mut received);
             assert_eq!(received[..len], sent, "{params:?}");
         }
     }
@@ -212,8 +212,8 @@ fn reed_solomon_corrects_every_weight_up_to_its_limit_and_matches_beyond() {
             let (mut word, mut expected): (Symbols, Symbols) = ([0; _], [0; _]);
             params
                 .kernels()
-                .encode_reed_solomon(params, &message, &mut word);
-            Portable.encode_reed_solomon(params, &message, &mut expected);
+                .encode_reed_solomon(params.variant(), &message, &mut word);
+            Portable.encode_reed_solomon(params.variant(), &message, &mut expected);
             assert_eq!(word, expected, "{params:?}");
 
             for position in distinct(&mut rng, weight, level.symbols()) {
@@ -221,9 +221,11 @@ fn reed_solomon_corrects_every_weight_up_to_its_limit_and_matches_beyond() {
             }
             let expected = match 2 * weight <= level.parity_len() {
                 true => message,
-                false => Portable.decode_reed_solomon(params, &word)[..k].to_vec(),
+                false => Portable.decode_reed_solomon(params.variant(), &word)[..k].to_vec(),
             };
-            let decoded = params.kernels().decode_reed_solomon(params, &word);
+            let decoded = params
+                .kernels()
+                .decode_reed_solomon(params.variant(), &word);
             assert_eq!(decoded[..k], expected, "{params:?}, {weight} errors");
         }
     }
@@ -240,11 +242,11 @@ fn the_whole_code_survives_its_limit_of_ruined_blocks() {
         for first in [0, level.symbols() - t] {
             let message = bytes(&mut rng, k);
             let mut noisy = vector(level, || 0);
-            code::add_codeword(params, &message, &mut noisy);
+            codeword::add(params, &message, &mut noisy);
             noisy[first * words..][..t * words]
                 .iter_mut()
                 .for_each(|word| *word = !*word);
-            assert_eq!(code::decode(params, &noisy)[..k], message, "{params:?}");
+            assert_eq!(codeword::decode(params, &noisy)[..k], message, "{params:?}");
         }
     }
 }

@@ -1,18 +1,13 @@
 //! The x86-64 back ends.
-//!
-//! Each is an empty token that only [`detect`] hands out, and only after finding every feature that
-//! the token's methods use. Holding one is therefore what makes its intrinsics sound to call.
 
 #![allow(unsafe_code)]
 
-use std::arch::is_x86_feature_detected as has;
-
-use super::{Kernels, intrinsics};
 use crate::code::{Symbols, reed_solomon};
-use crate::hash::keccak;
+use crate::keccak;
+use crate::kernels::Kernels;
 use crate::ring::{Factor, Term, toom};
-use crate::sample::{Flags, Support};
-use crate::{Level, Params};
+use crate::support::{Flags, Support};
+use crate::variant::{Level, Variant};
 
 mod clmul;
 mod fft;
@@ -21,76 +16,19 @@ mod lanes;
 mod reed_muller;
 mod sample;
 mod simd;
+mod token;
 
 use field::{Gfni, Shuffles};
+use token::{Avx2, Avx512, Vpclmul};
 
 /// What this processor can run, fastest first.
 pub(super) fn detect(allow_avx512: bool) -> Vec<&'static dyn Kernels> {
-    let avx2 = has!("avx2") && has!("bmi1") && has!("bmi2") && has!("pclmulqdq");
-    let vpclmul = avx2 && has!("vpclmulqdq");
-    let avx512 = vpclmul
-        && allow_avx512
-        && has!("avx512f")
-        && has!("avx512bw")
-        && has!("avx512vl")
-        && has!("avx512vbmi")
-        && has!("avx512vbmi2")
-        && has!("gfni");
-    let all: [(bool, &'static dyn Kernels); 3] = [
-        (avx512, &Avx512(())),
-        (vpclmul, &Vpclmul(())),
-        (avx2, &Avx2(())),
+    let all: [Option<&'static dyn Kernels>; 3] = [
+        Avx512::detect().filter(|_| allow_avx512).map(|it| it as _),
+        Vpclmul::detect().map(|it| it as _),
+        Avx2::detect().map(|it| it as _),
     ];
-    all.into_iter()
-        .filter_map(|(found, kernels)| found.then_some(kernels))
-        .collect()
-}
-
-macro_rules! token {
-    ($(#[$doc:meta])* $name:ident: $features:literal) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy)]
-        struct $name(());
-
-        impl $name {
-            /// Runs `work`, and all that is inlined into it, compiled for this token's features.
-            #[inline(always)]
-            fn run<T>(self, work: impl FnOnce() -> T) -> T {
-                #[target_feature(enable = $features)]
-                #[inline(never)]
-                fn enabled<T>(work: impl FnOnce() -> T) -> T {
-                    work()
-                }
-                // SAFETY: the token exists, so `detect` found these features.
-                unsafe { enabled(work) }
-            }
-        }
-    };
-}
-
-token! {
-    /// Haswell, Zen and later.
-    Avx2: "avx2,bmi1,bmi2,pclmulqdq"
-}
-token! {
-    /// Two carry-less products an instruction: Zen 3, Alder Lake and later.
-    Vpclmul: "avx2,bmi1,bmi2,pclmulqdq,vpclmulqdq"
-}
-token! {
-    /// Ice Lake, Zen 4 and later.
-    Avx512: "avx2,bmi1,bmi2,pclmulqdq,vpclmulqdq,avx512f,avx512bw,avx512vl,avx512vbmi,avx512vbmi2,gfni"
-}
-
-impl Vpclmul {
-    fn avx2(self) -> Avx2 {
-        Avx2(())
-    }
-}
-
-impl Avx512 {
-    fn avx2(self) -> Avx2 {
-        Avx2(())
-    }
+    all.into_iter().flatten().collect()
 }
 
 /// Compiles an expression for a token's features.
@@ -122,27 +60,23 @@ macro_rules! other_kernels {
             on!($token, sample::scatter($token, level, support, vector));
         }
 
-        fn decode_reed_muller(&$this, params: Params, vector: &[u64], symbols: &mut Symbols) {
-            on!($token, reed_muller::decode($token, params, vector, symbols));
+        fn decode_reed_muller(&$this, variant: Variant, vector: &[u64], symbols: &mut Symbols) {
+            on!($token, reed_muller::decode($token, variant, vector, symbols));
         }
 
-        fn encode_reed_solomon(&$this, params: Params, message: &[u8], symbols: &mut Symbols) {
-            let field = $field::new($token, params.revision());
-            on!($token, reed_solomon::encode(field, params, message, symbols));
+        fn encode_reed_solomon(&$this, variant: Variant, message: &[u8], symbols: &mut Symbols) {
+            let field = $field::new($token, variant.revision);
+            on!($token, reed_solomon::encode(field, variant, message, symbols));
         }
 
-        fn decode_reed_solomon(&$this, params: Params, symbols: &Symbols) -> [u8; 32] {
-            let field = $field::new($token, params.revision());
-            on!($token, reed_solomon::decode(field, params, symbols))
+        fn decode_reed_solomon(&$this, variant: Variant, symbols: &Symbols) -> [u8; 32] {
+            let field = $field::new($token, variant.revision);
+            on!($token, reed_solomon::decode(field, variant, symbols))
         }
     };
 }
 
 impl Avx2 {
-    fn avx2(self) -> Self {
-        self
-    }
-
     /// AVX2 cannot rotate, so one state alone is quicker with BMI.
     fn permute_one(self, state: &mut [u64; 25]) {
         on!(self, keccak::permute(keccak::Scalar, state));

@@ -2,7 +2,7 @@
 
 use super::Symbols;
 use crate::secret::{Masks, wipe};
-use crate::{Params, Revision};
+use crate::variant::{Revision, Variant};
 
 /// What the revision adds to the index of each bit in a word.
 pub(crate) const fn index_flip(revision: Revision) -> usize {
@@ -13,7 +13,7 @@ pub(crate) const fn index_flip(revision: Revision) -> usize {
 }
 
 /// Adds the repeated word of each symbol to its block of `vector`.
-pub(crate) fn add_words(params: Params, symbols: &[u8], vector: &mut [u64]) {
+pub(crate) fn add_words(variant: Variant, symbols: &[u8], vector: &mut [u64]) {
     /// Bit `j` of row `i` is bit `i` of `j`.
     const ROWS: [u64; 6] = [
         0xaaaa_aaaa_aaaa_aaaa,
@@ -23,8 +23,8 @@ pub(crate) fn add_words(params: Params, symbols: &[u8], vector: &mut [u64]) {
         0xffff_0000_ffff_0000,
         0xffff_ffff_0000_0000,
     ];
-    let (masks, copies) = (Masks::new(), params.level().copies());
-    let flip = index_flip(params.revision()) as u64;
+    let (masks, copies) = (Masks::new(), variant.level.copies());
+    let flip = index_flip(variant.revision) as u64;
     let rows: [u64; 6] = std::array::from_fn(|i| ROWS[i] ^ masks.bit(flip, i));
     let words = vector.as_chunks_mut::<2>().0;
     for (block, &symbol) in symbols.iter().enumerate() {
@@ -38,9 +38,9 @@ pub(crate) fn add_words(params: Params, symbols: &[u8], vector: &mut [u64]) {
 }
 
 /// Decodes each block to the first peak of its Walsh-Hadamard transform.
-pub(crate) fn decode(params: Params, vector: &[u64], symbols: &mut Symbols) {
-    let (masks, level) = (Masks::new(), params.level());
-    let (copies, flip) = (level.copies(), index_flip(params.revision()));
+pub(crate) fn decode(variant: Variant, vector: &[u64], symbols: &mut Symbols) {
+    let (masks, level) = (Masks::new(), variant.level);
+    let (copies, flip) = (level.copies(), index_flip(variant.revision));
     let words = vector.as_chunks::<2>().0;
     let mut spectrum = [0i16; 128];
     let mut previous = spectrum;

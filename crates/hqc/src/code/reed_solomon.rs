@@ -3,15 +3,15 @@
 use super::Symbols;
 use super::field::{Field, Rows};
 use crate::secret::wipe;
-use crate::{Level, Params, Revision};
+use crate::variant::{Level, Revision, Variant};
 
 /// Writes the parity symbols, then the message.
 #[inline(always)]
-pub(crate) fn encode<F: Rows>(f: F, params: Params, message: &[u8], symbols: &mut Symbols) {
-    let parity_len = params.level().parity_len();
+pub(crate) fn encode<F: Rows>(f: F, variant: Variant, message: &[u8], symbols: &mut Symbols) {
+    let parity_len = variant.level.parity_len();
     symbols[..message.len()].copy_from_slice(message);
     let mut imported = f.store(f.import(load_at(f, symbols, 0)));
-    for (half, matrix) in Tables::of(params).parity[..parity_len.div_ceil(32)]
+    for (half, matrix) in Tables::of(variant).parity[..parity_len.div_ceil(32)]
         .iter()
         .enumerate()
     {
@@ -24,8 +24,8 @@ pub(crate) fn encode<F: Rows>(f: F, params: Params, message: &[u8], symbols: &mu
 
 /// Corrects up to `t` symbols and returns the message in the first `k` bytes.
 #[inline(always)]
-pub(crate) fn decode<F: Rows>(f: F, params: Params, symbols: &Symbols) -> [u8; 32] {
-    let (level, tables) = (params.level(), Tables::of(params));
+pub(crate) fn decode<F: Rows>(f: F, variant: Variant, symbols: &Symbols) -> [u8; 32] {
+    let (level, tables) = (variant.level, Tables::of(variant));
     let (parity_len, t) = (level.parity_len(), level.parity_len() / 2);
 
     let mut received = [[0; 32]; 3];
@@ -127,7 +127,7 @@ struct Tables {
 }
 
 impl Tables {
-    fn of(params: Params) -> &'static Self {
+    fn of(variant: Variant) -> &'static Self {
         const fn levels(revision: Revision) -> [Tables; 3] {
             let field = Field::of(revision);
             [
@@ -137,7 +137,7 @@ impl Tables {
             ]
         }
         static TABLES: [[Tables; 3]; 2] = [levels(Revision::V5_1), levels(Revision::V2026_02)];
-        &TABLES[params.revision() as usize][params.level() as usize]
+        &TABLES[variant.revision as usize][variant.level as usize]
     }
 
     const fn new(field: Field, level: Level) -> Self {

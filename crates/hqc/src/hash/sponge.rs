@@ -2,7 +2,7 @@
 
 use zeroize::Zeroizing;
 
-use crate::backend::Kernels;
+use crate::kernels::Kernels;
 use crate::secret::wipe;
 
 /// The bytes in a block of SHA3-256 and of SHAKE256.

@@ -4,7 +4,8 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::simd::Simd;
-use super::{Avx2, Avx512, Vpclmul, intrinsics};
+use super::token::{Avx2, Avx512, Vpclmul};
+use crate::backend::intrinsics::intrinsics;
 use crate::ring::karatsuba::Clmul;
 
 impl Clmul for Avx2 {

@@ -12,8 +12,9 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::simd::Simd;
-use super::{Avx512, intrinsics};
+use super::token::Avx512;
 use crate::Level;
+use crate::backend::intrinsics::intrinsics;
 use crate::ring::{Factor, Term, add_reduced};
 use crate::secret::Words;
 

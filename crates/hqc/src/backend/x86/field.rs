@@ -3,8 +3,9 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Avx2, Avx512, intrinsics};
+use super::token::{Avx2, Avx512};
 use crate::Revision;
+use crate::backend::intrinsics::intrinsics;
 use crate::code::field::{Field, Rows};
 
 /// The methods that do not depend on the representation.

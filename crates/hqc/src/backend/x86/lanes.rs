@@ -4,8 +4,9 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Avx2, intrinsics};
-use crate::hash::keccak::{self, Lanes};
+use super::token::Avx2;
+use crate::backend::intrinsics::intrinsics;
+use crate::keccak::{self, Lanes};
 
 #[inline(always)]
 pub(super) fn permute_pair(pairs: Pairs, first: &mut [u64; 25], second: &mut [u64; 25]) {

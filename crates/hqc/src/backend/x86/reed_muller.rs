@@ -1,28 +1,28 @@
 //! Reed-Muller decoding with one block in each 16-bit lane, so that the transform has no shuffles.
 
 use super::simd::Simd;
-use crate::Params;
 use crate::code::Symbols;
 use crate::code::reed_muller::index_flip;
 use crate::secret::wipe;
+use crate::variant::Variant;
 
 #[inline(always)]
-pub(super) fn decode<S: Simd>(s: S, params: Params, vector: &[u64], symbols: &mut Symbols) {
-    match params.level().copies() {
-        3 => decode_copies::<S, 3>(s, params, vector, symbols),
-        _ => decode_copies::<S, 5>(s, params, vector, symbols),
+pub(super) fn decode<S: Simd>(s: S, variant: Variant, vector: &[u64], symbols: &mut Symbols) {
+    match variant.level.copies() {
+        3 => decode_copies::<S, 3>(s, variant, vector, symbols),
+        _ => decode_copies::<S, 5>(s, variant, vector, symbols),
     }
 }
 
 #[inline(always)]
 fn decode_copies<S: Simd, const COPIES: usize>(
     s: S,
-    params: Params,
+    variant: Variant,
     vector: &[u64],
     symbols: &mut Symbols,
 ) {
-    let (len, lanes) = (params.level().symbols(), S::BYTES / 2);
-    let flip = index_flip(params.revision()) as u8;
+    let (len, lanes) = (variant.level.symbols(), S::BYTES / 2);
+    let flip = index_flip(variant.revision) as u8;
     let blocks = &vector.as_chunks::<2>().0.as_chunks::<COPIES>().0[..len];
     // By copy, then by 16-bit piece of the word.
     let mut pieces = [[s.splat8(0); 8]; COPIES];

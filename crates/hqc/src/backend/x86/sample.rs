@@ -2,8 +2,8 @@
 
 use super::simd::Simd;
 use crate::Level;
-use crate::sample::{Flags, Support};
 use crate::secret::wipe;
+use crate::support::{Flags, Support};
 
 /// Flags each entry whose value recurs later.
 #[inline(always)]

@@ -2,7 +2,8 @@
 
 use std::arch::x86_64::*;
 
-use super::{Avx2, Avx512, intrinsics};
+use super::token::{Avx2, Avx512};
+use crate::backend::intrinsics::intrinsics;
 
 /// A number in a name is the width of a lane, which is signed unless the name says otherwise.
 /// Comparisons give all ones or zero. Loads and stores use the front of their slice.

@@ -8,7 +8,8 @@
 use std::arch::x86_64::*;
 
 use super::super::simd::Simd;
-use super::super::{Avx512, intrinsics};
+use super::super::token::Avx512;
+use crate::backend::intrinsics::intrinsics;
 
 /// Calls `$step` for each pair: in order if `$forward`, else in reverse.
 macro_rules! steps {
