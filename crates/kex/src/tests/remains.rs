@@ -1,25 +1,31 @@
 //! Searches this process's memory for private keys, as a reader of its core dump would.
 
+use std::any::Any;
 use std::fs::{self, File};
 use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 use std::thread;
 
-use super::super::part::Private;
+use aws_lc_rs::agreement;
+use weftls_os::SecretBox;
+
 use super::*;
+use crate::algorithm::KeyPair;
+use crate::backend::aws_lc::MlKemKey;
+use crate::part::{MLKEM1024, P256};
 
 #[test]
 fn a_core_dump_holds_no_key_that_may_be_prepared() {
     let mut parts = Vec::new();
-    for part in Group::ALL.iter().flat_map(|group| group.0.parts) {
-        if part.may_be_prepared() && !parts.contains(part) {
+    for part in Group::ALL.iter().flat_map(|group| group.parts) {
+        if choose(part).may_be_prepared() && !parts.contains(part) {
             parts.push(*part);
         }
     }
     // The keys that aws-lc keeps show that the search can find one.
-    let control = Part::Ecdh(Curve::P256);
-    assert!(!control.may_be_prepared() && parts.len() >= 8);
+    let control = P256;
+    assert!(!choose(&control).may_be_prepared() && parts.len() >= 8);
 
     thread::scope(|scope| {
         // Each maker stays alive, as the pool's thread does, with its stack as it left it.
@@ -27,7 +33,8 @@ fn a_core_dump_holds_no_key_that_may_be_prepared() {
             let (keys, made) = mpsc::channel();
             let (_release, released) = mpsc::channel::<()>();
             scope.spawn(move || {
-                keys.send(below_a_gap(|| part.generate().unwrap())).unwrap();
+                keys.send(below_a_gap(|| choose(part).generate().unwrap()))
+                    .unwrap();
                 released.recv().unwrap_err();
             });
             (part, made.recv().unwrap(), _release)
@@ -44,22 +51,22 @@ fn a_core_dump_holds_no_key_that_may_be_prepared() {
 #[test]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn graviola_leaves_nothing_on_the_stack() {
-    for part in [X25519, MLKEM768]
-        .into_iter()
-        .filter(|it| graviola::has(*it))
-    {
+    let supported = crate::backend::graviola::is_supported();
+    for part in [X25519, MLKEM768].into_iter().filter(|_| supported) {
+        let empty_secret = || Vec::with_capacity(32);
         let (mut answer, mut sent, mut received) = (Vec::new(), empty_secret(), empty_secret());
         let mut key = None;
-        let generating = stack_after(|| key = part.generate().ok());
-        let (key, own_key) = (key.unwrap(), || part.generate());
+        let generating = stack_after(|| key = choose(&part).generate().ok());
+        let (key, own_key) = (key.unwrap(), || choose(&part).generate());
         let mut secrets = samples(&key);
         let stacks = [
             generating,
             stack_after(|| {
-                part.answer(&key.public, own_key, &mut answer, &mut sent)
+                choose(&part)
+                    .answer(&key.public, &own_key, &mut answer, &mut sent)
                     .unwrap()
             }),
-            stack_after(|| key.finish(&answer, &mut received).unwrap()),
+            stack_after(|| key.private.finish(&answer, &mut received).unwrap()),
         ];
         secrets.push(sent[..16].to_vec());
         assert!(!secrets.iter().any(|secret| holds(&stacks, secret)));
@@ -71,9 +78,9 @@ fn graviola_leaves_nothing_on_the_stack() {
 
 #[test]
 fn a_new_key_leaves_no_copy_on_the_stack() {
-    for part in [MLKEM1024, hqc(Level::Hqc1), oqs(Level::Hqc5)] {
+    for part in [MLKEM1024, Group::HQC1.parts[0], Group::HQC5_OQS.parts[0]] {
         let mut key = None;
-        let stack = [stack_after(|| key = part.generate().ok())];
+        let stack = [stack_after(|| key = choose(&part).generate().ok())];
         assert!(!samples(&key.unwrap()).iter().any(|it| holds(&stack, it)));
     }
 }
@@ -82,26 +89,28 @@ fn a_new_key_leaves_no_copy_on_the_stack() {
 fn samples(key: &KeyPair) -> Vec<Vec<u8>> {
     // FIPS 203 puts the secret vector first, and the secret for rejections last.
     let ends = |key: &[u8]| vec![key[32..48].to_vec(), key[key.len() - 16..].to_vec()];
-    match &key.private {
-        Private::Ecdh(key) => {
-            use aws_lc_rs::encoding::{AsBigEndian, Curve25519SeedBin, EcPrivateKeyBin};
-            match AsBigEndian::<EcPrivateKeyBin<'_>>::as_be_bytes(key) {
-                // aws-lc keeps a scalar in little-endian words.
-                Ok(scalar) => vec![Vec::from_iter(scalar.as_ref()[..8].iter().rev().copied())],
-                Err(_) => {
-                    let seed: Curve25519SeedBin<'_> = key.as_be_bytes().unwrap();
-                    vec![seed.as_ref()[8..24].to_vec()]
-                }
-            }
-        }
-        Private::MlKem(_, key) => ends(key),
-        Private::Hqc(key) => vec![key.seed()[8..24].to_vec()],
-        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        Private::Graviola(key) => match key {
-            graviola::Key::X25519(key) => vec![key.as_bytes()[8..24].to_vec()],
-            graviola::Key::MlKem768(key) => ends(&key.as_bytes()),
-        },
+    let key: &dyn Any = &*key.private;
+    if let Some(key) = key.downcast_ref::<agreement::PrivateKey>() {
+        use aws_lc_rs::encoding::{AsBigEndian, EcPrivateKeyBin};
+        let scalar: EcPrivateKeyBin<'_> = key.as_be_bytes().unwrap();
+        // aws-lc keeps a scalar in little-endian words.
+        return vec![Vec::from_iter(scalar.as_ref()[..8].iter().rev().copied())];
     }
+    if let Some(key) = key.downcast_ref::<MlKemKey>() {
+        return ends(&key.encoded);
+    }
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    {
+        use graviola::key_agreement::{mlkem768, x25519};
+        if let Some(key) = key.downcast_ref::<SecretBox<x25519::StaticPrivateKey>>() {
+            return vec![key.as_bytes()[8..24].to_vec()];
+        }
+        if let Some(key) = key.downcast_ref::<SecretBox<mlkem768::DecapKey>>() {
+            return ends(&key.as_bytes());
+        }
+    }
+    let key: &weftls_hqc::DecapsulationKey = key.downcast_ref().unwrap();
+    vec![key.seed()[8..24].to_vec()]
 }
 
 fn holds(regions: &[Vec<u8>], sample: &[u8]) -> bool {

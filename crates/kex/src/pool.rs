@@ -1,0 +1,167 @@
+//! Ephemeral key pairs made ahead of time, by one background thread for the whole process.
+//!
+//! rustls wants its groups `'static`, so the pool cannot belong to an endpoint. Each pair is used
+//! once, lives for at most [`MAX_AGE`], and is dropped whenever Looma's one-time keys would be: in
+//! the child of a `fork`, on request, and after a jump of the wall clock, which hints at a restored
+//! snapshot.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use weftls_os::{ForkLocal, Priority};
+
+use self::shelf::{MAX_AGE, Shelf};
+use crate::algorithm::KeyPair;
+use crate::part::Part;
+use crate::{Error, backend};
+
+mod shelf;
+#[cfg(test)]
+mod tests;
+
+/// Wipes every key pair that was made ahead of time. Call it on resuming from a memory snapshot.
+pub fn discard_prepared() {
+    process_pool().lock(Now::read()).discard();
+}
+
+/// A prepared key pair, or else one made on the spot.
+pub(crate) fn take(part: &Part) -> Result<KeyPair, Error> {
+    let algorithm = backend::choose(part);
+    let prepared = || process_pool().take(*part, Now::read());
+    let key = algorithm.may_be_prepared().then(prepared).flatten();
+    key.map_or_else(|| algorithm.generate(), Ok)
+}
+
+fn process_pool() -> &'static Arc<Pool> {
+    static POOL: ForkLocal<Arc<Pool>> = ForkLocal::empty();
+    POOL.get_or_make(|parents| {
+        // The parent goes on to use these keys, so a forked child wipes its copies if it can.
+        if let Some(Ok(mut state)) = parents.map(|pool| pool.state.try_lock()) {
+            state.discard();
+        }
+        Arc::default()
+    })
+}
+
+#[derive(Default)]
+struct Pool {
+    state: Mutex<State>,
+    wanted: Condvar,
+}
+
+impl Pool {
+    fn take(self: &Arc<Self>, part: Part, now: Now) -> Option<KeyPair> {
+        let mut state = self.lock(now);
+        let shelf = state.shelf(part);
+        let key = shelf.take();
+        if shelf.order_if_low(now.monotonic) {
+            match state.worker_running {
+                true => {
+                    drop(state);
+                    self.wanted.notify_one();
+                }
+                // Without a thread, handshakes make their own keys.
+                false => state.worker_running = self.spawn_worker(),
+            }
+        }
+        key
+    }
+
+    fn spawn_worker(self: &Arc<Self>) -> bool {
+        let pool = self.clone();
+        weftls_os::spawn_background(c"weftls-shares", move || pool.work()).is_ok()
+    }
+
+    /// Fills orders, and ends once the last key has been taken or has grown old.
+    fn work(&self) {
+        // Only a courtesy to the serving threads, so a refusal does not matter.
+        let _ = weftls_os::lower_thread_priority(Priority::Batch);
+        let mut state = self.lock(Now::read());
+        loop {
+            if let Some(part) = state.most_wanted() {
+                let generation = state.generation;
+                drop(state);
+                let key = backend::choose(&part).generate();
+                let now = Now::read();
+                state = self.lock(now);
+                if state.generation == generation {
+                    state.shelf(part).deliver(key.ok(), now.monotonic);
+                }
+            } else if let Some(oldest) = state.shelves.iter().filter_map(Shelf::oldest).min() {
+                let wait = (oldest + MAX_AGE).saturating_sub(Now::read().monotonic);
+                drop(self.wanted.wait_timeout(state, wait));
+                state = self.lock(Now::read());
+            } else {
+                state.worker_running = false;
+                return;
+            }
+        }
+    }
+
+    /// The state, rid of every key that may no longer be used.
+    fn lock(&self, now: Now) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if now.offset.abs_diff(state.clock_offset) > CLOCK_JUMP.as_millis() {
+            state.clock_offset = now.offset;
+            state.discard();
+        }
+        for shelf in &mut state.shelves {
+            shelf.drop_old(now.monotonic);
+        }
+        state
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// One for each part in use, so at most a dozen.
+    shelves: Vec<Shelf>,
+    /// Counts discards, so that a key that was being made during one is dropped too.
+    generation: u64,
+    clock_offset: i128,
+    worker_running: bool,
+}
+
+impl State {
+    fn shelf(&mut self, part: Part) -> &mut Shelf {
+        let found = self.shelves.iter().position(|shelf| shelf.part() == part);
+        let index = found.unwrap_or_else(|| {
+            self.shelves.push(Shelf::new(part));
+            self.shelves.len() - 1
+        });
+        &mut self.shelves[index]
+    }
+
+    fn most_wanted(&self) -> Option<Part> {
+        let ordered = self.shelves.iter().filter(|shelf| shelf.is_ordered());
+        ordered.min_by_key(|shelf| shelf.stock()).map(Shelf::part)
+    }
+
+    fn discard(&mut self) {
+        self.generation += 1;
+        self.shelves.clear();
+    }
+}
+
+/// One reading of both clocks.
+#[derive(Clone, Copy)]
+struct Now {
+    monotonic: Duration,
+    /// Milliseconds between the clocks. Only a step, a suspension or a restored snapshot moves it.
+    offset: i128,
+}
+
+impl Now {
+    fn read() -> Self {
+        let (wall, monotonic) = (
+            weftls_os::coarse_wall_time(),
+            weftls_os::coarse_monotonic_time(),
+        );
+        Self {
+            monotonic,
+            offset: wall.as_millis() as i128 - monotonic.as_millis() as i128,
+        }
+    }
+}
+
+const CLOCK_JUMP: Duration = Duration::from_secs(1);
