@@ -1,6 +1,5 @@
 //! `weftls lula`: signing and verifying files, and looking after a key's cache.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use weftls_lula::{CacheStatus, Error, Options, Set, SigningKey, VerifyingKey};
 use weftls_pki::file;
 
 use self::files::Input;
+use crate::console::{self, print};
 
 mod files;
 mod progress;
@@ -199,7 +199,8 @@ impl Verify {
             _ => error.into(),
         })
         .with_context(|| self.sig.display().to_string())?;
-        print("the signature is valid\n")
+        console::confirm("the signature is valid");
+        Ok(())
     }
 
     fn read_key(&self) -> anyhow::Result<VerifyingKey> {
@@ -380,16 +381,8 @@ impl Work {
 
 fn warn_about_cache(key: &SigningKey) {
     if let Some(error) = key.cache_error() {
-        let _ = writeln!(io::stderr(), "weftls: warning: {error}");
+        console::note(format!("weftls: warning: {error}"));
     }
-}
-
-fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    let mut stdout = io::stdout();
-    let written = stdout.write_all(bytes.as_ref());
-    written
-        .and_then(|()| stdout.flush())
-        .context("cannot write to standard output")
 }
 
 fn usage(message: String) -> clap::Error {
