@@ -9,7 +9,7 @@ use weftls_proxy::{Address, Probe};
 
 use crate::keydist::KeydistArgs;
 use crate::proxy::access::VerifyArgs;
-use crate::proxy::tls::TlsArgs;
+use crate::proxy::tls::{AlpnArgs, TlsArgs};
 use crate::proxy::{check_quic, target, timeout};
 
 #[derive(clap::Args)]
@@ -31,13 +31,20 @@ pub(crate) struct Args {
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
+    alpn: AlpnArgs,
+    #[command(flatten)]
     keydist: KeydistArgs,
 }
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
-        let files = self.tls.files(self.verify.presents_certificate())?;
+        let identified = self.verify.presents_certificate();
+        let files = self.tls.files(identified)?;
+        if let Some(warning) = self.tls.unused_certificate(identified) {
+            let _ = writeln!(io::stderr(), "weftls: {warning}");
+        }
+        self.alpn.check(self.quic)?;
         check_quic(self.quic, &self.address)?;
         let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
         let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
@@ -51,7 +58,8 @@ impl Args {
             .worker_threads(1)
             .enable_all()
             .build()?;
-        let probe = runtime.block_on(upstream.probe(loaded.endpoint(), self.connect_timeout));
+        let endpoint = self.alpn.apply(loaded.endpoint());
+        let probe = runtime.block_on(upstream.probe(&endpoint, self.connect_timeout));
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
 
@@ -80,6 +88,7 @@ fn facts(probe: &Probe) -> Vec<(&'static str, Value)> {
         ("peer_expires", json!(expiry)),
         ("group", json!(info.group().to_string())),
         ("cipher_suite", json!(suite)),
+        ("alpn", json!(info.alpn().map(String::from_utf8_lossy))),
         ("peer_auth", json!(info.peer_auth().to_string())),
         ("own_auth", json!(info.own_auth().to_string())),
         ("post_quantum", json!(info.is_post_quantum())),

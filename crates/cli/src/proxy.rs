@@ -8,7 +8,7 @@ use weftls_proxy::{Address, Backend, Limits, Listener, Service};
 
 use self::access::{AllowArgs, VerifyArgs};
 use self::daemon::DaemonArgs;
-use self::tls::TlsArgs;
+use self::tls::{AlpnArgs, TlsArgs};
 use crate::keydist::KeydistArgs;
 
 pub(crate) mod access;
@@ -39,6 +39,8 @@ pub(crate) struct ServerArgs {
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
+    alpn: AlpnArgs,
+    #[command(flatten)]
     keydist: KeydistArgs,
     #[command(flatten)]
     forwarding: ForwardingArgs,
@@ -52,11 +54,13 @@ impl ServerArgs {
         let files = self.tls.files(true)?;
         let backend = Backend::new(self.target).proxy_protocol(self.proxy_protocol);
         check_quic(self.quic, &self.listen)?;
+        self.alpn.check(self.quic)?;
         self.daemon.run_unbound(
             || self.tls.load(files, |builder| self.access.apply(builder)),
             async |endpoint, limits| {
                 let (listen, limits) = (&self.listen, self.forwarding.apply(limits));
                 let keydist = self.keydist.attach(&endpoint, self.access.names())?;
+                let endpoint = self.alpn.apply(&endpoint);
                 let service = match self.quic {
                     true => Service::quic_server(listen, endpoint, backend, limits).await?,
                     false => {
@@ -88,6 +92,8 @@ pub(crate) struct ClientArgs {
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
+    alpn: AlpnArgs,
+    #[command(flatten)]
     keydist: KeydistArgs,
     #[command(flatten)]
     forwarding: ForwardingArgs,
@@ -100,12 +106,19 @@ impl ClientArgs {
         if !matches!(self.listen, Address::Systemd(_)) {
             keep_plaintext_local("listen", &self.listen, self.unsafe_listen)?;
         }
-        let files = self.tls.files(self.verify.presents_certificate())?;
+        let identified = self.verify.presents_certificate();
+        let files = self.tls.files(identified)?;
         check_quic(self.quic, &self.target)?;
+        self.alpn.check(self.quic)?;
         let upstream = self.verify.upstream(&self.target)?.quic(self.quic);
         self.daemon.run(
             &self.listen,
-            || self.tls.load(files, |builder| self.verify.apply(builder)),
+            || {
+                if let Some(warning) = self.tls.unused_certificate(identified) {
+                    tracing::warn!("{warning}");
+                }
+                self.tls.load(files, |builder| self.verify.apply(builder))
+            },
             async |listener, endpoint, limits| {
                 // Only now is it known where systemd's socket, or `localhost`, really is.
                 keep_plaintext_local("listen", listener.address(), self.unsafe_listen)?;
@@ -114,7 +127,7 @@ impl ClientArgs {
                     .keydist
                     .attach(&endpoint, self.verify.names(&self.target))?;
                 Ok((
-                    Service::client(listener, endpoint, upstream, limits),
+                    Service::client(listener, self.alpn.apply(&endpoint), upstream, limits),
                     keydist,
                 ))
             },

@@ -37,6 +37,7 @@ impl Session {
             peer_auth = %info.peer_auth(),
             own_auth = %info.own_auth(),
             post_quantum = info.is_post_quantum(),
+            alpn = info.alpn().map(String::from_utf8_lossy).as_deref(),
             "connection"
         );
         Self { remote, peer }
@@ -70,6 +71,11 @@ pub enum ConnectError {
 impl ConnectError {
     /// Counts and logs a failed handshake.
     pub(crate) fn record(&self, metrics: &Metrics, remote: &str) {
+        self.record_for(metrics, remote, None);
+    }
+
+    /// The same where the name that the client asked for is known.
+    pub(crate) fn record_for(&self, metrics: &Metrics, remote: &str, server_name: Option<&str>) {
         let result = match self {
             Self::Dial(_) => "unreachable",
             Self::Timeout(_) => "timeout",
@@ -82,7 +88,7 @@ impl ConnectError {
         // Each call site has its own log budget, so a flood of idlers cannot hide a refusal.
         match self {
             Self::Timeout(_) | Self::Evicted => warn!(remote, error, "handshake abandoned"),
-            _ => warn!(remote, error, "handshake failed"),
+            _ => warn!(remote, server_name, error, "handshake failed"),
         }
     }
 }
@@ -119,7 +125,14 @@ pub(crate) fn late_refusal(error: &io::Error) -> Option<String> {
 }
 
 fn remedy(error: &HandshakeError) -> &'static str {
+    // After an alert we can only guess what the peer lacks.
+    let guessed = matches!(error.tls_error(), Some(rustls::Error::AlertReceived(_)));
     match error.unmet_requirement() {
+        Some(Require::Pq) if guessed => {
+            "; if the peer is classical, --require pq-kex admits its certificate, \
+             and --require any its key exchange too"
+        }
+        Some(_) if guessed => "; if the peer is classical, --require any admits its key exchange",
         Some(Require::Pq) => "; --require pq-kex or any admits classical certificates",
         Some(_) => "; --require any admits classical key exchange",
         None => "",

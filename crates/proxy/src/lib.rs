@@ -71,6 +71,7 @@ mod quic;
 mod relay;
 mod reload;
 mod server;
+mod server_name;
 mod service;
 mod socket;
 mod status;

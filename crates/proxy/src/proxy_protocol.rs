@@ -11,6 +11,10 @@ pub(crate) fn header(
     info: &ConnectionInfo,
 ) -> Vec<u8> {
     let (family, mut body) = addresses(route);
+    // A tunnel's own protocol says nothing about what its streams carry.
+    if let Some(alpn) = info.alpn().filter(|it| !it.starts_with(b"weftls-tunnel/")) {
+        put(&mut body, ALPN, alpn);
+    }
     put_text(&mut body, AUTHORITY, server_name);
 
     let peer = info.peer();
@@ -49,9 +53,10 @@ fn frame(command: u8, family: u8, body: &[u8]) -> Vec<u8> {
 }
 
 fn addresses(route: Option<(SocketAddr, SocketAddr)>) -> (u8, Vec<u8>) {
-    let Some((source, destination)) = route else {
-        return (UNSPECIFIED, Vec::new());
-    };
+    // nginx skips the whole of a header that has no IP addresses, the client's identity included.
+    // 0.0.0.0 stands in, because a backend might grant something to 127.0.0.1.
+    let nowhere = SocketAddr::from(([0; 4], 0));
+    let (source, destination) = route.unwrap_or((nowhere, nowhere));
     let widen = |ip: IpAddr| -> Ipv6Addr {
         match ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
@@ -77,7 +82,7 @@ fn put_text(output: &mut Vec<u8>, kind: u8, text: Option<&str>) {
 
 fn put(output: &mut Vec<u8>, kind: u8, value: &[u8]) {
     output.push(kind);
-    // A header holds six texts at most, so this fits.
+    // A header holds seven short texts at most, so this fits.
     output.extend((value.len() as u16).to_be_bytes());
     output.extend(value);
 }
@@ -92,6 +97,7 @@ const UNSPECIFIED: u8 = 0x00;
 const TCP4: u8 = 0x11;
 const TCP6: u8 = 0x21;
 
+const ALPN: u8 = 0x01;
 const AUTHORITY: u8 = 0x02;
 const SSL: u8 = 0x20;
 const SSL_VERSION: u8 = 0x21;
@@ -121,6 +127,7 @@ mod tests {
             (family, block[15], &block[31..]),
             (TCP6, 1, &[2, 1, 2, 0, 3][..])
         );
+        assert_eq!(addresses(None), (TCP4, vec![0; 12]));
         assert_eq!(local_header(), b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0");
     }
 

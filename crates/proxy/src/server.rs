@@ -16,7 +16,7 @@ use crate::admission::Slot;
 use crate::handshake::{ConnectError, Session};
 use crate::relay::Leg;
 use crate::service::Shared;
-use crate::{Address, Socket, proxy_protocol};
+use crate::{Address, Socket, proxy_protocol, server_name};
 
 /// The plaintext service behind a server proxy.
 #[derive(Clone, Debug)]
@@ -119,6 +119,7 @@ pub(crate) async fn authenticate(
     let limit = shared.limits.connect_timeout;
     let started = Instant::now();
     let remote = remote(source);
+    let mut asked_for = None;
 
     let attempt = async {
         let spoke = slot.unless_evicted(socket.has_input()).await;
@@ -126,6 +127,7 @@ pub(crate) async fn authenticate(
             return Ok(None);
         }
         slot.heard();
+        asked_for = server_name::requested(socket.unread());
         let accepted = slot.unless_evicted(shared.endpoint.accept(socket)).await;
         Ok(Some(accepted.ok_or(ConnectError::Evicted)??))
     };
@@ -142,7 +144,7 @@ pub(crate) async fn authenticate(
             None
         }
         Err(error) => {
-            error.record(&shared.metrics, &remote);
+            error.record_for(&shared.metrics, &remote, asked_for.as_deref());
             None
         }
     }

@@ -50,6 +50,11 @@ impl Socket {
         self.read_ahead.is_some()
     }
 
+    /// The bytes that have been received, but not yet read.
+    pub(crate) fn unread(&self) -> &[u8] {
+        self.read_ahead.as_ref().map_or(&[], Chunk::bytes)
+    }
+
     /// The address that the peer connected to.
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
         match &self.stream {

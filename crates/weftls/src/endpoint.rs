@@ -17,6 +17,7 @@ use crate::credentials::{Credentials, Loaded};
 use crate::distribution::Subscribers;
 use crate::error::Error;
 use crate::handshake::Handshake;
+use crate::hello;
 use crate::hints::Hints;
 use crate::kx::{self, Group};
 use crate::owner_ids::OwnerIds;
@@ -77,6 +78,7 @@ impl Endpoint {
             shared: Arc::new(Shared {
                 schemes: verifier::long_term_schemes(&policy),
                 policy,
+                groups: groups.to_vec(),
                 instance,
                 loaded: ArcSwap::from_pointee(loaded),
                 hints: Hints::default(),
@@ -109,8 +111,13 @@ impl Endpoint {
 
     /// A configuration for accepting connections.
     pub fn server_config(&self) -> ServerConfig {
+        let groups = self.shared.groups.iter().copied();
+        let provider = CryptoProvider {
+            kx_groups: groups.map(hello::server_group).collect(),
+            ..CryptoProvider::clone(&self.provider)
+        };
         let mut config = self.configure_server(
-            ServerConfig::builder_with_provider(self.provider.clone())
+            ServerConfig::builder_with_provider(Arc::new(provider))
                 .with_protocol_versions(&[&rustls::version::TLS13])
                 .expect("the builder leaves at least one TLS 1.3 suite and group"),
         );
@@ -220,6 +227,7 @@ impl fmt::Debug for Endpoint {
 /// What an endpoint's verifiers, resolvers and session stores have in common.
 pub(crate) struct Shared {
     pub(crate) policy: Policy,
+    pub(crate) groups: Vec<Group>,
     /// The long-term signature schemes that the policy accepts.
     pub(crate) schemes: Vec<SignatureScheme>,
     pub(crate) instance: Arc<Instance>,

@@ -2,9 +2,12 @@
 
 use std::{fmt, io};
 
-use rustls::{AlertDescription, CertificateError, PeerIncompatible};
+use rustls::{
+    AlertDescription, CertificateError, InvalidMessage, PeerIncompatible, PeerMisbehaved,
+};
 use weftls_pki::Algorithm;
 
+use crate::kx::Group;
 use crate::policy::Require;
 
 /// An endpoint could not be built or reloaded.
@@ -46,8 +49,12 @@ pub struct HandshakeError {
 
 impl HandshakeError {
     /// `refusal` is our own verifier's account, which says more than the alert it became.
-    pub(crate) fn new(source: io::Error, refusal: Option<Refusal>, require: Require) -> Self {
-        let refusal = refusal.or_else(|| Refusal::explain(tls_error(&source)?, require));
+    pub(crate) fn new(
+        source: io::Error,
+        refusal: Option<Refusal>,
+        known: &Circumstances<'_>,
+    ) -> Self {
+        let refusal = refusal.or_else(|| Refusal::explain(tls_error(&source)?, known));
         let (reason, unmet) = refusal.map_or((None, None), |it| (Some(it.reason), it.unmet));
         Self {
             source,
@@ -84,6 +91,15 @@ impl From<HandshakeError> for io::Error {
     }
 }
 
+/// What is known of a failed handshake besides its error.
+pub(crate) struct Circumstances<'a> {
+    pub(crate) require: Require,
+    pub(crate) groups: &'a [Group],
+    pub(crate) no_common_group: Option<&'a Refusal>,
+    pub(crate) server_name: Option<&'a str>,
+    pub(crate) offered_protocols: Option<&'a str>,
+}
+
 /// Why a peer was turned away, in a sentence.
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
@@ -93,33 +109,69 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     /// Words the failures that rustls finds before any of our code is asked.
-    fn explain(error: &rustls::Error, require: Require) -> Option<Self> {
-        use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
-        let (reason, needs) = match error {
-            rustls::Error::PeerIncompatible(PeerIncompatible::NoKxGroupsInCommon) => (
-                "the peer offers none of our key exchange groups".to_owned(),
-                Require::PqKex,
-            ),
-            rustls::Error::PeerIncompatible(PeerIncompatible::NoSignatureSchemesInCommon) => (
-                "the peer cannot verify our certificate's signature algorithm".to_owned(),
-                Require::Pq,
-            ),
-            NoCertificatesPresented => (
-                "the peer has no certificate, or none of an algorithm that we accept".to_owned(),
-                Require::Pq,
-            ),
-            AlertReceived(alert @ AlertDescription::HandshakeFailure) => (
-                format!("the peer shares no group or algorithm with us (alert {alert:?})"),
-                require.max(Require::PqKex),
-            ),
-            InvalidCertificate(CertificateError::Other(other)) => {
-                return Some(Self::because(other));
-            }
-            _ => return None,
+    fn explain(error: &rustls::Error, known: &Circumstances<'_>) -> Option<Self> {
+        use AlertDescription as Alert;
+        use rustls::Error as Tls;
+
+        let short_of = |needs: Require, reason: &str| Self {
+            unmet: (known.require >= needs).then_some(needs),
+            ..Self::because(reason)
         };
-        Some(Self {
-            reason,
-            unmet: (require >= needs).then_some(needs),
+        Some(match error {
+            Tls::PeerIncompatible(PeerIncompatible::NoKxGroupsInCommon) => {
+                known.no_common_group?.clone()
+            }
+            Tls::PeerIncompatible(PeerIncompatible::NoSignatureSchemesInCommon) => short_of(
+                Require::Pq,
+                "the peer cannot verify our certificate's signature algorithm",
+            ),
+            Tls::NoCertificatesPresented => short_of(
+                Require::Pq,
+                "the peer has no certificate, or none of an algorithm that we accept",
+            ),
+            Tls::AlertReceived(alert @ Alert::HandshakeFailure) => {
+                let reason = format!(
+                    "the peer shares no group or algorithm with us (alert {alert:?}): \
+                     our groups are {}, and an alert does not name the peer's",
+                    Vec::from_iter(known.groups.iter().map(|it| it.name())).join(", ")
+                );
+                match lower_requirement_adds_groups(known.groups) {
+                    true => short_of(known.require, &reason),
+                    false => Self::because(reason),
+                }
+            }
+            Tls::InvalidMessage(
+                InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion,
+            ) => Self::because("the peer is not speaking TLS"),
+            Tls::AlertReceived(Alert::ProtocolVersion)
+            | Tls::PeerIncompatible(
+                PeerIncompatible::SupportedVersionsExtensionRequired
+                | PeerIncompatible::Tls12NotOffered
+                | PeerIncompatible::Tls12NotOfferedOrEnabled
+                | PeerIncompatible::ServerTlsVersionIsDisabledByOurConfig,
+            ) => Self::because("the peer does not speak TLS 1.3, and we speak no older version"),
+            Tls::NoApplicationProtocol => Self::because(format_args!(
+                "the peer offers none of our application protocols (ALPN): it has {}",
+                known.offered_protocols.unwrap_or("none")
+            )),
+            Tls::AlertReceived(alert @ Alert::NoApplicationProtocol) => {
+                Self::because(format_args!(
+                    "the peer takes none of our application protocols (ALPN, alert {alert:?})"
+                ))
+            }
+            Tls::PeerMisbehaved(PeerMisbehaved::ServerNameMustContainOneHostName) => {
+                Self::because("the server name that the peer asked for is not a valid DNS name")
+            }
+            Tls::AlertReceived(alert @ Alert::UnrecognisedName) => Self::because(format_args!(
+                "the peer refused the server name {:?} (alert {alert:?})",
+                known.server_name?
+            )),
+            Tls::AlertReceived(alert @ Alert::BadCertificate) => Self::because(format_args!(
+                "the peer refused our certificate for the server name {:?} (alert {alert:?})",
+                known.server_name?
+            )),
+            Tls::InvalidCertificate(CertificateError::Other(other)) => Self::because(other),
+            _ => return None,
         })
     }
 
@@ -137,6 +189,12 @@ impl Refusal {
             unmet: None,
         }
     }
+}
+
+/// Only the default groups grow under a lower requirement. Chosen ones stay as they are.
+pub(crate) fn lower_requirement_adds_groups(groups: &[Group]) -> bool {
+    let defaults = Group::STANDARD.iter().filter(|it| it.is_post_quantum());
+    defaults.eq(groups)
 }
 
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {

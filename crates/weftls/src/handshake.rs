@@ -15,7 +15,7 @@ use rustls::{CipherSuite, CommonState, HandshakeKind};
 use weftls_pki::{Algorithm, Certificate};
 
 use crate::endpoint::Shared;
-use crate::error::{HandshakeError, Refusal};
+use crate::error::{Circumstances, HandshakeError, Refusal};
 use crate::kx::Group;
 use crate::verifier::Role;
 
@@ -110,6 +110,7 @@ impl Handshake {
             own_auth,
             group,
             cipher_suite: suite.suite(),
+            alpn: connection.alpn_protocol().map(Box::from),
         })
     }
 
@@ -127,7 +128,15 @@ impl Handshake {
     }
 
     pub(crate) fn explain(&mut self, error: io::Error) -> HandshakeError {
-        HandshakeError::new(error, self.facts.refusal.take(), self.shared.policy.require)
+        let (shared, facts) = (&self.shared, &mut self.facts);
+        let circumstances = Circumstances {
+            require: shared.policy.require,
+            groups: &shared.groups,
+            no_common_group: facts.no_common_group.as_ref(),
+            server_name: facts.server_name.as_deref(),
+            offered_protocols: facts.offered_protocols.as_deref(),
+        };
+        HandshakeError::new(error, facts.refusal.take(), &circumstances)
     }
 
     fn misuse(&mut self, reason: &'static str) -> HandshakeError {
@@ -143,6 +152,7 @@ pub struct ConnectionInfo {
     own_auth: Auth,
     group: Group,
     cipher_suite: CipherSuite,
+    alpn: Option<Box<[u8]>>,
     post_quantum: bool,
 }
 
@@ -170,6 +180,11 @@ impl ConnectionInfo {
     /// The cipher suite.
     pub fn cipher_suite(&self) -> CipherSuite {
         self.cipher_suite
+    }
+
+    /// The application protocol that ALPN chose, if both sides named any.
+    pub fn alpn(&self) -> Option<&[u8]> {
+        self.alpn.as_deref()
     }
 
     /// Whether the group, and each chain that was presented, is post-quantum throughout.
@@ -221,6 +236,12 @@ pub(crate) struct Facts {
     pub(crate) own_auth: Auth,
     pub(crate) own_is_classical: bool,
     pub(crate) refusal: Option<Refusal>,
+    /// On a server, both sides' groups in words, if they have none in common.
+    pub(crate) no_common_group: Option<Refusal>,
+    /// The name that the client asked for.
+    pub(crate) server_name: Option<String>,
+    /// On a server, the client's ALPN list in words.
+    pub(crate) offered_protocols: Option<String>,
 }
 
 /// Reports to the handshake that this thread is driving, if anyone is watching it.

@@ -72,6 +72,7 @@ pub mod distribution;
 mod endpoint;
 mod error;
 mod handshake;
+mod hello;
 mod hints;
 mod kx;
 #[cfg(feature = "tokio")]

@@ -40,6 +40,7 @@ impl Resolver {
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         note(|facts| facts.peer_role = Role::Client);
+        crate::hello::review(&hello, &self.0.groups);
         let names = hello.certificate_authorities().unwrap_or_default();
         self.choose(hello.signature_schemes(), names.iter().map(AsRef::as_ref))
     }

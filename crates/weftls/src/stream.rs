@@ -8,7 +8,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::endpoint::Endpoint;
 use crate::error::HandshakeError;
-use crate::handshake::ConnectionInfo;
+use crate::handshake::{ConnectionInfo, note};
 
 impl Endpoint {
     /// Runs the server's side of a handshake. Put a timeout around it.
@@ -40,6 +40,7 @@ impl Endpoint {
             .connector
             .get_or_init(|| TlsConnector::from(Arc::new(self.client_config())));
         let mut handshake = self.handshake();
+        handshake.watch(|| note(|facts| facts.server_name = Some(server_name.to_str().into())));
         let stream = handshake
             .drive_async(connector.connect(server_name, io))
             .await?;

@@ -1,5 +1,6 @@
 //! The flags that name an endpoint's credentials and policy.
 
+use std::env;
 use std::path::PathBuf;
 
 use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
@@ -10,7 +11,7 @@ use super::usage;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Credentials")]
 pub(crate) struct TlsArgs {
-    /// Our certificate chain, in PEM or DER
+    /// Our certificate chain, in PEM or DER [default: the file that KEYSTORE_PATH names]
     #[arg(long, alias = "keystore", env = "CERT_PATH", value_name = "FILE")]
     cert: Option<PathBuf>,
     /// Its private key [default: the one in the --cert file]
@@ -62,7 +63,7 @@ impl TlsArgs {
         if !identified {
             return Ok(files);
         }
-        let Some(cert) = &self.cert else {
+        let Some(cert) = &self.cert() else {
             return Err(usage("--cert FILE (or CERT_PATH) is required"));
         };
         files = files.identity(cert, self.key.as_ref().unwrap_or(cert));
@@ -75,6 +76,21 @@ impl TlsArgs {
             ));
         }
         Ok(files.identity(cert, self.classical_key.as_ref().unwrap_or(cert)))
+    }
+
+    /// A warning for a certificate that was given, if [`files`](Self::files) leaves it out.
+    pub(crate) fn unused_certificate(&self, identified: bool) -> Option<String> {
+        let cert = self.cert().or_else(|| self.classical_cert.clone());
+        let cert = cert.filter(|_| !identified)?;
+        Some(format!(
+            "--disable-authentication presents no certificate, so {cert:?} is not used"
+        ))
+    }
+
+    /// ghostunnel has a second variable, for a file that holds both the chain and the key.
+    fn cert(&self) -> Option<PathBuf> {
+        let keystore = || env::var_os("KEYSTORE_PATH").filter(|path| !path.is_empty());
+        self.cert.clone().or_else(|| keystore().map(PathBuf::from))
     }
 
     /// Reads `files` and builds an endpoint. `finish` adds what depends on the role.
@@ -106,6 +122,37 @@ impl TlsArgs {
             builder = builder.pin_core(core);
         }
         builder
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AlpnArgs {
+    /// Application protocols to negotiate, in order of preference, such as h2 for gRPC
+    #[arg(long, help_heading = POLICY, value_delimiter = ',', value_name = "PROTO,...", value_parser = protocol)]
+    alpn: Vec<String>,
+}
+
+impl AlpnArgs {
+    /// Refuses `--alpn` beside `--quic`.
+    pub(crate) fn check(&self, quic: bool) -> anyhow::Result<()> {
+        match quic && !self.alpn.is_empty() {
+            true => Err(usage(
+                "--alpn does not go with --quic: a tunnel negotiates its own protocol, \
+                 and carries any other, gRPC included, without ALPN",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn apply(&self, endpoint: &Endpoint) -> Endpoint {
+        endpoint.with_alpn(&self.alpn)
+    }
+}
+
+fn protocol(name: &str) -> Result<String, &'static str> {
+    match name.trim() {
+        name if (1..=255).contains(&name.len()) => Ok(name.to_owned()),
+        _ => Err("a protocol's name has 1 to 255 bytes"),
     }
 }
 

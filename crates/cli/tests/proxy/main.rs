@@ -1,6 +1,7 @@
 //! Drives the real `weftls server`, `client` and `probe` over loopback.
 
 mod access;
+mod clients;
 mod forwarding;
 mod lifecycle;
 mod limits;
