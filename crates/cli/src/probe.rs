@@ -1,12 +1,12 @@
 //! `weftls probe`: one connection, and a report on it.
 
-use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
 use serde_json::{Value, json};
 use weftls_proxy::{Address, Probe};
 
+use crate::console;
 use crate::keydist::KeydistArgs;
 use crate::proxy::access::VerifyArgs;
 use crate::proxy::tls::{AlpnArgs, TlsArgs};
@@ -38,11 +38,27 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
+        match (self.probe(), self.json) {
+            (Ok(probe), false) => console::print(table(&facts(&probe)) + "\n"),
+            (Ok(probe), true) => {
+                let facts = facts(&probe).into_iter().chain([("ok", json!(true))]);
+                console::print_json(Value::from_iter(facts))
+            }
+            (Err(error), false) => Err(error),
+            (Err(error), true) => {
+                let text = format!("{error:#}");
+                let _ = console::print_json(json!({ "ok": false, "error": text.trim_end() }));
+                Err(error)
+            }
+        }
+    }
+
+    fn probe(&self) -> anyhow::Result<Probe> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let identified = self.verify.presents_certificate();
         let files = self.tls.files(identified)?;
         if let Some(warning) = self.tls.unused_certificate(identified) {
-            let _ = writeln!(io::stderr(), "weftls: {warning}");
+            console::note(format_args!("weftls: {warning}"));
         }
         self.alpn.check(self.quic)?;
         check_quic(self.quic, &self.address)?;
@@ -62,16 +78,7 @@ impl Args {
         let probe = runtime.block_on(upstream.probe(&endpoint, self.connect_timeout));
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
-
-        let facts = facts(&probe.with_context(|| self.address.to_string())?);
-        let report = match self.json {
-            true => Value::from_iter(facts).to_string(),
-            false => table(&facts),
-        };
-        match writeln!(io::stdout(), "{report}") {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        probe.with_context(|| self.address.to_string())
     }
 }
 
@@ -109,7 +116,7 @@ fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         // A server chooses its own names, and they must not drive the terminal.
-        Value::String(text) => text.escape_debug().to_string(),
+        Value::String(text) => weftls_pki::escape(text),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
         other => other.to_string(),
     }

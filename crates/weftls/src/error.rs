@@ -175,17 +175,10 @@ impl Refusal {
         })
     }
 
-    /// Escapes all but printable ASCII, because rustls quotes a peer's names as they are.
+    /// Escapes the reason, because rustls quotes a peer's names as they are.
     pub(crate) fn because(reason: impl fmt::Display) -> Self {
-        let mut escaped = String::new();
-        for character in reason.to_string().chars() {
-            match character {
-                ' '..='~' => escaped.push(character),
-                _ => escaped.extend(character.escape_default()),
-            }
-        }
         Self {
-            reason: escaped,
+            reason: weftls_pki::escape(&reason.to_string()),
             unmet: None,
         }
     }

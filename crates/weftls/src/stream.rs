@@ -1,7 +1,8 @@
 //! Handshakes over tokio streams.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
@@ -19,7 +20,7 @@ impl Endpoint {
         let acceptor = self
             .configs
             .acceptor
-            .get_or_init(|| TlsAcceptor::from(Arc::new(self.server_config())));
+            .get_or_init(|| Box::new(Arc::new(self.server_config()).into()));
         let mut handshake = self.handshake();
         let stream = handshake.drive_async(acceptor.accept(io)).await?;
         let info = handshake.finish(stream.get_ref().1)?;
@@ -38,7 +39,7 @@ impl Endpoint {
         let connector = self
             .configs
             .connector
-            .get_or_init(|| TlsConnector::from(Arc::new(self.client_config())));
+            .get_or_init(|| Box::new(Arc::new(self.client_config()).into()));
         let mut handshake = self.handshake();
         handshake.watch(|| note(|facts| facts.server_name = Some(server_name.to_str().into())));
         let stream = handshake
@@ -50,8 +51,10 @@ impl Endpoint {
 }
 
 /// Kept between connections, because sessions and group hints live in a configuration.
+///
+/// These cells have no lock, which a forked child could inherit while it is held.
 #[derive(Default)]
 pub(crate) struct Configs {
-    acceptor: OnceLock<TlsAcceptor>,
-    connector: OnceLock<TlsConnector>,
+    acceptor: OnceBox<TlsAcceptor>,
+    connector: OnceBox<TlsConnector>,
 }

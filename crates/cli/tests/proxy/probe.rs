@@ -56,3 +56,23 @@ fn it_says_what_is_wrong_with_the_other_end() {
     fails(&server.address, "", "backend down");
     server.log("cannot reach the backend", "absent.sock");
 }
+
+#[test]
+fn a_failure_is_json_too() {
+    let site = Site::new();
+    for (flags, code, cause) in [
+        (
+            "--cert client/tls.crt --key client/tls.key",
+            1,
+            "cannot connect",
+        ),
+        ("--cert absent.crt", 1, "absent.crt"),
+        ("", 2, "--cert"),
+    ] {
+        let target = "unix:absent.sock --override-server-name x --cacert client/ca.crt";
+        let failed = site.run(&format!("probe --json {target} {flags}"));
+        let report: serde_json::Value = serde_json::from_str(&failed.stdout).unwrap();
+        assert_eq!((failed.code, &report["ok"]), (Some(code), &false.into()));
+        assert_contains(report["error"].as_str().unwrap(), &[cause]);
+    }
+}
