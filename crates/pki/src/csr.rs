@@ -56,7 +56,7 @@ pub(crate) struct Csr<'a> {
     pub(crate) subject: Name<'a>,
     pub(crate) spki: &'a [u8],
     pub(crate) alt_names: AltNames,
-    asks_to_be_ca: bool,
+    pub(crate) asks_to_be_ca: bool,
 }
 
 impl<'a> Csr<'a> {
@@ -152,7 +152,7 @@ impl<'a> Csr<'a> {
     }
 }
 
-fn body(subject: &[u8], key: PublicKey<'_>, alt_names: &[u8]) -> Vec<u8> {
+pub(crate) fn body(subject: &[u8], key: PublicKey<'_>, alt_names: &[u8]) -> Vec<u8> {
     let mut attributes = Vec::new();
     if !alt_names.is_empty() {
         let names = x509::extension(x509::SUBJECT_ALT_NAME, false, &asn1::sequence(&[alt_names]));

@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 use zeroize::Zeroizing;
 
 use crate::{Error, ErrorKind};
@@ -85,7 +85,7 @@ pub enum Existing {
 /// Contents that are on the disk but not yet under their name. Staging a set of files before
 /// committing any keeps a full disk from leaving part of the set.
 pub(crate) struct Staged {
-    temporary: NamedTempFile,
+    temporary: TempPath,
     path: PathBuf,
     existing: Existing,
 }
@@ -104,7 +104,7 @@ impl Staged {
         let target = follow_links(path).map_err(failed)?;
         let temporary = write_beside(&target, contents, access).map_err(failed)?;
         Ok(Self {
-            temporary,
+            temporary: temporary.into_temp_path(),
             path: target,
             existing,
         })
@@ -199,15 +199,23 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
     Ok(temporary)
 }
 
-/// Names a set of files in one directory, in order, while no other process does.
+/// Names a set of files, in order, while no other process names any in their directories.
 pub(crate) fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
     check_distinct(&files)?;
-    // Where directories cannot be locked, each file is still atomic.
-    let directory = files
-        .first()
-        .and_then(|first| File::open(parent(&first.path)).ok());
-    let _held = directory.filter(|directory| directory.lock().is_ok());
+    let _held = lock_directories(&files);
     files.into_iter().try_for_each(Staged::commit)
+}
+
+/// Waits for the directories that `files` go to. Where those cannot be locked, each file is still
+/// atomic.
+pub(crate) fn lock_directories(files: &[Staged]) -> Vec<File> {
+    // Each once and in one order, so that no two callers wait for each other.
+    let directories: std::collections::BTreeSet<PathBuf> = (files.iter())
+        .filter_map(|file| fs::canonicalize(parent(&file.path)).ok())
+        .collect();
+    (directories.iter().filter_map(|path| File::open(path).ok()))
+        .filter(|directory| directory.lock().is_ok())
+        .collect()
 }
 
 /// Links can lead two names to one file, where the second write would undo the first.

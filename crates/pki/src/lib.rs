@@ -39,6 +39,8 @@ pub mod file;
 mod identity;
 mod key;
 mod name;
+#[doc(hidden)]
+pub mod online;
 mod pem;
 mod request;
 mod template;

@@ -12,9 +12,9 @@ use crate::{Certificate, Error, PrivateKey, PublicKey, Request, crl, text};
 /// Everything in a certificate but its key and its issuer.
 pub(crate) struct Template {
     pub(crate) subject: Vec<u8>,
-    extensions: Vec<u8>,
+    pub(crate) extensions: Vec<u8>,
     /// Derived from the key unless an earlier certificate has fixed it.
-    key_id: Option<Vec<u8>>,
+    pub(crate) key_id: Option<Vec<u8>>,
     validity: Validity,
     default_lifetime: Duration,
 }
@@ -49,6 +49,11 @@ impl Template {
                 &asn1::sequence(&[alt_names]),
             ));
         }
+        Self::new(subject, extensions, validity)
+    }
+
+    /// `extensions` are consecutive, and hold no key identifier.
+    pub(crate) fn new(subject: Vec<u8>, extensions: Vec<u8>, validity: Validity) -> Self {
         Self {
             subject,
             extensions,
@@ -192,7 +197,7 @@ fn key_usage(bits: u8) -> Vec<u8> {
     extension(x509::KEY_USAGE, true, &[BIT_STRING, 2, unused, bits])
 }
 
-const BACKDATING: Duration = Duration::from_secs(5 * 60);
+pub(crate) const BACKDATING: Duration = Duration::from_secs(5 * 60);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Of 365.25 days.
 pub(crate) const YEAR: Duration = Duration::from_secs(31_557_600);

@@ -1,0 +1,206 @@
+//! Certificates and revocation lists as EST carries them: CMS SignedData with no signer
+//! (RFC 5272, section 4.1).
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::is_signed_by;
+use crate::asn1::{self, INTEGER, OID, Reader, SEQUENCE, SET, explicit};
+use crate::crl::Crl;
+use crate::trust::MAX_INTERMEDIATES;
+use crate::{Certificate, Error, ErrorKind, pem};
+
+/// A set of certificates and revocation lists. Nothing in it has been verified.
+#[derive(Clone, Debug, Default)]
+pub struct Bundle {
+    certificates: Vec<Certificate>,
+    lists: Vec<RevocationList>,
+}
+
+impl Bundle {
+    /// Holds each of `certificates` once, in their order.
+    pub fn of_certificates(certificates: impl IntoIterator<Item = Certificate>) -> Self {
+        let mut bundle = Self::default();
+        for certificate in certificates {
+            if !bundle.certificates.contains(&certificate) {
+                bundle.certificates.push(certificate);
+            }
+        }
+        bundle
+    }
+
+    /// Holds `lists`.
+    pub fn of_lists(lists: Vec<RevocationList>) -> Self {
+        let certificates = Vec::new();
+        Self {
+            certificates,
+            lists,
+        }
+    }
+
+    /// Parses a certs-only or crls-only message.
+    pub fn from_der(der: &[u8]) -> Result<Self, Error> {
+        let (certificates, lists) = split(der)
+            .ok_or_else(|| Error::invalid("it is not a PKCS#7 set of certificates or lists"))?;
+        if certificates.len().max(lists.len()) > MAX_ITEMS {
+            let cause = format!("it holds more than {MAX_ITEMS} certificates or lists");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        Ok(Self {
+            certificates: (certificates.into_iter().map(Certificate::from_der))
+                .collect::<Result<_, _>>()?,
+            lists: (lists.into_iter().map(RevocationList::from_der)).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The message.
+    pub fn to_der(&self) -> Vec<u8> {
+        let set = |number, items: Vec<&[u8]>| match items.is_empty() {
+            true => Vec::new(),
+            false => asn1::encode(explicit(number), &items),
+        };
+        let certificates = self.certificates.iter().map(|it| it.der().as_ref());
+        let signed_data = asn1::sequence(&[
+            &asn1::integer(1),
+            &asn1::encode(SET, &[]),
+            &asn1::sequence(&[&asn1::encode(OID, &[DATA])]),
+            &set(0, certificates.collect()),
+            &set(1, self.lists.iter().map(|it| &it.der[..]).collect()),
+            &asn1::encode(SET, &[]),
+        ]);
+        asn1::sequence(&[
+            &asn1::encode(OID, &[SIGNED_DATA]),
+            &asn1::encode(explicit(0), &[&signed_data]),
+        ])
+    }
+
+    /// All of its certificates.
+    pub fn certificates(&self) -> &[Certificate] {
+        &self.certificates
+    }
+
+    /// All of its revocation lists.
+    pub fn lists(&self) -> &[RevocationList] {
+        &self.lists
+    }
+
+    /// The CAs at the top of its chains: those that no certificate in it has issued. That is a
+    /// self-signed root, or an intermediate that is kept without its root.
+    pub fn roots(&self) -> Vec<Certificate> {
+        let is_top = |ca: &&Certificate| {
+            let issued = |above: &Certificate| ca.fields().looks_issued_by(&above.fields());
+            ca.fields().is_self_signed() || !self.certificates.iter().any(issued)
+        };
+        self.authorities().filter(is_top).cloned().collect()
+    }
+
+    /// What the holder of `leaf` presents: it, and the intermediates above it.
+    pub fn chain_of(&self, leaf: &Certificate) -> Result<Vec<Certificate>, Error> {
+        let issuer_of = |below: &Certificate| {
+            (self.authorities().filter(|ca| is_signed_by(below, ca)))
+                .max_by_key(|ca| ca.not_after())
+        };
+        let mut above = Some(issuer_of(leaf).ok_or_else(|| {
+            Error::invalid(format!("the issuer \"{}\" is unknown", leaf.issuer()))
+        })?);
+        let mut chain = vec![leaf.clone()];
+        while let Some(ca) = above.filter(|ca| !ca.fields().is_self_signed())
+            && chain.len() <= MAX_INTERMEDIATES
+        {
+            chain.push(ca.clone());
+            above = issuer_of(ca);
+        }
+        Ok(chain)
+    }
+
+    /// Its CA certificates, apart from links.
+    pub(super) fn authorities(&self) -> impl Iterator<Item = &Certificate> {
+        (self.certificates.iter()).filter(|it| it.fields().may_issue() && !super::link::is_link(it))
+    }
+}
+
+/// A parsed revocation list. Clones share it.
+#[derive(Clone)]
+pub struct RevocationList {
+    der: Arc<[u8]>,
+    pub(crate) crl: Arc<Crl>,
+}
+
+impl RevocationList {
+    /// Parses one list.
+    pub fn from_der(der: &[u8]) -> Result<Self, Error> {
+        Ok(Self {
+            crl: Arc::new(Crl::from_der(der)?),
+            der: der.into(),
+        })
+    }
+
+    /// Parses the contents of a file of lists, PEM or DER. Errors start with `name`.
+    pub fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
+        let parse = |block: &pem::Block| {
+            Self::from_der(&block.der).map_err(|error| error.at(block.place(name)))
+        };
+        pem::parse(name, bytes)?.iter().map(parse).collect()
+    }
+
+    /// The list as PEM.
+    pub fn to_pem(&self) -> String {
+        pem::encode("X509 CRL", &self.der)
+    }
+
+    /// What orders the lists of one issuer: the list's number, then its date in seconds.
+    pub fn number(&self) -> (Option<u64>, u64) {
+        (self.crl.number, self.crl.this_update.as_secs())
+    }
+
+    /// Whether `issuer`'s key signed it.
+    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
+        self.crl.is_signed_by(&issuer.fields())
+    }
+}
+
+impl PartialEq for RevocationList {
+    fn eq(&self, other: &Self) -> bool {
+        self.der == other.der
+    }
+}
+
+impl fmt::Debug for RevocationList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RevocationList")
+            .field("issuer", &self.crl.issuer().to_string())
+            .field("number", &self.crl.number)
+            .finish_non_exhaustive()
+    }
+}
+
+type Items<'a> = Vec<&'a [u8]>;
+
+/// The encodings of the certificates and of the lists.
+fn split(der: &[u8]) -> Option<(Items<'_>, Items<'_>)> {
+    let mut content = Reader::sequence(der)?;
+    content.contents(OID).filter(|id| *id == SIGNED_DATA)?;
+    let mut fields = Reader::sequence(content.contents(explicit(0))?)?;
+    // Version, digest algorithms, content.
+    for tag in [INTEGER, SET, SEQUENCE] {
+        fields.element(tag)?;
+    }
+    let mut set = |number| {
+        let (mut set, mut items) = (
+            fields.enter(explicit(number)).unwrap_or(Reader(&[])),
+            vec![],
+        );
+        while !set.is_empty() && items.len() <= MAX_ITEMS {
+            items.push(set.element(SEQUENCE)?.encoded);
+        }
+        Some(items)
+    };
+    let found = (set(0)?, set(1)?);
+    fields.element(SET)?;
+    fields.end().and(content.end()).map(|()| found)
+}
+
+/// A rotation adds up to three certificates, so this is a monthly one for twenty years.
+const MAX_ITEMS: usize = 768;
+const DATA: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 7, 1];
+const SIGNED_DATA: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 7, 2];
