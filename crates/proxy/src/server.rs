@@ -49,6 +49,7 @@ impl Backend {
         // Boxed, so that an idle connection does not keep the handshake's memory.
         let opening = Box::pin(async {
             let (stream, info, session) = authenticate(&shared, socket, source, &mut slot).await?;
+            slot.trust();
             let (socket, tls) = stream.get_ref();
             socket.reset_unless_finished();
             let header = match self.proxy_protocol {
@@ -109,7 +110,8 @@ impl Backend {
     }
 }
 
-/// Runs a stranger's handshake, within the limits, and records how it went.
+/// Runs a stranger's handshake, within the limits, and records how it went. The caller decides
+/// whether that has earned it the slot.
 pub(crate) async fn authenticate(
     shared: &Shared,
     mut socket: Socket,
@@ -134,7 +136,6 @@ pub(crate) async fn authenticate(
     let outcome = timeout(limit, attempt).await;
     match outcome.unwrap_or(Err(ConnectError::Timeout(limit))) {
         Ok(Some((stream, info))) => {
-            slot.trust();
             let session = Session::record(&shared.metrics, remote, &info, started.elapsed());
             Some((stream, info, session))
         }

@@ -1,5 +1,6 @@
 //! A running listener: its handle, and what its connections share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -75,22 +76,23 @@ impl Service {
         limits: Limits,
         handler: impl Fn(TlsStream<Socket>, ConnectionInfo) -> F + Send + Sync + 'static,
     ) -> Self {
-        let handler = Arc::new(handler);
-        let serve = move |shared: Arc<Shared>, incoming: Incoming| {
-            let handler = handler.clone();
-            async move {
-                let Incoming {
-                    socket,
-                    source,
-                    mut slot,
-                } = incoming;
-                let accepted = Box::pin(server::authenticate(&shared, socket, source, &mut slot));
-                if let Some((stream, info, _)) = accepted.await {
-                    handler(stream, info).await;
-                }
-            }
-        };
-        Self::spawn(listener, endpoint, limits, Target::None, serve)
+        let handler = move |stream, info, _| handler(stream, info);
+        Self::handled(listener, endpoint, limits, true, handler)
+    }
+
+    /// Like [`tls`](Self::tls), for a service that anyone may call. A handshake proves nothing
+    /// there, so a slow connection can be evicted until it ends. `handler` also gets its source.
+    #[doc(hidden)]
+    pub fn public<F: Future<Output = ()> + Send>(
+        listener: Listener,
+        endpoint: Endpoint,
+        limits: Limits,
+        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>) -> F
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self::handled(listener, endpoint, limits, false, handler)
     }
 
     /// The address that is being listened on.
@@ -106,6 +108,37 @@ impl Service {
         tracing::info!(open = self.shared.admission.open(), "draining");
         self.shared.admission.emptied().await;
         tunnels.finish().await;
+    }
+
+    fn handled<F: Future<Output = ()> + Send>(
+        listener: Listener,
+        endpoint: Endpoint,
+        limits: Limits,
+        trusts_handshake: bool,
+        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>) -> F
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let handler = Arc::new(handler);
+        let serve = move |shared: Arc<Shared>, incoming: Incoming| {
+            let handler = handler.clone();
+            async move {
+                let Incoming {
+                    socket,
+                    source,
+                    mut slot,
+                } = incoming;
+                let accepted = Box::pin(server::authenticate(&shared, socket, source, &mut slot));
+                if let Some((stream, info, _)) = accepted.await {
+                    if trusts_handshake {
+                        slot.trust();
+                    }
+                    slot.unless_evicted(handler(stream, info, source)).await;
+                }
+            }
+        };
+        Self::spawn(listener, endpoint, limits, Target::None, serve)
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(

@@ -99,6 +99,8 @@ struct Throttle(Mutex<HashMap<Identifier, Window>>);
 impl<S: Subscriber> Layer<S> for Throttle {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let budget = match *event.metadata().level() {
+            // The CA limits the failures that it logs, and every certificate must be on record.
+            _ if event.metadata().target() == "audit" => return true,
             Level::ERROR | Level::WARN => WARNINGS_PER_SECOND,
             Level::TRACE => return true,
             _ => LINES_PER_SECOND,
