@@ -15,7 +15,7 @@ use crate::signing::SigningOptions;
 /// The settings of an [`Endpoint`], from [`Endpoint::builder`].
 #[must_use]
 pub struct Builder {
-    credentials: Credentials,
+    keys: Keys,
     looma: Option<Looma>,
     groups: Option<Vec<Group>>,
     require: Require,
@@ -23,14 +23,15 @@ pub struct Builder {
     resumption: bool,
     client_auth: bool,
     check_server_name: bool,
+    anonymous: bool,
     admit: Option<Admit>,
     signing: SigningOptions,
 }
 
 impl Builder {
-    pub(crate) fn new(credentials: Credentials) -> Self {
+    pub(crate) fn new(keys: Keys) -> Self {
         Self {
-            credentials,
+            keys,
             looma: None,
             groups: None,
             require: Require::default(),
@@ -38,6 +39,7 @@ impl Builder {
             resumption: false,
             client_auth: true,
             check_server_name: true,
+            anonymous: false,
             admit: None,
             signing: SigningOptions::default(),
         }
@@ -103,6 +105,12 @@ impl Builder {
         self
     }
 
+    /// Presents no certificate, even if the credentials hold one. Only a client can do without.
+    pub fn anonymous(mut self, anonymous: bool) -> Self {
+        self.anonymous = anonymous;
+        self
+    }
+
     /// Accepts only peers whose certificate passes `rule`, as client and as server.
     ///
     /// The rule runs inside the handshake, after the chain has been checked but before the peer
@@ -154,15 +162,15 @@ impl Builder {
             profile: self.profile,
             client_auth: self.client_auth,
             check_server_name: self.check_server_name,
+            anonymous: self.anonymous,
             admit: self.admit,
         };
-        Endpoint::start(
-            self.credentials,
-            policy,
-            self.signing,
-            &groups,
-            self.resumption,
-        )
+        match self.keys {
+            Keys::Own(credentials) => {
+                Endpoint::start(credentials, policy, self.signing, &groups, self.resumption)
+            }
+            Keys::Of(other) => other.start_view(policy, &groups, self.resumption),
+        }
     }
 
     fn checked_groups(&self) -> Result<Vec<Group>, Error> {
@@ -193,6 +201,12 @@ impl Builder {
         }
         Ok(distinct)
     }
+}
+
+/// Whether an endpoint loads keys and roots of its own, or shares another's.
+pub(crate) enum Keys {
+    Own(Credentials),
+    Of(Endpoint),
 }
 
 impl fmt::Debug for Builder {

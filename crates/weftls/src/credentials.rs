@@ -7,7 +7,7 @@ use weftls_looma::Instance;
 use weftls_pki::{Algorithm, Identity, Trust};
 
 use crate::error::Error;
-use crate::policy::{Looma, Policy, Require};
+use crate::policy::{Looma, Policy};
 use crate::signing::{Presenter, SigningOptions};
 
 /// The roots and revocation lists to trust, and the certificates to present.
@@ -50,7 +50,7 @@ impl Credentials {
 /// Credentials that have been checked against the policy and are ready for handshakes.
 pub(crate) struct Loaded {
     pub(crate) trust: Trust,
-    /// In order of preference.
+    /// In order of preference. Views differ in which of them they may present.
     pub(crate) presenters: Vec<Presenter>,
 }
 
@@ -63,12 +63,14 @@ impl Loaded {
         instance: &Arc<Instance>,
         previous: Option<&Self>,
     ) -> Result<Self, Error> {
-        let Credentials { trust, identities } = credentials;
-        let mut presenters = Vec::from_iter(
-            usable(identities, policy)?
-                .into_iter()
-                .map(|identity| Presenter::new(identity, options)),
-        );
+        let Credentials {
+            trust,
+            mut identities,
+        } = credentials;
+        identities.sort_by_key(|it| (!policy.may_present(it), !it.is_post_quantum()));
+        let mut presenters =
+            Vec::from_iter(identities.into_iter().map(|it| Presenter::new(it, options)));
+        check_presentable(&presenters, policy)?;
         if let Some(first) = presenters
             .first_mut()
             .filter(|_| policy.looma != Looma::Off)
@@ -83,22 +85,14 @@ impl Loaded {
     }
 }
 
-/// The identities that the policy lets us present, post-quantum ones first.
-fn usable(mut identities: Vec<Identity>, policy: &Policy) -> Result<Vec<Identity>, Error> {
-    identities.sort_by_key(|identity| !identity.is_post_quantum());
-    let Some(best) = identities.first().map(Identity::algorithm) else {
-        return Ok(identities);
+/// Fails if there are identities, and the policy lets us present none of them.
+pub(crate) fn check_presentable(presenters: &[Presenter], policy: &Policy) -> Result<(), Error> {
+    let Some(best) = presenters.first().map(|it| it.identity.algorithm()) else {
+        return Ok(());
     };
-    identities.retain(|identity| {
-        policy.allowed()(identity.algorithm())
-            && identity
-                .leaf()
-                .signature_algorithm()
-                .is_none_or(policy.allowed())
-            && (policy.require < Require::Pq || identity.is_post_quantum())
-    });
     match policy.profile {
-        _ if !identities.is_empty() => Ok(identities),
+        _ if policy.anonymous => Ok(()),
+        _ if presenters.iter().any(|it| policy.may_present(&it.identity)) => Ok(()),
         Some(profile) => Err(Error::Conflict(format!(
             "profile {profile} needs a chain that is {} throughout, and this {best} certificate's is not",
             Algorithm::MlDsa87

@@ -1,21 +1,23 @@
 //! The handle that an application holds, and the state that its configurations share.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, io};
 
 use arc_swap::ArcSwap;
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::NoServerSessionStorage;
 use rustls::{ClientConfig, ConfigBuilder, ServerConfig, SignatureScheme, WantsVerifier};
 use weftls_looma::{Instance, Mode, Stats};
 use weftls_os::ForkLocal;
+use weftls_pki::Usage;
 
-use crate::builder::Builder;
-use crate::credentials::{Credentials, Loaded};
+use crate::builder::{Builder, Keys};
+use crate::credentials::{Credentials, Loaded, check_presentable};
 use crate::distribution::Subscribers;
-use crate::error::Error;
+use crate::error::{Error, HandshakeError};
 use crate::handshake::Handshake;
 use crate::hello;
 use crate::hints::Hints;
@@ -26,7 +28,7 @@ use crate::resolver::Resolver;
 use crate::resumption::{ClientSessions, ServerSessions};
 use crate::signing::SigningOptions;
 use crate::suites;
-use crate::verifier::{self, Verifier};
+use crate::verifier::{self, Role, Verifier};
 
 /// One party to post-quantum TLS, as server, as client or both.
 ///
@@ -54,7 +56,19 @@ impl Endpoint {
 
     /// Starts on an endpoint with other settings.
     pub fn builder(credentials: Credentials) -> Builder {
-        Builder::new(credentials)
+        Builder::new(Keys::Own(credentials))
+    }
+
+    /// Starts on an endpoint that shares this one's certificates, roots and one-time keys, but
+    /// has rules of its own. It costs no thread and little memory.
+    ///
+    /// The Looma settings and the profile are this endpoint's, and cannot be changed. **All else
+    /// starts from the defaults,** the access rule included. A [`reload`](Self::reload) of either
+    /// endpoint reaches both. A session made with one never resumes with the other.
+    pub fn view(&self) -> Builder {
+        let policy = &self.shared.policy;
+        let builder = Builder::new(Keys::Of(self.clone())).looma(policy.looma);
+        policy.profile.into_iter().fold(builder, Builder::profile)
     }
 
     pub(crate) fn start(
@@ -69,30 +83,61 @@ impl Endpoint {
             Looma::Dual | Looma::Off => Mode::Dual,
         });
         let loaded = Loaded::new(credentials, &policy, &signing, &instance, None)?;
+        Ok(Self::new(Shared {
+            schemes: verifier::long_term_schemes(&policy),
+            policy,
+            groups: groups.to_vec(),
+            resumption,
+            instance,
+            loaded: Arc::new(ArcSwap::from_pointee(loaded)),
+            hints: Arc::default(),
+            owner_ids: Arc::new(OwnerIds::new()),
+            subscribers: Arc::default(),
+            signing: Arc::new(signing),
+            reloading: Arc::new(ForkLocal::new(Mutex::default())),
+        }))
+    }
+
+    pub(crate) fn start_view(
+        &self,
+        policy: Policy,
+        groups: &[Group],
+        resumption: bool,
+    ) -> Result<Self, Error> {
+        let base = &self.shared;
+        if (policy.looma, policy.profile) != (base.policy.looma, base.policy.profile) {
+            let reason = "a view cannot change the Looma mode or the profile";
+            return Err(Error::Conflict(reason.into()));
+        }
+        check_presentable(&base.loaded.load().presenters, &policy)?;
+        Ok(Self::new(Shared {
+            schemes: verifier::long_term_schemes(&policy),
+            policy,
+            groups: groups.to_vec(),
+            resumption,
+            instance: base.instance.clone(),
+            loaded: base.loaded.clone(),
+            hints: base.hints.clone(),
+            owner_ids: base.owner_ids.clone(),
+            subscribers: base.subscribers.clone(),
+            signing: base.signing.clone(),
+            reloading: base.reloading.clone(),
+        }))
+    }
+
+    fn new(shared: Shared) -> Self {
         let provider = CryptoProvider {
-            cipher_suites: suites::for_profile(policy.profile),
-            kx_groups: groups.iter().map(|group| group.kx_group()).collect(),
+            cipher_suites: suites::for_profile(shared.policy.profile),
+            kx_groups: shared.groups.iter().map(|group| group.kx_group()).collect(),
             ..rustls::crypto::aws_lc_rs::default_provider()
         };
-        Ok(Self {
-            shared: Arc::new(Shared {
-                schemes: verifier::long_term_schemes(&policy),
-                policy,
-                groups: groups.to_vec(),
-                instance,
-                loaded: ArcSwap::from_pointee(loaded),
-                hints: Hints::default(),
-                owner_ids: OwnerIds::new(),
-                subscribers: Subscribers::default(),
-                signing,
-                resumption,
-                reloading: ForkLocal::new(Mutex::default()),
-            }),
+        Self {
+            shared: Arc::new(shared),
             provider: Arc::new(provider),
             alpn: Arc::default(),
             #[cfg(feature = "tokio")]
             configs: Arc::default(),
-        })
+        }
     }
 
     /// A clone whose configurations and connections negotiate these application protocols.
@@ -206,6 +251,30 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Fails unless the present roots, revocation lists and access rule admit a peer's chain.
+    ///
+    /// Use it after a reload, to find the open connections that should end. `usage` is the peer's
+    /// role, and `time` is when the chain has to be valid. The server's name is not checked.
+    pub fn recheck_peer(
+        &self,
+        chain: &[CertificateDer<'_>],
+        usage: Usage,
+        time: UnixTime,
+    ) -> Result<(), HandshakeError> {
+        let role = if usage == Usage::Client {
+            Role::Client
+        } else {
+            Role::Server
+        };
+        let checked = || match chain.split_first() {
+            Some((leaf, rest)) => self.shared.check_chain(leaf, rest, role, time),
+            None if usage == Usage::Client && !self.shared.policy.client_auth => Ok(()),
+            None => Err(rustls::Error::NoCertificatesPresented),
+        };
+        self.handshake()
+            .drive(|| checked().map_err(io::Error::other))
+    }
+
     /// Drops every one-time key and prepared key share. Call it after restoring a memory snapshot.
     pub fn discard_keys(&self) {
         self.shared.instance.discard_keys();
@@ -230,14 +299,16 @@ pub(crate) struct Shared {
     pub(crate) groups: Vec<Group>,
     /// The long-term signature schemes that the policy accepts.
     pub(crate) schemes: Vec<SignatureScheme>,
-    pub(crate) instance: Arc<Instance>,
-    pub(crate) loaded: ArcSwap<Loaded>,
-    pub(crate) hints: Hints,
-    pub(crate) owner_ids: OwnerIds,
-    pub(crate) subscribers: Subscribers,
     pub(crate) resumption: bool,
-    signing: SigningOptions,
-    reloading: ForkLocal<Mutex<()>>,
+
+    // The rest is shared with every view.
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) loaded: Arc<ArcSwap<Loaded>>,
+    pub(crate) hints: Arc<Hints>,
+    pub(crate) owner_ids: Arc<OwnerIds>,
+    pub(crate) subscribers: Arc<Subscribers>,
+    signing: Arc<SigningOptions>,
+    reloading: Arc<ForkLocal<Mutex<()>>>,
 }
 
 impl fmt::Debug for Shared {

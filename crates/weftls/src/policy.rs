@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use weftls_pki::{Algorithm, Certificate};
+use weftls_pki::{Algorithm, Certificate, Identity};
 
 use crate::error::Error;
 
@@ -90,6 +90,7 @@ pub(crate) struct Policy {
     pub(crate) profile: Option<Profile>,
     pub(crate) client_auth: bool,
     pub(crate) check_server_name: bool,
+    pub(crate) anonymous: bool,
     pub(crate) admit: Option<Admit>,
 }
 
@@ -101,6 +102,14 @@ impl Policy {
             (None, Require::Pq) => |algorithm| algorithm.is_post_quantum(),
             (None, Require::PqKex | Require::Any) => |_| true,
         }
+    }
+
+    /// Whether one of our own chains meets what we ask of a peer's.
+    pub(crate) fn may_present(&self, identity: &Identity) -> bool {
+        let allowed = self.allowed();
+        allowed(identity.algorithm())
+            && identity.leaf().signature_algorithm().is_none_or(allowed)
+            && (self.require < Require::Pq || identity.is_post_quantum())
     }
 }
 

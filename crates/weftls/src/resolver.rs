@@ -23,13 +23,13 @@ impl Resolver {
         names: impl Iterator<Item = &'a [u8]>,
     ) -> Option<Arc<CertifiedKey>> {
         let loaded = self.0.loaded.load();
-        let verifiable = loaded
-            .presenters
-            .iter()
-            .find(|it| it.is_verifiable_with(schemes));
+        let policy = &self.0.policy;
+        let mut usable = (loaded.presenters.iter())
+            .filter(|it| !policy.anonymous && policy.may_present(&it.identity));
+        let verifiable = usable.clone().find(|it| it.is_verifiable_with(schemes));
         // With no match, rustls names the mismatch better than it names a missing certificate.
-        let presenter = verifiable.or(loaded.presenters.first())?;
-        let peer = match self.0.policy.looma {
+        let presenter = verifiable.or_else(|| usable.next())?;
+        let peer = match policy.looma {
             Looma::Hybrid => claimed_instance(names),
             Looma::Dual | Looma::Off => None,
         };
@@ -52,6 +52,6 @@ impl ResolvesClientCert for Resolver {
     }
 
     fn has_certs(&self) -> bool {
-        !self.0.loaded.load().presenters.is_empty()
+        !self.0.policy.anonymous && !self.0.loaded.load().presenters.is_empty()
     }
 }

@@ -102,7 +102,8 @@ impl Verifier {
         let shared = &self.shared;
         let loaded = shared.loaded.load();
         let owner = loaded.presenters.first().and_then(|it| it.looma_owner());
-        let owner = owner.filter(|_| shared.policy.looma == Looma::Hybrid);
+        let owner =
+            owner.filter(|_| shared.policy.looma == Looma::Hybrid && !shared.policy.anonymous);
         match (own_role, owner) {
             (Role::Client, None) => &[],
             _ => shared.hints.list(

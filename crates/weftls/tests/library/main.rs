@@ -11,3 +11,4 @@ mod reload;
 mod resumption;
 mod slow_keys;
 mod support;
+mod views;
