@@ -24,6 +24,8 @@ mod fork;
 mod port;
 #[cfg(unix)]
 mod secret;
+#[cfg(unix)]
+mod socket;
 mod stack;
 pub mod taint;
 #[cfg(unix)]
@@ -39,6 +41,7 @@ pub use {
     cpu::{Priority, lower_thread_priority, pin_thread, prefetch},
     fork::{ForkLocal, fork_generation},
     secret::{SecretBytes, forbid_core_dumps},
+    socket::{TcpProgress, tcp_progress, unix_backlog},
     thread::spawn_background,
 };
 
