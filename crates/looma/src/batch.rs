@@ -9,7 +9,7 @@ use weftls_os::{SecretBytes, taint};
 
 use crate::endorsement::{Value, padded};
 use crate::lane::Key;
-use crate::signature::{Receipts, one_time_fields};
+use crate::signature::{Notes, one_time_fields};
 use crate::sync::{RwLock, read, write};
 use crate::wots::{self, Digits, W, key_address};
 use crate::{Endorsement, Error, InstanceId, ParameterSet};
@@ -53,8 +53,8 @@ impl Draft {
         padded(self.tree.root())
     }
 
-    /// The nonce of a key is as secret as its chains, and comes from an address that they never use.
-    fn nonce(&self, index: u16, out: &mut [u8]) {
+    /// The secret from which a key's nonce is derived. Its chains never use this address.
+    fn nonce_secret(&self, index: u16, out: &mut [u8]) {
         self.hasher.prf(
             key_address(index).with_kind(Kind::ForsPrf),
             &self.secret,
@@ -108,10 +108,10 @@ impl Batch {
             tree,
             ..
         } = &self.keys;
-        let (nonce, rest) = out.split_at_mut(hasher.n());
+        let (nonce_secret, rest) = out.split_at_mut(hasher.n());
         let (path, rows) =
             rest.split_at_mut(usize::from(self.endorsement.header.height) * hasher.n());
-        self.keys.nonce(index, nonce);
+        self.keys.nonce_secret(index, nonce_secret);
         tree.path(index.into(), path);
         hasher.wots_table(key_address(index), secret, W, rows);
     }
@@ -135,12 +135,13 @@ impl Key {
     /// Spends the key. If it was laid out, its buffer comes back wiped.
     pub(crate) fn sign(
         mut self,
-        receipts: &Receipts,
+        notes: &Notes,
         omit_endorsement: bool,
         message: &[u8],
     ) -> (Vec<u8>, Option<SecretBytes>) {
         let mut laid_out = self.laid_out.take();
-        // Another core wrote it. Half arrives during the copying below, and half during the hashing.
+        // Another core wrote the key, so it is not in this one's cache. The first half is fetched
+        // during the copying below, and the second during the hashing.
         let mut halves = laid_out
             .as_deref_mut()
             .map(|bytes| bytes.split_at_mut(bytes.len() / 2));
@@ -164,7 +165,7 @@ impl Key {
 
         let values_len = (1 + set.chains() + usize::from(header.height)) * n;
         let rest = id.as_bytes().len() + values_len + endorsement.len();
-        let mut out = one_time_fields(!omit_endorsement, receipts, header.height, index, rest);
+        let mut out = one_time_fields(!omit_endorsement, notes, header.height, index, rest);
         let fields_len = out.len();
         out.extend_from_slice(id.as_bytes());
         let values_at = out.len();
@@ -179,8 +180,9 @@ impl Key {
 
         match &laid_out {
             Some(laid_out) => nonce.copy_from_slice(&laid_out[..n]),
-            None => batch.keys.nonce(index, nonce),
+            None => batch.keys.nonce_secret(index, nonce),
         }
+        wots::secret_into_nonce(set, nonce, &head[..fields_len], bound, message);
         taint::public(nonce);
         let digits = Digits::of(set, nonce, &head[..fields_len], bound, message);
         match &mut laid_out {

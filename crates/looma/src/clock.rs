@@ -39,6 +39,32 @@ impl Now {
         }
     }
 
+    pub(crate) fn plus(self, time: Duration) -> Self {
+        Self {
+            wall: self.wall + time,
+            monotonic: self.monotonic + time,
+        }
+    }
+
+    /// The later reading of each clock.
+    pub(crate) fn latest(self, other: Self) -> Self {
+        Self {
+            wall: self.wall.max(other.wall),
+            monotonic: self.monotonic.max(other.monotonic),
+        }
+    }
+
+    /// The time until either clock reaches `deadline`.
+    pub(crate) fn time_to(self, deadline: Self) -> Duration {
+        let wall = deadline.wall.saturating_sub(self.wall);
+        wall.min(deadline.monotonic.saturating_sub(self.monotonic))
+    }
+
+    /// Whether both clocks have reached `deadline`.
+    pub(crate) fn is_past(self, deadline: Self) -> bool {
+        deadline.wall <= self.wall && deadline.monotonic <= self.monotonic
+    }
+
     /// Milliseconds between the clocks. Only a step, a suspension or a restored snapshot moves it.
     pub(crate) fn offset(&self) -> i64 {
         millis(self.wall) as i64 - millis(self.monotonic) as i64

@@ -48,6 +48,11 @@ impl Endorsement {
         Self::parse(&bytes)
     }
 
+    /// The length of the wire form: the header, the scheme, a length and the signature.
+    pub(crate) fn len(set: ParameterSet, owner_signature_len: usize) -> usize {
+        84 + 2 * set.n() + 4 + owner_signature_len
+    }
+
     /// Checks that `peer` endorsed this batch, and that it is valid at `now`.
     pub fn verify(&self, peer: &Peer<'_>, now: SystemTime) -> Result<(), Error> {
         self.header.validity.check(since_1970(now).as_secs())?;

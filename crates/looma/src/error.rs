@@ -61,8 +61,8 @@ pub enum Error {
         /// The second at which the validity ends.
         not_after: u64,
     },
-    /// No one-time key was left, and the owner key failed to sign.
-    #[error("no one-time key is left, and the long-term key did not sign: {0}")]
+    /// No one-time key could be used, and the owner key failed to sign.
+    #[error("no one-time key could be used, and the long-term key did not sign: {0}")]
     OwnerKey(Box<dyn std::error::Error + Send + Sync>),
     /// The operating system refused a thread, memory or a core.
     #[error("cannot {action}: {cause}")]

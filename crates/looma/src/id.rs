@@ -1,4 +1,4 @@
-//! The names of owners, instances and batches.
+//! The names of owners, instances, batches and chains.
 
 use std::fmt;
 
@@ -50,6 +50,18 @@ id! {
 id! {
     /// Names a batch of one-time keys: the SHA-256 of its header.
     BatchId
+}
+
+id! {
+    /// Names a certificate chain: the SHA-256 of the bytes that carry it.
+    ChainId
+}
+
+impl ChainId {
+    /// The id of the chain that these bytes carry.
+    pub fn of(chain: &[u8]) -> Self {
+        Self(Sha256::digest(chain).into())
+    }
 }
 
 impl OwnerId {

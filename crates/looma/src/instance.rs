@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use weftls_os::ForkLocal;
 
+use crate::chains::Chains;
 use crate::clock::{Now, SystemClock};
 use crate::held::Held;
-use crate::state::State;
+use crate::state::{State, count};
 use crate::table::{Limits, Table};
-use crate::{Clock, Endorsement, Error, InstanceId, OwnerId, Peer, Stats, Verified, verify};
+use crate::{
+    ChainId, Clock, Endorsement, Error, InstanceId, OwnerId, Peer, Stats, Verified, verify,
+};
 
-/// Whether signatures may leave the endorsement out.
+/// Whether signatures may leave out what the verifier holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -22,9 +25,10 @@ pub enum Mode {
     Hybrid,
 }
 
-/// One running endpoint: its nonce, the peers' batches that it holds, and the receipts for its own.
+/// One running endpoint: its nonce, the peers' batches and chains that it holds, and the receipts
+/// for its own.
 ///
-/// Its ids promise peers that those batches are held. So whatever presents one of its ids must
+/// Its ids promise peers that those are held. So whatever presents one of its ids must
 /// verify with this same instance, in both roles and across reloads. It may serve several owners.
 pub struct Instance {
     mode: Mode,
@@ -47,15 +51,19 @@ impl Instance {
     }
 
     pub(crate) fn with_limits(mode: Mode, clock: Arc<dyn Clock>, limits: Limits) -> Arc<Self> {
-        // The first call takes a lock. On another thread, a `fork` could catch it held.
-        weftls_hashsig::Backend::best();
-        let state = ForkLocal::new(State::new(&*clock, 0, Table::new(limits)));
+        let (table, chains) = (Table::new(limits), Chains::new(limits.chains));
+        let state = ForkLocal::new(State::new(&*clock, 0, table, chains));
         Arc::new(Self { mode, clock, state })
     }
 
     /// The mode it was made with.
     pub fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// The clocks that it goes by.
+    pub fn clock(&self) -> &dyn Clock {
+        &*self.clock
     }
 
     /// The id to present now beside this owner's certificate. It changes with the generation.
@@ -76,8 +84,10 @@ impl Instance {
         self.state().discard_keys();
     }
 
-    /// Whether to offer Looma to peers. It is false for a minute after a sound signature was refused
-    /// for clock skew, so that the peer's next attempt passes with its certificate's own scheme.
+    /// Whether to use Looma with peers that do not [state their clocks](crate::stated_clock).
+    ///
+    /// It is false for a minute after a sound signature was refused for clock skew, so that the
+    /// next attempt with that peer passes with the certificates' own schemes.
     pub fn accepts_looma(&self) -> bool {
         !self.state().is_paused(self.clock.monotonic())
     }
@@ -92,6 +102,23 @@ impl Instance {
     ) -> Result<Verified, Error> {
         let now = Now::read(&*self.clock);
         verify::verify(self.state(), self.mode, now, peer, message, signature)
+    }
+
+    /// Whether to send only the id of our chain, because each of these verifiers has promised to
+    /// hold it. Name more than one if you cannot tell which is about to get it.
+    pub fn omit_chain(&self, chain: &ChainId, verifiers: &[InstanceId]) -> bool {
+        let (state, now) = (self.state(), Now::read(&*self.clock));
+        let holds = |verifier| state.chains.is_held_by(verifier, chain, now);
+        let omit = !verifiers.is_empty() && verifiers.iter().all(holds);
+        if omit {
+            count(&state.counters.chains_omitted);
+        }
+        omit
+    }
+
+    /// The bytes of a chain that we have promised to hold. Judge it as if the peer had sent it.
+    pub fn held_chain(&self, chain: &ChainId) -> Option<Arc<[u8]>> {
+        self.state().chains.get(chain)
     }
 
     /// Checks an endorsement ahead of its first use, and holds its batch.

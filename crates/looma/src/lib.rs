@@ -27,7 +27,7 @@
 //! let verifier = Instance::new(Mode::Dual);
 //! let peer = Peer::new(owner, set, 128, &verify_with_certificate);
 //! for expected in [Proof::Endorsed, Proof::Held] {
-//!     let (signature, _tier) = signer.sign(b"transcript", None)?;
+//!     let (signature, _tier) = signer.sign_for(b"transcript", &Recipient::default())?;
 //!     assert_eq!(verifier.verify(&peer, b"transcript", &signature)?.proof(), expected);
 //! }
 //! # Ok::<(), Error>(())
@@ -42,6 +42,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod chains;
 mod clock;
 mod endorsement;
 mod error;
@@ -51,6 +52,7 @@ mod instance;
 mod inventory;
 mod lane;
 mod memo;
+mod offer;
 mod outcome;
 mod owner;
 mod params;
@@ -70,9 +72,11 @@ mod wots;
 pub use clock::Clock;
 pub use endorsement::Endorsement;
 pub use error::Error;
-pub use id::{BatchId, InstanceId, OwnerId};
+pub use id::{BatchId, ChainId, InstanceId, OwnerId};
 pub use instance::{Instance, Mode};
+pub use offer::{IN_BAND_SIGNAL, clock_code_points, clocks_agree, stated_clock};
 pub use outcome::{Proof, Stats, Tier, Verified};
 pub use owner::{OwnerKey, Peer};
 pub use params::ParameterSet;
-pub use signer::{Signer, SignerOptions};
+pub use signature::key_spent_by;
+pub use signer::{Recipient, Signer, SignerOptions};

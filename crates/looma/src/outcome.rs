@@ -1,5 +1,7 @@
 //! How signatures were made and checked, one by one and in total.
 
+use std::time::SystemTime;
+
 /// Where a signature's key came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tier {
@@ -7,7 +9,7 @@ pub enum Tier {
     Ready,
     /// A one-time key recomputed from its batch's secret.
     Seed,
-    /// The owner's long-term key, because no one-time key was left.
+    /// The owner's long-term key, because no one-time key was left or the clocks disagree.
     Owner,
 }
 
@@ -27,6 +29,8 @@ pub enum Proof {
 pub struct Verified {
     pub(crate) proof: Proof,
     pub(crate) scheme: u16,
+    pub(crate) signer_clock: Option<SystemTime>,
+    pub(crate) wants_receipts: bool,
 }
 
 impl Verified {
@@ -42,6 +46,16 @@ impl Verified {
     pub fn scheme(&self) -> u16 {
         self.scheme
     }
+
+    /// The signer's clock when it signed. A signature of the first form does not give it.
+    pub fn signer_clock(&self) -> Option<SystemTime> {
+        self.signer_clock
+    }
+
+    /// Whether the signer may have a use for our instance id. The first form cannot say no.
+    pub fn wants_receipts(&self) -> bool {
+        self.wants_receipts
+    }
 }
 
 /// An instance's counters, which only grow, and its present sizes.
@@ -56,6 +70,8 @@ pub struct Stats {
     pub signed_owner: u64,
     /// One-time signatures that left the endorsement out.
     pub endorsements_omitted: u64,
+    /// Handshakes in which our chain was left out.
+    pub chains_omitted: u64,
     /// Signatures accepted on [`Proof::Held`].
     pub verified_held: u64,
     /// Signatures accepted on [`Proof::Endorsed`].
@@ -80,4 +96,8 @@ pub struct Stats {
     pub receipted_batches: usize,
     /// Peers' batches that were preloaded, and have been neither used nor receipted.
     pub preloaded_batches: usize,
+    /// Peers' chains that we have promised to hold.
+    pub held_chains: usize,
+    /// Their size.
+    pub held_chain_bytes: usize,
 }

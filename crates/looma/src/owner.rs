@@ -1,5 +1,8 @@
 //! The long-term keys at both ends, which the caller supplies.
 
+use std::time::SystemTime;
+
+use crate::chains::Presented;
 use crate::{Error, OwnerId, ParameterSet};
 
 /// The long-term key of a certificate.
@@ -10,7 +13,7 @@ pub trait OwnerKey: Send + Sync {
     /// Signs `message` as that scheme would sign a `CertificateVerify` input.
     ///
     /// The background thread calls this once for each batch. [`Signer::sign`](crate::Signer::sign)
-    /// calls it, on the caller's thread, when no one-time key is left.
+    /// calls it, on the caller's thread, when no one-time key can be used.
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>>;
 }
 
@@ -21,6 +24,7 @@ pub struct Peer<'a> {
     pub(crate) set: ParameterSet,
     strength: u16,
     pub(crate) check: &'a Check<'a>,
+    pub(crate) chain: Option<Presented<'a>>,
 }
 
 type Check<'a> = dyn Fn(u16, &[u8], &[u8]) -> bool + 'a;
@@ -36,7 +40,18 @@ impl<'a> Peer<'a> {
             set,
             strength,
             check,
+            chain: None,
         }
+    }
+
+    /// Adds the chain that the peer presented, and the time at which that expires.
+    ///
+    /// If its signature verifies and asks for it, an instance in hybrid mode promises to hold the
+    /// chain, for [`Instance::held_chain`](crate::Instance::held_chain).
+    #[must_use]
+    pub fn with_chain(self, bytes: &'a [u8], expires: SystemTime) -> Self {
+        let chain = Some(Presented { bytes, expires });
+        Self { chain, ..self }
     }
 
     pub(crate) fn check_strength(&self) -> Result<(), Error> {

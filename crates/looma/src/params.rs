@@ -13,7 +13,7 @@ pub enum ParameterSet {
 }
 
 impl ParameterSet {
-    /// The set with this TLS `SignatureScheme`, if there is one.
+    /// The set with this [`code_point`](Self::code_point), if there is one.
     pub fn from_code_point(code_point: u16) -> Option<Self> {
         [Self::Compact, Self::Full]
             .into_iter()
@@ -28,7 +28,19 @@ impl ParameterSet {
         }
     }
 
-    /// The TLS `SignatureScheme`, from the range for private use.
+    /// The TLS `SignatureScheme` for signatures from [`Signer::sign_for`](crate::Signer::sign_for).
+    pub const fn tls_scheme(self) -> u16 {
+        match self {
+            Self::Compact => 0xFE2C,
+            Self::Full => 0xFE2D,
+        }
+    }
+
+    /// The number that names the set in signed data.
+    ///
+    /// It is also the TLS `SignatureScheme` for signatures from
+    /// [`Signer::sign`](crate::Signer::sign). oqs-provider lists the same values for SNOVA, so
+    /// finding one in a peer's list does not show that the peer has Looma.
     pub const fn code_point(self) -> u16 {
         match self {
             Self::Compact => 0xFF4C,

@@ -1,16 +1,45 @@
 //! The wire form of a signature, and what each kind signs.
 
+use std::time::Duration;
+
+use crate::clock::LAST_SECOND;
+use crate::endorsement::Endorsement;
 use crate::id::InstanceNonce;
 use crate::owner::framed;
 use crate::params::{MAX_HEIGHT, MAX_RECEIPTS};
 use crate::reader::Reader;
-use crate::{BatchId, Error, OwnerId, ParameterSet};
+use crate::{BatchId, ChainId, Error, OwnerId, ParameterSet};
 
 pub(crate) struct Signature<'a> {
     /// Everything ahead of the batch id, or of the owner's signature. It is signed as it stands.
     pub(crate) fields: &'a [u8],
-    pub(crate) receipts: Receipts,
+    pub(crate) notes: Notes,
     pub(crate) body: Body<'a>,
+}
+
+/// What a signer tells its verifier, in every kind of signature.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Notes {
+    /// A signature of the first form has none.
+    pub(crate) preamble: Option<Preamble>,
+    pub(crate) receipts: Receipts,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Preamble {
+    pub(crate) set: ParameterSet,
+    /// The signer's clock, in seconds since 1970.
+    pub(crate) clock: u64,
+    /// Whether the signer asks the verifier to hold its chain.
+    pub(crate) wants_receipts: bool,
+    pub(crate) chain_receipt: Option<ChainReceipt>,
+}
+
+/// A promise to hold the verifier's chain.
+#[derive(Clone, Copy)]
+pub(crate) struct ChainReceipt {
+    pub(crate) chain: ChainId,
+    pub(crate) lasts: Duration,
 }
 
 pub(crate) enum Body<'a> {
@@ -37,11 +66,16 @@ impl<'a> Signature<'a> {
     pub(crate) fn parse(bytes: &'a [u8], set: ParameterSet) -> Result<Self, Error> {
         let mut reader = Reader(bytes);
         let read_so_far = |reader: &Reader<'_>| &bytes[..bytes.len() - reader.0.len()];
+        let preamble = Preamble::read(&mut reader)?;
+        if preamble.is_some_and(|preamble| preamble.set != set) {
+            return Err(Error::WrongSet);
+        }
         let kind = reader.u8()?;
         if !matches!(kind, ENDORSED | BARE | OWNER) {
             return Err(Error::Malformed("unknown kind of signature"));
         }
         let receipts = Receipts::read(&mut reader)?;
+        let notes = Notes { preamble, receipts };
         if kind == OWNER {
             let (nonce, scheme) = (reader.array()?, reader.u16()?);
             let fields = read_so_far(&reader);
@@ -52,7 +86,7 @@ impl<'a> Signature<'a> {
             };
             return Ok(Self {
                 fields,
-                receipts,
+                notes,
                 body,
             });
         }
@@ -76,33 +110,104 @@ impl<'a> Signature<'a> {
         });
         Ok(Self {
             fields,
-            receipts,
+            notes,
             body,
         })
+    }
+}
+
+impl ParameterSet {
+    /// The set that a signature from [`Signer::sign_for`](crate::Signer::sign_for) names. Nothing
+    /// has been verified. One from [`Signer::sign`](crate::Signer::sign) names none.
+    pub fn of_signature(signature: &[u8]) -> Option<Self> {
+        Some(Preamble::read(&mut Reader(signature)).ok()??.set)
+    }
+
+    /// The length of the longest signature, under an owner key whose own are this long.
+    pub fn max_signature_len(self, owner_signature_len: usize) -> usize {
+        let values = (1 + self.chains() + usize::from(MAX_HEIGHT)) * self.n();
+        MAX_FIELDS_LEN + size_of::<BatchId>() + values + Endorsement::len(self, owner_signature_len)
+    }
+}
+
+/// The batch and the index of the one-time key that a signature names, which are public.
+pub fn key_spent_by(signature: &[u8], set: ParameterSet) -> Option<(BatchId, u16)> {
+    match Signature::parse(signature, set).ok()?.body {
+        Body::OneTime(one_time) => Some((one_time.batch, one_time.index)),
+        Body::Owner { .. } => None,
+    }
+}
+
+impl Notes {
+    fn write(&self, kind: u8, out: &mut Vec<u8>) {
+        self.preamble.inspect(|preamble| preamble.write(out));
+        out.push(kind);
+        self.receipts.write(out);
+    }
+}
+
+impl Preamble {
+    fn read(reader: &mut Reader<'_>) -> Result<Option<Self>, Error> {
+        let Some(rest) = reader.0.strip_prefix(&[PREAMBLE]) else {
+            return Ok(None);
+        };
+        reader.0 = rest;
+        let set = ParameterSet::from_code_point(reader.u16()?)
+            .ok_or(Error::Malformed("unknown parameter set"))?;
+        let (clock, flags) = (reader.u64()?, reader.u8()?);
+        if clock > LAST_SECOND {
+            return Err(Error::Malformed("impossible time"));
+        }
+        let chain_receipt = match u32::from_be_bytes(reader.array()?) {
+            0 => None,
+            seconds => Some(ChainReceipt {
+                chain: ChainId::from_bytes(reader.array()?),
+                lasts: Duration::from_secs(seconds.into()),
+            }),
+        };
+        Ok(Some(Self {
+            set,
+            clock,
+            // The other bits are for later versions.
+            wants_receipts: flags & 1 == 1,
+            chain_receipt,
+        }))
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.push(PREAMBLE);
+        out.extend(self.set.code_point().to_be_bytes());
+        out.extend(self.clock.to_be_bytes());
+        out.push(self.wants_receipts.into());
+        match self.chain_receipt {
+            None => out.extend([0; 4]),
+            Some(ChainReceipt { chain, lasts }) => {
+                out.extend((lasts.as_secs() as u32).to_be_bytes());
+                out.extend(chain.as_bytes());
+            }
+        }
     }
 }
 
 /// Starts a one-time signature, with room for `rest` more bytes.
 pub(crate) fn one_time_fields(
     endorsed: bool,
-    receipts: &Receipts,
+    notes: &Notes,
     height: u8,
     index: u16,
     rest: usize,
 ) -> Vec<u8> {
-    let mut out = Vec::with_capacity(2 + 32 * receipts.len + 3 + rest);
-    out.push(if endorsed { ENDORSED } else { BARE });
-    receipts.write(&mut out);
-
+    let mut out = Vec::with_capacity(MAX_FIELDS_LEN + rest);
+    notes.write(if endorsed { ENDORSED } else { BARE }, &mut out);
     out.push(height);
     out.extend_from_slice(&index.to_be_bytes());
     out
 }
 
 /// Starts a signature by the owner key.
-pub(crate) fn owner_fields(receipts: &Receipts, nonce: &InstanceNonce, scheme: u16) -> Vec<u8> {
-    let mut out = vec![OWNER];
-    receipts.write(&mut out);
+pub(crate) fn owner_fields(notes: &Notes, nonce: &InstanceNonce, scheme: u16) -> Vec<u8> {
+    let mut out = Vec::new();
+    notes.write(OWNER, &mut out);
     out.extend_from_slice(nonce);
     out.extend_from_slice(&scheme.to_be_bytes());
     out
@@ -171,3 +276,7 @@ impl Default for Receipts {
 const ENDORSED: u8 = 1;
 const BARE: u8 = 2;
 const OWNER: u8 = 3;
+/// In the place of a kind, so that neither form can pass for the other.
+const PREAMBLE: u8 = 4;
+/// Of a one-time signature: the preamble, the kind, the receipts, the height and the index.
+const MAX_FIELDS_LEN: usize = 48 + 2 + 32 * MAX_RECEIPTS + 3;

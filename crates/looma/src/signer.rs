@@ -2,18 +2,21 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use weftls_os::ForkLocal;
 
+use crate::clock::{LAST_SECOND, system_time};
 use crate::lane::Reserve;
 use crate::owner::append_signature;
 use crate::params::MAX_HEIGHT;
 use crate::pool::Pool;
-use crate::signature::{self, Receipts};
-use crate::state::{State, count};
+use crate::signature::{self, Notes, Preamble};
+use crate::state::count;
 use crate::worker::Worker;
-use crate::{Error, Instance, InstanceId, Mode, OwnerId, OwnerKey, ParameterSet, Tier};
+use crate::{
+    Error, Instance, InstanceId, Mode, OwnerId, OwnerKey, ParameterSet, Tier, clocks_agree,
+};
 
 /// One owner's pool of one-time keys, and the thread that refills it.
 ///
@@ -60,32 +63,83 @@ impl Signer {
         self.config.options.set
     }
 
-    /// Signs `message`. It fails only if no one-time key is left and the owner key fails too.
+    /// Signs `message`. It fails only if the owner key has to sign, and fails.
     ///
-    /// `peer` is the id that the verifier claims, if it named one. Nothing needs to vouch for it: a
-    /// false claim only gets its maker a signature that it may be unable to check.
+    /// The signature names its parameter set and our clock. In TLS it goes under
+    /// [`ParameterSet::tls_scheme`], or [in band](crate::IN_BAND_SIGNAL).
+    pub fn sign_for(
+        &self,
+        message: &[u8],
+        recipient: &Recipient,
+    ) -> Result<(Vec<u8>, Tier), Error> {
+        self.sign_in(Form::Second, message, recipient)
+    }
+
+    /// Like [`Self::sign_for`], but gives `None` where the owner key would have to sign.
+    pub fn try_sign_for(&self, message: &[u8], recipient: &Recipient) -> Option<Vec<u8>> {
+        let (_, signed) = self.sign_with_one_time_key(Form::Second, message, recipient);
+        signed.map(|(signature, _)| signature)
+    }
+
+    /// Signs `message` in the first form, for a verifier that lists only
+    /// [`ParameterSet::code_point`]. `peer` is as in [`Recipient::instance`].
     pub fn sign(
         &self,
         message: &[u8],
         peer: Option<&InstanceId>,
     ) -> Result<(Vec<u8>, Tier), Error> {
+        let recipient = Recipient::default().instance(peer.copied());
+        self.sign_in(Form::First, message, &recipient)
+    }
+
+    fn sign_in(
+        &self,
+        form: Form,
+        message: &[u8],
+        recipient: &Recipient,
+    ) -> Result<(Vec<u8>, Tier), Error> {
+        match self.sign_with_one_time_key(form, message, recipient) {
+            (_, Some(signed)) => Ok(signed),
+            (notes, None) => Ok((self.sign_as_owner(&notes, message)?, Tier::Owner)),
+        }
+    }
+
+    /// Also returns the notes, which the owner key signs if no one-time key did.
+    fn sign_with_one_time_key(
+        &self,
+        form: Form,
+        message: &[u8],
+        recipient: &Recipient,
+    ) -> (Notes, Option<(Vec<u8>, Tier)>) {
         let (state, now, generation) = self.config.instance.check();
-        let peer = peer.filter(|_| self.config.instance.mode() == Mode::Hybrid);
+        let is_hybrid = self.config.instance.mode() == Mode::Hybrid;
+        let peer = recipient.instance.as_ref().filter(|_| is_hybrid);
         let receipts = peer.and_then(|peer| state.table.receipts_for(peer));
         let known_peer = peer.filter(|_| receipts.is_some());
-        let receipts = receipts.unwrap_or_default();
+        let clock = now.wall.as_secs().min(LAST_SECOND);
+        let notes = Notes {
+            preamble: (form == Form::Second).then(|| Preamble {
+                set: self.set(),
+                clock,
+                wants_receipts: is_hybrid && recipient.signs_too,
+                chain_receipt: peer.and_then(|peer| state.chains.receipt_for(peer, now)),
+            }),
+            receipts: receipts.unwrap_or_default(),
+        };
 
         let pool = self.pool();
-        let Some(key) = pool.take(now.monotonic, generation, known_peer) else {
-            let signature = self.sign_as_owner(state, &receipts, message)?;
-            count(&state.counters.signed_owner);
-            return Ok((signature, Tier::Owner));
+        let key = match recipient.clock {
+            Some(theirs) if !clocks_agree(system_time(clock), theirs) => None,
+            _ => pool.take(now.monotonic, generation, known_peer),
+        };
+        let Some(key) = key else {
+            return (notes, None);
         };
         let omit = peer.is_some_and(|peer| key.batch().is_held_by(peer));
         if omit {
             count(&state.counters.endorsements_omitted);
         }
-        let (signature, blank) = key.sign(&receipts, omit, message);
+        let (signature, blank) = key.sign(&notes, omit, message);
         let (tier, counter) = match blank {
             Some(blank) => {
                 pool.recycle(blank);
@@ -94,24 +148,21 @@ impl Signer {
             None => (Tier::Seed, &state.counters.signed_seed),
         };
         count(counter);
-        Ok((signature, tier))
+        (notes, Some((signature, tier)))
     }
 
-    fn sign_as_owner(
-        &self,
-        state: &State,
-        receipts: &Receipts,
-        message: &[u8],
-    ) -> Result<Vec<u8>, Error> {
+    fn sign_as_owner(&self, notes: &Notes, message: &[u8]) -> Result<Vec<u8>, Error> {
         let Config {
             owner,
             key,
             options,
             ..
         } = &self.config;
-        let mut signature = signature::owner_fields(receipts, &state.nonce(), key.scheme());
+        let state = self.config.instance.state();
+        let mut signature = signature::owner_fields(notes, &state.nonce(), key.scheme());
         let signed = signature::owner_message(options.set, owner, &signature, message);
         append_signature(&**key, &signed, &mut signature)?;
+        count(&state.counters.signed_owner);
         Ok(signature)
     }
 
@@ -132,6 +183,34 @@ impl fmt::Debug for Signer {
             .field("owner", &self.config.owner)
             .field("options", &self.config.options)
             .finish_non_exhaustive()
+    }
+}
+
+/// What a verifier has said of itself. Nothing needs to vouch for it: a false claim only gets its
+/// maker a slower signature, or one that it cannot check.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Recipient {
+    instance: Option<InstanceId>,
+    clock: Option<SystemTime>,
+    signs_too: bool,
+}
+
+impl Recipient {
+    /// The instance that it claims to be. This counts only in [`Mode::Hybrid`].
+    pub fn instance(self, instance: Option<InstanceId>) -> Self {
+        Self { instance, ..self }
+    }
+
+    /// Its clock. If that [disagrees](crate::clocks_agree) with ours, the owner key signs.
+    pub fn clock(self, clock: Option<SystemTime>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Whether it signs to us as well, and so can give receipts. In [`Mode::Hybrid`] it is then
+    /// asked to hold our chain.
+    pub fn signs_too(self, signs_too: bool) -> Self {
+        Self { signs_too, ..self }
     }
 }
 
@@ -203,6 +282,13 @@ impl Config {
         self.instance.state().register(self.owner, &pool);
         (RunningPool(pool.clone()), Worker::new(self.clone(), pool))
     }
+}
+
+/// Whether a signature starts with a preamble, as the second form does.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    First,
+    Second,
 }
 
 struct RunningPool(Arc<Pool>);

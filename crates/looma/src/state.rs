@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::batch::Batch;
+use crate::chains::Chains;
 use crate::clock::{Now, millis};
 use crate::id::InstanceNonce;
 use crate::memo::Memo;
@@ -26,6 +27,7 @@ pub(crate) struct State {
     own_batches: RwLock<HashMap<BatchId, Weak<Batch>>>,
     listeners: Mutex<Vec<Arc<Listener>>>,
     pub(crate) table: Table,
+    pub(crate) chains: Chains,
     pub(crate) memo: Memo,
     pub(crate) counters: Counters,
 }
@@ -33,7 +35,7 @@ pub(crate) struct State {
 pub(crate) type Listener = dyn Fn(&Endorsement) -> bool + Send + Sync;
 
 impl State {
-    pub(crate) fn new(clock: &dyn Clock, generation: u64, table: Table) -> Self {
+    pub(crate) fn new(clock: &dyn Clock, generation: u64, table: Table, chains: Chains) -> Self {
         Self {
             nonce: Mutex::new(draw_nonce()),
             generation: generation.into(),
@@ -43,6 +45,7 @@ impl State {
             own_batches: RwLock::default(),
             listeners: Mutex::default(),
             table,
+            chains,
             memo: Memo::new(),
             counters: Counters::default(),
         }
@@ -54,6 +57,7 @@ impl State {
             clock,
             self.generation.load(Acquire) + 1,
             self.table.for_child(),
+            self.chains.for_child(),
         )
     }
 
@@ -171,6 +175,7 @@ impl State {
             signed_seed: counters.signed_seed.load(Relaxed),
             signed_owner: counters.signed_owner.load(Relaxed),
             endorsements_omitted: counters.endorsements_omitted.load(Relaxed),
+            chains_omitted: counters.chains_omitted.load(Relaxed),
             verified_held: counters.verified_held.load(Relaxed),
             verified_endorsed: counters.verified_endorsed.load(Relaxed),
             verified_owner: counters.verified_owner.load(Relaxed),
@@ -185,6 +190,7 @@ impl State {
             });
         }
         self.table.add_to(&mut stats, now);
+        self.chains.add_to(&mut stats, now);
         stats
     }
 
@@ -202,6 +208,7 @@ pub(crate) struct Counters {
     pub(crate) signed_seed: AtomicU64,
     pub(crate) signed_owner: AtomicU64,
     pub(crate) endorsements_omitted: AtomicU64,
+    pub(crate) chains_omitted: AtomicU64,
     pub(crate) verified_held: AtomicU64,
     pub(crate) verified_endorsed: AtomicU64,
     pub(crate) verified_owner: AtomicU64,

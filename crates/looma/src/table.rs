@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry as Slot;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::chains::ChainLimits;
 use crate::clock::Now;
 use crate::held::Held;
 use crate::params::MAX_RECEIPTS;
@@ -22,12 +23,14 @@ pub(crate) struct Table {
 pub(crate) struct Limits {
     pub(crate) total: Counts,
     pub(crate) per_owner: Counts,
+    pub(crate) chains: ChainLimits,
 }
 
 impl Limits {
     pub(crate) const DEFAULT: Self = Self {
         total: [24_576, 24_576, 32_768],
         per_owner: [2_048, 2_048, 8_192],
+        chains: ChainLimits::DEFAULT,
     };
 }
 

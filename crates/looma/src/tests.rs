@@ -1,5 +1,7 @@
 //! Tests that run the background work by hand, on a clock that they move.
 
+mod chains;
+mod clocks;
 mod forgery;
 mod format;
 mod hybrid;
@@ -13,7 +15,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::support::{TestClock, TestKey};
-use crate::signature::{Body, Signature};
 use crate::signer::Config;
 use crate::table::Limits;
 use crate::worker::Worker;
@@ -21,6 +22,7 @@ use crate::*;
 
 const SETS: [ParameterSet; 2] = [ParameterSet::Compact, ParameterSet::Full];
 const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MESSAGE: &[u8] = b"a transcript";
 
 /// An endpoint whose background thread is [`Node::refill`].
@@ -90,6 +92,15 @@ impl Node {
         self.signer.sign(MESSAGE, peer.as_ref()).unwrap().0
     }
 
+    /// Signs in the second form, for a verifier that has stated its id and its clock.
+    fn sign_for(&self, verifier: &Node) -> Vec<u8> {
+        let recipient = Recipient::default()
+            .instance(Some(verifier.id()))
+            .clock(stated_clock(clock_code_points(verifier.clock.wall())))
+            .signs_too(true);
+        self.signer.sign_for(MESSAGE, &recipient).unwrap().0
+    }
+
     fn tier(&self) -> Tier {
         self.signer.sign(MESSAGE, None).unwrap().1
     }
@@ -100,6 +111,24 @@ impl Node {
             .key
             .as_peer(signer.options.set, verify)
             .map(|verified| verified.proof())
+    }
+
+    /// Verifies a signature that came with a chain, which lasts a year.
+    fn verify_chain(
+        &self,
+        signer: &Node,
+        signature: &[u8],
+        chain: &[u8],
+    ) -> Result<Verified, Error> {
+        let expires = self.clock.wall() + 365 * DAY;
+        signer.key.as_peer(signer.options.set, |peer| {
+            let peer = peer.with_chain(chain, expires);
+            self.instance.verify(&peer, MESSAGE, signature)
+        })
+    }
+
+    fn chain(&self) -> Vec<u8> {
+        self.key.owner().as_bytes().to_vec()
     }
 
     fn preload(&self, signer: &Node, endorsement: &Endorsement) -> Result<bool, Error> {
@@ -127,17 +156,25 @@ fn handshake(client: &Node, server: &Node) -> [Vec<u8>; 2] {
     })
 }
 
+/// A mutual handshake in the second form. Says whether the server and the client left their chains
+/// out, and panics if either did so wrongly.
+fn meet(client: &Node, server: &Node) -> [bool; 2] {
+    [(server, client), (client, server)].map(|(signer, verifier)| {
+        let (chain, id) = (signer.chain(), ChainId::of(&signer.chain()));
+        let omitted = signer.instance.omit_chain(&id, &[verifier.id()]);
+        assert!(!omitted || *verifier.instance.held_chain(&id).unwrap() == chain);
+        let signature = signer.sign_for(verifier);
+        verifier.verify_chain(signer, &signature, &chain).unwrap();
+        omitted
+    })
+}
+
 /// The batch and index of the key that made a compact signature.
 fn key_of(signature: &[u8]) -> Option<(BatchId, u16)> {
-    match Signature::parse(signature, ParameterSet::Compact)
-        .unwrap()
-        .body
-    {
-        Body::OneTime(one_time) => Some((one_time.batch, one_time.index)),
-        Body::Owner { .. } => None,
-    }
+    key_spent_by(signature, ParameterSet::Compact)
 }
 
 fn is_bare(signature: &[u8]) -> bool {
-    signature[0] == 2
+    let parsed = signature::Signature::parse(signature, ParameterSet::Compact).unwrap();
+    matches!(parsed.body, signature::Body::OneTime(it) if it.endorsement.is_none())
 }

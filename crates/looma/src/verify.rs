@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::clock::Now;
+use crate::clock::{Now, system_time};
 use crate::held::Held;
 use crate::memo::Memo;
-use crate::signature::{Body, OneTime, Signature, owner_message};
+use crate::signature::{Body, Notes, OneTime, Signature, owner_message};
 use crate::state::{State, count};
 use crate::table::Standing;
 use crate::wots::{self, Digits};
@@ -22,11 +22,14 @@ pub(crate) fn verify(
     peer.check_strength()?;
     let Signature {
         fields,
-        receipts,
+        notes: Notes { preamble, receipts },
         body,
     } = Signature::parse(signature, peer.set)?;
-    let (verified, signer) = match body {
-        Body::OneTime(one_time) => verify_one_time(state, now, peer, fields, &one_time, message)?,
+    let (proof, scheme, signer) = match body {
+        Body::OneTime(one_time) => {
+            let (proof, held) = verify_one_time(state, now, peer, fields, &one_time, message)?;
+            (proof, held.scheme, held.instance)
+        }
         Body::Owner {
             nonce,
             scheme,
@@ -36,22 +39,28 @@ pub(crate) fn verify(
             if !(peer.check)(scheme, &signed, signature) {
                 return Err(Error::BadSignature);
             }
-            let proof = Proof::Owner;
-            (
-                Verified { proof, scheme },
-                InstanceId::derive(&peer.owner, &nonce),
-            )
+            let signer = InstanceId::derive(&peer.owner, &nonce);
+            (Proof::Owner, scheme, signer)
         }
     };
     if mode == Mode::Hybrid {
         state.note_receipts(signer, receipts.iter().copied());
+        if let Some(preamble) = preamble.filter(|it| it.wants_receipts) {
+            let receipt = preamble.chain_receipt;
+            (state.chains).meet(peer.owner, signer, peer.chain, receipt, now);
+        }
     }
-    count(match verified.proof {
+    count(match proof {
         Proof::Held => &state.counters.verified_held,
         Proof::Endorsed => &state.counters.verified_endorsed,
         Proof::Owner => &state.counters.verified_owner,
     });
-    Ok(verified)
+    Ok(Verified {
+        proof,
+        scheme,
+        signer_clock: preamble.map(|it| system_time(it.clock)),
+        wants_receipts: preamble.is_none_or(|it| it.wants_receipts),
+    })
 }
 
 fn verify_one_time(
@@ -61,7 +70,7 @@ fn verify_one_time(
     fields: &[u8],
     signature: &OneTime<'_>,
     message: &[u8],
-) -> Result<(Verified, InstanceId), Error> {
+) -> Result<(Proof, Arc<Held>), Error> {
     let carried = (signature.endorsement).map(|bytes| state.memo.digest(&signature.batch, bytes));
     let carried_digest = carried.as_ref().map(|(digest, _)| digest);
 
@@ -80,13 +89,10 @@ fn verify_one_time(
     if signature.height != held.height || !reaches_root(&state.memo, &held, signature, &digits) {
         return Err(Error::BadSignature);
     }
-    // Only now, so that replaying an old endorsement cannot switch Looma off.
+    // The time is checked last, so that replaying an old endorsement cannot cause the pause.
     (held.validity.check(now.wall.as_secs())).inspect_err(|_| state.pause(now))?;
 
-    let verified = Verified {
-        proof: standing.map_or(Proof::Endorsed, |_| Proof::Held),
-        scheme: held.scheme,
-    };
+    let proof = standing.map_or(Proof::Endorsed, |_| Proof::Held);
     if matches!(standing, None | Some(Standing::Preloaded)) {
         held = state.table.hold(held, now);
     }
@@ -99,7 +105,7 @@ fn verify_one_time(
     if let (Some(bytes), Some((digest, false))) = (signature.endorsement, carried) {
         state.memo.remember_digest(&signature.batch, bytes, digest);
     }
-    Ok((verified, held.instance))
+    Ok((proof, held))
 }
 
 /// Keys are spent in order, so a peer's signatures often share the top of their paths.

@@ -17,7 +17,7 @@ pub(crate) fn key_address(index: u16) -> Address {
     Address::new(0, 0).with_key_pair(index.into())
 }
 
-/// A ready key is its nonce, its path, and a row of values for each position in the chains.
+/// A ready key is its nonce's secret, its path, and a row of values for each position in the chains.
 pub(crate) fn laid_out_len(set: ParameterSet, height: u8) -> usize {
     (1 + usize::from(height) + W * set.chains()) * set.n()
 }
@@ -31,8 +31,6 @@ pub(crate) struct Digits {
 impl Digits {
     /// `fields` is the signature up to its batch id. `batch` is that id or, in its place, the hash
     /// of the endorsement, which fixes it. The Merkle path is left out, as the root fixes that.
-    ///
-    /// For a TLS handshake in dual mode this comes to just three blocks of SHA-256.
     pub(crate) fn of(
         set: ParameterSet,
         nonce: &[u8],
@@ -83,6 +81,31 @@ impl Digits {
             *value = rows[usize::from(digit) * self.len + chain];
         }
     }
+}
+
+/// Replaces a key's secret by the nonce for one message, as `PRF_msg` does in FIPS 205.
+///
+/// If a process is cloned, both copies hold the key. Because the nonce depends on all that the
+/// digest hashes, one copy's signature does not let anyone predict, and so choose, the other's
+/// digest. At least half of the hash is cut off, which rules out length extension.
+pub(crate) fn secret_into_nonce(
+    set: ParameterSet,
+    secret: &mut [u8],
+    fields: &[u8],
+    batch: &[u8; 32],
+    message: &[u8],
+) {
+    #[inline(never)]
+    fn replace<H: Digest>(secret: &mut [u8], [fields, batch, message]: [&[u8]; 3]) {
+        let nonce = hash::<H>([secret, fields, batch, message]);
+        secret.copy_from_slice(&nonce[..secret.len()]);
+    }
+    match set {
+        ParameterSet::Compact => replace::<Sha256>(secret, [fields, batch, message]),
+        ParameterSet::Full => replace::<Sha512>(secret, [fields, batch, message]),
+    }
+    // The hash's buffer and state held the secret.
+    zeroize::zeroize_stack::<2048>();
 }
 
 /// The leaf of the key for which `signature` is a signature of `digits`.

@@ -7,7 +7,7 @@ use super::*;
 use crate::batch::{Batch, Draft};
 use crate::endorsement::Header;
 use crate::inventory::Inventory;
-use crate::signature::Receipts;
+use crate::signature::{Notes, Receipts};
 
 /// Changes a bit of every byte, and every bit of the fields at either end, where the structure is.
 fn assert_every_change_is_refused(verifier: &Node, signer: &Node, signature: &[u8], proof: Proof) {
@@ -63,6 +63,22 @@ fn any_change_to_any_kind_of_signature_is_refused() {
         let by_owner = sign();
         assert_eq!(by_owner[..2], [3, 1]);
         assert_every_change_is_refused(&verifier, &signer, &by_owner, Proof::Owner);
+    }
+}
+
+#[test]
+fn any_change_to_a_preamble_or_its_removal_is_refused() {
+    let [signer, verifier] = [1, 2].map(|name| Node::new(name, Mode::Hybrid));
+    meet(&signer, &verifier);
+    let one_time = signer.sign_for(&verifier);
+    verifier.clock.set_error(600);
+    for (signature, proof) in [
+        (one_time, Proof::Held),
+        (signer.sign_for(&verifier), Proof::Owner),
+    ] {
+        verifier.clock.set_error(0);
+        assert!(verifier.verify(&signer, &signature[48..]).is_err());
+        assert_every_change_is_refused(&verifier, &signer, &signature, proof);
     }
 }
 
@@ -280,11 +296,11 @@ pub(super) fn sign_under(
         Arc::new(Batch::new(draft, endorsement, 0, 10 * MINUTE)),
         false,
     );
-    inventory
-        .take(None)
-        .unwrap()
-        .sign(receipts, false, MESSAGE)
-        .0
+    let notes = Notes {
+        preamble: None,
+        receipts: *receipts,
+    };
+    inventory.take(None).unwrap().sign(&notes, false, MESSAGE).0
 }
 
 #[test]

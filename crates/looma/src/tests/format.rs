@@ -66,7 +66,7 @@ fn recorded_signatures_follow_the_manual() {
             assert_eq!([signature[0], signature[1], signature[34]], [kind, 1, 10]);
             assert_eq!(signature[37..69], Sha256::digest(header)[..]);
             assert_eq!(
-                root_of(&signature[..bare.len()], seed, &Sha256::digest(bound)),
+                root_of(&signature[..bare.len()], 0, seed, &Sha256::digest(bound)),
                 root
             );
         }
@@ -86,10 +86,72 @@ fn recorded_signatures_follow_the_manual() {
     }
 }
 
-fn root_of(signature: &[u8], seed: &[u8], bound: &[u8]) -> Vec<u8> {
+#[test]
+fn a_preamble_follows_the_manual() {
+    let [signer, verifier] = [1, 2].map(|name| Node::new(name, Mode::Hybrid));
+    let start = [&[4, 0xff, 0x4c][..], &START.to_be_bytes(), &[1]].concat();
+    let first = signer.sign_for(&verifier);
+    assert_eq!(first[..18], [&start[..], &[0; 4], &[1, 0]].concat());
+
+    meet(&signer, &verifier);
+    let receipt = [
+        &86_400_u32.to_be_bytes()[..],
+        &Sha256::digest(verifier.chain()),
+    ]
+    .concat();
+    let signature = signer.sign_for(&verifier);
+    assert_eq!(signature[..50], [&start[..], &receipt, &[1, 1]].concat());
+
+    let endorsement = signer.endorsement();
+    let (one_time, carried) = signature.split_at(signature.len() - endorsement.as_bytes().len());
+    let (seed, root) = carried[84..116].split_at(16);
+    assert_eq!(root_of(one_time, 48, seed, &Sha256::digest(carried)), root);
+}
+
+/// A verifier tells a signature in band from a plain one by its length alone.
+#[test]
+fn no_signature_has_the_length_of_an_ml_dsa_one() {
+    struct OfLength(usize);
+    impl OwnerKey for OfLength {
+        fn scheme(&self) -> u16 {
+            0
+        }
+        fn sign(&self, _: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
+            Ok(vec![0; self.0])
+        }
+    }
+    for (set, plain) in SETS
+        .into_iter()
+        .flat_map(|set| [2420, 3309, 4627].map(|it| (set, it)))
+    {
+        let (signer, mut worker) = Signer::without_thread(Config {
+            instance: Instance::new(Mode::Dual),
+            owner: TestKey::new(1).owner(),
+            key: Arc::new(OfLength(plain)),
+            options: SignerOptions::new(set).batch_height(1),
+        });
+        let sign = || signer.sign_for(MESSAGE, &Recipient::default()).unwrap().0;
+        assert_eq!(signer.try_sign_for(MESSAGE, &Recipient::default()), None);
+        let by_owner = sign();
+        while worker.step() {}
+        let endorsed = sign();
+        assert_eq!(ParameterSet::of_signature(&by_owner), Some(set));
+        assert!(by_owner.len() > plain && endorsed.len() > plain);
+
+        // Up to five receipts of either sort, and nine more levels of the tree.
+        let bare = endorsed.len() - Endorsement::len(set, plain);
+        for more in (0..=5).flat_map(|ids| (0..=9).map(move |up| 32 * ids + up * set.n())) {
+            assert_ne!(bare + more, plain);
+        }
+        let longest = endorsed.len() + 32 * 5 + 9 * set.n();
+        assert_eq!(set.max_signature_len(plain), longest);
+    }
+}
+
+fn root_of(signature: &[u8], preamble: usize, seed: &[u8], bound: &[u8]) -> Vec<u8> {
     let n = seed.len();
-    let (fields, values) = signature.split_at(2 + 32 + 3);
-    let index = u32::from(u16::from_be_bytes([fields[35], fields[36]]));
+    let (fields, values) = signature.split_at(preamble + 2 + 32 + 3);
+    let index = u32::from(u16::from_be_bytes(*fields.last_chunk().unwrap()));
     let mut values = values[32..].chunks(n);
 
     let input = [values.next().unwrap(), fields, bound, MESSAGE].concat();

@@ -86,6 +86,7 @@ fn a_full_table_gives_no_receipt_and_breaks_none() {
     let limits = Limits {
         total: [2, 2, 2],
         per_owner: [1, 1, 1],
+        ..Limits::DEFAULT
     };
     let mut server = Node::with(
         0,

@@ -1,22 +1,30 @@
 //! A small fleet in which everything happens at once, from a seed.
 //!
-//! Two things must hold throughout: every signature verifies at the instance that named itself,
-//! and no one-time key appears twice.
+//! Three things must hold throughout: every signature verifies at the instance that named itself,
+//! that instance holds every chain that is left out, and no one-time key appears twice.
 
 use std::collections::HashSet;
+use std::time::SystemTime;
 
 use fastrand::Rng;
 
 use super::*;
+use crate::chains::ChainLimits;
 
 const RECEIPTS: usize = 10;
+const CHAINS: usize = 4;
 const LIMITS: Limits = Limits {
     total: [4, 3, RECEIPTS as u32],
     per_owner: [3, 2, 6],
+    chains: ChainLimits {
+        bytes: CHAINS * 33,
+        per_owner: 2,
+        peers: 4,
+    },
 };
 
 #[test]
-fn no_signature_omits_an_endorsement_that_its_verifier_lacks() {
+fn no_signer_omits_an_endorsement_or_a_chain_that_its_verifier_lacks() {
     let mut seen = Seen::default();
     for seed in 0..6 {
         let mut fleet = Fleet::new(seed, &mut seen);
@@ -30,6 +38,9 @@ fn no_signature_omits_an_endorsement_that_its_verifier_lacks() {
         impostors,
         full_tables,
         groups,
+        chains_omitted,
+        full_of_chains,
+        clocks_apart,
     } = seen;
     let counts = [
         bare,
@@ -39,6 +50,9 @@ fn no_signature_omits_an_endorsement_that_its_verifier_lacks() {
         impostors,
         full_tables,
         groups,
+        chains_omitted,
+        full_of_chains,
+        clocks_apart,
     ];
     assert!(
         counts.iter().all(|count| *count >= 20),
@@ -55,6 +69,9 @@ struct Seen {
     impostors: u32,
     full_tables: u32,
     groups: u32,
+    chains_omitted: u32,
+    full_of_chains: u32,
+    clocks_apart: u32,
 }
 
 struct Fleet<'a> {
@@ -63,6 +80,8 @@ struct Fleet<'a> {
     nodes: Vec<Node>,
     /// How far each node's wall clock is wrong.
     errors: Vec<i64>,
+    /// Each node's certificate, of several for each key.
+    renewals: Vec<u8>,
     elapsed: Duration,
     in_flight: Vec<Handshake>,
     spent: HashSet<(BatchId, u16)>,
@@ -74,6 +93,8 @@ struct Handshake {
     signer: Side,
     verifier: Side,
     signature: Option<Vec<u8>>,
+    is_second_form: bool,
+    omits_chain: bool,
     is_second_flight: bool,
     started: Duration,
 }
@@ -82,6 +103,8 @@ struct Side {
     node: usize,
     /// As they were when the connection was opened.
     key: Arc<TestKey>,
+    chain: Vec<u8>,
+    clock: Option<SystemTime>,
     claim: InstanceId,
     is_impostor: bool,
 }
@@ -95,6 +118,7 @@ impl<'a> Fleet<'a> {
             seed,
             rng: Rng::with_seed(seed),
             errors: vec![0; nodes.len()],
+            renewals: vec![0; nodes.len()],
             nodes: nodes.into(),
             elapsed: Duration::ZERO,
             in_flight: Vec::new(),
@@ -125,6 +149,8 @@ impl<'a> Fleet<'a> {
         assert!(stats.preloaded_batches <= 4 && stats.receipted_batches <= RECEIPTS);
         assert!(stats.held_batches - stats.receipted_batches <= 3);
         self.seen.full_tables += u32::from(stats.receipted_batches == RECEIPTS);
+        assert!(stats.held_chains <= CHAINS);
+        self.seen.full_of_chains += u32::from(stats.held_chains == CHAINS);
         self.seen.groups += u32::from(stats.groups > 0);
     }
 
@@ -152,10 +178,14 @@ impl<'a> Fleet<'a> {
         self.in_flight
             .retain(|each| !(is_rotation && needs_old_signer(each)));
         self.nodes[index].reload(key);
+        self.renewals[index] = self.rng.u8(..3);
     }
 
     fn pass_time(&mut self) {
-        let time = Duration::from_secs([1, 5, 30, 30, 200][self.rng.usize(..5)]);
+        let time = Duration::from_secs(match self.rng.u8(..12) {
+            0 => self.rng.u64(3_600..90_000),
+            _ => [1, 5, 30, 30, 200][self.rng.usize(..5)],
+        });
         self.elapsed += time;
         self.nodes.iter().for_each(|node| node.clock.advance(time));
         self.in_flight
@@ -183,6 +213,8 @@ impl<'a> Fleet<'a> {
             Side {
                 node,
                 key: self.nodes[node].key.clone(),
+                chain: [self.nodes[node].chain(), vec![self.renewals[node]]].concat(),
+                clock: stated_clock(clock_code_points(self.nodes[node].clock.wall())),
                 claim: self.nodes[named].id(),
                 is_impostor: named != node,
             }
@@ -192,6 +224,8 @@ impl<'a> Fleet<'a> {
             signer,
             verifier,
             signature: None,
+            is_second_form: self.rng.u8(..4) > 0,
+            omits_chain: false,
             is_second_flight: false,
             started,
         });
@@ -204,8 +238,7 @@ impl<'a> Fleet<'a> {
         let mut handshake = self.in_flight.swap_remove(which);
         match handshake.signature.take() {
             None => {
-                let signature =
-                    self.nodes[handshake.signer.node].sign(Some(handshake.verifier.claim));
+                let signature = self.sign(&mut handshake);
                 assert!(
                     key_of(&signature).is_none_or(|key| self.spent.insert(key)),
                     "seed {}",
@@ -224,14 +257,41 @@ impl<'a> Fleet<'a> {
         self.in_flight.push(handshake);
     }
 
+    fn sign(&mut self, handshake: &mut Handshake) -> Vec<u8> {
+        let (node, verifier) = (&self.nodes[handshake.signer.node], &handshake.verifier);
+        if !handshake.is_second_form {
+            return node.sign(Some(verifier.claim));
+        }
+        let chain = ChainId::of(&handshake.signer.chain);
+        handshake.omits_chain = node.instance.omit_chain(&chain, &[verifier.claim]);
+        let agree = clocks_agree(node.clock.wall(), verifier.clock.unwrap());
+        self.seen.clocks_apart += u32::from(!agree);
+        let recipient = Recipient::default()
+            .instance(Some(verifier.claim))
+            .clock(verifier.clock)
+            .signs_too(true);
+        node.signer.sign_for(MESSAGE, &recipient).unwrap().0
+    }
+
     fn verify(&mut self, handshake: &Handshake, signature: &[u8]) -> bool {
         let Handshake {
             signer, verifier, ..
         } = handshake;
+        let node = &self.nodes[verifier.node];
+        if handshake.omits_chain {
+            match node.instance.held_chain(&ChainId::of(&signer.chain)) {
+                Some(held) => assert_eq!(*held, signer.chain),
+                None if verifier.is_impostor => {
+                    self.seen.impostors += 1;
+                    return false;
+                }
+                None => panic!("seed {}: a chain is not held", self.seed),
+            }
+            self.seen.chains_omitted += 1;
+        }
         let verify = |peer: &Peer<'_>| {
-            self.nodes[verifier.node]
-                .instance
-                .verify(peer, MESSAGE, signature)
+            let peer = peer.with_chain(&signer.chain, node.clock.wall() + DAY);
+            node.instance.verify(&peer, MESSAGE, signature)
         };
         let outcome = signer.key.as_peer(ParameterSet::Compact, verify);
         *match &outcome {

@@ -6,8 +6,12 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
+use weftls_os::SecretBytes;
+
 use super::*;
+use crate::batch::{Batch, Draft};
 use crate::inventory::Inventory;
+use crate::signature::{Body, Notes, Signature};
 
 #[test]
 fn the_tiers_follow_one_another_and_all_verify() {
@@ -48,6 +52,40 @@ fn every_key_has_its_own_nonce() {
         .map(|_| signer.sign(None)[37..53].to_vec())
         .collect();
     assert_eq!(nonces.len(), 16);
+}
+
+/// Each signature stands for another copy of a cloned process, about to spend the same key.
+#[test]
+fn a_cloned_keys_nonce_depends_on_all_that_the_digest_hashes() {
+    for set in SETS {
+        let signer = Node::with(1, Mode::Dual, small(set), Limits::DEFAULT);
+        let draft = Draft::generate(set, 4).unwrap();
+        let batch = Arc::new(Batch::new(draft, signer.endorsement(), 0, 10 * MINUTE));
+        let nonce = |notes: &Notes, omit: bool, message: &[u8], lay_out: bool| {
+            let mut copy = Inventory::new(signer.options.reserve());
+            copy.add_batch(batch.clone(), false);
+            let mut key = copy.take(None).unwrap();
+            if lay_out {
+                let mut buffer = SecretBytes::new(wots::laid_out_len(set, 4)).unwrap();
+                batch.lay_out(key.index(), &mut buffer);
+                key.laid_out = Some(buffer);
+            }
+            let signature = key.sign(notes, omit, message).0;
+            match Signature::parse(&signature, set).unwrap().body {
+                Body::OneTime(one_time) => one_time.nonce.to_vec(),
+                Body::Owner { .. } => unreachable!(),
+            }
+        };
+        let (plain, mut with_receipt) = (Notes::default(), Notes::default());
+        with_receipt.receipts.push(BatchId::from_bytes([1; 32]));
+        let first = nonce(&plain, false, MESSAGE, false);
+        assert_eq!(nonce(&plain, false, MESSAGE, true), first);
+        for lay_out in [false, true] {
+            assert_ne!(nonce(&plain, false, b"another", lay_out), first);
+            assert_ne!(nonce(&plain, true, MESSAGE, lay_out), first);
+            assert_ne!(nonce(&with_receipt, false, MESSAGE, lay_out), first);
+        }
+    }
 }
 
 #[test]

@@ -91,6 +91,7 @@ fn a_flood_of_records_evicts_no_batch_in_use_and_erases_no_spent_key() {
     let limits = Limits {
         total: [16, 2, 2],
         per_owner: [4, 2, 2],
+        ..Limits::DEFAULT
     };
     let verifier = Node::with(0, Mode::Dual, small(ParameterSet::Compact), limits);
     let signers = [1, 2, 3, 4, 5, 6].map(|name| Node::new(name, Mode::Dual));
@@ -148,6 +149,7 @@ fn a_full_table_forgets_the_batch_that_has_rested_longest() {
     let limits = Limits {
         total: [3; 3],
         per_owner: [3; 3],
+        ..Limits::DEFAULT
     };
     let verifier = Node::with(0, Mode::Dual, small(ParameterSet::Compact), limits);
     let signers = [1, 2, 3, 4].map(|name| Node::new(name, Mode::Dual));
