@@ -6,7 +6,7 @@ use std::str::FromStr;
 use rustls::SignatureScheme;
 use rustls_pki_types::{AlgorithmIdentifier, alg_id};
 
-use crate::asn1::{OID, Reader};
+use crate::asn1::{INTEGER, OID, Reader, SEQUENCE, explicit};
 use crate::{Error, text};
 
 /// The algorithm of a long-term key.
@@ -177,6 +177,30 @@ impl FromStr for Algorithm {
             ))
         })
     }
+}
+
+/// Completes a sentence about something whose signature has an identifier that no verifier has.
+pub(crate) fn unsupported_signature(id: &[u8]) -> String {
+    const RSASSA_PSS: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1, 10];
+
+    let mut fields = Reader(id);
+    if fields.contents(OID) != Some(RSASSA_PSS) {
+        return format!(
+            "is signed with {}, which is not supported",
+            foreign_name(id)
+        );
+    }
+    let mut parameters = fields.enter(SEQUENCE).unwrap_or(Reader(&[]));
+    let _hashes = [0, 1].map(|number| parameters.element(explicit(number)));
+    let salt = parameters.enter(explicit(2));
+    let salt = salt.and_then(|mut it| der::Decode::from_der(it.element(INTEGER)?.encoded).ok());
+    // RFC 4055 gives the default.
+    let salt: u32 = salt.unwrap_or(20);
+    format!(
+        "is signed with RSASSA-PSS and a salt of {salt} bytes, in a form that is not supported: \
+         the hash must be SHA-256, SHA-384 or SHA-512, for the mask too, and the salt as long as \
+         the hash (in OpenSSL, -sigopt rsa_pss_saltlen:digest)"
+    )
 }
 
 /// Names an AlgorithmIdentifier that is not in the table, for a message.

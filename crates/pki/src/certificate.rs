@@ -8,7 +8,7 @@ use rustls_pki_types::{CertificateDer, UnixTime};
 use crate::name::{COMMON_NAME, ORGANIZATIONAL_UNIT};
 use crate::pem::{self, Kind};
 use crate::x509::{self, AltNames, Cert};
-use crate::{Algorithm, Error, PublicKey, file, text};
+use crate::{Algorithm, Error, PublicKey, file, spiffe, text};
 
 /// An X.509 certificate whose key has a supported algorithm. Clones share it.
 ///
@@ -26,13 +26,29 @@ struct Inner {
     common_name: Option<String>,
     organizational_units: Vec<String>,
     alt_names: AltNames,
+    vouched: Vouched,
+}
+
+/// Which of a leaf's names its CAs may give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Vouched {
+    All,
+    /// The common name lies outside a name constraint.
+    AllButCommonName,
+    /// The root is a partner's.
+    SpiffeIdOnly,
 }
 
 impl Certificate {
     /// Parses one DER certificate.
     pub fn from_der(der: &[u8]) -> Result<Self, Error> {
+        Self::with_names(der, Vouched::All)
+    }
+
+    /// Parses a certificate, and forgets the names that are not `vouched` for.
+    pub(crate) fn with_names(der: &[u8], vouched: Vouched) -> Result<Self, Error> {
         let cert = Cert::parse(der)?;
-        Ok(Self(Arc::new(Inner {
+        let mut inner = Inner {
             algorithm: PublicKey::from_spki(cert.spki)?.algorithm(),
             not_before: cert.not_before,
             not_after: cert.not_after,
@@ -40,13 +56,29 @@ impl Certificate {
             organizational_units: cert.subject.values(ORGANIZATIONAL_UNIT).collect(),
             alt_names: AltNames::parse(cert.extensions.alt_names).ok_or_else(x509::malformed)?,
             der: der.to_vec().into(),
-        })))
+            vouched,
+        };
+        if vouched != Vouched::All {
+            inner.common_name = None;
+        }
+        if vouched == Vouched::SpiffeIdOnly {
+            inner.organizational_units.clear();
+            inner.alt_names.dns.clear();
+            inner.alt_names.ips.clear();
+        }
+        Ok(Self(Arc::new(inner)))
     }
 
     /// Reads a file that holds one certificate chain in any order, and returns it leaf first.
+    ///
+    /// Beside a leaf, the certificates of unrelated CAs are left out.
     pub fn chain_from_file(path: impl AsRef<Path>) -> Result<Vec<Self>, Error> {
-        let path = path.as_ref();
-        Self::chain_in(&path.display().to_string(), &file::read(path)?)
+        let name = path.as_ref().display().to_string();
+        let mut all = Self::all_in(&name, &file::read(path.as_ref())?)?;
+        if let Some(leaf) = all.iter().find(|it| !it.is_ca()).cloned() {
+            remove_unrelated_cas(&leaf, &mut all);
+        }
+        order(lowest(&all), &all).map_err(|error| error.at(name))
     }
 
     /// The encoding.
@@ -105,6 +137,41 @@ impl Certificate {
         &self.0.alt_names.uris
     }
 
+    /// The URIs by which a peer may be admitted.
+    ///
+    /// A SPIFFE ID is among them only if the certificate follows the X.509-SVID rules: it is the
+    /// only URI, and the key may sign neither certificates nor revocation lists.
+    pub fn identifying_uris(&self) -> impl Iterator<Item = &str> {
+        let is_svid = self.svid_fault().is_none();
+        let uris = self.uris().iter().map(String::as_str);
+        uris.filter(move |uri| is_svid || spiffe::trust_domain(uri).is_none())
+    }
+
+    /// Says why some of a peer's names do not count, if that is so.
+    pub fn caveat(&self) -> Option<String> {
+        let withheld = match self.0.vouched {
+            Vouched::All => None,
+            Vouched::AllButCommonName => {
+                Some("its common name does not count, being outside the name constraints of its CA")
+            }
+            Vouched::SpiffeIdOnly => Some("only its SPIFFE ID counts, as its root is a partner's"),
+        };
+        let fault = self.svid_fault();
+        let fault = fault.map(|why| format!("its SPIFFE ID does not count, because {why}"));
+        fault.or(withheld.map(str::to_owned))
+    }
+
+    /// Whether it says that it is a CA's, as a self-signed certificate of version 1 is taken to.
+    pub fn is_ca(&self) -> bool {
+        let cert = self.fields();
+        cert.extensions.is_ca || cert.may_issue()
+    }
+
+    /// Whether it names itself as its issuer. The signature is not checked.
+    pub fn is_self_signed(&self) -> bool {
+        self.fields().is_self_signed()
+    }
+
     /// The first second in which it is valid.
     pub fn not_before(&self) -> UnixTime {
         self.0.not_before
@@ -134,24 +201,37 @@ impl Certificate {
         Cert::parse(self.der()).expect("parsed in `from_der`")
     }
 
-    pub(crate) fn chain_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
-        let all = Self::all_in(name, bytes)?;
-        let leaf = all.iter().find(|candidate| {
-            let issued = |other: &Self| other.fields().looks_issued_by(&candidate.fields());
-            !all.iter().any(|other| other != *candidate && issued(other))
-        });
-        order(leaf.unwrap_or(&all[0]), &all).map_err(|error| error.at(name))
+    fn svid_fault(&self) -> Option<&'static str> {
+        self.uris()
+            .iter()
+            .find_map(|uri| spiffe::trust_domain(uri))?;
+        spiffe::fault(&self.fields(), self.uris())
     }
 
-    /// The certificates in a file, at least one. A private key may share the file.
+    /// The chain in a file that is to be rewritten, and so may hold nothing else but its key.
+    pub(crate) fn chain_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
+        let all = Self::all_in(name, bytes)?;
+        let blocks = pem::parse(name, bytes)?;
+        if let Some(other) = blocks.iter().find(|block| block.kind.is_harmless()) {
+            let cause = format!(
+                "{} would be lost; move that to a file of its own",
+                other.kind
+            );
+            return Err(Error::invalid(cause).at(other.place(name)));
+        }
+        order(lowest(&all), &all).map_err(|error| error.at(name))
+    }
+
+    /// The certificates in a file, at least one. What other servers keep with them is passed over.
     pub(crate) fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
         let blocks = pem::parse(name, bytes)?;
         if !blocks.iter().any(|block| block.kind == Kind::Certificate) {
             return Err(pem::none_found(name, "certificate", &blocks));
         }
         let mut all = Vec::new();
-        for block in blocks.iter().filter(|block| !block.kind.is_private_key()) {
+        for block in &blocks {
             let certificate = match block.kind {
+                kind if kind.is_private_key() || kind.is_harmless() => continue,
                 Kind::Certificate => Self::from_der(&block.der),
                 other => Err(other.misplaced("a certificate chain")),
             };
@@ -183,6 +263,26 @@ impl fmt::Debug for Certificate {
 /// Puts `leaf` first and each issuer after what it issued, once. Fails if any is left over.
 pub(crate) fn order(leaf: &Certificate, all: &[Certificate]) -> Result<Vec<Certificate>, Error> {
     check_count(all)?;
+    let chain = issuers_of(leaf, all);
+    match all.iter().find(|certificate| !chain.contains(certificate)) {
+        None => Ok(chain),
+        Some(stray) => Err(Error::invalid(format!(
+            "the certificate {} (serial {}) is not part of the chain of {}; remove it",
+            stray.fields().label(),
+            stray.serial(),
+            leaf.fields().label()
+        ))),
+    }
+}
+
+/// Takes out the CAs that are not above `leaf`, as a bundle appended to a chain has them.
+pub(crate) fn remove_unrelated_cas(leaf: &Certificate, all: &mut Vec<Certificate>) {
+    let chain = issuers_of(leaf, all);
+    all.retain(|certificate| !certificate.is_ca() || chain.contains(certificate));
+}
+
+/// `leaf`, and then those of `all` that lie above it.
+fn issuers_of(leaf: &Certificate, all: &[Certificate]) -> Vec<Certificate> {
     let mut chain = vec![leaf.clone()];
     let mut next = 0;
     while let Some(child) = chain.get(next).cloned() {
@@ -193,15 +293,16 @@ pub(crate) fn order(leaf: &Certificate, all: &[Certificate]) -> Result<Vec<Certi
         }
         next += 1;
     }
-    match all.iter().find(|certificate| !chain.contains(certificate)) {
-        None => Ok(chain),
-        Some(stray) => Err(Error::invalid(format!(
-            "the certificate {} (serial {}) is not part of the chain of {}; remove it",
-            stray.fields().label(),
-            stray.serial(),
-            leaf.fields().label()
-        ))),
-    }
+    chain
+}
+
+/// The first that has issued none of the others. `all` is not empty.
+fn lowest(all: &[Certificate]) -> &Certificate {
+    let found = all.iter().find(|candidate| {
+        let issued = |other: &Certificate| other.fields().looks_issued_by(&candidate.fields());
+        !all.iter().any(|other| other != *candidate && issued(other))
+    });
+    found.unwrap_or(&all[0])
 }
 
 /// Keeps the quadratic searches above short.

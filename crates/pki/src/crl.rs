@@ -8,22 +8,26 @@ use std::sync::OnceLock;
 
 use rustls_pki_types::UnixTime;
 
+use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};
 use crate::name::Name;
 use crate::x509::{self, AUTHORITY_KEY_ID, CRL_SIGN, Cert, Extension, Signed};
-use crate::{Error, PublicKey, text};
+use crate::{Algorithm, Error, PublicKey, text};
 
 pub(crate) struct Crl {
     der: Vec<u8>,
     issuer: Vec<u8>,
+    canonical_issuer: Vec<u8>,
     authority_key_id: Option<Vec<u8>>,
+    /// The value of the issuing distribution point extension, which limits what the list covers.
+    scope: Option<Vec<u8>>,
     pub(crate) number: Option<u64>,
     pub(crate) this_update: UnixTime,
     pub(crate) next_update: Option<UnixTime>,
     /// By the contents of the serial number's INTEGER.
     pub(crate) revoked: BTreeMap<Vec<u8>, Revocation>,
-    /// The SubjectPublicKeyInfo under which the signature has verified.
-    signer: OnceLock<Vec<u8>>,
+    /// The first keys under which the signature was checked, and whether it verified.
+    verdicts: [OnceLock<(Vec<u8>, bool)>; 16],
 }
 
 #[derive(Clone, Copy)]
@@ -76,15 +80,18 @@ impl Crl {
         let mut fields = Reader::sequence(Signed::parse(der)?.body)?;
         let _version = fields.element(INTEGER);
         fields.element(SEQUENCE)?;
+        let issuer = Name(fields.element(SEQUENCE)?.encoded);
         let mut crl = Self {
             der: der.to_vec(),
-            issuer: fields.element(SEQUENCE)?.encoded.to_vec(),
+            issuer: issuer.0.to_vec(),
+            canonical_issuer: issuer.canonical(),
             authority_key_id: None,
+            scope: None,
             number: None,
             this_update: fields.time()?,
             next_update: fields.time(),
             revoked: BTreeMap::new(),
-            signer: OnceLock::new(),
+            verdicts: Default::default(),
         };
 
         let mut entries = fields.enter(SEQUENCE).unwrap_or(Reader(&[]));
@@ -124,8 +131,7 @@ impl Crl {
                     crl.authority_key_id = x509::authority_key_id(value).map(Vec::from)
                 }
                 CRL_NUMBER => crl.number = der::Decode::from_der(value).ok(),
-                // A list's scope only matters to those who take absence from it as proof.
-                ISSUING_DISTRIBUTION_POINT => {}
+                ISSUING_DISTRIBUTION_POINT => crl.scope = Some(value.to_vec()),
                 _ if critical => *unknown = Some(id),
                 _ => {}
             }
@@ -141,26 +147,96 @@ impl Crl {
         Signed::parse(&self.der).expect("parsed in `from_der`")
     }
 
-    pub(crate) fn claims_to_be_from(&self, issuer: &Cert<'_>) -> bool {
-        issuer.answers_to(self.issuer(), self.authority_key_id.as_deref())
+    /// Whether its issuer has the name whose [canonical](Name::canonical) form this is.
+    pub(crate) fn names_issuer(&self, canonical: &[u8]) -> bool {
+        self.canonical_issuer == canonical
     }
 
-    /// The key that has been found to have signed it, if any has.
-    pub(crate) fn signer(&self) -> Option<&[u8]> {
-        self.signer.get().map(Vec::as_slice)
+    /// Whether its key identifier, if it has one, could be that of `issuer`.
+    pub(crate) fn has_key_id_of(&self, issuer: &Cert<'_>) -> bool {
+        issuer.has_key_id(self.authority_key_id.as_deref())
     }
 
-    /// Verifies the signature the first time, and afterwards compares keys.
+    /// Judged by names and key identifiers; no signature is checked.
+    pub(crate) fn may_be_from_issuer_of(&self, cert: &Cert<'_>) -> bool {
+        let ids = (self.authority_key_id.as_deref()).zip(cert.extensions.authority_key_id);
+        self.names_issuer(&cert.issuer.canonical()) && ids.is_none_or(|(own, other)| own == other)
+    }
+
+    /// Verifies the signature once for each key, since a list may be long.
     pub(crate) fn is_signed_by(&self, issuer: &Cert<'_>) -> bool {
-        if self.signer() == Some(issuer.spki) {
-            return issuer.permits(CRL_SIGN);
-        }
-        let valid =
-            PublicKey::from_spki(issuer.spki).is_ok_and(|key| key.has_signed(&self.signed()));
-        if valid {
-            self.signer.get_or_init(|| issuer.spki.to_vec());
-        }
+        let verify =
+            || PublicKey::from_spki(issuer.spki).is_ok_and(|key| key.has_signed(&self.signed()));
+        let mut known = self.verdicts.iter().filter_map(OnceLock::get);
+        let valid = match known.find(|(spki, _)| spki == issuer.spki) {
+            Some((_, valid)) => *valid,
+            None => {
+                let valid = verify();
+                if let Some(free) = self.verdicts.iter().find(|slot| slot.get().is_none()) {
+                    free.get_or_init(|| (issuer.spki.to_vec(), valid));
+                }
+                valid
+            }
+        };
         valid && issuer.permits(CRL_SIGN)
+    }
+
+    /// Says why it does not count as signed by `issuer`.
+    pub(crate) fn fault_under(&self, issuer: &Cert<'_>) -> String {
+        let id = self.signed().algorithm;
+        let fault = match Algorithm::of_signature(id) {
+            None => unsupported_signature(id),
+            Some(_) if issuer.permits(CRL_SIGN) => "has a signature that does not verify".into(),
+            Some(_) => "is from a CA whose key usage does not allow one".into(),
+        };
+        format!("the revocation list of {} {fault}", issuer.label())
+    }
+
+    /// Whether `cert`, from the same issuer, would be on this list had it been revoked for any
+    /// reason. An issuer may split its revocations over several lists (RFC 5280, section 5.2.5).
+    pub(crate) fn covers(&self, cert: &Cert<'_>) -> bool {
+        let covers = |scope: &[u8]| {
+            let mut fields = Reader::sequence(scope)?;
+            let place = fields.contents(explicit(0));
+            let mut has = |number| {
+                fields
+                    .contents(implicit(number))
+                    .is_some_and(|it| it != [0])
+            };
+            let [
+                only_leaves,
+                only_cas,
+                only_some_reasons,
+                _indirect,
+                only_attributes,
+            ] = [1, 2, 3, 4, 5].map(&mut has);
+            let other_kind = if cert.extensions.is_ca {
+                only_leaves
+            } else {
+                only_cas
+            };
+            let is_here = place.is_none_or(|place| points_to(cert, place).is_some());
+            Some(is_here && !other_kind && !only_some_reasons && !only_attributes)
+        };
+        self.scope
+            .as_deref()
+            .is_none_or(|it| covers(it) == Some(true))
+    }
+}
+
+/// Whether one of the distribution points of `cert` shares a name with the one called `place`.
+fn points_to(cert: &Cert<'_>, place: &[u8]) -> Option<()> {
+    fn names(place: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let mut names = Reader(Reader(place).any().map_or(&[][..], |it| it.contents));
+        std::iter::from_fn(move || Some(names.any()?.encoded))
+    }
+
+    let mut points = Reader::sequence(cert.extensions.distribution_points)?;
+    loop {
+        let own = points.enter(SEQUENCE)?.contents(explicit(0));
+        if names(own.unwrap_or_default()).any(|own| names(place).any(|name| name == own)) {
+            return Some(());
+        }
     }
 }
 

@@ -108,10 +108,8 @@ impl<'a> Csr<'a> {
     pub(crate) fn proven_key(&self) -> Result<PublicKey<'a>, Error> {
         let key = PublicKey::from_spki(self.spki)?;
         if Algorithm::of_signature(self.signed.algorithm).is_none() {
-            let algorithm = algorithm::foreign_name(self.signed.algorithm);
-            return Err(Error::unsupported(format!(
-                "the request is signed with {algorithm}, which is not supported"
-            )));
+            let fault = algorithm::unsupported_signature(self.signed.algorithm);
+            return Err(Error::unsupported(format!("the request {fault}")));
         }
         match key.has_signed(&self.signed) {
             true => Ok(key),

@@ -4,11 +4,12 @@ use aws_lc_rs::digest;
 
 use crate::algorithm::foreign_name;
 use crate::asn1::{OID, Reader};
+use crate::constraints::Constraints;
 use crate::crl::Crl;
 use crate::csr::Csr;
 use crate::key::split_spki;
 use crate::pem::{self, Block, Kind};
-use crate::x509::{self, AltNames, Cert};
+use crate::x509::{self, AltNames, Cert, Extensions};
 use crate::{Algorithm, Error, PrivateKey, text};
 
 /// Describes each key, certificate, request and revocation list in a file's contents, in order.
@@ -55,6 +56,7 @@ impl Description {
             Kind::Crl => Crl::from_der(&block.der).map(|crl| Self::crl(&crl)),
             Kind::Csr => Csr::parse(&block.der).map(|csr| Self::csr(&csr)),
             Kind::PublicKey => Ok(Self::new("public key").key(&block.der)),
+            Kind::Parameters => Ok(Self::new("Diffie-Hellman parameters")),
             Kind::EncryptedKey => Ok(Self::new("encrypted private key")
                 .field("decrypt_with", pem::decrypt_command(name))),
             Kind::FileKey { private } => Self::file_key(private, &block.der),
@@ -92,6 +94,7 @@ impl Description {
             .field("bytes", cert.der.len())
             .field("sha256", sha256(cert.der))
             .list("usage", purposes)
+            .constraints(&cert.extensions)
             .names(&alt_names))
     }
 
@@ -155,6 +158,20 @@ impl Description {
 
     fn signature(self, id: &[u8]) -> Self {
         self.field("signature", algorithm(Algorithm::of_signature(id), id))
+    }
+
+    fn constraints(self, extensions: &Extensions<'_>) -> Self {
+        let Some(constraints) = extensions.name_constraints.and_then(Constraints::parse) else {
+            return self;
+        };
+        self.list(
+            "permitted",
+            constraints.permitted.iter().map(ToString::to_string),
+        )
+        .list(
+            "excluded",
+            constraints.excluded.iter().map(ToString::to_string),
+        )
     }
 
     fn names(self, names: &AltNames) -> Self {

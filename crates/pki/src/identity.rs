@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::sign::SigningKey;
 use rustls_pki_types::{CertificateDer, UnixTime};
 
-use crate::certificate::order;
+use crate::certificate::{order, remove_unrelated_cas};
 use crate::trust::MAX_INTERMEDIATES;
 use crate::{Algorithm, Certificate, Error, ErrorKind, PrivateKey, PublicKey, file};
 
@@ -15,8 +15,11 @@ use crate::{Algorithm, Certificate, Error, ErrorKind, PrivateKey, PublicKey, fil
 #[derive(Clone)]
 pub struct Identity(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     certificates: Vec<Certificate>,
+    /// What came with them and is not sent: roots, and the certificates of unrelated CAs.
+    left_out: Vec<Certificate>,
     chain: Vec<CertificateDer<'static>>,
     signing_key: Arc<dyn SigningKey>,
     private_key: Option<PrivateKey>,
@@ -45,12 +48,20 @@ impl Identity {
         key_name: &str,
         key: &[u8],
     ) -> Result<Self, Error> {
-        let certificates = Certificate::all_in(cert_name, cert)?;
+        let all = Certificate::all_in(cert_name, cert)?;
         let key = PrivateKey::from_bytes(key_name, key)?;
-        let chain = chain_of(&certificates, key_name, |public| public == key.public_key());
-        chain
+        let mut related = all.clone();
+        if let Some(leaf) = all.iter().find(|it| it.public_key() == key.public_key()) {
+            remove_unrelated_cas(leaf, &mut related);
+        }
+        let chain = chain_of(&related, key_name, |public| public == key.public_key());
+        let mut identity = chain
             .and_then(|chain| Self::assemble(chain, key.signing_key(), Some(key)))
-            .map_err(|error| error.at(cert_name))
+            .map_err(|error| error.at(cert_name))?;
+        let inner = Arc::make_mut(&mut identity.0);
+        inner.left_out = all;
+        inner.left_out.retain(|it| !inner.certificates.contains(it));
+        Ok(identity)
     }
 
     /// Pairs a chain with a signer that the application supplies, such as an HSM.
@@ -130,10 +141,24 @@ impl Identity {
         self.0.post_quantum
     }
 
-    /// The earliest expiry in the chain.
+    /// The earliest expiry in the chain. [`Trust::check_own`](crate::Trust::check_own) tells when
+    /// peers will begin to refuse it.
     pub fn not_after(&self) -> UnixTime {
         let expiries = self.0.certificates.iter().map(Certificate::not_after);
         expiries.fold(self.leaf().not_after(), Ord::min)
+    }
+
+    pub(crate) fn certificates(&self) -> &[Certificate] {
+        &self.0.certificates
+    }
+
+    pub(crate) fn left_out(&self) -> &[Certificate] {
+        &self.0.left_out
+    }
+
+    pub(crate) fn into_post_quantum(mut self) -> Self {
+        Arc::make_mut(&mut self.0).post_quantum = true;
+        self
     }
 
     /// `chain` starts with the certificate of `signing_key`.
@@ -151,6 +176,7 @@ impl Identity {
         Ok(Self(Arc::new(Inner {
             chain: certificates.iter().map(|c| c.der().clone()).collect(),
             certificates,
+            left_out: Vec::new(),
             signing_key,
             private_key,
             post_quantum,

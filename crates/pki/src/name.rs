@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use stringprep::x520prep;
+
 use crate::asn1::{self, Element, OID, Reader, SEQUENCE, SET, UTF8_STRING};
 use crate::{Error, text};
 
-/// A DER Name, with its outer SEQUENCE. Names are compared byte for byte, as webpki does.
+/// A DER Name, with its outer SEQUENCE. `==` compares the bytes, as webpki does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Name<'a>(pub(crate) &'a [u8]);
 
@@ -17,7 +19,37 @@ impl<'a> Name<'a> {
             .filter_map(|(_, value)| decode(value))
     }
 
-    /// Refuses a stranger's name unless printing it shows all that access rules would match.
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == [SEQUENCE, 0]
+    }
+
+    /// A form in which names are equal if RFC 5280, section 7.1, says that they match: whatever
+    /// their string types, case and spacing. A name starts with the form of each name above it.
+    pub(crate) fn canonical(self) -> Vec<u8> {
+        let canonical = || {
+            let (mut sets, mut all) = (Reader::sequence(self.0)?, Vec::new());
+            while !sets.is_empty() {
+                let (mut set, mut attributes) = (sets.enter(SET)?, Vec::new());
+                while !set.is_empty() {
+                    let mut attribute = set.enter(SEQUENCE)?;
+                    let (id, value) = (attribute.element(OID)?, attribute.any()?);
+                    let value = match decode(value) {
+                        Some(text) => asn1::encode(UTF8_STRING, &[fold(&text).as_bytes()]),
+                        None => value.encoded.to_vec(),
+                    };
+                    attributes.push([id.encoded, &value].concat());
+                }
+                attributes.sort();
+                all.extend(asn1::encode(SET, &[&attributes.concat()]));
+            }
+            Some(all)
+        };
+        // A malformed name matches only itself.
+        canonical().unwrap_or_else(|| self.0.to_vec())
+    }
+
+    /// Checks the subject of a request. Whoever signs it sees it printed, so that must show every
+    /// attribute that an access rule could match.
     pub(crate) fn check_plain(self) -> Result<(), Error> {
         let refuse = |cause: &str| Error::invalid(format!("the subject {cause}"));
         let count = self.count().ok_or_else(|| refuse("is malformed"))?;
@@ -121,18 +153,36 @@ pub(crate) fn encode(organizational_units: &[String], common_name: &str) -> Vec<
     asn1::sequence(&[&sets])
 }
 
+/// The string preparation of RFC 4518.
+fn fold(text: &str) -> String {
+    // The crate either folds case or normalises. Text with characters newer than Unicode 3.2
+    // cannot be prepared, but can still be compared.
+    let prepared = x520prep(text, true).and_then(|it| Ok(x520prep(&it, false)?.into_owned()));
+    let prepared = prepared.unwrap_or_else(|_| text.to_lowercase());
+    Vec::from_iter(prepared.split_whitespace()).join(" ")
+}
+
 fn decode(value: Element<'_>) -> Option<String> {
     const PRINTABLE_STRING: u8 = 0x13;
     const TELETEX_STRING: u8 = 0x14;
     const IA5_STRING: u8 = 0x16;
+    const VISIBLE_STRING: u8 = 0x1a;
+    const UNIVERSAL_STRING: u8 = 0x1c;
     const BMP_STRING: u8 = 0x1e;
 
     match value.tag {
-        UTF8_STRING | PRINTABLE_STRING | IA5_STRING => {
+        UTF8_STRING | PRINTABLE_STRING | IA5_STRING | VISIBLE_STRING => {
             String::from_utf8(value.contents.into()).ok()
         }
         // Latin-1 in practice.
         TELETEX_STRING => Some(value.contents.iter().copied().map(char::from).collect()),
+        UNIVERSAL_STRING => match value.contents.as_chunks() {
+            (units, []) => (units
+                .iter()
+                .map(|unit| char::from_u32(u32::from_be_bytes(*unit))))
+            .collect(),
+            _ => None,
+        },
         BMP_STRING => match value.contents.as_chunks() {
             (units, []) => char::decode_utf16(units.iter().copied().map(u16::from_be_bytes))
                 .map(Result::ok)
@@ -145,4 +195,5 @@ fn decode(value: Element<'_>) -> Option<String> {
 
 pub(crate) const COMMON_NAME: &[u8] = &[0x55, 4, 3];
 pub(crate) const ORGANIZATIONAL_UNIT: &[u8] = &[0x55, 4, 11];
+pub(crate) const EMAIL_ADDRESS: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 1];
 const MAX_PRINTED_ATTRIBUTES: usize = 16;

@@ -40,6 +40,8 @@ pub(crate) enum Kind {
     Pkcs1,
     Sec1,
     EncryptedKey,
+    /// Diffie-Hellman parameters, which HAProxy and Apache keep with a certificate.
+    Parameters,
     /// A key of `weftls lula keygen`. The block holds its PEM text.
     FileKey {
         private: bool,
@@ -54,6 +56,11 @@ impl Kind {
         )
     }
 
+    /// Whether it can be passed over in a certificate's file, with nobody the less safe for it.
+    pub(crate) fn is_harmless(self) -> bool {
+        matches!(self, Self::Parameters | Self::Csr | Self::PublicKey)
+    }
+
     pub(crate) fn misplaced(self, place: &str) -> Error {
         Error::invalid(format!("{self} does not belong in {place}"))
     }
@@ -65,6 +72,7 @@ impl fmt::Display for Kind {
             Self::Certificate => "a certificate",
             Self::Crl => "a revocation list",
             Self::Csr => "a certificate request",
+            Self::Parameters => "a set of Diffie-Hellman parameters",
             Self::PublicKey => "a public key",
             Self::Pkcs8 | Self::Pkcs1 | Self::Sec1 => "a private key",
             Self::FileKey { .. } => "a LULA key for signing files",
@@ -219,6 +227,7 @@ fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)
         "CERTIFICATE" | "X509 CERTIFICATE" => Kind::Certificate,
         "X509 CRL" => Kind::Crl,
         "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => Kind::Csr,
+        "DH PARAMETERS" | "X9.42 DH PARAMETERS" | "DSA PARAMETERS" => Kind::Parameters,
         "PUBLIC KEY" => Kind::PublicKey,
         "PRIVATE KEY" => Kind::Pkcs8,
         "RSA PRIVATE KEY" => Kind::Pkcs1,

@@ -1,52 +1,75 @@
 //! Roots and revocation lists.
 
+mod bundle;
 mod cache;
 mod error;
+mod own;
 mod path;
+mod revocation;
+mod rules;
+mod stand_in;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, iter, slice};
 
 use rustls::DistinguishedName;
-use rustls_pki_types::{TrustAnchor, UnixTime};
+use rustls_pki_types::{CertificateDer, UnixTime};
 
+use bundle::Bundle;
 use cache::Verifiers;
 pub use error::ChainError;
-pub(crate) use path::MAX_INTERMEDIATES;
-pub use path::{Usage, VerifiedChain};
+pub use own::OwnChain;
+use path::Search;
+use revocation::Lists;
+use rules::Rules;
+pub use rules::VerifiedChain;
 
+use crate::certificate::Vouched;
 use crate::crl::Crl;
 use crate::pem::{self, Block, Kind};
-use crate::x509::Cert;
-use crate::{Certificate, Error, file, text};
+use crate::x509::{self, AltNames, Cert};
+use crate::{Algorithm, Certificate, Error, file, spiffe, text};
 
 /// The roots that an endpoint accepts, and the revocation lists that it applies.
 ///
 /// Clones share everything, including a bounded memory of the signatures that have verified. That
-/// memory holds facts of arithmetic and no decisions: roots, times, usage and revocation are
-/// checked afresh for every chain.
+/// memory holds no decisions: roots, times, usage and revocation are checked for every chain.
 #[derive(Clone)]
 pub struct Trust {
-    roots: Arc<Roots>,
-    crls: Vec<Arc<Crl>>,
+    own: Arc<Bundle>,
+    /// The only SPIFFE trust domain for which `own` vouches, if it is tied to one.
+    trust_domain: Option<String>,
+    /// Other trust domains, each with the only bundle that vouches for it.
+    partners: Vec<(String, Arc<Bundle>)>,
+    subjects: Arc<[DistinguishedName]>,
+    lists: Lists,
     verifiers: Arc<Verifiers>,
 }
 
-#[derive(Default)]
-struct Roots {
-    certificates: Vec<Certificate>,
-    /// One for each certificate, in the same order.
-    anchors: Vec<TrustAnchor<'static>>,
-    subjects: Vec<DistinguishedName>,
-    /// The subject of each root that cannot be used, and why.
-    unusable: Vec<(Vec<u8>, Error)>,
-    warnings: Vec<String>,
+/// The role in which a peer presents its certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// The peer is a TLS server.
+    Server,
+    /// The peer is a TLS client.
+    Client,
+}
+
+impl Usage {
+    /// The extended key usage that goes with it.
+    fn purpose(self) -> &'static [u8] {
+        match self {
+            Self::Server => x509::SERVER_AUTH,
+            Self::Client => x509::CLIENT_AUTH,
+        }
+    }
 }
 
 impl Trust {
     /// Reads a bundle of roots, PEM or DER. Revocation lists in it are applied.
     ///
+    /// An intermediate in the bundle is trusted by itself only if its issuer is not there too.
     /// A root of an unknown algorithm becomes one of the [`warnings`](Self::warnings), as long as
     /// another root can be used.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -57,31 +80,14 @@ impl Trust {
     /// Like [`from_file`](Self::from_file), for contents already read. Errors start with `name`.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Error> {
         let blocks = pem::parse(name, bytes)?;
-        let mut roots = Roots::default();
-        for block in &blocks {
-            let place = block.place(name);
-            match block.kind {
-                Kind::Certificate => roots.add(&place, &block.der)?,
-                Kind::Crl => {}
-                other => roots
-                    .warnings
-                    .push(format!("{place}: {other} among the roots is not used")),
-            }
-        }
-        if roots.certificates.is_empty() {
-            return Err(match roots.unusable.pop() {
-                Some((_, cause)) => cause.at(format_args!("{name}: no root can be used")),
-                None => pem::none_found(name, "certificate", &blocks),
-            });
-        }
-        let mut crls = blocks.iter().filter(|block| block.kind == Kind::Crl);
-        crls.try_fold(Self::new(roots), |trust, block| trust.with_crl(name, block))
+        let trust = Self::new(Bundle::from_blocks(name, &blocks)?);
+        trust.with_crls(name, blocks.iter().filter(|block| block.kind == Kind::Crl))
     }
 
     /// Adds the revocation lists in a file, PEM or DER.
     ///
     /// - A certificate is refused if any list from its issuer names it. An issuer with no list has
-    ///   revoked nothing.
+    ///   revoked nothing, unless lists are [required](Self::require_crl).
     /// - A list past its next update still applies, and becomes one of the
     ///   [`warnings`](Self::warnings).
     /// - A list with a bad signature is an error here if it names a root as its issuer. If it names
@@ -94,14 +100,100 @@ impl Trust {
     /// Like [`with_crl_file`](Self::with_crl_file), for contents already read.
     pub fn with_crl_bytes(self, name: &str, bytes: &[u8]) -> Result<Self, Error> {
         let blocks = pem::parse(name, bytes)?;
-        blocks
-            .iter()
-            .try_fold(self, |trust, block| match block.kind {
-                Kind::Crl => trust.with_crl(name, block),
-                other => Err(other
-                    .misplaced("a file of revocation lists")
-                    .at(block.place(name))),
-            })
+        if let Some(other) = blocks.iter().find(|block| block.kind != Kind::Crl) {
+            let error = other.kind.misplaced("a file of revocation lists");
+            return Err(error.at(other.place(name)));
+        }
+        self.with_crls(name, blocks.iter())
+    }
+
+    /// Sets whether a chain is refused unless each of its issuers has a revocation list.
+    pub fn require_crl(mut self, required: bool) -> Self {
+        self.lists.required = required;
+        self
+    }
+
+    /// Has `report` called with a warning the first time that a chain is accepted from an issuer
+    /// that has no revocation list while others have one. It runs during a handshake.
+    pub fn on_missing_crl(mut self, report: fn(&str)) -> Self {
+        self.lists.report = Some(report);
+        self
+    }
+
+    /// Lets these roots vouch for SPIFFE IDs only in `domain`, such as `example.org`.
+    pub fn for_trust_domain(mut self, domain: &str) -> Result<Self, Error> {
+        self.trust_domain = Some(self.new_trust_domain(domain)?);
+        Ok(self)
+    }
+
+    /// Accepts the workloads of a partner's SPIFFE trust `domain`, under the roots of `partner`.
+    ///
+    /// Those roots vouch for nothing else: not for another domain, and not for the other names in
+    /// the partner's certificates. No other root vouches for `domain`.
+    pub fn federate(mut self, domain: &str, partner: Self) -> Result<Self, Error> {
+        let domain = self.new_trust_domain(domain)?;
+        self.partners.push((domain, partner.own));
+        self.subjects = distinct_subjects(self.bundles());
+        self.lists.extend(partner.lists);
+        self.lists.match_with(&Vec::from_iter(self.bundles()))?;
+        Ok(self)
+    }
+
+    /// Looks for a path from `leaf` to a root on which every certificate is valid at `now`, fit for
+    /// `usage`, within its issuers' constraints and not revoked, and every key and signature is
+    /// `allowed`. Take the names to check from [`VerifiedChain::peer`].
+    pub fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        usage: Usage,
+        now: UnixTime,
+        allowed: impl Fn(Algorithm) -> bool,
+    ) -> Result<VerifiedChain, ChainError> {
+        let leaf = Cert::parse(leaf).map_err(ChainError::unreadable)?;
+        let rules = Rules {
+            is_ca: false,
+            usage,
+            now,
+            allowed: &allowed,
+        };
+        let verify = |bundle| self.verify_under(bundle, leaf, intermediates, &rules);
+        if let Some(partner) = self.partner_of(&leaf)? {
+            let mut chain = verify(partner)?;
+            chain.vouched = Vouched::SpiffeIdOnly;
+            return Ok(chain);
+        }
+        verify(&self.own).map_err(|refusal| {
+            let mut partners = self.partners.iter().filter(|_| refusal.is_unknown_issuer());
+            match partners.find(|(_, bundle)| verify(bundle).is_ok()) {
+                Some((domain, _)) => ChainError::foreign_trust_domain(&leaf, domain),
+                None => refusal,
+            }
+        })
+    }
+
+    /// Like [`verify`](Self::verify) for the certificate of a CA: whether a leaf that it issues
+    /// for `usage` can be accepted.
+    pub fn verify_ca(
+        &self,
+        ca: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        usage: Usage,
+        now: UnixTime,
+        allowed: impl Fn(Algorithm) -> bool,
+    ) -> Result<VerifiedChain, ChainError> {
+        let ca = Cert::parse(ca).map_err(ChainError::unreadable)?;
+        let rules = Rules {
+            is_ca: true,
+            usage,
+            now,
+            allowed: &allowed,
+        };
+        let verify = |bundle| self.verify_under(bundle, ca, intermediates, &rules);
+        verify(&self.own).or_else(|refusal| {
+            let mut partners = self.partners.iter();
+            partners.find_map(|(_, it)| verify(it).ok()).ok_or(refusal)
+        })
     }
 
     /// Verifies every certificate's signature every time, as stock rustls does. For benchmarks.
@@ -111,72 +203,145 @@ impl Trust {
         self
     }
 
-    /// The roots that can be used, each once.
+    /// The certificates of the bundle that can be used, each once. A partner's are not among them.
     pub fn roots(&self) -> &[Certificate] {
-        &self.roots.certificates
+        &self.own.certificates
     }
 
-    /// The roots' distinct subjects, for TLS's `certificate_authorities`.
+    /// The distinct subjects of all roots, for TLS's `certificate_authorities`.
     pub fn subjects(&self) -> &[DistinguishedName] {
-        &self.roots.subjects
+        &self.subjects
     }
 
-    /// What an operator should hear of, a line each: parts of the bundle that are not used, and
-    /// roots and revocation lists that are out of date at this moment.
+    /// What an operator should hear of, a line each: parts of the bundle that are not used, roots
+    /// and revocation lists that are out of date at this moment, and gaps in revocation so far.
     pub fn warnings(&self) -> Vec<String> {
         let now = UnixTime::now();
-        let expired = self
-            .roots()
-            .iter()
-            .filter(|root| root.not_after() < now)
-            .map(|root| {
+        let mut warnings = Vec::new();
+        for bundle in self.bundles() {
+            warnings.extend_from_slice(&bundle.warnings);
+            let expired = bundle.certificates.iter().filter(|it| it.not_after() < now);
+            warnings.extend(expired.map(|root| {
                 let (root, when) = (root.fields().label(), text::time(root.not_after()));
                 format!("the root {root} expired at {when}")
-            });
-        let stale = self.crls.iter().filter_map(|crl| {
-            let due = text::time(crl.next_update.filter(|due| *due < now)?);
-            let issuer = crl.issuer();
-            Some(format!(
-                "the revocation list of \"{issuer}\" was due to be replaced at {due}; it still applies"
-            ))
-        });
-        self.roots
-            .warnings
-            .iter()
-            .cloned()
-            .chain(expired)
-            .chain(stale)
-            .collect()
+            }));
+        }
+        warnings.extend(self.lists.warnings(now));
+        warnings
+    }
+
+    /// When the first CA in a bundle expires. Of several certificates for one key, the last counts.
+    pub fn first_root_expiry(&self) -> Option<UnixTime> {
+        let mut by_key = std::collections::HashMap::new();
+        for root in self.bundles().flat_map(|bundle| &bundle.certificates) {
+            let latest = by_key.entry(root.spki()).or_insert(root.not_after());
+            *latest = root.not_after().max(*latest);
+        }
+        by_key.into_values().min()
     }
 
     /// When the first of the revocation lists is due to be replaced.
     pub fn next_crl_update(&self) -> Option<UnixTime> {
-        self.crls.iter().filter_map(|crl| crl.next_update).min()
+        self.lists.next_update()
+    }
+
+    /// How many revocation lists there are.
+    pub fn crl_count(&self) -> usize {
+        self.lists.len()
+    }
+
+    /// How many lists were signed by no CA in a bundle, nor by any in a chain verified so far.
+    pub fn unmatched_crls(&self) -> usize {
+        self.lists.unmatched_count()
+    }
+
+    /// How many issuers of the chains accepted so far have no list, while others have one.
+    pub fn issuers_without_crl(&self) -> usize {
+        self.lists.unlisted_count()
     }
 
     pub(crate) fn of_root(root: &Certificate) -> Result<Self, Error> {
-        let mut roots = Roots::default();
-        roots.push(root.clone())?;
-        Ok(Self::new(roots))
+        Bundle::of_anchors(slice::from_ref(root)).map(Self::new)
     }
 
-    fn new(roots: Roots) -> Self {
+    fn new(bundle: Bundle) -> Self {
         Self {
-            roots: Arc::new(roots),
-            crls: Vec::new(),
+            subjects: distinct_subjects(iter::once(&bundle)),
+            own: Arc::new(bundle),
+            trust_domain: None,
+            partners: Vec::new(),
+            lists: Lists::default(),
             verifiers: Arc::new(Verifiers::cached()),
         }
     }
 
-    fn with_crl(mut self, name: &str, block: &Block) -> Result<Self, Error> {
-        let crl = Crl::from_der(&block.der).map_err(|error| error.at(block.place(name)))?;
-        let roots = self.roots().iter().map(Certificate::fields);
-        let issuers: Vec<_> = roots.filter(|root| crl.claims_to_be_from(root)).collect();
-        if !issuers.is_empty() && !issuers.iter().any(|root| crl.is_signed_by(root)) {
-            return Err(Error::invalid(error::bad_crl(&issuers[0])).at(block.place(name)));
+    fn with_crls<'a>(
+        mut self,
+        name: &str,
+        blocks: impl Iterator<Item = &'a Block>,
+    ) -> Result<Self, Error> {
+        for block in blocks {
+            let place = block.place(name);
+            let crl = Crl::from_der(&block.der).map_err(|error| error.at(&place))?;
+            self.lists.add(crl, place);
         }
-        self.crls.push(Arc::new(crl));
+        self.lists.match_with(&Vec::from_iter(self.bundles()))?;
         Ok(self)
+    }
+
+    fn bundles(&self) -> impl Iterator<Item = &Bundle> {
+        iter::once(&*self.own).chain(self.partners.iter().map(|(_, bundle)| &**bundle))
+    }
+
+    fn new_trust_domain(&self, text: &str) -> Result<String, Error> {
+        let domain = spiffe::parse_trust_domain(text)?;
+        let partners = self.partners.iter().map(|(known, _)| known);
+        match partners.chain(&self.trust_domain).any(|it| *it == domain) {
+            true => Err(Error::invalid(format!(
+                "the trust domain {domain} has two bundles; join them in one file"
+            ))),
+            false => Ok(domain),
+        }
+    }
+
+    /// The partner's bundle that has to vouch for `leaf`, or none if our own has to.
+    fn partner_of(&self, leaf: &Cert<'_>) -> Result<Option<&Bundle>, ChainError> {
+        if self.trust_domain.is_none() && self.partners.is_empty() {
+            return Ok(None);
+        }
+        let names = AltNames::parse(leaf.extensions.alt_names);
+        let uris = (names.ok_or_else(|| ChainError::unreadable(x509::malformed()))?).uris;
+        for domain in uris.iter().filter_map(|uri| spiffe::trust_domain(uri)) {
+            if let Some((_, bundle)) = self.partners.iter().find(|(it, _)| *it == domain) {
+                return match spiffe::fault(leaf, &uris) {
+                    Some(fault) => Err(ChainError::not_an_svid(leaf, fault)),
+                    None => Ok(Some(bundle)),
+                };
+            }
+            if let Some(own) = self.trust_domain.as_ref().filter(|own| **own != domain) {
+                return Err(ChainError::untrusted_domain(leaf, &domain, own));
+            }
+        }
+        Ok(None)
+    }
+
+    fn verify_under(
+        &self,
+        bundle: &Bundle,
+        first: Cert<'_>,
+        intermediates: &[CertificateDer<'_>],
+        rules: &Rules<'_>,
+    ) -> Result<VerifiedChain, ChainError> {
+        let judge = |path: &[Cert<'_>]| {
+            let mut chain = rules.apply(path)?;
+            chain.revocation_checked = self.lists.check(path, bundle)?;
+            Ok(chain)
+        };
+        let search = Search::new(&self.verifiers, bundle, first, intermediates)?;
+        match rules.is_ca && search.starts_at_anchor() {
+            true => judge(&[first]),
+            false => search.run(rules.is_ca, rules.usage, rules.now, judge),
+        }
     }
 }
 
@@ -184,49 +349,18 @@ impl fmt::Debug for Trust {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trust")
             .field("roots", &self.roots())
-            .field("crls", &self.crls.len())
+            .field("crls", &self.lists.len())
             .finish_non_exhaustive()
     }
 }
 
-impl Roots {
-    fn add(&mut self, place: &str, der: &[u8]) -> Result<(), Error> {
-        let fields = Cert::parse(der).map_err(|error| error.at(place))?;
-        if self.certificates.len() == MAX_ROOTS {
-            let message = format!("{place}: more than the limit of {MAX_ROOTS} roots");
-            return Err(Error::new(crate::ErrorKind::TooLarge, message));
-        }
-        // A self-signed leaf may stand for itself. `check_root` keeps it from vouching for others.
-        let added = match fields.may_issue() || fields.is_self_signed() {
-            true => Certificate::from_der(der).and_then(|root| self.push(root)),
-            false => Err(Error::invalid("it is not a CA certificate")),
-        };
-        if let Err(cause) = added {
-            let root = fields.label();
-            self.warnings
-                .push(format!("{place}: the root {root} is not used: {cause}"));
-            self.unusable.push((fields.subject.0.to_vec(), cause));
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, root: Certificate) -> Result<(), Error> {
-        if self.certificates.contains(&root) {
-            return Ok(());
-        }
-        let anchor = webpki::anchor_from_trusted_cert(root.der())
-            .map_err(|cause| Error::invalid(format!("the certificate is malformed ({cause})")))?;
-        if !self
-            .anchors
-            .iter()
-            .any(|known| known.subject == anchor.subject)
-        {
-            self.subjects.push(root.fields().subject.0.to_vec().into());
-        }
-        self.anchors.push(anchor.to_owned());
-        self.certificates.push(root);
-        Ok(())
-    }
+fn distinct_subjects<'a>(bundles: impl Iterator<Item = &'a Bundle>) -> Arc<[DistinguishedName]> {
+    let mut seen = std::collections::HashSet::new();
+    let roots = bundles.flat_map(|bundle| &bundle.certificates);
+    let subjects = roots.map(|root| root.fields().subject.0);
+    let distinct = subjects.filter(|subject| seen.insert(*subject));
+    distinct.map(|subject| subject.to_vec().into()).collect()
 }
 
-const MAX_ROOTS: usize = 4096;
+/// The most certificates that may follow a leaf, which is also webpki's limit on a path.
+pub(crate) const MAX_INTERMEDIATES: usize = 6;

@@ -95,13 +95,13 @@ impl<'a> Cert<'a> {
 
     /// Judged by names and key identifiers; no signature is checked.
     pub(crate) fn looks_issued_by(&self, issuer: &Cert<'_>) -> bool {
-        issuer.answers_to(self.issuer, self.extensions.authority_key_id)
+        issuer.subject == self.issuer && issuer.has_key_id(self.extensions.authority_key_id)
     }
 
-    /// Whether an issuer field and an authority key identifier could mean this certificate.
-    pub(crate) fn answers_to(&self, name: Name<'_>, key_id: Option<&[u8]>) -> bool {
+    /// Whether an authority key identifier could mean this certificate. An absent one could.
+    pub(crate) fn has_key_id(&self, key_id: Option<&[u8]>) -> bool {
         let ids = key_id.zip(self.extensions.subject_key_id);
-        self.subject == name && ids.is_none_or(|(wanted, own)| wanted == own)
+        ids.is_none_or(|(wanted, own)| wanted == own)
     }
 
     pub(crate) fn is_self_signed(&self) -> bool {
@@ -147,6 +147,10 @@ pub(crate) struct Extensions<'a> {
     pub(crate) purposes: Option<&'a [u8]>,
     /// Consecutive GeneralNames.
     pub(crate) alt_names: &'a [u8],
+    /// The value of the extension.
+    pub(crate) name_constraints: Option<&'a [u8]>,
+    /// The value of the extension.
+    pub(crate) distribution_points: &'a [u8],
     pub(crate) subject_key_id: Option<&'a [u8]>,
     pub(crate) authority_key_id: Option<&'a [u8]>,
 }
@@ -175,6 +179,8 @@ impl<'a> Extensions<'a> {
                 }
                 EXTENDED_KEY_USAGE => found.purposes = Some(asn1::only(SEQUENCE, value)?),
                 SUBJECT_ALT_NAME => found.alt_names = asn1::only(SEQUENCE, value)?,
+                NAME_CONSTRAINTS => found.name_constraints = Some(value),
+                DISTRIBUTION_POINTS => found.distribution_points = value,
                 SUBJECT_KEY_ID => found.subject_key_id = asn1::only(OCTET_STRING, value),
                 AUTHORITY_KEY_ID => found.authority_key_id = authority_key_id(value),
                 _ => {}
@@ -197,11 +203,12 @@ pub(crate) struct Extension<'a> {
 impl<'a> Extension<'a> {
     pub(crate) fn read(list: &mut Reader<'a>) -> Option<Self> {
         let mut fields = list.enter(SEQUENCE)?;
-        Some(Self {
+        let extension = Self {
             id: fields.contents(OID)?,
             critical: fields.flag(),
             value: fields.contents(OCTET_STRING)?,
-        })
+        };
+        fields.end().map(|()| extension)
     }
 }
 
@@ -262,9 +269,12 @@ pub(crate) const SUBJECT_KEY_ID: &[u8] = &[0x55, 0x1d, 14];
 pub(crate) const KEY_USAGE: &[u8] = &[0x55, 0x1d, 15];
 pub(crate) const SUBJECT_ALT_NAME: &[u8] = &[0x55, 0x1d, 17];
 pub(crate) const BASIC_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 19];
+pub(crate) const NAME_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 30];
+const DISTRIBUTION_POINTS: &[u8] = &[0x55, 0x1d, 31];
 pub(crate) const AUTHORITY_KEY_ID: &[u8] = &[0x55, 0x1d, 35];
 pub(crate) const EXTENDED_KEY_USAGE: &[u8] = &[0x55, 0x1d, 37];
 
+pub(crate) const ANY_PURPOSE: &[u8] = &[0x55, 0x1d, 37, 0];
 pub(crate) const SERVER_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 1];
 pub(crate) const CLIENT_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 2];
 
@@ -272,6 +282,9 @@ pub(crate) const DIGITAL_SIGNATURE: u8 = 0x80;
 pub(crate) const KEY_CERT_SIGN: u8 = 0x04;
 pub(crate) const CRL_SIGN: u8 = 0x02;
 
-const DNS_NAME: u8 = implicit(2);
-const URI: u8 = implicit(6);
-const IP_ADDRESS: u8 = implicit(7);
+// The tags of a GeneralName.
+pub(crate) const EMAIL: u8 = implicit(1);
+pub(crate) const DNS_NAME: u8 = implicit(2);
+pub(crate) const DIRECTORY_NAME: u8 = explicit(4);
+pub(crate) const URI: u8 = implicit(6);
+pub(crate) const IP_ADDRESS: u8 = implicit(7);

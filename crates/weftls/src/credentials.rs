@@ -42,7 +42,7 @@ impl Credentials {
     /// A peer gets the first one that it can verify, post-quantum ones before classical ones.
     /// Only the very first signs with Looma.
     pub fn identity(mut self, identity: Identity) -> Self {
-        self.identities.push(identity);
+        self.identities.push(self.trust.classify(identity));
         self
     }
 }

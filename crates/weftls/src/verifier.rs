@@ -12,7 +12,7 @@ use rustls::{
 use weftls_looma::{ParameterSet, Proof};
 use weftls_pki::PublicKey;
 
-pub(crate) use self::rules::{Role, check_name, long_term_schemes};
+pub(crate) use self::rules::{Role, check_name, check_vouches_for_hosts, long_term_schemes};
 pub(crate) use self::verdict::Verdict;
 use crate::endpoint::Shared;
 use crate::handshake::{Auth, note};

@@ -10,7 +10,8 @@ use std::sync::{Arc, RwLock};
 
 use rustls_pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
 
-use crate::key::verifiers;
+use crate::key::{split_spki, verifiers};
+use crate::x509::Cert;
 
 /// Every signature algorithm, as webpki takes them.
 pub(super) struct Verifiers(Vec<Remembering>);
@@ -26,6 +27,16 @@ impl Verifiers {
 
     pub(super) fn list(&self) -> Vec<&dyn SignatureVerificationAlgorithm> {
         self.0.iter().map(|verifier| verifier as _).collect()
+    }
+
+    /// Whether the key of `issuer`, which must lead back to a root, has signed `cert`.
+    pub(super) fn has_signed(&self, issuer: &Cert<'_>, cert: &Cert<'_>) -> bool {
+        let (signed, (key_id, key)) = (cert.signed, split_spki(issuer.spki).unwrap_or_default());
+        self.0.iter().any(|verifier| {
+            *verifier.public_key_alg_id() == *key_id
+                && *verifier.signature_alg_id() == *signed.algorithm
+                && (verifier.verify_signature(key, signed.body, signed.signature)).is_ok()
+        })
     }
 
     fn new(memory: Option<Arc<Memory>>) -> Self {
@@ -108,8 +119,8 @@ impl Memory {
         inputs: [&[u8]; 3],
         verify: impl FnOnce() -> Result<(), InvalidSignature>,
     ) -> Result<(), InvalidSignature> {
-        // Every kind of signature starts with bytes that look random. They only pick the slot: a
-        // hit compares everything, which is many times quicker than hashing it.
+        // The slot is chosen by the start of the signature, which looks random in every algorithm.
+        // An entry counts only if all of its inputs are equal. Comparing is quicker than hashing.
         let [.., signature] = inputs;
         let slot = self.hasher.hash_one(&signature[..signature.len().min(32)]);
         let shard = &self.shards[slot as usize % SHARDS];
@@ -140,8 +151,8 @@ impl Memory {
 impl Shard {
     fn insert(&mut self, slot: u64, entry: Entry, capacity: usize) {
         self.remove(slot);
-        // Evicting at random needs no writes on a hit, and still hits when a fleet slightly too
-        // large for the memory connects in turn, where evicting the oldest never would.
+        // Entries are evicted at random. If the oldest went first, a fleet slightly too large for
+        // the memory whose members connect in turn would miss every time.
         while self.size + entry.size() > capacity {
             let position = (slot >> 32) as usize % self.entries.len().max(1);
             let Some(&victim) = self.entries.keys().nth(position) else {

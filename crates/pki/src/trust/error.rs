@@ -2,10 +2,12 @@ use std::sync::Arc;
 use std::{fmt, iter};
 
 use rustls::{CertRevocationListError, CertificateError, OtherError};
-use rustls_pki_types::{CertificateDer, UnixTime};
+use rustls_pki_types::{AlgorithmIdentifier, UnixTime};
 
-use super::{MAX_INTERMEDIATES, Trust, Usage};
-use crate::algorithm::foreign_name;
+use super::bundle::{Bundle, Member};
+use super::{MAX_INTERMEDIATES, Usage, rules};
+use crate::algorithm::unsupported_signature;
+use crate::asn1::{OID, Reader};
 use crate::x509::{self, Cert};
 use crate::{Algorithm, Error, text};
 
@@ -40,6 +42,15 @@ impl ChainError {
         matches!(self.cause, Cause::Known(CertificateError::InvalidPurpose))
     }
 
+    pub(super) fn is_unknown_issuer(&self) -> bool {
+        matches!(self.cause, Cause::Known(CertificateError::UnknownIssuer))
+    }
+
+    /// The sentence without the present time.
+    pub(super) fn timeless(self) -> String {
+        self.sentence
+    }
+
     pub(super) fn disallowed(cert: &Cert<'_>, algorithm: Algorithm) -> Self {
         let sentence = format!(
             "the certificate {} uses {algorithm}, which is not allowed",
@@ -66,29 +77,101 @@ impl ChainError {
         Self::new(Cause::Other, sentence)
     }
 
-    pub(super) fn too_deep(root: &Cert<'_>) -> Self {
+    pub(super) fn too_deep(issuer: &Cert<'_>) -> Self {
         let sentence = format!(
-            "the chain has more intermediates than its root {} allows",
-            root.label()
+            "the chain has more intermediates than the CA {} allows",
+            issuer.label()
         );
         Self::new(Cause::Other, sentence)
     }
 
-    pub(super) fn expired(label: &str, time: UnixTime, not_after: UnixTime) -> Self {
-        let (end, now) = (text::time(not_after), text::time(time));
+    pub(super) fn expired(cert: &Cert<'_>, time: UnixTime) -> Self {
+        let (label, not_after) = (cert.label(), cert.not_after);
         Self::known(
             CertificateError::ExpiredContext { time, not_after },
-            format!("the certificate {label} expired at {end}, and this clock says {now}"),
+            format!(
+                "the certificate {label} expired at {}",
+                text::time(not_after)
+            ),
         )
     }
 
-    pub(super) fn not_yet_valid(label: &str, time: UnixTime, not_before: UnixTime) -> Self {
-        let (start, now) = (text::time(not_before), text::time(time));
+    pub(super) fn not_yet_valid(cert: &Cert<'_>, time: UnixTime) -> Self {
+        let (label, not_before) = (cert.label(), cert.not_before);
+        let start = text::time(not_before);
         Self::known(
             CertificateError::NotValidYetContext { time, not_before },
-            format!(
-                "the certificate {label} is not valid until {start}, and this clock says {now}"
-            ),
+            format!("the certificate {label} is not valid until {start}"),
+        )
+    }
+
+    pub(super) fn wrong_purpose(cert: &Cert<'_>, usage: Usage) -> Self {
+        let role = match usage {
+            Usage::Server => "server",
+            Usage::Client => "client",
+        };
+        let label = cert.label();
+        let sentence = format!("the extended key usage of {label} does not allow a TLS {role}");
+        Self::known(CertificateError::InvalidPurpose, sentence)
+    }
+
+    pub(super) fn may_not_sign(leaf: &Cert<'_>) -> Self {
+        let sentence = format!(
+            "the key usage of {} lacks digitalSignature, which a handshake needs",
+            leaf.label()
+        );
+        Self::known(CertificateError::InvalidPurpose, sentence)
+    }
+
+    pub(super) fn forbidden_name(cert: &Cert<'_>, issuer: &Cert<'_>, fault: &str) -> Self {
+        let (label, issuer) = (cert.label(), issuer.label());
+        let sentence = format!(
+            "the CA {issuer} may not certify {label} under its name constraints: the certificate has {fault}"
+        );
+        Self::new(Cause::Other, sentence)
+    }
+
+    pub(super) fn bad_constraints(issuer: &Cert<'_>) -> Self {
+        let sentence = format!(
+            "the name constraints of {} are malformed, or have a minimum or a maximum",
+            issuer.label()
+        );
+        Self::known(CertificateError::BadEncoding, sentence)
+    }
+
+    pub(super) fn not_an_svid(leaf: &Cert<'_>, fault: &str) -> Self {
+        let label = leaf.label();
+        let sentence = format!("the certificate {label} is not a valid X.509-SVID: {fault}");
+        Self::new(Cause::Other, sentence)
+    }
+
+    pub(super) fn foreign_trust_domain(leaf: &Cert<'_>, domain: &str) -> Self {
+        let sentence = format!(
+            "the certificate {} has no SPIFFE ID in the trust domain {domain}, and its root vouches for nothing else",
+            leaf.label()
+        );
+        Self::known(CertificateError::UnknownIssuer, sentence)
+    }
+
+    pub(super) fn untrusted_domain(leaf: &Cert<'_>, domain: &str, own: &str) -> Self {
+        let (label, domain) = (leaf.label(), text::escape(domain));
+        let sentence = format!(
+            "the certificate {label} is for the trust domain \"{domain}\", and our roots vouch only for {own}"
+        );
+        Self::known(CertificateError::UnknownIssuer, sentence)
+    }
+
+    pub(super) fn unsupported_signature(
+        cert: &Cert<'_>,
+        supported_algorithms: Vec<AlgorithmIdentifier>,
+    ) -> Self {
+        let (label, id) = (cert.label(), cert.signed.algorithm);
+        Self::known(
+            CertificateError::UnsupportedSignatureAlgorithmContext {
+                signature_algorithm_id: id.to_vec(),
+                supported_algorithms,
+            },
+            format!("the certificate {label} {}", unsupported_signature(id)),
         )
     }
 
@@ -98,26 +181,28 @@ impl ChainError {
         Self::known(CertificateError::Revoked, sentence)
     }
 
-    pub(super) fn bad_crl(issuer: &Cert<'_>) -> Self {
-        Self::new(Cause::BadCrl, bad_crl(issuer))
+    pub(super) fn bad_crl(sentence: String) -> Self {
+        Self::new(Cause::BadCrl, sentence)
     }
 
-    /// webpki says what is wrong and not with which certificate, so this looks again.
+    pub(super) fn no_crl(cert: &Cert<'_>, issuer: &Cert<'_>) -> Self {
+        let (label, issuer) = (cert.label(), issuer.label());
+        let sentence = format!(
+            "the issuer {issuer} has no revocation list that covers {label}, and one is required"
+        );
+        Self::known(CertificateError::UnknownRevocationStatus, sentence)
+    }
+
+    /// webpki says what is wrong but not with which certificate, so this looks for that among
+    /// those that it was given. The leaf comes first.
     pub(super) fn explain(
         cause: webpki::Error,
-        trust: &Trust,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        bundle: &Bundle,
+        presented: &[Cert<'_>],
         usage: Usage,
     ) -> Self {
         use webpki::Error::*;
 
-        let presented = iter::once(leaf)
-            .chain(intermediates)
-            .map(|der| Cert::parse(der));
-        let Ok(presented) = presented.collect::<Result<Vec<_>, _>>() else {
-            return Self::unreadable(x509::malformed());
-        };
         let leaf = presented[0].label();
         let which = |is_it: &dyn Fn(&Cert<'_>) -> bool| {
             presented
@@ -128,41 +213,26 @@ impl ChainError {
         let fault = match cause {
             CertExpired { time, not_after } => {
                 let cert = which(&|cert| cert.not_after == not_after);
-                return Self::expired(&cert.label(), time, not_after);
+                return Self::expired(cert, time);
             }
             CertNotValidYet { time, not_before } => {
-                let cert = which(&|cert| cert.not_before == not_before);
-                return Self::not_yet_valid(&cert.label(), time, not_before);
+                return Self::not_yet_valid(which(&|cert| cert.not_before == not_before), time);
             }
-            UnknownIssuer => return Self::unknown_issuer(trust, &presented),
+            UnknownIssuer => return Self::unknown_issuer(bundle, presented),
             InvalidSignatureForPublicKey | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => {
-                return Self::bad_signature(trust, &presented);
+                return Self::bad_signature(bundle, presented);
             }
             UnsupportedSignatureAlgorithmContext(context) => {
-                let id = context.signature_algorithm_id;
-                let cert = which(&|cert| cert.signed.algorithm == id).label();
-                let algorithm = foreign_name(&id);
-                return Self::known(
-                    CertificateError::UnsupportedSignatureAlgorithmContext {
-                        signature_algorithm_id: id,
-                        supported_algorithms: context.supported_algorithms,
-                    },
-                    format!(
-                        "the certificate {cert} is signed with {algorithm}, which is not supported"
-                    ),
-                );
+                let cert = which(&|cert| cert.signed.algorithm == context.signature_algorithm_id);
+                return Self::unsupported_signature(cert, context.supported_algorithms);
             }
             RequiredEkuNotFoundContext(_) | EmptyEkuExtension => {
-                let role = match usage {
-                    Usage::Server => "server",
-                    Usage::Client => "client",
+                let lacks_it = |mut ids: Reader<'_>| {
+                    !iter::from_fn(|| ids.contents(OID)).any(|id| id == usage.purpose())
                 };
-                return Self::known(
-                    CertificateError::InvalidPurpose,
-                    format!(
-                        "the extended key usage in the chain of {leaf} does not allow a TLS {role}"
-                    ),
-                );
+                let cert =
+                    which(&|cert| cert.extensions.purposes.map(Reader).is_some_and(lacks_it));
+                return Self::wrong_purpose(cert, usage);
             }
             UnsupportedCriticalExtension => {
                 return Self::known(
@@ -176,7 +246,10 @@ impl ChainError {
             }
             EndEntityUsedAsCa => "has an issuer that is not a CA".into(),
             PathLenConstraintViolated => "has more intermediates than one of its CAs allows".into(),
-            NameConstraintViolation => "has a name that one of its CAs may not certify".into(),
+            NameConstraintViolation => match Self::broken_constraint(bundle, presented) {
+                Some(refusal) => return refusal,
+                None => "has a name that one of its CAs may not certify".into(),
+            },
             InvalidCertValidity => "has a certificate whose validity ends before it begins".into(),
             UnsupportedCertVersion => {
                 "has a certificate that is not X.509 version 3; reissue it with extensions".into()
@@ -186,10 +259,21 @@ impl ChainError {
         Self::new(Cause::Other, format!("the chain of {leaf} {fault}"))
     }
 
-    fn unknown_issuer(trust: &Trust, presented: &[Cert<'_>]) -> Self {
+    fn broken_constraint(bundle: &Bundle, presented: &[Cert<'_>]) -> Option<Self> {
+        let mut path = Vec::from_iter(upwards(presented).copied());
+        let issuer = path.last()?.issuer;
+        let anchor = bundle.anchors.iter().find(|it| it.subject == issuer.0);
+        path.extend(anchor.map(|it| it.certificate.fields()));
+        (1..path.len()).find_map(|index| rules::check_names(&path[index], &path[..index]).err())
+    }
+
+    fn unknown_issuer(bundle: &Bundle, presented: &[Cert<'_>]) -> Self {
         let top = top(presented);
         let (label, issuer) = (top.label(), top.issuer);
-        let mut unusable = trust.roots.unusable.iter();
+        let mut unusable = bundle.unusable.iter();
+        let canonical = issuer.canonical();
+        let is_respelled =
+            |it: &Member| it.subject != issuer.0 && it.canonical_subject == canonical;
         let sentence = match unusable.find(|(subject, _)| subject == issuer.0) {
             Some((_, cause)) => {
                 format!(
@@ -199,6 +283,9 @@ impl ChainError {
             None if top.is_self_signed() => {
                 format!("the certificate {label} is self-signed and is not a trusted root")
             }
+            None if bundle.members().any(is_respelled) => format!(
+                "the certificate {label} encodes the name of its issuer \"{issuer}\" differently from that CA's own certificate, which is not supported"
+            ),
             None => format!(
                 "the certificate {label} has the unknown issuer \"{issuer}\": that is not a trusted root, nor an intermediate in the chain"
             ),
@@ -207,10 +294,10 @@ impl ChainError {
     }
 
     /// The usual cause is not forgery but two CAs that were given the same name.
-    fn bad_signature(trust: &Trust, presented: &[Cert<'_>]) -> Self {
+    fn bad_signature(bundle: &Bundle, presented: &[Cert<'_>]) -> Self {
         let top = top(presented);
-        if trust
-            .roots()
+        if bundle
+            .certificates
             .iter()
             .any(|root| top.looks_issued_by(&root.fields()))
         {
@@ -239,7 +326,15 @@ impl ChainError {
 
 impl fmt::Display for ChainError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.sentence)
+        use CertificateError::{ExpiredContext, NotValidYetContext};
+
+        f.write_str(&self.sentence)?;
+        match self.cause {
+            Cause::Known(ExpiredContext { time, .. } | NotValidYetContext { time, .. }) => {
+                write!(f, ", and this clock says {}", text::time(time))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -257,24 +352,15 @@ impl From<ChainError> for rustls::Error {
     }
 }
 
-pub(super) fn bad_crl(issuer: &Cert<'_>) -> String {
-    let fault = match issuer.permits(x509::CRL_SIGN) {
-        true => "has a signature that does not verify",
-        false => "is from a CA whose key usage does not allow one",
-    };
-    format!("the revocation list of {} {fault}", issuer.label())
+fn top<'a, 'der>(presented: &'a [Cert<'der>]) -> &'a Cert<'der> {
+    upwards(presented).last().unwrap_or(&presented[0])
 }
 
 /// Follows issuer names up from the leaf as far as the presented certificates go.
-fn top<'a, 'der>(presented: &'a [Cert<'der>]) -> &'a Cert<'der> {
+fn upwards<'a, 'der>(presented: &'a [Cert<'der>]) -> impl Iterator<Item = &'a Cert<'der>> {
     let issuer_of = |cert: &&Cert<'_>| {
-        presented
-            .iter()
-            .find(|issuer| issuer.subject == cert.issuer)
+        let mut others = presented.iter().filter(|other| other.der != cert.der);
+        others.find(|issuer| issuer.subject == cert.issuer)
     };
-    let upwards = iter::successors(presented.first(), issuer_of);
-    upwards
-        .take(presented.len())
-        .last()
-        .unwrap_or(&presented[0])
+    iter::successors(presented.first(), issuer_of).take(presented.len())
 }

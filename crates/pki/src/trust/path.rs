@@ -1,81 +1,117 @@
-//! Chain verification: webpki builds the path, and this adds what it leaves to its caller.
+//! Finding a path from a certificate to an anchor. webpki searches, and `rules` has the last word.
 
 use std::cell::Cell;
 use std::iter;
 
-use rustls_pki_types::{CertificateDer, UnixTime};
+use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
-use super::{ChainError, Trust};
-use crate::crl::Crl;
+use super::bundle::{Bundle, Member};
+use super::cache::Verifiers;
+use super::stand_in::{OfOriginal, StandIns};
+use super::{ChainError, MAX_INTERMEDIATES, Usage, VerifiedChain};
 use crate::x509::Cert;
-use crate::{Algorithm, Certificate, PublicKey};
 
-/// The role in which a peer presents its certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
-    /// The peer is a TLS server.
-    Server,
-    /// The peer is a TLS client.
-    Client,
+/// The certificates from which one path is to be built.
+pub(super) struct Search<'a> {
+    verifiers: &'a Verifiers,
+    bundle: &'a Bundle,
+    /// The certificate in question, those that came with it, and the links that it may need.
+    certs: Vec<Cert<'a>>,
+    /// The anchors that may have issued one of them.
+    anchors: Vec<&'a Member>,
 }
 
-/// What is known of a path that verified, root included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VerifiedChain {
-    post_quantum: bool,
-    not_after: UnixTime,
-}
-
-impl VerifiedChain {
-    /// Whether every key and signature on the path is post-quantum.
-    pub fn is_post_quantum(&self) -> bool {
-        self.post_quantum
-    }
-
-    /// The earliest expiry on the path.
-    pub fn not_after(&self) -> UnixTime {
-        self.not_after
-    }
-}
-
-impl Trust {
-    /// Looks for a path from `leaf` to a root on which every certificate is valid at `now`, fit for
-    /// `usage` and not revoked, and every key and signature is `allowed`. Names are not checked.
-    pub fn verify(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        usage: Usage,
-        now: UnixTime,
-        allowed: impl Fn(Algorithm) -> bool,
-    ) -> Result<VerifiedChain, ChainError> {
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        verifiers: &'a Verifiers,
+        bundle: &'a Bundle,
+        first: Cert<'a>,
+        intermediates: &'a [CertificateDer<'a>],
+    ) -> Result<Self, ChainError> {
         // Path building takes time factorial in this number.
         if intermediates.len() > MAX_INTERMEDIATES {
             return Err(ChainError::too_long(intermediates.len()));
         }
-        let explain = |cause| ChainError::explain(cause, self, leaf, intermediates, usage);
-        let end_entity = EndEntityCert::try_from(leaf).map_err(explain)?;
+        let mut search = Self {
+            verifiers,
+            bundle,
+            certs: vec![first],
+            anchors: Vec::new(),
+        };
+        // One that cannot be read is on no path, and may not be needed.
+        let readable = intermediates.iter().filter_map(|der| Cert::parse(der).ok());
+        readable.for_each(|cert| search.add(cert));
+        search.gather();
+        search.demote_anchors();
+        Ok(search)
+    }
 
+    /// Gives `judge` each path that webpki accepts, from the first certificate to the anchor,
+    /// until it accepts one too. With `is_ca`, the first certificate is a CA's.
+    pub(super) fn run(
+        &self,
+        is_ca: bool,
+        usage: Usage,
+        now: UnixTime,
+        judge: impl Fn(&[Cert<'_>]) -> Result<VerifiedChain, ChainError>,
+    ) -> Result<VerifiedChain, ChainError> {
+        let explain = |cause| ChainError::explain(cause, self.bundle, &self.certs, usage);
+        let mut stand_ins = StandIns::default();
+        let first = match is_ca {
+            true => stand_ins.for_ca(&self.certs[0]),
+            false => self.certs[0].der.into(),
+        };
+        let rest = Vec::from_iter(self.certs[1..].iter().map(|it| stand_ins.for_issuer(it)));
+        let anchors = Vec::from_iter(self.anchors.iter().map(|it| it.anchor_ref()));
+
+        let (mut verifiers, stand_ins) = (self.verifiers.list(), &stand_ins);
+        let wrapped: Vec<OfOriginal<'_>>;
+        if !stand_ins.is_empty() {
+            let wrap = |&inner| OfOriginal { inner, stand_ins };
+            wrapped = verifiers.iter().map(wrap).collect();
+            verifiers = Vec::from_iter(
+                (wrapped.iter()).map(|it| it as &dyn SignatureVerificationAlgorithm),
+            );
+        }
+
+        let judge_originals = |path: &VerifiedPath<'_>| {
+            let shown: Vec<_> = iter::once(path.end_entity().der())
+                .chain(path.intermediate_certificates().map(webpki::Cert::der))
+                .collect();
+            let mut certs = Vec::with_capacity(shown.len() + 1);
+            for der in &shown {
+                let cert = Cert::parse(der).map_err(ChainError::unreadable)?;
+                certs.push(*stand_ins.original(cert.signed.body).unwrap_or(&cert));
+            }
+            // By address, since a renewed root makes an anchor equal to the old one's.
+            let index = (anchors
+                .iter()
+                .position(|it| std::ptr::eq(it, path.anchor())))
+            .expect("webpki returns one of the anchors that it was given");
+            certs.push(self.anchors[index].certificate.fields());
+            judge(&certs)
+        };
         // webpki goes on to other paths after a refusal, and has no room for its reason.
         let verdict = Cell::new(None);
-        let judge = |path: &VerifiedPath<'_>| {
-            let result = self.judge(path, now, &allowed);
+        let keep_verdict = |path: &VerifiedPath<'_>| {
+            let result = judge_originals(path);
             let accepted = result.is_ok();
             verdict.set(Some(result));
             accepted.then_some(()).ok_or(webpki::Error::UnknownIssuer)
         };
-        let built = end_entity.verify_for_usage(
-            &self.verifiers.list(),
-            &self.roots.anchors,
-            intermediates,
+        let first = EndEntityCert::try_from(&first).map_err(explain)?;
+        let built = first.verify_for_usage(
+            &verifiers,
+            &anchors,
+            &rest,
             now,
             match usage {
                 Usage::Server => KeyUsage::server_auth(),
                 Usage::Client => KeyUsage::client_auth(),
             },
             None,
-            Some(&judge),
+            Some(&keep_verdict),
         );
         match (built, verdict.take()) {
             (Ok(_), Some(Ok(chain))) => Ok(chain),
@@ -84,119 +120,68 @@ impl Trust {
         }
     }
 
-    /// Judges a path whose signatures and constraints webpki has accepted.
-    fn judge(
-        &self,
-        path: &VerifiedPath<'_>,
-        now: UnixTime,
-        allowed: &impl Fn(Algorithm) -> bool,
-    ) -> Result<VerifiedChain, ChainError> {
-        // By address, since a renewed root makes an anchor equal to the old one's.
-        let mut roots = self.roots.anchors.iter().zip(self.roots());
-        let (_, root) = roots
-            .find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor()))
-            .expect("webpki returns one of the anchors that it was given");
-        let below: Vec<_> = iter::once(path.end_entity().der())
-            .chain(path.intermediate_certificates().map(webpki::Cert::der))
-            .collect();
-        let mut certs = Vec::with_capacity(below.len() + 1);
-        for der in below.iter().chain([root.der()]) {
-            certs.push(Cert::parse(der).map_err(ChainError::unreadable)?);
-        }
-
-        let root_fields = certs[below.len()];
-        self.check_root(&root_fields, now)?;
-        if let Some(limit) = root_fields.extensions.path_len
-            && below.len() - 1 > usize::from(limit)
-        {
-            return Err(ChainError::too_deep(&root_fields));
-        }
-        for (cert, issuer) in certs.iter().zip(&certs[1..]) {
-            // A self-signed leaf among the roots stands for itself and vouches for nothing else.
-            if !issuer.may_issue() && cert.der != issuer.der {
-                return Err(ChainError::not_a_ca(issuer));
-            }
-            self.check_revocation(cert, issuer)?;
-        }
-
-        // Each signature on the path was made by the next key, so the keys tell all.
-        let mut chain = VerifiedChain {
-            post_quantum: true,
-            not_after: root.not_after(),
-        };
-        for cert in &certs {
-            let key = PublicKey::from_spki(cert.spki).map_err(ChainError::unreadable)?;
-            if !allowed(key.algorithm()) {
-                return Err(ChainError::disallowed(cert, key.algorithm()));
-            }
-            chain.post_quantum &= key.algorithm().is_post_quantum();
-            chain.not_after = chain.not_after.min(cert.not_after);
-        }
-        Ok(chain)
+    /// Whether the first certificate is an anchor itself.
+    pub(super) fn starts_at_anchor(&self) -> bool {
+        let is_first = |it: &Member| **it.certificate.der() == *self.certs[0].der;
+        let is_demoted = || self.has_anchor_above(&self.certs[0]);
+        self.bundle.anchors.iter().any(is_first) && !is_demoted()
     }
 
-    /// webpki takes a root as a bare name and key, which neither expire nor can be revoked.
-    fn check_root(&self, root: &Cert<'_>, now: UnixTime) -> Result<(), ChainError> {
-        if now < root.not_before {
-            return Err(ChainError::not_yet_valid(
-                &root.label(),
-                now,
-                root.not_before,
-            ));
+    fn add(&mut self, cert: Cert<'a>) {
+        if !self.certs.iter().any(|known| known.der == cert.der) {
+            self.certs.push(cert);
         }
-        if now > root.not_after {
-            return Err(ChainError::expired(&root.label(), now, root.not_after));
-        }
-        self.check_above(root, MAX_INTERMEDIATES)
     }
 
-    /// Bundles often hold intermediates beside their root. That must not undo a revocation higher up.
-    fn check_above(&self, anchor: &Cert<'_>, steps_left: usize) -> Result<(), ChainError> {
-        if self.crls.is_empty() || anchor.is_self_signed() || steps_left == 0 {
-            return Ok(());
-        }
-        let is_listed = self
-            .crls
-            .iter()
-            .any(|crl| crl.revoked.contains_key(anchor.serial));
-        let roots = self.roots().iter().map(Certificate::fields);
-        for issuer in roots.filter(|issuer| anchor.looks_issued_by(issuer)) {
-            if is_listed {
-                self.check_revocation(anchor, &issuer)?;
+    /// Takes from the bundle whatever has the name of an issuer that is wanted.
+    fn gather(&mut self) {
+        let mut next = 0;
+        while let Some(issuer) = self.certs.get(next).map(|cert| cert.issuer.0) {
+            if !self.certs[..next].iter().any(|it| it.issuer.0 == issuer) {
+                let (bundle, is_named) = (self.bundle, |it: &&Member| it.subject == issuer);
+                self.anchors.extend(bundle.anchors.iter().filter(is_named));
+                for link in bundle.links.iter().filter(is_named) {
+                    self.add(link.certificate.fields());
+                }
             }
-            self.check_above(&issuer, steps_left - 1)?;
+            next += 1;
         }
-        Ok(())
     }
 
-    /// Two roots may share a name, and then a list with no key identifier claims to be from both.
-    fn is_from_another_root(&self, crl: &Crl, issuer: &Cert<'_>) -> bool {
-        let other_signer = crl.signer().filter(|signer| *signer != issuer.spki);
-        other_signer.is_some_and(|signer| self.roots().iter().any(|root| root.spki() == signer))
+    /// An intermediate is an anchor only for want of its issuer. If the peer's chain supplies the
+    /// way from it to another anchor, then it is a link like any other.
+    fn demote_anchors(&mut self) {
+        let mut index = 0;
+        while let Some(&anchor) = self.anchors.get(index) {
+            let has_issuer_here = || self.certs.iter().any(|it| it.subject.0 == anchor.issuer);
+            if !anchor.is_self_signed && has_issuer_here() {
+                let cert = anchor.certificate.fields();
+                if self.has_anchor_above(&cert) {
+                    self.anchors.remove(index);
+                    self.add(cert);
+                    continue;
+                }
+            }
+            index += 1;
+        }
     }
 
-    fn check_revocation(&self, cert: &Cert<'_>, issuer: &Cert<'_>) -> Result<(), ChainError> {
-        for crl in self
-            .crls
-            .iter()
-            .filter(|crl| crl.issuer() == issuer.subject)
-        {
-            // The signature decides whose list it is. Key identifiers only excuse a failure.
-            if let Some(revocation) = crl.revoked.get(cert.serial)
-                && crl.is_signed_by(issuer)
-            {
-                return Err(ChainError::revoked(cert, revocation.time));
+    /// Whether signatures lead down to `cert` from an anchor that has another key.
+    ///
+    /// Going downwards, no signature is verified under a key that a stranger chose.
+    fn has_anchor_above(&self, cert: &Cert<'a>) -> bool {
+        let mut reached = Vec::from_iter(self.anchors.iter().map(|it| it.certificate.fields()));
+        reached.retain(|it| it.spki != cert.spki);
+        let mut left = self.certs.clone();
+        while let Some(issuer) = reached.pop() {
+            let is_below = |it: &Cert<'_>| {
+                it.issuer == issuer.subject && self.verifiers.has_signed(&issuer, it)
+            };
+            if !cert.is_self_signed() && is_below(cert) {
+                return true;
             }
-            if crl.claims_to_be_from(issuer)
-                && !self.is_from_another_root(crl, issuer)
-                && !crl.is_signed_by(issuer)
-            {
-                return Err(ChainError::bad_crl(issuer));
-            }
+            reached.extend(left.extract_if(.., |it| it.may_issue() && is_below(it)));
         }
-        Ok(())
+        false
     }
 }
-
-/// The most certificates that may follow a leaf, which is also webpki's limit on a path.
-pub(crate) const MAX_INTERMEDIATES: usize = 6;

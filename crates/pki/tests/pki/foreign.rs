@@ -2,6 +2,7 @@
 
 use weftls_pki::{Certificate, PrivateKey};
 
+use super::handmade::*;
 use super::*;
 
 #[test]
@@ -190,135 +191,42 @@ fn a_list_that_is_overdue_draws_a_warning_and_a_fresh_one_does_not() {
     }
 }
 
-/// A key and its certificate. Every serial number is 1.
-struct Party {
-    name: Vec<u8>,
-    key: PrivateKey,
-    der: Vec<u8>,
+#[test]
+fn a_leaf_with_a_key_usage_needs_the_one_for_signatures() {
+    const KEY_ENCIPHERMENT: u8 = 0x20;
+    let root = Party::root("root", &[ca(None)]);
+    let with = |usage| {
+        check(
+            &trusting(&[&root]),
+            &root.issue("leaf", &[key_usage(usage)]),
+            &[],
+        )
+    };
+    with(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT).unwrap();
+    refused(with(KEY_ENCIPHERMENT), &["CN=leaf", "digitalSignature"]);
 }
 
-impl Party {
-    /// With no extensions, it is of version 1.
-    fn root(common_name: &str, extensions: &[Vec<u8>]) -> Self {
-        let mut root = Self::uncertified(common_name);
-        let extensions = Some(extensions).filter(|it| !it.is_empty());
-        root.der = root.sign(&root.body(&root.name, extensions));
-        root
-    }
+#[test]
+fn an_unusual_pss_salt_is_named_as_the_cause() {
+    let root = Party::root("root", &[ca(None)]);
+    let sha256 = sequence(&[&hex::decode("06096086480165030402010500").unwrap()]);
+    let rsa = |arc| vec![6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1, arc];
+    let parameters = sequence(&[
+        &element(0xa0, &sha256),
+        &element(0xa1, &sequence(&[&rsa(8), &sha256])),
+        &element(0xa2, &[2, 2, 0, 222]),
+    ]);
+    let pss = sequence(&[&rsa(10), &parameters]);
+    let signed = |body: &[u8]| sequence(&[body, &pss, &bits(&[0; 256])]);
 
-    fn issue(&self, common_name: &str, extensions: &[Vec<u8>]) -> Self {
-        let mut party = Self::uncertified(common_name);
-        party.der = self.sign(&party.body(&self.name, Some(extensions)));
-        party
-    }
-
-    /// A list of all that it has issued.
-    fn revoke(&self, entry_extension: &[u8], list_extension: &[u8]) -> Vec<u8> {
-        let entry = sequence(&[ONE, LONG_AGO, &sequence(&[entry_extension])]);
-        let extensions = element(0xa0, &sequence(&[list_extension]));
-        let entries = sequence(&[&entry]);
-        self.sign(&sequence(&[
-            ONE,
-            ED25519,
-            &self.name,
-            LONG_AGO,
-            &entries,
-            &extensions,
-        ]))
-    }
-
-    fn uncertified(common_name: &str) -> Self {
-        Self {
-            name: name(common_name),
-            key: PrivateKey::generate(Algorithm::Ed25519).unwrap(),
-            der: Vec::new(),
-        }
-    }
-
-    fn body(&self, issuer: &[u8], extensions: Option<&[Vec<u8>]>) -> Vec<u8> {
-        let (version, extensions) = match extensions {
-            None => (Vec::new(), Vec::new()),
-            Some([]) => (element(0xa0, &[2, 1, 2]), Vec::new()),
-            Some(list) => (
-                element(0xa0, &[2, 1, 2]),
-                element(0xa3, &sequence(&[&list.concat()])),
-            ),
-        };
-        let validity = sequence(&[LONG_AGO, FAR_AHEAD]);
-        let spki = self.key.public_key().spki();
-        sequence(&[
-            &version,
-            ONE,
-            ED25519,
-            issuer,
-            &validity,
-            &self.name,
-            spki,
-            &extensions,
-        ])
-    }
-
-    fn sign(&self, body: &[u8]) -> Vec<u8> {
-        let schemes = Algorithm::Ed25519.tls_schemes();
-        let signer = self.key.signing_key().choose_scheme(schemes).unwrap();
-        sequence(&[body, ED25519, &bits(&signer.sign(body).unwrap())])
-    }
+    let mut leaf = Party::uncertified("leaf");
+    let validity = sequence(&[LONG_AGO, FAR_AHEAD]);
+    let (version, spki) = (element(0xa0, &[2, 1, 2]), leaf.key.public_key().spki());
+    leaf.der = signed(&sequence(&[
+        &version, ONE, &pss, &root.name, &validity, &leaf.name, spki,
+    ]));
+    let parts = ["salt of 222 bytes", "rsa_pss_saltlen:digest"];
+    refused(check(&trusting(&[&root]), &leaf, &[]), &parts);
+    let list = signed(&sequence(&[ONE, &pss, &root.name, LONG_AGO]));
+    refused(trusting(&[&root]).with_crl_bytes("ca.crl", &list), &parts);
 }
-
-fn trusting(roots: &[&Party]) -> Trust {
-    let pem = String::from_iter(roots.iter().map(|root| to_pem("CERTIFICATE", &root.der)));
-    Trust::from_bytes("ca.crt", pem.as_bytes()).unwrap()
-}
-
-fn check(trust: &Trust, leaf: &Party, rest: &[Party]) -> Result<VerifiedChain, ChainError> {
-    let rest = Vec::from_iter(rest.iter().map(|party| party.der[..].into()));
-    trust.verify(
-        &leaf.der[..].into(),
-        &rest,
-        Usage::Client,
-        UnixTime::now(),
-        |_| true,
-    )
-}
-
-fn name(common_name: &str) -> Vec<u8> {
-    encoded_name(&element(UTF8_STRING, common_name.as_bytes()))
-}
-
-fn encoded_name(common_name: &[u8]) -> Vec<u8> {
-    let attribute = sequence(&[&[6, 3, 0x55, 4, 3], common_name]);
-    sequence(&[&element(0x31, &attribute)])
-}
-
-fn ca(path_len: Option<u8>) -> Vec<u8> {
-    let limit = path_len.map_or_else(Vec::new, |limit| vec![2, 1, limit]);
-    extension(19, true, &sequence(&[TRUE, &limit]))
-}
-
-fn key_usage(usage: u8) -> Vec<u8> {
-    extension(15, true, &[3, 2, usage.trailing_zeros() as u8, usage])
-}
-
-/// `id` is the last arc, after 2.5.29.
-fn extension(id: u8, critical: bool, value: &[u8]) -> Vec<u8> {
-    let critical = if critical { TRUE } else { &[] };
-    sequence(&[&[6, 3, 0x55, 0x1d, id], critical, &element(4, value)])
-}
-
-const DIGITAL_SIGNATURE: u8 = 0x80;
-const KEY_CERT_SIGN: u8 = 0x04;
-const CRL_SIGN: u8 = 0x02;
-
-const DELTA_INDICATOR: u8 = 27;
-const ISSUING_DISTRIBUTION_POINT: u8 = 28;
-const CERTIFICATE_ISSUER: u8 = 29;
-
-const UTF8_STRING: u8 = 0x0c;
-const TELETEX_STRING: u8 = 0x14;
-const BMP_STRING: u8 = 0x1e;
-
-const TRUE: &[u8] = &[1, 1, 0xff];
-const ONE: &[u8] = &[2, 1, 1];
-const ED25519: &[u8] = &[0x30, 5, 6, 3, 0x2b, 0x65, 0x70];
-const LONG_AGO: &[u8] = b"\x17\x0d200101000000Z";
-const FAR_AHEAD: &[u8] = b"\x18\x0f29990101000000Z";

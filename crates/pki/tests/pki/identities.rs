@@ -200,3 +200,29 @@ fn an_applications_signer_must_match_too() {
         );
     }
 }
+
+#[test]
+fn a_combined_file_loads_as_other_servers_keep_it() {
+    let (top, other) = (root("root"), root("other"));
+    let own = leaf(&top.intermediate(&Request::new("middle")).unwrap(), "own");
+    let unrelated = other.intermediate(&Request::new("unrelated")).unwrap();
+    let combined = [
+        unrelated.certificate().to_pem(),
+        own.chain_pem(),
+        key_pem(&own),
+        other.root().to_pem(),
+        to_pem("DH PARAMETERS", &sequence(&[&[2, 1, 23], &[2, 1, 5]])),
+        to_pem("PUBLIC KEY", own.leaf().spki()),
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("haproxy.pem");
+    std::fs::write(&path, combined.concat()).unwrap();
+    let loaded = Identity::from_files(&path, &path).unwrap();
+    assert_eq!(loaded.chain(), own.chain());
+    assert_eq!(Certificate::chain_from_file(&path).unwrap().len(), 2);
+    let checked = top.trust().check_own(&loaded, None, UnixTime::now());
+    assert_eq!(
+        checked.unwrap().warnings,
+        ["\"CN=unrelated\" is not part of the chain, and is not sent"]
+    );
+}

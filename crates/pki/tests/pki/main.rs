@@ -2,14 +2,19 @@
 
 mod algorithms;
 mod assumptions;
+mod bundles;
 mod chains;
+mod constraints;
 mod directory;
 mod files;
 mod fixtures;
 mod foreign;
+mod handmade;
 mod identities;
+mod own_chain;
 mod parsers;
 mod revocation;
+mod spiffe;
 
 use std::fmt::{Debug, Display};
 use std::time::Duration;

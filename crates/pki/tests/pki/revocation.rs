@@ -1,5 +1,6 @@
 use rustls::CertificateError;
 
+use super::handmade::*;
 use super::*;
 
 fn with(trust: Trust, crl: &str) -> Trust {
@@ -112,4 +113,110 @@ fn the_list_of_an_earlier_root_of_the_same_name_does_no_harm() {
         &leaf(&new, "leaf"),
     )
     .unwrap();
+}
+
+#[test]
+fn a_list_revokes_however_it_spells_its_issuer() {
+    let top = Party::root("Acme Caf\u{e9} CA", &[ca(None)]);
+    let middle = top.issue("Issuing CA", &[ca(None)]);
+    let (leaf, sent) = (middle.issue("leaf", &[]), [middle.clone()]);
+    let utf16 = Vec::from_iter("Issuing CA".encode_utf16().flat_map(u16::to_be_bytes));
+    for (signer, tag, spelling, revokes) in [
+        (&middle, PRINTABLE_STRING, &b"Issuing CA"[..], true),
+        (&middle, BMP_STRING, &utf16, true),
+        (&middle, UTF8_STRING, b"  ISSUING   ca ", true),
+        (&top, TELETEX_STRING, b"acme CAF\xc9 ca", true),
+        (&top, UTF8_STRING, "Acme Cafe\u{301} CA".as_bytes(), true),
+        (&middle, UTF8_STRING, b"IssuingCA", false),
+    ] {
+        let list = signer.list(&encoded_name(&element(tag, spelling)), true, &[]);
+        let trust = trusting(&[&top]).with_crl_bytes("ca.crl", &list).unwrap();
+        let refusal = check(&trust, &leaf, &sent).err().map(|it| it.to_string());
+        assert_eq!(refusal.is_some_and(|it| it.contains("revoked")), revokes);
+        assert_eq!(trust.unmatched_crls(), usize::from(!revokes));
+    }
+
+    let respelled = encoded_name(&element(PRINTABLE_STRING, b"Issuing CA"));
+    let forged = Party::uncertified("").list(&respelled, true, &[]);
+    let loaded = trusting(&[&top, &middle]).with_crl_bytes("ca.crl", &forged);
+    refused(loaded, &["does not verify"]);
+}
+
+#[test]
+fn a_list_of_no_known_ca_is_reported_until_its_ca_is_seen() {
+    let top = root("root");
+    let middle = top.intermediate(&Request::new("middle")).unwrap();
+    let lists = [&top, &middle, &root("stranger"), &root("root")].map(|ca| ca.crl(&[]).unwrap());
+    let trust = with(top.trust(), &lists.concat());
+    assert_eq!(trust.unmatched_crls(), 3);
+    verify(&trust, &leaf(&middle, "leaf")).unwrap();
+    assert_eq!(trust.unmatched_crls(), 2);
+    let warnings = trust.warnings();
+    assert_eq!(warnings.len(), 2);
+    assert!(warnings[0].contains("\"CN=stranger\" matches no known CA"));
+}
+
+#[test]
+fn an_issuer_without_a_list_is_reported_or_refused() {
+    let top = root("root");
+    // A rotation that keeps the name.
+    let [old, new] = [(); 2].map(|()| top.intermediate(&Request::new("middle")).unwrap());
+    let (under_old, under_new) = (leaf(&old, "leaf"), leaf(&new, "leaf"));
+    let no_lists = top.trust();
+    assert!(
+        !verify(&no_lists, &under_old)
+            .unwrap()
+            .is_revocation_checked()
+    );
+    assert!(no_lists.warnings().is_empty());
+
+    let trust = with(
+        top.trust(),
+        &(top.crl(&[]).unwrap() + &old.crl(&[]).unwrap()),
+    );
+    assert!(verify(&trust, &under_old).unwrap().is_revocation_checked());
+    assert_eq!(trust.issuers_without_crl(), 0);
+    for _ in 0..2 {
+        assert!(!verify(&trust, &under_new).unwrap().is_revocation_checked());
+        assert_eq!(trust.issuers_without_crl(), 1);
+    }
+    assert!(trust.warnings()[0].contains("not checked for the certificates that \"CN=middle\""));
+
+    let strict = trust.require_crl(true);
+    verify(&strict, &under_old).unwrap();
+    refused(
+        verify(&strict, &under_new),
+        &["\"CN=middle\" has no revocation list"],
+    );
+    refused(
+        verify(&no_lists.require_crl(true), &under_old),
+        &["no revocation list"],
+    );
+    let only_old = |trust| with(trust, &old.crl(&[]).unwrap()).require_crl(true);
+    refused(
+        verify(&only_old(top.trust()), &under_old),
+        &["\"CN=root\" has no"],
+    );
+    verify(&only_old(bundle(&[&old])), &under_old).unwrap();
+}
+
+#[test]
+fn a_required_list_must_cover_the_certificate() {
+    let top = Party::root("root", &[ca(None)]);
+    let place = |name| element(0xa0, &element(0xa0, &uri(name)));
+    let points = extension(31, false, &sequence(&[&sequence(&[&place("http://ca/1")])]));
+    let leaf = top.issue("leaf", &[points]);
+    for (scope, covers) in [
+        (vec![0x81, 1, 0xff], true),
+        (vec![0x82, 1, 0xff], false),
+        (vec![0x83, 2, 6, 0x40], false),
+        (vec![0x85, 1, 0xff], false),
+        (place("http://ca/1"), true),
+        (place("http://ca/2"), false),
+    ] {
+        let scope = extension(ISSUING_DISTRIBUTION_POINT, true, &sequence(&[&scope]));
+        let trust = trusting(&[&top]).with_crl_bytes("ca.crl", &top.list(&top.name, false, &scope));
+        let outcome = check(&trust.unwrap().require_crl(true), &leaf, &[]);
+        assert_eq!(outcome.is_ok(), covers, "{scope:x?}");
+    }
 }

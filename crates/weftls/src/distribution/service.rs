@@ -11,11 +11,11 @@ use rustls::{
     SignatureScheme,
 };
 use weftls_looma::ParameterSet;
-use weftls_pki::{Certificate, Usage};
+use weftls_pki::Usage;
 
 use crate::endpoint::{Endpoint, Shared};
 use crate::resolver::Resolver;
-use crate::verifier::{Verdict, Verifier, check_name};
+use crate::verifier::{Verdict, Verifier, check_name, check_vouches_for_hosts};
 
 impl Endpoint {
     /// A client configuration with this endpoint's identity, roots and algorithms, but not its access rule.
@@ -54,12 +54,17 @@ impl ServerCertVerifier for ServiceVerifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        (self.shared)
+        let chain = (self.shared)
             .verify_chain(leaf, intermediates, Usage::Server, now)
             .map_err(|error| Verdict::of_chain(error).report())?;
         match &self.uri {
-            None => check_name(leaf, name)?,
-            Some(uri) if Certificate::from_der(leaf).is_ok_and(|it| it.uris().contains(uri)) => {}
+            None => {
+                check_vouches_for_hosts(&chain).map_err(Verdict::report)?;
+                check_name(leaf, name)?;
+            }
+            Some(uri)
+                if (chain.peer(leaf))
+                    .is_ok_and(|it| it.identifying_uris().any(|own| own == uri)) => {}
             Some(uri) => {
                 let reason = format!("the certificate is not for {uri}");
                 return Err(Verdict::new(CertificateError::NotValidForName, reason).report());

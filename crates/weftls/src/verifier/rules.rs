@@ -50,17 +50,24 @@ impl Shared {
                 verdict.refusal.unmet = unmet.then_some(Require::Pq);
                 verdict
             })?;
-        let mut parsed = None;
-        if let Some(admit) = &self.policy.admit {
-            let peer = Certificate::from_der(leaf).map_err(Verdict::bad_encoding)?;
-            if !admit(&peer) {
-                let reason = format!("no access rule admits {}", peer.subject());
-                return Err(Verdict::new(
-                    CertificateError::ApplicationVerificationFailure,
-                    reason,
-                ));
-            }
-            parsed = Some(peer);
+        if usage == Usage::Server && self.policy.check_server_name {
+            check_vouches_for_hosts(&verified)?;
+        }
+        // Parsing can wait until somebody asks, unless names have to be left out.
+        let parsed = (self.policy.admit.is_some() || !verified.vouches_for_every_name())
+            .then(|| verified.peer(leaf).map_err(Verdict::bad_encoding))
+            .transpose()?;
+        if let (Some(admit), Some(peer)) = (&self.policy.admit, &parsed)
+            && !admit(peer)
+        {
+            let caveat = peer
+                .caveat()
+                .map(|it| format!(": {it}"))
+                .unwrap_or_default();
+            return Err(Verdict::new(
+                CertificateError::ApplicationVerificationFailure,
+                format!("no access rule admits {}{caveat}", peer.subject()),
+            ));
         }
         Ok(Accepted {
             post_quantum: verified.is_post_quantum(),
@@ -106,6 +113,17 @@ impl Shared {
         signature: &[u8],
     ) -> bool {
         self.schemes.contains(&scheme) && key.verify(scheme, message, signature).is_ok()
+    }
+}
+
+/// Refuses a server that is known by its host name, if its root may not give one.
+pub(crate) fn check_vouches_for_hosts(chain: &VerifiedChain) -> Result<(), Verdict> {
+    match chain.vouches_for_hosts() {
+        true => Ok(()),
+        false => Err(Verdict::new(
+            CertificateError::NotValidForName,
+            "the server's root is a partner's, which vouches for a SPIFFE ID and for no host name",
+        )),
     }
 }
 

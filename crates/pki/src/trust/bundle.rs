@@ -1,0 +1,198 @@
+//! The certificates of one bundle, sorted into anchors and links.
+//!
+//! A path ends at an anchor, and nothing above an anchor is checked. So a certificate that another
+//! in the bundle has signed must not be one, or adding it would switch off its issuer's
+//! constraints and revocations. It is a link instead, which completes the chains that peers send.
+
+use rustls_pki_types::TrustAnchor;
+
+use super::stand_in;
+use crate::asn1::{self, SEQUENCE};
+use crate::name::Name;
+use crate::pem::{self, Block, Kind};
+use crate::x509::Cert;
+use crate::{Algorithm, Certificate, Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Bundle {
+    /// All that can be used, in the order of the file.
+    pub(super) certificates: Vec<Certificate>,
+    pub(super) anchors: Vec<Member>,
+    pub(super) links: Vec<Member>,
+    /// The subject of each certificate that cannot be used, and why.
+    pub(super) unusable: Vec<(Vec<u8>, Error)>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// A certificate of a bundle, with what is needed to find it quickly.
+pub(super) struct Member {
+    pub(super) certificate: Certificate,
+    pub(super) subject: Vec<u8>,
+    pub(super) canonical_subject: Vec<u8>,
+    pub(super) issuer: Vec<u8>,
+    pub(super) is_self_signed: bool,
+    /// Its name and key, and those of its name constraints that webpki supports.
+    anchor: TrustAnchor<'static>,
+}
+
+impl Member {
+    /// The anchor, with nothing copied.
+    pub(super) fn anchor_ref(&self) -> TrustAnchor<'_> {
+        TrustAnchor {
+            subject: self.anchor.subject.as_ref().into(),
+            subject_public_key_info: self.anchor.subject_public_key_info.as_ref().into(),
+            name_constraints: self.anchor.name_constraints.as_deref().map(Into::into),
+        }
+    }
+}
+
+impl Bundle {
+    pub(super) fn from_blocks(name: &str, blocks: &[Block]) -> Result<Self, Error> {
+        let mut bundle = Self::default();
+        for block in blocks {
+            let place = block.place(name);
+            match block.kind {
+                Kind::Certificate => bundle.add(&place, &block.der)?,
+                Kind::Crl => {}
+                other => bundle
+                    .warnings
+                    .push(format!("{place}: {other} among the roots is not used")),
+            }
+        }
+        if bundle.certificates.is_empty() {
+            return Err(match bundle.unusable.pop() {
+                Some((_, cause)) => cause.at(format_args!("{name}: no root can be used")),
+                None => pem::none_found(name, "certificate", blocks),
+            });
+        }
+        bundle.separate_links();
+        bundle.warn_of_gaps(name);
+        Ok(bundle)
+    }
+
+    /// A bundle in which each of `anchors` is one.
+    pub(super) fn of_anchors(anchors: &[Certificate]) -> Result<Self, Error> {
+        let mut bundle = Self::default();
+        for anchor in anchors {
+            bundle.push(anchor.clone())?;
+        }
+        Ok(bundle)
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.anchors.iter().chain(&self.links)
+    }
+
+    fn add(&mut self, place: &str, der: &[u8]) -> Result<(), Error> {
+        let fields = Cert::parse(der).map_err(|error| error.at(place))?;
+        if self.certificates.len() == MAX_ROOTS {
+            let message = format!("{place}: more than the limit of {MAX_ROOTS} roots");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        // A self-signed leaf may stand for itself. It is never accepted as the issuer of another.
+        let added = match fields.may_issue() || fields.is_self_signed() {
+            true => Certificate::from_der(der).and_then(|root| self.push(root)),
+            false => Err(Error::invalid("it is not a CA certificate")),
+        };
+        if let Err(cause) = added {
+            let root = fields.label();
+            self.warnings
+                .push(format!("{place}: the root {root} is not used: {cause}"));
+            self.unusable.push((fields.subject.0.to_vec(), cause));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, certificate: Certificate) -> Result<(), Error> {
+        if self.certificates.contains(&certificate) {
+            return Ok(());
+        }
+        let anchor = webpki::anchor_from_trusted_cert(certificate.der())
+            .map_err(|cause| Error::invalid(format!("the certificate is malformed ({cause})")))?;
+        let fields = certificate.fields();
+        let mut anchor = anchor.to_owned();
+        if let Some(supported) = stand_in::supported_constraints(&fields) {
+            anchor.name_constraints = asn1::only(SEQUENCE, &supported).map(|it| it.to_vec().into());
+        }
+        self.anchors.push(Member {
+            subject: fields.subject.0.to_vec(),
+            canonical_subject: fields.subject.canonical(),
+            issuer: fields.issuer.0.to_vec(),
+            is_self_signed: fields.is_self_signed(),
+            anchor,
+            certificate: certificate.clone(),
+        });
+        self.certificates.push(certificate);
+        Ok(())
+    }
+
+    fn separate_links(&mut self) {
+        let members = std::mem::take(&mut self.anchors);
+        let issuers_of = |member: &Member| -> Vec<usize> {
+            let (cert, issuer) = (&member.certificate, Name(&member.issuer).canonical());
+            let named =
+                (0..members.len()).filter(|&other| members[other].canonical_subject == issuer);
+            named
+                .filter(|&other| is_issued_by(cert, &members[other].certificate))
+                .collect()
+        };
+        let issuers = Vec::from_iter(members.iter().map(issuers_of));
+        let above = Vec::from_iter((0..members.len()).map(|start| ancestors(start, &issuers)));
+        for (index, member) in members.into_iter().enumerate() {
+            // CAs that have only signed each other are all anchors, since none is the higher.
+            let is_top = above[index].iter().all(|&it| above[it].contains(&index));
+            match is_top {
+                true => self.anchors.push(member),
+                false => self.links.push(member),
+            }
+        }
+    }
+
+    /// An intermediate beside a root probably belongs under it, by way of a CA that was left out.
+    fn warn_of_gaps(&mut self, name: &str) {
+        let (roots, others): (Vec<_>, Vec<_>) =
+            self.anchors.iter().partition(|it| it.is_self_signed);
+        for other in others.iter().filter(|_| !roots.is_empty()) {
+            let cert = other.certificate.fields();
+            if !roots.iter().any(|it| it.certificate.spki() == cert.spki) {
+                self.warnings.push(format!(
+                    "{name}: the intermediate {} is trusted by itself, because its issuer \"{}\" \
+                     is not in the bundle; if it is under one of the roots, add that issuer, or a \
+                     peer can escape the root's constraints and revocations",
+                    cert.label(),
+                    cert.issuer
+                ));
+            }
+        }
+    }
+}
+
+/// Whether `issuer`, whose name matches, is another CA and has signed `certificate`.
+fn is_issued_by(certificate: &Certificate, issuer: &Certificate) -> bool {
+    let (cert, above) = (certificate.fields(), issuer.fields());
+    if cert.spki == above.spki && cert.subject == above.subject {
+        return false;
+    }
+    match Algorithm::of_signature(cert.signed.algorithm) {
+        Some(_) => issuer.public_key().has_signed(&cert.signed),
+        // The issuer alone would not admit this certificate, so in doubt it is no anchor.
+        None => !cert.is_self_signed() && above.has_key_id(cert.extensions.authority_key_id),
+    }
+}
+
+/// Every index that is reached from `start` through `issuers`.
+fn ancestors(start: usize, issuers: &[Vec<usize>]) -> Vec<usize> {
+    let mut found = issuers[start].clone();
+    let mut next = 0;
+    while let Some(&index) = found.get(next) {
+        for issuer in &issuers[index] {
+            if !found.contains(issuer) {
+                found.push(*issuer);
+            }
+        }
+        next += 1;
+    }
+    found
+}
+
+const MAX_ROOTS: usize = 4096;

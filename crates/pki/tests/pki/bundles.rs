@@ -1,0 +1,154 @@
+//! Adding a certificate of the same hierarchy to a bundle admits nobody new.
+
+use super::handmade::*;
+use super::*;
+
+/// Each kind of restriction, at each level, under each bundle that holds the root.
+#[test]
+fn a_bundled_intermediate_switches_off_nothing_above_it() {
+    let faults = [
+        "none",
+        "names",
+        "uris",
+        "purpose",
+        "depth",
+        "expiry",
+        "revocation",
+    ];
+    for (fault, level) in faults.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let extensions = |own_level| match fault {
+            _ if own_level != level => vec![ca(None)],
+            "names" => vec![ca(None), permit(&dns("dev"))],
+            "uris" => vec![ca(None), permit(&uri("dev"))],
+            "purpose" => vec![ca(None), only_for(SERVERS)],
+            "depth" => vec![ca(Some(0))],
+            _ => vec![ca(None)],
+        };
+        let top = Party::root("root", &extensions(0));
+        let upper = top.issue("upper", &extensions(1));
+        let lower = upper.issue("lower", &[ca(None)]);
+        let leaf = lower.issue(
+            "leaf",
+            &[alt_names(&[dns("a.prod"), uri("spiffe://prod/a")])],
+        );
+        let mut cas = [top.clone(), upper, lower];
+        if fault == "expiry" {
+            cas[level] = cas[level].expired(&top);
+        }
+        let list = cas[level].list(&cas[level].name, fault == "revocation", &[]);
+
+        let [top, upper, lower] = &cas;
+        for (bundle, sent) in [
+            (&[top][..], &cas[1..]),
+            (&[top, upper], &cas[1..]),
+            (&[upper, top], &cas[2..]),
+            (&[top, lower], &cas[1..]),
+            (&[lower, top], &cas[1..2]),
+            (&[lower, upper, top], &cas[..]),
+            (&[top, upper, lower], &[]),
+        ] {
+            let trust = trusting(bundle).with_crl_bytes("ca.crl", &list).unwrap();
+            let outcome = check(&trust, &leaf, sent);
+            assert_eq!(
+                outcome.is_ok(),
+                fault == "none",
+                "{fault} at {level}: {outcome:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_intermediate_alone_is_an_anchor_with_its_own_limits() {
+    let top = Party::root("root", &[ca(None)]);
+    let outcome = |extension: Vec<u8>| {
+        let middle = top.issue("middle", &[ca(None), extension]);
+        let leaf = middle.issue("leaf", &[alt_names(&[dns("a.prod")])]);
+        check(&trusting(&[&middle]), &leaf, &[middle, top.clone()])
+    };
+    outcome(only_for(CLIENTS)).unwrap();
+    refused(outcome(only_for(SERVERS)), &["CN=middle", "TLS client"]);
+    refused(outcome(permit(&dns("dev"))), &["CN=middle", "DNS:a.prod"]);
+
+    let middle = top.issue("middle", &[ca(None)]);
+    let trust = trusting(&[&middle]).with_crl_bytes("ca.crl", &top.list(&top.name, true, &[]));
+    let outcome = check(&trust.unwrap(), &middle.issue("leaf", &[]), &[]);
+    refused(outcome, &["CN=middle", "revoked"]);
+}
+
+#[test]
+fn an_intermediate_of_another_hierarchy_stays_an_anchor_with_a_warning() {
+    let [ours, namesake] = [(); 2].map(|()| Party::root("root", &[ca(None)]));
+    let theirs = namesake.issue("theirs", &[ca(None)]);
+    let trust = trusting(&[&ours, &theirs]);
+    check(&trust, &theirs.issue("leaf", &[]), &[theirs, namesake]).unwrap();
+    assert!(trust.warnings()[0].contains("\"CN=theirs\" is trusted by itself"));
+}
+
+#[test]
+fn a_root_does_not_depend_on_its_cross_certificate() {
+    let [old, new] = ["old", "new"].map(|name| Party::root(name, &[ca(None)]));
+    let cross = old.certify(&new, &[ca(None)]).expired(&old);
+    let leaf = new.issue("leaf", &[]);
+    let trust = trusting(&[&cross, &old, &new]);
+    check(&trust, &leaf, std::slice::from_ref(&cross)).unwrap();
+    assert!(trust.first_root_expiry().unwrap() > UnixTime::now());
+    refused(check(&trusting(&[&cross, &old]), &leaf, &[]), &["expired"]);
+}
+
+#[test]
+fn the_algorithm_policy_reaches_the_root_above_a_bundled_intermediate() {
+    let top = Authority::generate("root", Algorithm::Ed25519).unwrap();
+    let middle = top.intermediate(&Request::new("middle")).unwrap();
+    let identity = leaf(&middle, "leaf");
+    for (trust, post_quantum) in [
+        (bundle(&[&middle, &top]), false),
+        (bundle(&[&middle]), true),
+    ] {
+        assert_eq!(
+            verify(&trust, &identity).unwrap().is_post_quantum(),
+            post_quantum
+        );
+        assert_eq!(
+            trust.classify(identity.clone()).is_post_quantum(),
+            post_quantum
+        );
+    }
+}
+
+#[test]
+fn a_ca_is_judged_by_whether_its_leaves_could_pass() {
+    let check = |trust: &Trust, ca: &Party| {
+        trust.verify_ca(
+            &ca.der[..].into(),
+            &[],
+            Usage::Client,
+            UnixTime::now(),
+            |_| true,
+        )
+    };
+    let top = Party::root("root", &[ca(Some(1))]);
+    let middle = top.issue("middle", &[ca(None), permit(&uri("shop"))]);
+    let trust = trusting(&[&top, &middle]);
+    check(&trust, &top).unwrap();
+    check(&trust, &middle).unwrap();
+    check(&trusting(&[&middle]), &middle).unwrap();
+
+    let mut forged = middle.clone();
+    forged.der = flip_last_bit(&forged.der);
+    for (ca, cause) in [
+        (forged, "does not verify"),
+        (middle.expired(&top), "expired"),
+        (middle.issue("deep", &[ca(None)]), "more intermediates"),
+        (top.issue("a", &[ca(None), only_for(SERVERS)]), "TLS client"),
+        (
+            top.issue("b", &[ca(None), key_usage(CRL_SIGN)]),
+            "not allowed to sign",
+        ),
+        (Party::root("other", &[ca(None)]), "not a trusted root"),
+    ] {
+        refused(check(&trust, &ca), &[cause]);
+    }
+    let revoked = trust.with_crl_bytes("ca.crl", &top.list(&top.name, true, &[]));
+    refused(check(&revoked.unwrap(), &middle), &["revoked"]);
+}
