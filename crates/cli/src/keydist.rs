@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use weftls::Endpoint;
 use weftls::rustls::pki_types::ServerName;
 use weftls_keydist::{Client, RedisOptions, Server, Store};
-use weftls_pki::{Certificate, Identity};
+use weftls_pki::{Certificate, Identity, Usage};
 use weftls_proxy::{Address, Service, Status};
 
 use crate::proxy::daemon::DaemonArgs;
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        let files = self.tls.files(true)?;
+        let files = self.tls.files(true)?.presented_as(Usage::Server);
         let store = self.store.open()?;
         self.daemon.run(
             &self.listen,

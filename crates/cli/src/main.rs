@@ -21,6 +21,7 @@ mod manual;
 mod probe;
 mod proxy;
 mod stock;
+mod trust;
 mod verify;
 
 /// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
+use weftls_pki::Usage;
 use weftls_proxy::{Address, Backend, Limits, Listener, Service};
 
 use self::access::{AllowArgs, VerifyArgs};
@@ -51,7 +52,7 @@ pub(crate) struct ServerArgs {
 impl ServerArgs {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         keep_plaintext_local("target", &self.target, self.unsafe_target)?;
-        let files = self.tls.files(true)?;
+        let files = self.tls.files(true)?.presented_as(Usage::Server);
         let backend = Backend::new(self.target).proxy_protocol(self.proxy_protocol);
         check_quic(self.quic, &self.listen)?;
         self.alpn.check(self.quic)?;
@@ -107,7 +108,7 @@ impl ClientArgs {
             keep_plaintext_local("listen", &self.listen, self.unsafe_listen)?;
         }
         let identified = self.verify.presents_certificate();
-        let files = self.tls.files(identified)?;
+        let files = self.tls.files(identified)?.presented_as(Usage::Client);
         check_quic(self.quic, &self.target)?;
         self.alpn.check(self.quic)?;
         let upstream = self.verify.upstream(&self.target)?.quic(self.quic);

@@ -7,25 +7,22 @@ use anyhow::{Context, anyhow, bail};
 use clap::{ArgGroup, ValueEnum};
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use weftls_pki::{Algorithm, Certificate, Identity, Trust, Usage};
+use weftls_pki::{Algorithm, Certificate, Identity, Trust, Usage, VerifiedChain};
 
 use crate::ca::{names, note, print, rfc3339};
+use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("chain").required(true)))]
 pub(crate) struct Args {
-    /// The leaf and its intermediates, in any order
+    /// A leaf or a CA's certificate, with its intermediates, in any order
     #[arg(group = "chain")]
     file: Option<PathBuf>,
     /// The same as FILE, spelled as the proxies spell it
     #[arg(long, value_name = "FILE", group = "chain")]
     cert: Option<PathBuf>,
-    /// The trusted roots
-    #[arg(long, value_name = "FILE", env = "CACERT_PATH")]
-    cacert: PathBuf,
-    /// Apply the revocation lists in this file (repeatable)
-    #[arg(long, value_name = "FILE")]
-    crl: Vec<PathBuf>,
+    #[command(flatten)]
+    trust: TrustArgs,
     /// Check that this key belongs to the leaf, and that the chain fits in a handshake
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
@@ -69,28 +66,29 @@ impl Args {
         if let Some(key) = &self.key {
             Identity::from_files(path, key)?;
         }
-        let trust = self
-            .crl
-            .iter()
-            .try_fold(Trust::from_file(&self.cacert)?, Trust::with_crl_file)?;
+        let trust = self.trust.files().read_trust()?;
+        let verdict = self.judge(&chain, &trust);
+        // Only now is it known which revocation lists belong to the chain's intermediates.
         trust.warnings().iter().for_each(|warning| note(warning));
-
-        let verdict = self
-            .judge(&chain, &trust)
-            .with_context(|| path.display().to_string())?;
+        let verdict = verdict.with_context(|| path.display().to_string())?;
         print(&format!("{}: {verdict}\n", path.display()))
     }
 
     fn judge(&self, chain: &[Certificate], trust: &Trust) -> anyhow::Result<String> {
         let leaf = &chain[0];
-        let above = chain[1..]
-            .iter()
-            .filter(|above| !trust.roots().contains(above));
+        // A root is never sent in a handshake.
+        let above = chain[1..].iter().filter(|above| !above.is_self_signed());
         let intermediates: Vec<_> = above.map(|above| above.der().clone()).collect();
+        // These flags ask about an endpoint, which a CA's certificate cannot identify.
+        let is_endpoint = self.name.is_some() || self.usage.is_some();
+        let is_ca = leaf.is_ca() && !is_endpoint;
         let now = self.at.unwrap_or_else(UnixTime::now);
         let allowed =
             |algorithm: Algorithm| self.require != Require::Pq || algorithm.is_post_quantum();
-        let verify = |usage| trust.verify(leaf.der(), &intermediates, usage, now, allowed);
+        let verify = |usage| match is_ca {
+            true => trust.verify_ca(leaf.der(), &intermediates, usage, now, allowed),
+            false => trust.verify(leaf.der(), &intermediates, usage, now, allowed),
+        };
 
         let (server, client) = (verify(Usage::Server), verify(Usage::Client));
         let roles = match (server.is_ok(), client.is_ok()) {
@@ -110,22 +108,40 @@ impl Args {
         })?;
 
         if let Some(name) = &self.name {
-            check_name(leaf, name)?;
+            check_name(leaf, &verified, name)?;
         }
+        if let Some(caveat) = verified.peer(leaf.der())?.caveat().filter(|_| !is_ca) {
+            note(&format!("for access rules, {caveat}"));
+        }
+        let roles = match is_ca {
+            true => format!("a CA, not as an endpoint, and can certify {roles}"),
+            false => roles.to_owned(),
+        };
+        let strength = match verified.is_post_quantum() {
+            true => "post-quantum",
+            false => "not post-quantum",
+        };
+        let revocation = match (verified.is_revocation_checked(), trust.crl_count()) {
+            (true, _) => "it is not revoked",
+            (false, 0) => "revocation was not checked, because no list was given",
+            (false, _) => "revocation was not checked for the whole chain",
+        };
         Ok(format!(
-            "\"{}\" is valid as {roles} until {}, and its chain is {}",
+            "\"{}\" is valid as {roles} until {}, and its chain is {strength}; {revocation}",
             leaf.subject(),
             rfc3339(verified.not_after()),
-            if verified.is_post_quantum() {
-                "post-quantum"
-            } else {
-                "not post-quantum"
-            }
         ))
     }
 }
 
-fn check_name(leaf: &Certificate, name: &ServerName<'_>) -> anyhow::Result<()> {
+fn check_name(
+    leaf: &Certificate,
+    verified: &VerifiedChain,
+    name: &ServerName<'_>,
+) -> anyhow::Result<()> {
+    if !verified.vouches_for_hosts() {
+        bail!("the root is a partner's, which vouches for a SPIFFE ID and for no host name");
+    }
     if rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf.der())?, name).is_ok() {
         return Ok(());
     }

@@ -17,12 +17,12 @@ pub enum Rule {
     Dns(String),
     /// An IP address.
     Ip(IpAddr),
-    /// A URI, such as a SPIFFE ID.
+    /// A URI. A SPIFFE ID matches only in a certificate that follows the X.509-SVID rules.
     Uri(UriPattern),
 }
 
 impl Rule {
-    /// Whether `peer` carries this name.
+    /// Whether `peer`, as a handshake gave it, carries this name.
     pub fn matches(&self, peer: &Certificate) -> bool {
         match self {
             Self::CommonName(name) => peer.common_name() == Some(name),
@@ -33,7 +33,7 @@ impl Rule {
                 names.iter().any(|own| own.eq_ignore_ascii_case(name))
             }
             Self::Ip(address) => peer.ip_addresses().contains(address),
-            Self::Uri(pattern) => peer.uris().iter().any(|uri| pattern.matches(uri)),
+            Self::Uri(pattern) => peer.identifying_uris().any(|uri| pattern.matches(uri)),
         }
     }
 }

@@ -205,6 +205,17 @@ impl Live {
         )?;
 
         let dates = &record.dates;
+        out.gauge(
+            ("crls_unmatched", "Revocation lists that match no known CA"),
+            dates.trust.unmatched_crls() as u64,
+        )?;
+        out.gauge(
+            (
+                "issuers_without_crl",
+                "Issuers of accepted chains that have no revocation list while others have one",
+            ),
+            dates.trust.issuers_without_crl() as u64,
+        )?;
         if let Some(time) = dates.first_root_expiry {
             out.gauge(
                 (

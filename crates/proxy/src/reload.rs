@@ -9,14 +9,15 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
-use weftls::rustls::pki_types::UnixTime;
 use weftls::{Credentials, Endpoint, pki};
 
+use self::files::Contents;
 pub use self::files::CredentialFiles;
-use self::files::{Contents, Dates};
+use self::validity::Dates;
 
 mod expiry;
 mod files;
+mod validity;
 
 /// An endpoint, and the files that its credentials come from.
 ///
@@ -34,7 +35,7 @@ impl Reloader {
         let contents = files.read()?;
         let (credentials, dates) = files.parse(&contents)?;
         let endpoint = build(credentials).map_err(|error| files.blame(error))?;
-        log_warnings(&dates);
+        dates.log_warnings();
         let hasher = RandomState::new();
         let loaded = Mutex::new(fingerprint(&hasher, &contents));
         drop(contents);
@@ -60,11 +61,10 @@ impl Reloader {
         &self.0.endpoint
     }
 
-    /// Fails if one of our own certificates has expired or is not yet valid.
+    /// Fails if peers would refuse one of our own certificates, as when it has expired, or if
+    /// revocation lists are required and there is none.
     pub fn check_validity(&self) -> Result<(), LoadError> {
-        let identities = self.record().dates.identities;
-        let now = UnixTime::now();
-        identities.iter().try_for_each(|it| it.check(now))
+        self.0.record().dates.check()
     }
 
     /// Reads the files again. If that fails, the old credentials serve on, the error is logged
@@ -119,7 +119,9 @@ enum Cause {
     #[error("{}: {}; pass --require pq-kex or any", .0.display(), .1)]
     Classical(PathBuf, weftls::Error),
     #[error("{0}")]
-    OutOfDate(String),
+    Refused(String),
+    #[error("--require-crl refuses every peer, because no revocation list was given")]
+    NoCrl,
     #[error("the files keep changing while they are read")]
     Unsettled,
 }
@@ -154,7 +156,7 @@ impl Inner {
         match outcome {
             Ok(Some(dates)) => {
                 info!("credentials reloaded");
-                log_warnings(&dates);
+                dates.log_warnings();
                 record.dates = dates;
                 record.applied += 1;
             }
@@ -190,15 +192,8 @@ impl Inner {
             return Ok(None);
         }
         let (credentials, dates) = self.files.parse(&contents)?;
-
-        // Never trade a certificate that peers accept for one that they would refuse.
-        let (serving, now) = (self.record().dates.identities.clone(), UnixTime::now());
-        for (old, new) in serving.iter().zip(&dates.identities) {
-            if old.check(now).is_ok() {
-                new.check(now)?;
-            }
-        }
-
+        let serving = self.record().dates.clone();
+        dates.check_replacing(&serving)?;
         let reloaded = self.endpoint.reload(credentials);
         reloaded.map_err(|error| self.files.blame(error))?;
         *loaded = found;
@@ -215,12 +210,6 @@ fn fingerprint(hasher: &RandomState, contents: &Contents<'_>) -> u64 {
     hasher.hash_one(Vec::from_iter(
         contents.values().map(|bytes| bytes.as_slice()),
     ))
-}
-
-fn log_warnings(dates: &Dates) {
-    for warning in &dates.warnings {
-        warn!(warning, "check the roots and revocation lists");
-    }
 }
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);

@@ -7,6 +7,7 @@ use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
 use weftls_proxy::{CredentialFiles, LoadError, Reloader};
 
 use super::usage;
+use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Credentials")]
@@ -17,12 +18,8 @@ pub(crate) struct TlsArgs {
     /// Its private key [default: the one in the --cert file]
     #[arg(long, env = "KEY_PATH", value_name = "FILE")]
     key: Option<PathBuf>,
-    /// The roots to trust; the system's are never used
-    #[arg(long, env = "CACERT_PATH", value_name = "FILE")]
-    cacert: PathBuf,
-    /// A certificate revocation list; repeatable
-    #[arg(long, value_name = "FILE")]
-    crl: Vec<PathBuf>,
+    #[command(flatten)]
+    trust: TrustArgs,
     /// A second chain, for peers that cannot verify the first
     #[arg(long, value_name = "FILE")]
     classical_cert: Option<PathBuf>,
@@ -56,10 +53,7 @@ pub(crate) struct TlsArgs {
 impl TlsArgs {
     /// The files to load. Without `identified`, those of our own certificates are left out.
     pub(crate) fn files(&self, identified: bool) -> anyhow::Result<CredentialFiles> {
-        let mut files = CredentialFiles::new(&self.cacert);
-        for crl in &self.crl {
-            files = files.crl(crl);
-        }
+        let mut files = self.trust.files();
         if !identified {
             return Ok(files);
         }

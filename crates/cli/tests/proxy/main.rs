@@ -13,3 +13,4 @@ mod quic;
 mod reload;
 mod startup;
 mod support;
+mod trust;

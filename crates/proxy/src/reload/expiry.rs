@@ -8,7 +8,7 @@ use tracing::warn;
 use weftls::rustls::pki_types::UnixTime;
 
 use super::Reloader;
-use super::files::Validity;
+use super::validity::Validity;
 
 impl Reloader {
     /// Warns when a certificate nears its end and when it is out of date, and again every hour.

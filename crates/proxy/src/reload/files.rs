@@ -1,14 +1,15 @@
 //! The files that credentials come from, read as one set.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
+use tracing::warn;
 use weftls::Credentials;
-use weftls::pki::{self, Identity, Trust};
-use weftls::rustls::pki_types::UnixTime;
+use weftls::pki::{self, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
+use super::validity::{CHECK_TRUST, Dates, Validity, time};
 use super::{Cause, LoadError};
 
 /// The paths of an endpoint's roots, revocation lists, certificates and keys.
@@ -16,7 +17,12 @@ use super::{Cause, LoadError};
 #[must_use]
 pub struct CredentialFiles {
     roots: PathBuf,
+    trust_domain: Option<String>,
+    /// Other trust domains, and their bundles.
+    partners: Vec<(String, PathBuf)>,
     crls: Vec<PathBuf>,
+    require_crl: bool,
+    usage: Option<Usage>,
     identities: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -25,7 +31,11 @@ impl CredentialFiles {
     pub fn new(roots: impl Into<PathBuf>) -> Self {
         Self {
             roots: roots.into(),
+            trust_domain: None,
+            partners: Vec::new(),
             crls: Vec::new(),
+            require_crl: false,
+            usage: None,
             identities: Vec::new(),
         }
     }
@@ -34,6 +44,35 @@ impl CredentialFiles {
     pub fn crl(mut self, path: impl Into<PathBuf>) -> Self {
         self.crls.push(path.into());
         self
+    }
+
+    /// Sets whether a peer is refused unless each of its issuers has a revocation list.
+    pub fn require_crl(mut self, required: bool) -> Self {
+        self.require_crl = required;
+        self
+    }
+
+    /// Ties the roots to a SPIFFE trust domain, as [`Trust::for_trust_domain`] does.
+    pub fn trust_domain(mut self, domain: impl Into<String>) -> Self {
+        self.trust_domain = Some(domain.into());
+        self
+    }
+
+    /// Adds the bundle of a partner's SPIFFE trust domain, as [`Trust::federate`] does.
+    pub fn trust_bundle(mut self, domain: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.partners.push((domain.into(), path.into()));
+        self
+    }
+
+    /// Sets the role that our own certificates must be fit for. By default either will do.
+    pub fn presented_as(mut self, usage: Usage) -> Self {
+        self.usage = Some(usage);
+        self
+    }
+
+    /// Reads the roots and the revocation lists.
+    pub fn read_trust(&self) -> Result<Trust, pki::Error> {
+        self.parse_trust(&self.read()?)
     }
 
     /// Adds a chain and its key, which may be the same file.
@@ -46,7 +85,8 @@ impl CredentialFiles {
     pub(super) fn read(&self) -> Result<Contents<'_>, pki::Error> {
         let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
         let mut contents = Contents::new();
-        for path in identities.chain([&self.roots]).chain(&self.crls) {
+        let bundles = iter::once(&self.roots).chain(self.partners.iter().map(|(_, path)| path));
+        for path in identities.chain(bundles).chain(&self.crls) {
             if !contents.contains_key(path.as_path()) {
                 contents.insert(path, pki::file::read(path)?);
             }
@@ -71,32 +111,39 @@ impl CredentialFiles {
         &self,
         contents: &Contents<'_>,
     ) -> Result<(Credentials, Dates), pki::Error> {
-        let name = |path: &Path| path.display().to_string();
-        let bytes = |path: &Path| contents[path].as_slice();
-
-        let mut trust = Trust::from_bytes(&name(&self.roots), bytes(&self.roots))?;
-        for path in &self.crls {
-            trust = trust.with_crl_bytes(&name(path), bytes(path))?;
-        }
-        let mut dates = Dates {
-            identities: Vec::new(),
-            first_root_expiry: (trust.roots().iter().map(|root| time(root.not_after()))).min(),
-            next_crl_update: trust.next_crl_update().map(time),
-            warnings: trust.warnings(),
-        };
-
-        let mut credentials = Credentials::new(trust);
+        let trust = self.parse_trust(contents)?;
+        let trust = trust.on_missing_crl(|warning| warn!(warning, "{CHECK_TRUST}"));
+        let mut credentials = Credentials::new(trust.clone());
+        let mut identities = Vec::new();
         for (cert, key) in &self.identities {
-            let identity = Identity::from_bytes(&name(cert), bytes(cert), &name(key), bytes(key))?;
-            dates.identities.push(Validity {
-                file: name(cert),
-                algorithm: identity.algorithm().name(),
-                not_before: time(identity.leaf().not_before()),
-                not_after: time(identity.not_after()),
-            });
+            let [cert_bytes, key_bytes] = [cert, key].map(|path| &contents[path.as_path()]);
+            let identity = Identity::from_bytes(&name(cert), cert_bytes, &name(key), key_bytes)?;
+            identities.push(Validity::of(&identity, name(cert), &trust, self.usage));
             credentials = credentials.identity(identity);
         }
+        let dates = Dates {
+            identities,
+            first_root_expiry: trust.first_root_expiry().map(time),
+            next_crl_update: trust.next_crl_update().map(time),
+            lacks_required_crl: self.require_crl && trust.crl_count() == 0,
+            trust,
+        };
         Ok((credentials, dates))
+    }
+
+    fn parse_trust(&self, contents: &Contents<'_>) -> Result<Trust, pki::Error> {
+        let bundle = |path: &Path| Trust::from_bytes(&name(path), &contents[path]);
+        let mut trust = bundle(&self.roots)?.require_crl(self.require_crl);
+        if let Some(domain) = &self.trust_domain {
+            trust = trust.for_trust_domain(domain)?;
+        }
+        for (domain, path) in &self.partners {
+            trust = trust.federate(domain, bundle(path)?)?;
+        }
+        for path in &self.crls {
+            trust = trust.with_crl_bytes(&name(path), &contents[path.as_path()])?;
+        }
+        Ok(trust)
     }
 
     /// Names the certificate file in an error that is about its contents.
@@ -112,42 +159,8 @@ impl CredentialFiles {
 
 pub(super) type Contents<'a> = BTreeMap<&'a Path, Zeroizing<Vec<u8>>>;
 
-/// When the parts of some credentials run out.
-#[derive(Clone, Debug)]
-pub(crate) struct Dates {
-    pub(crate) identities: Vec<Validity>,
-    pub(crate) first_root_expiry: Option<SystemTime>,
-    pub(crate) next_crl_update: Option<SystemTime>,
-    pub(super) warnings: Vec<String>,
-}
-
-/// The validity of one of our own chains.
-#[derive(Clone, Debug)]
-pub(crate) struct Validity {
-    pub(super) file: String,
-    pub(crate) algorithm: &'static str,
-    pub(super) not_before: SystemTime,
-    pub(crate) not_after: SystemTime,
-}
-
-impl Validity {
-    pub(super) fn check(&self, now: UnixTime) -> Result<(), LoadError> {
-        // Whole seconds, as verifiers count them.
-        let now = time(now);
-        let (problem, limit) = match now {
-            _ if now < self.not_before => ("is not valid until", self.not_before),
-            _ if now > self.not_after => ("expired at", self.not_after),
-            _ => return Ok(()),
-        };
-        // Without the present time, so that retries give the same message and it is logged once.
-        let limit = humantime::format_rfc3339_seconds(limit);
-        let message = format!("{}: the certificate {problem} {limit}", self.file);
-        Err(Cause::OutOfDate(message).into())
-    }
-}
-
-fn time(time: UnixTime) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(time.as_secs())
+fn name(path: &Path) -> String {
+    path.display().to_string()
 }
 
 const MAX_PASSES: usize = 4;

@@ -1,0 +1,48 @@
+//! The flags that say whom to trust, which every command that checks chains takes.
+
+use std::path::PathBuf;
+
+use weftls_proxy::CredentialFiles;
+
+#[derive(clap::Args)]
+pub(crate) struct TrustArgs {
+    /// The roots to trust; the system's are never used
+    #[arg(long, env = "CACERT_PATH", value_name = "FILE")]
+    cacert: PathBuf,
+    /// A file of certificate revocation lists; repeatable
+    #[arg(long, value_name = "FILE")]
+    crl: Vec<PathBuf>,
+    /// Refuse a chain unless each of its issuers has a revocation list
+    #[arg(long)]
+    require_crl: bool,
+    /// Let the --cacert roots vouch for SPIFFE IDs only in this trust domain
+    #[arg(long, value_name = "DOMAIN")]
+    trust_domain: Option<String>,
+    /// A partner's roots, which vouch only for SPIFFE IDs in its trust domain; repeatable
+    #[arg(long, value_name = "DOMAIN=FILE", value_parser = trust_bundle)]
+    trust_bundle: Vec<(String, PathBuf)>,
+}
+
+impl TrustArgs {
+    pub(crate) fn files(&self) -> CredentialFiles {
+        let mut files = CredentialFiles::new(&self.cacert).require_crl(self.require_crl);
+        files = self.crl.iter().fold(files, CredentialFiles::crl);
+        files = self
+            .trust_domain
+            .iter()
+            .fold(files, CredentialFiles::trust_domain);
+        for (domain, path) in &self.trust_bundle {
+            files = files.trust_bundle(domain, path);
+        }
+        files
+    }
+}
+
+fn trust_bundle(text: &str) -> Result<(String, PathBuf), &'static str> {
+    match text.split_once('=') {
+        Some((domain, path)) if !domain.is_empty() && !path.is_empty() => {
+            Ok((domain.to_owned(), path.into()))
+        }
+        _ => Err("expected DOMAIN=FILE, such as partner.example=partner.crt"),
+    }
+}
