@@ -10,6 +10,7 @@ mod peers;
 mod policy;
 mod probe;
 mod quic;
+mod released;
 mod reload;
 mod startup;
 mod support;
