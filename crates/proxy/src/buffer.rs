@@ -21,16 +21,28 @@ impl Chunk {
         source: &mut (impl AsyncRead + Unpin),
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Option<Self>>> {
-        let spare = SPARE.with_borrow_mut(Vec::pop);
-        let mut chunk = Self {
-            buffer: spare.unwrap_or_else(|| vec![0; CAPACITY].into()),
-            start: 0,
-            end: 0,
-        };
+        let mut chunk = Self::empty();
         let mut buffer = ReadBuf::new(&mut chunk.buffer);
         ready!(Pin::new(source).poll_read(cx, &mut buffer))?;
         chunk.end = buffer.filled().len();
         Poll::Ready(Ok((chunk.end > 0).then_some(chunk)))
+    }
+
+    pub(crate) fn empty() -> Self {
+        let spare = SPARE.with_borrow_mut(Vec::pop);
+        Self {
+            buffer: spare.unwrap_or_else(|| vec![0; CAPACITY].into()),
+            start: 0,
+            end: 0,
+        }
+    }
+
+    /// Appends as many of `bytes` as fit, and returns the rest.
+    pub(crate) fn append<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let (fitting, rest) = bytes.split_at(bytes.len().min(self.buffer.len() - self.end));
+        self.buffer[self.end..][..fitting.len()].copy_from_slice(fitting);
+        self.end += fitting.len();
+        rest
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -61,5 +73,6 @@ thread_local! {
 }
 
 /// Four full TLS records, which is as much as rustls encrypts for one system call.
-const CAPACITY: usize = 64 << 10;
-const SPARES_PER_THREAD: usize = 8;
+pub(crate) const CAPACITY: usize = 64 << 10;
+/// Enough for one QUIC stream's largest window.
+const SPARES_PER_THREAD: usize = 32;

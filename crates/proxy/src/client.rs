@@ -15,7 +15,7 @@ use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
-use crate::relay::Leg;
+use crate::relay::Tls;
 use crate::service::Shared;
 use crate::{Address, Socket};
 
@@ -118,7 +118,7 @@ impl Upstream {
     }
 
     /// Opens the encrypted leg of one connection, and records how that went.
-    async fn open(&self, shared: &Shared) -> Option<Box<(TlsStream<Socket>, Session)>> {
+    async fn open(&self, shared: &Shared) -> Option<Box<(Tls, Session)>> {
         let started = Instant::now();
         let remote = self.address.to_string();
         let (stream, info) = self
@@ -127,7 +127,7 @@ impl Upstream {
             .inspect_err(|error| error.record(&shared.metrics, &remote))
             .ok()?;
         let session = Session::record(&shared.metrics, remote, &info, started.elapsed());
-        Some(Box::new((stream, session)))
+        Some(Box::new((Tls::new(stream), session)))
     }
 
     async fn connect(
@@ -169,12 +169,6 @@ impl Probe {
     /// Whether the server went on with TLS after our certificate, as opposed to not objecting.
     pub fn confirmed(&self) -> bool {
         self.confirmed
-    }
-}
-
-impl Leg for TlsStream<Socket> {
-    fn has_unsent(&self) -> bool {
-        self.get_ref().0.has_unsent()
     }
 }
 

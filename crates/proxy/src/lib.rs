@@ -63,6 +63,7 @@ mod admission;
 mod buffer;
 mod client;
 mod handshake;
+mod leg;
 mod limits;
 mod listener;
 mod metrics;

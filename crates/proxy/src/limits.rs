@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::relay::Rules;
+
 /// The timeouts and bounds of one [`Service`](crate::Service).
 #[derive(Clone, Debug)]
 pub struct Limits {
     pub(crate) connect_timeout: Duration,
     pub(crate) close_timeout: Duration,
+    pub(crate) allow_unclean_close: bool,
     pub(crate) max_lifetime: Option<Duration>,
     pub(crate) max_connections: usize,
     pub(crate) max_pending: usize,
@@ -24,6 +27,14 @@ impl Limits {
     /// How long a half-closed connection may stay silent. The default is 60 s.
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.close_timeout = timeout;
+        self
+    }
+
+    /// Passes on the end of a TLS stream that has no `close_notify` as an ordinary half-close, if
+    /// it falls between records. By default it becomes a reset, since anyone on the path could
+    /// have caused it.
+    pub fn allow_unclean_close(mut self, allowed: bool) -> Self {
+        self.allow_unclean_close = allowed;
         self
     }
 
@@ -46,6 +57,13 @@ impl Limits {
         self.max_pending = count;
         self
     }
+
+    pub(crate) fn rules(&self) -> Rules {
+        Rules {
+            close_timeout: self.close_timeout,
+            allow_unclean_close: self.allow_unclean_close,
+        }
+    }
 }
 
 impl Default for Limits {
@@ -55,6 +73,7 @@ impl Default for Limits {
         Self {
             connect_timeout: Duration::from_secs(10),
             close_timeout: Duration::from_secs(60),
+            allow_unclean_close: false,
             max_lifetime: None,
             max_connections: (files - RESERVED_FILES.min(files / 2)) / 2,
             max_pending: 1024,

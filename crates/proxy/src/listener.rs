@@ -56,7 +56,7 @@ impl Listener {
     fn tcp(listener: std::net::TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?.into();
-        tune(SockRef::from(&listener), &address)?;
+        tune(SockRef::from(&listener))?;
         Ok(Self {
             address,
             socket: ListeningSocket::Tcp(TcpListener::from_std(listener)?),

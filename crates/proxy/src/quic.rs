@@ -11,13 +11,15 @@ use std::time::Duration;
 use socket2::{Domain, Type};
 use tokio::sync::watch;
 use tokio::time::timeout;
-use weftls::quic::quinn::{self, TransportConfig, VarInt};
+use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 
+use self::stream::PROTOCOLS;
 use crate::Address;
 
+mod channel;
 pub(crate) mod client;
 mod server;
-mod stream;
+pub(crate) mod stream;
 
 /// Closes a service's QUIC sockets at the end of a drain. For TCP the kernel does that.
 #[derive(Debug, Default)]
@@ -89,12 +91,16 @@ impl Answer {
 }
 
 /// The settings of both ends, with as many streams as the peer may open at first.
-fn transport(streams: u32) -> Arc<TransportConfig> {
+pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(MAX_DATAGRAM);
     let mut config = weftls::quic::transport_config();
     config
         .max_concurrent_bidi_streams(streams.into())
         .max_concurrent_uni_streams(0_u32.into())
         .receive_window(TUNNEL_WINDOW.into())
+        .send_window(SEND_BUFFER)
+        .mtu_discovery_config(Some(discovery))
         .datagram_receive_buffer_size(None)
         .keep_alive_interval(Some(KEEP_ALIVE));
     Arc::new(config)
@@ -124,10 +130,11 @@ fn bind(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<
     let _ = socket.set_send_buffer_size(SOCKET_BUFFER);
     socket.bind(&address.into())?;
     let runtime = Arc::new(quinn::TokioRuntime);
-    quinn::Endpoint::new(Default::default(), server, socket.into(), runtime)
+    let mut config = EndpointConfig::default();
+    (config.max_udp_payload_size(MAX_DATAGRAM)).map_err(io::Error::other)?;
+    quinn::Endpoint::new(config, server, socket.into(), runtime)
 }
 
-const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/1"];
 /// The client's first byte on a stream.
 const OPEN: u8 = 0;
 const NO_ERROR: VarInt = VarInt::from_u32(0);
@@ -135,9 +142,16 @@ const NO_ERROR: VarInt = VarInt::from_u32(0);
 const STREAMS_PER_TUNNEL: u32 = 1024;
 /// Under the 30 s after which quinn gives a peer up, and most NATs forget a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// Unread bytes that one tunnel may hold. quinn renews it in eighths, so 188 stalled streams can
-/// hold up the others.
+/// In version 1, stalled streams could fill [`TUNNEL_WINDOW`] if there were more. Each holds up to
+/// 1.25 MB, and quinn renews the window only when an eighth of it is free.
+const STREAMS_PER_OLD_TUNNEL: u32 = 128;
+/// Unread bytes that quinn may hold for one tunnel. In version 2 we leave none unread.
 const TUNNEL_WINDOW: u32 = 256 << 20;
+/// Unacknowledged bytes that quinn may hold for one tunnel.
+const SEND_BUFFER: u64 = 32 << 20;
+/// Jumbo frames and loopback carry datagrams this large, and quinn finds out whether a path does.
+/// It hands the kernel ten at a time, which together must be under 64 KiB.
+const MAX_DATAGRAM: u16 = 6500;
 /// How long an exit waits for its last packets to leave.
 const FAREWELL: Duration = Duration::from_millis(100);
 const SOCKET_BUFFER: usize = 4 << 20;

@@ -1,32 +1,47 @@
 //! Copying between two streams, so that each sees how the other really ended.
+//!
+//! Reads and writes drive the copying. They do not show bytes that move through the kernel's
+//! buffers, or a reset behind a stalled reader. So the relay also looks at both legs about once a
+//! second, for as long as the connection is not idle, and judges its timeouts only then.
 
 use std::future::{Future, poll_fn};
 use std::io;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::pin::pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use crate::buffer::Chunk;
+use self::clock::{Clock, Phase};
+use self::side::{Health, Side};
+use crate::leg::{Leg, Onward};
 
-/// One of the two streams of a proxied connection, whatever carries it.
-///
-/// A read returns no bytes only if the peer ended its stream on purpose. `poll_shutdown` ends
-/// ours on purpose. Dropping a leg before that must look like a failure to the peer.
-pub(crate) trait Leg: AsyncRead + AsyncWrite + Unpin + Send {
-    /// Whether dropping the leg now would lose bytes that it has accepted.
-    fn has_unsent(&self) -> bool {
-        false
-    }
+pub(crate) use self::tls::Tls;
+
+mod clock;
+mod side;
+mod tls;
+
+/// The settings that decide how a connection ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) close_timeout: Duration,
+    pub(crate) allow_unclean_close: bool,
 }
 
-/// Why a connection did not run to a clean end in both directions.
+/// How a connection ended after all of its bytes had been passed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ended {
+    Clean,
+    /// The TLS peer left without a `close_notify`.
+    Unclean,
+}
+
+/// Why a connection ended early.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cut {
-    #[error("on the encrypted side: {}", describe(.0))]
+    #[error("on the encrypted side: {0}")]
     Encrypted(io::Error),
     #[error("on the plaintext side: {0}")]
     Plaintext(io::Error),
@@ -43,274 +58,146 @@ pub(crate) struct Traffic {
     pub(crate) encrypted: Counter,
 }
 
-/// Copies both ways until both directions have ended. The caller then drops the legs.
+/// Copies both ways until the connection is over. The caller then drops the legs.
+///
+/// To end a connection early, drop this future and the legs. That resets each direction that has
+/// not ended.
 pub(crate) async fn relay(
     encrypted: &mut impl Leg,
     plaintext: &mut impl Leg,
-    close_timeout: Duration,
+    rules: Rules,
     traffic: &Traffic,
-) -> Result<(), Cut> {
-    let mut inward = Flow::new(&traffic.decrypted);
-    let mut outward = Flow::new(&traffic.encrypted);
-    let mut silence = pin!(sleep(close_timeout));
-
-    poll_fn(|cx| {
-        // One step each in turn: a busy direction would otherwise spend the task's whole budget.
-        let mut moved = false;
-        loop {
-            let inward_moved = inward.step(encrypted, plaintext, &outward, cx).is_ready();
-            let outward_moved = outward.step(plaintext, encrypted, &inward, cx).is_ready();
-            if !inward_moved && !outward_moved {
-                break;
-            }
-            moved = true;
-        }
-
-        let limit = match (&inward.state, &outward.state) {
-            (State::SourceFailed(_), _) | (_, State::SourceFailed(_)) => return Poll::Ready(()),
-            _ if inward.is_over() && outward.is_over() => return Poll::Ready(()),
-            // The broken leg may have answered before it broke. Let that answer through.
-            (State::SinkFailed(_), _) | (_, State::SinkFailed(_)) => GRACE,
-            // A direction that is waiting for a slow reader is not silent.
-            (State::Done, State::Reading) | (State::Reading, State::Done) => close_timeout,
-            _ => return Poll::Pending,
-        };
-        if moved {
-            silence.set(sleep(limit));
-        }
-        silence.as_mut().poll(cx)
-    })
-    .await;
-
-    // A read error says more than a write error: it may be a TLS alert.
-    let cut = match (inward.state, outward.state) {
-        (State::Done, State::Done) => return Ok(()),
-        (State::SourceFailed(error), _) => Cut::Encrypted(error),
-        (_, State::SourceFailed(error)) | (State::SinkFailed(error), _) => Cut::Plaintext(error),
-        (_, State::SinkFailed(error)) => Cut::Encrypted(error),
-        _ => Cut::Silent,
+) -> Result<Ended, Cut> {
+    let mut relay = Relay {
+        encrypted: Side::new(encrypted, &traffic.decrypted),
+        plaintext: Side::new(plaintext, &traffic.encrypted),
+        rules,
+        clock: Clock::new(rules.close_timeout),
+        wound_down: None,
     };
-    // A reset would overtake whatever the kernel has not sent yet.
-    let started = Instant::now();
-    let _ = timeout(GRACE, async {
-        let (encrypted, plaintext) = (encrypted, plaintext);
-        while encrypted.has_unsent() || plaintext.has_unsent() {
-            sleep(started.elapsed() / 8 + Duration::from_millis(1)).await;
-        }
-    })
-    .await;
-    Err(cut)
-}
+    let mut next_look = pin!(sleep(relay.clock.period()));
+    let mut watching = true;
 
-/// One direction of a connection.
-struct Flow<'a> {
-    state: State,
-    bytes: &'a Counter,
-}
-
-impl<'a> Flow<'a> {
-    fn new(bytes: &'a Counter) -> Self {
-        Self {
-            state: State::Reading,
-            bytes,
-        }
-    }
-
-    /// Does one read or write. Ready means that there may be more to do.
-    fn step(
-        &mut self,
-        source: &mut impl Leg,
-        sink: &mut impl Leg,
-        reverse: &Self,
-        cx: &mut Context<'_>,
-    ) -> Poll<()> {
-        if matches!(reverse.state, State::SourceFailed(_)) {
-            return Poll::Pending;
-        }
-        let sink = Pin::new(sink);
-        let next = match &mut self.state {
-            State::Reading => Ok(match ready!(Chunk::poll_read(source, cx)) {
-                Ok(Some(chunk)) => State::Writing(chunk),
-                Ok(None) if reverse.met_reset() => {
-                    State::SourceFailed(io::ErrorKind::ConnectionReset.into())
-                }
-                Ok(None) => State::Ending,
-                Err(error) => State::SourceFailed(error),
-            }),
-            State::Writing(chunk) => match ready!(sink.poll_write(cx, chunk.bytes())) {
-                Ok(0) => Err(io::ErrorKind::WriteZero.into()),
-                Ok(count) => {
-                    self.bytes.inc_by(count as u64);
-                    if !chunk.consume(count) {
-                        return Poll::Ready(());
-                    }
-                    Ok(State::Flushing)
-                }
-                Err(error) => Err(error),
-            },
-            State::Flushing => ready!(sink.poll_flush(cx)).map(|()| State::Reading),
-            State::Ending => ready!(sink.poll_shutdown(cx)).map(|()| State::Done),
-            State::Done | State::SourceFailed(_) | State::SinkFailed(_) => return Poll::Pending,
-        };
-        self.state = next.unwrap_or_else(State::SinkFailed);
-        Poll::Ready(())
-    }
-
-    /// A socket reports a reset once. If a write took the report, reads then see a false end.
-    /// A broken pipe is different: there the peer had ended its stream first.
-    fn met_reset(&self) -> bool {
-        matches!(&self.state, State::SinkFailed(error) if error.kind() != io::ErrorKind::BrokenPipe)
-    }
-
-    fn is_over(&self) -> bool {
-        matches!(self.state, State::Done | State::SinkFailed(_))
-    }
-}
-
-enum State {
-    Reading,
-    Writing(Chunk),
-    Flushing,
-    Ending,
-    Done,
-    SourceFailed(io::Error),
-    SinkFailed(io::Error),
-}
-
-fn describe(error: &io::Error) -> String {
-    match error.kind() {
-        // rustls's own text is a paragraph with a link.
-        io::ErrorKind::UnexpectedEof => "the peer left without a TLS close_notify".into(),
-        _ => error.to_string(),
-    }
-}
-
-/// How long the last bytes of a failed connection may wait for their reader.
-const GRACE: Duration = Duration::from_secs(5);
-
-#[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use tokio::io::ReadBuf;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn bytes_survive_any_splitting_and_stalling() {
-        for seed in 0..200 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let mut data = || -> Vec<u8> { (0..rng.usize(..3000)).map(|_| rng.u8(..)).collect() };
-            let (up, down) = (data(), data());
-            let (mut a, mut b) = (Script::new(seed, &up), Script::new(!seed, &down));
-            let traffic = Traffic::default();
-            relay(&mut a, &mut b, LONG, &traffic).await.unwrap();
-            assert_eq!((&b.flushed, &a.flushed), (&up, &down));
-            assert!(a.ended && b.ended);
-            assert_eq!(traffic.decrypted.get(), up.len() as u64);
-        }
-    }
-
-    #[tokio::test]
-    async fn a_failed_source_delivers_its_bytes_and_no_end() {
-        for seed in 0..50 {
-            let (mut a, mut b) = (Script::new(seed, &[7; 500]), Script::new(!seed, &[]));
-            a.read_error = Some(io::ErrorKind::UnexpectedEof);
-            let cut = relay(&mut a, &mut b, LONG, &Traffic::default()).await;
-            assert!(matches!(cut, Err(Cut::Encrypted(_))));
-            assert_eq!((b.flushed, b.ended), (vec![7; 500], false));
-        }
-    }
-
-    #[tokio::test]
-    async fn an_end_that_follows_a_failed_write_counts_only_after_a_broken_pipe() {
-        for (error, ended) in [
-            (io::ErrorKind::ConnectionReset, false),
-            (io::ErrorKind::BrokenPipe, true),
-        ] {
-            let (mut a, mut b) = (Script::new(1, b"upload"), Script::new(2, &[7; 5000]));
-            b.write_error = Some(error);
-            let cut = relay(&mut a, &mut b, LONG, &Traffic::default()).await;
-            assert!(matches!(cut, Err(Cut::Plaintext(_))));
-            assert_eq!((a.flushed, a.ended), (vec![7; 5000], ended));
-        }
-    }
-
-    /// A leg that moves a few bytes at a time, stalls at random, and buffers until flushed.
-    struct Script {
-        rng: fastrand::Rng,
-        input: VecDeque<u8>,
-        read_error: Option<io::ErrorKind>,
-        write_error: Option<io::ErrorKind>,
-        written: Vec<u8>,
-        flushed: Vec<u8>,
-        ended: bool,
-    }
-
-    impl Script {
-        fn new(seed: u64, input: &[u8]) -> Self {
-            Self {
-                rng: fastrand::Rng::with_seed(seed),
-                input: input.to_vec().into(),
-                read_error: None,
-                write_error: None,
-                written: Vec::new(),
-                flushed: Vec::new(),
-                ended: false,
+    let in_time = poll_fn(|cx| {
+        // The timer comes first, because copying may use up the task's budget with tokio.
+        let mut due = watching && next_look.as_mut().poll(cx).is_ready();
+        loop {
+            let changed = relay.copy(cx);
+            if relay.encrypted.is_done() && relay.plaintext.is_done() {
+                return Poll::Ready(true);
             }
-        }
-
-        fn quota(&mut self, cx: &mut Context<'_>) -> Poll<usize> {
-            if self.rng.bool() {
-                cx.waker().wake_by_ref();
+            if relay.wound_down.is_none() && relay.has_nothing_to_copy() {
+                relay.wound_down = Some(Instant::now());
+                due = true;
+            }
+            if due {
+                watching = match relay.look(cx) {
+                    Finding::Delivered => return Poll::Ready(true),
+                    Finding::TimedOut => return Poll::Ready(false),
+                    Finding::Busy => true,
+                    Finding::Idle => false,
+                };
+            } else if changed && !watching {
+                watching = true;
+            } else {
                 return Poll::Pending;
             }
-            Poll::Ready(self.rng.usize(1..100))
+            // A look may have changed what there is to copy, so this goes round again.
+            next_look.as_mut().reset(Instant::now() + relay.pause());
+            due = watching && next_look.as_mut().poll(cx).is_ready();
+        }
+    })
+    .await;
+
+    match (relay.encrypted.error, relay.plaintext.error) {
+        (Some(error), _) => Err(Cut::Encrypted(error)),
+        (_, Some(error)) => Err(Cut::Plaintext(error)),
+        _ if !in_time => Err(Cut::Silent),
+        _ if relay.encrypted.unclean => Ok(Ended::Unclean),
+        _ => Ok(Ended::Clean),
+    }
+}
+
+struct Relay<'a, E, P> {
+    encrypted: Side<'a, E>,
+    plaintext: Side<'a, P>,
+    rules: Rules,
+    clock: Clock,
+    /// Since when only the kernel's buffers have been left to empty.
+    wound_down: Option<Instant>,
+}
+
+impl<E: Leg, P: Leg> Relay<'_, E, P> {
+    /// Copies until both directions have to wait, and says whether anything happened.
+    fn copy(&mut self, cx: &mut Context<'_>) -> bool {
+        let (encrypted, plaintext) = (&mut self.encrypted, &mut self.plaintext);
+        let mut changed = false;
+        encrypted.leg.upkeep(cx);
+        // One step each in turn: a busy direction would otherwise spend the task's whole budget.
+        while encrypted.step(plaintext, self.rules, cx).is_ready()
+            | plaintext.step(encrypted, self.rules, cx).is_ready()
+        {
+            changed = true;
+        }
+        changed
+    }
+
+    fn has_nothing_to_copy(&self) -> bool {
+        !self.encrypted.is_forwarding() && !self.plaintext.is_forwarding()
+    }
+
+    fn look(&mut self, cx: &mut Context<'_>) -> Finding {
+        let ending = self.phase() != Phase::Open;
+        let inward = self.plaintext.look(&mut self.encrypted, ending);
+        let outward = self.encrypted.look(&mut self.plaintext, ending);
+        if self.has_nothing_to_copy() && !inward.unsent && !outward.unsent {
+            return Finding::Delivered;
+        }
+        let onward = Onward {
+            moved: inward.moved,
+            waiting: inward.waiting,
+            close_timeout: self.rules.close_timeout,
+        };
+        self.encrypted.leg.report(onward, cx);
+
+        let (moved, waiting) = (
+            inward.moved || outward.moved,
+            inward.waiting || outward.waiting,
+        );
+        let phase = self.phase();
+        if self.clock.has_run_out(phase, moved, waiting) {
+            return Finding::TimedOut;
+        }
+        match phase == Phase::Open && !moved && !waiting {
+            true => Finding::Idle,
+            false => Finding::Busy,
         }
     }
 
-    impl Leg for Script {}
-
-    impl AsyncRead for Script {
-        fn poll_read(
-            mut self: Pin<&mut Self>,
-            cx: &mut Context<'_>,
-            output: &mut ReadBuf<'_>,
-        ) -> Poll<io::Result<()>> {
-            let count = ready!(self.quota(cx)).min(self.input.len());
-            output.put_slice(&self.input.drain(..count).collect::<Vec<_>>());
-            Poll::Ready(match self.read_error {
-                Some(error) if count == 0 => Err(error.into()),
-                _ => Ok(()),
-            })
+    fn phase(&self) -> Phase {
+        match self.encrypted.health.max(self.plaintext.health) {
+            Health::Failed => Phase::Cut,
+            Health::Left => Phase::Deserted,
+            Health::Present if self.encrypted.is_done() || self.plaintext.is_done() => {
+                Phase::HalfClosed
+            }
+            Health::Present => Phase::Open,
         }
     }
 
-    impl AsyncWrite for Script {
-        fn poll_write(
-            mut self: Pin<&mut Self>,
-            cx: &mut Context<'_>,
-            bytes: &[u8],
-        ) -> Poll<io::Result<usize>> {
-            assert!(!self.ended);
-            let count = ready!(self.quota(cx)).min(bytes.len());
-            self.written.extend(&bytes[..count]);
-            Poll::Ready(self.write_error.map_or(Ok(count), |e| Err(e.into())))
-        }
-
-        fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-            let this = self.get_mut();
-            ready!(this.quota(cx));
-            this.flushed.append(&mut this.written);
-            Poll::Ready(Ok(()))
-        }
-
-        fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-            ready!(self.quota(cx));
-            self.ended = true;
-            Poll::Ready(Ok(()))
-        }
+    /// The time until the next look. A reset follows the last byte closely.
+    fn pause(&self) -> Duration {
+        let period = self.clock.period();
+        let brief = |since: Instant| since.elapsed() / 8 + Duration::from_millis(1);
+        self.wound_down.map_or(period, brief).min(period)
     }
+}
 
-    const LONG: Duration = Duration::from_secs(600);
+enum Finding {
+    /// Nothing is under way, so no look is needed before the next read or write.
+    Idle,
+    Busy,
+    /// One side has gone, and the other has all that it sent.
+    Delivered,
+    TimedOut,
 }

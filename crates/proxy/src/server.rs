@@ -14,7 +14,7 @@ use weftls::ConnectionInfo;
 use crate::accept::{Incoming, remote};
 use crate::admission::Slot;
 use crate::handshake::{ConnectError, Session};
-use crate::relay::Leg;
+use crate::relay::Tls;
 use crate::service::Shared;
 use crate::{Address, Socket, proxy_protocol, server_name};
 
@@ -61,7 +61,7 @@ impl Backend {
                 false => Vec::new(),
             };
             let backend = self.open(&shared, &header, &session).await?;
-            Some(Box::new((stream, backend, session)))
+            Some(Box::new((Tls::new(stream), backend, session)))
         });
         if let Some(mut open) = opening.await {
             let (stream, backend, session) = &mut *open;
@@ -148,11 +148,5 @@ pub(crate) async fn authenticate(
             error.record_for(&shared.metrics, &remote, asked_for.as_deref());
             None
         }
-    }
-}
-
-impl Leg for TlsStream<Socket> {
-    fn has_unsent(&self) -> bool {
-        self.get_ref().0.has_unsent()
     }
 }

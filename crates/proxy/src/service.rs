@@ -12,8 +12,9 @@ use weftls::{ConnectionInfo, Endpoint};
 use crate::accept::{AcceptLoop, Incoming};
 use crate::admission::Admission;
 use crate::handshake::Session;
+use crate::leg::Leg;
 use crate::metrics::Metrics;
-use crate::relay::{Cut, Leg, relay};
+use crate::relay::{Cut, Ended, relay};
 use crate::{Address, Backend, Limits, Listener, Socket, Upstream, handshake, quic, server};
 
 /// A listener that is being served, in tasks of the current tokio runtime.
@@ -223,16 +224,24 @@ impl Shared {
         let copying = relay(
             encrypted,
             plaintext,
-            self.limits.close_timeout,
+            self.limits.rules(),
             &self.metrics.traffic,
         );
         let lifetime = self.limits.max_lifetime.unwrap_or(std::time::Duration::MAX);
         let outcome = timeout(lifetime, copying).await;
 
         let Session { remote, peer } = session;
-        let Err(cut) = outcome.unwrap_or(Err(Cut::Lifetime)) else {
-            self.metrics.closed("clean").inc();
-            return debug!(remote, peer, "connection closed");
+        let cut = match outcome.unwrap_or(Err(Cut::Lifetime)) {
+            Ok(Ended::Clean) => {
+                self.metrics.closed("clean").inc();
+                return debug!(remote, peer, "connection closed");
+            }
+            // Many ordinary clients do this every time.
+            Ok(Ended::Unclean) => {
+                self.metrics.closed("unclean").inc();
+                return debug!(remote, peer, "connection closed without a close_notify");
+            }
+            Err(cut) => cut,
         };
         let refusal = match &cut {
             Cut::Encrypted(error) => handshake::late_refusal(error),

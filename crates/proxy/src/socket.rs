@@ -1,38 +1,66 @@
 //! TCP and unix streams behind one type.
 
 use std::fmt;
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::timeout;
+use tokio::time::Instant;
 
+use self::records::Records;
 use crate::Address;
 use crate::buffer::Chunk;
-use crate::relay::Leg;
+use crate::leg::{Input, Leg, Outlook, Peer};
+
+pub(crate) use self::wire::{Condition, Setting, Wire, tune};
+
+mod dial;
+mod records;
+mod wire;
 
 /// A connected TCP or unix stream.
 pub struct Socket {
-    stream: Stream,
+    wire: Box<dyn Wire>,
     /// rustls asks for 4 KiB at a time, which would cost a system call each.
     read_ahead: Option<Chunk>,
+    records: Records,
+    /// The kernel reports an error only once, and reads then see a false end. So it is kept here.
+    failure: Option<ErrorKind>,
+    written: u64,
+    ended: bool,
+    /// What the last look found.
+    seen: Option<Condition>,
+    /// Since when the peer has answered nothing that we sent.
+    unanswered_since: Option<Instant>,
 }
 
 impl Socket {
+    pub(crate) fn new(wire: impl Wire + 'static) -> Self {
+        Self {
+            wire: Box::new(wire),
+            read_ahead: None,
+            records: Records::default(),
+            failure: None,
+            written: 0,
+            ended: false,
+            seen: None,
+            unanswered_since: None,
+        }
+    }
+
     /// Connects, resolving a name afresh and trying its addresses in turn.
     pub(crate) async fn dial(address: &Address) -> io::Result<Self> {
         let stream = match address {
             Address::Ip(address) => TcpStream::connect(address).await?,
-            Address::Name(host, port) => dial_name(host, *port).await?,
+            Address::Name(host, port) => dial::by_name(host, *port).await?,
             Address::Unix(path) => return Ok(UnixStream::connect(path).await?.into()),
             Address::Systemd(_) => return Err(io::Error::other("systemd sockets only listen")),
         };
-        tune(SockRef::from(&stream), address)?;
+        stream.set_nodelay(true)?;
         Ok(stream.into())
     }
 
@@ -40,12 +68,12 @@ impl Socket {
     ///
     /// The kernel holds this setting, so it covers a killed process too.
     pub(crate) fn reset_unless_finished(&self) {
-        self.set_linger(Some(Duration::ZERO));
+        self.wire.set(Setting::ResetOnClose(true));
     }
 
     /// Waits for the peer's first byte. False means that it left without sending one.
     pub(crate) async fn has_input(&mut self) -> bool {
-        let first = std::future::poll_fn(|cx| self.stream.poll_chunk(cx)).await;
+        let first = std::future::poll_fn(|cx| self.poll_chunk(cx)).await;
         self.read_ahead = first.ok().flatten();
         self.read_ahead.is_some()
     }
@@ -57,87 +85,131 @@ impl Socket {
 
     /// The address that the peer connected to.
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
-        match &self.stream {
-            Stream::Tcp(stream) => stream.local_addr().ok(),
-            Stream::Unix(_) => None,
-        }
+        self.wire.local_address()
     }
 
-    fn set_linger(&self, linger: Option<Duration>) {
-        if let Stream::Tcp(stream) = &self.stream {
-            // This fails only on a connection that is already dead.
-            let _ = SockRef::from(stream).set_linger(linger);
-        }
+    /// Where the bytes that were read through [`AsyncRead`] stand, if they are TLS.
+    pub(crate) fn records(&self) -> Records {
+        self.records
     }
 
-    fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
-        match &mut self.stream {
-            Stream::Tcp(stream) => Pin::new(stream),
-            Stream::Unix(stream) => Pin::new(stream),
+    /// Whether, at the last look, the peer had ended its direction and might still read ours.
+    pub(crate) fn peer_has_half_closed(&self) -> bool {
+        (self.seen).is_some_and(|seen| seen.peer_ended && !seen.closed)
+    }
+
+    pub(crate) fn has_sent_everything(&self) -> bool {
+        !self.wire.examine().queued
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Chunk>>> {
+        if let Some(chunk) = self.read_ahead.take() {
+            return Poll::Ready(Ok(Some(chunk)));
+        }
+        let read = ready!(Chunk::poll_read(&mut self.wire, cx));
+        Poll::Ready(match (self.note(read), self.failure) {
+            // A broken pipe means that the peer had ended its stream first.
+            (Ok(None), Some(failure)) if failure != ErrorKind::BrokenPipe => Err(failure.into()),
+            (read, _) => read,
+        })
+    }
+
+    fn note<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| _ = self.failure.get_or_insert(error.kind()))
+    }
+
+    fn note_write(&mut self, result: io::Result<usize>) -> io::Result<usize> {
+        let (before, count) = (self.written, self.note(result)?);
+        self.written += count as u64;
+        // Most connections are short, and are spared this system call.
+        if before < MUCH && self.written >= MUCH {
+            self.wire.set(Setting::ShortQueue);
+        }
+        Ok(count)
+    }
+
+    /// Gives up on a peer that has vanished. Linux would retransmit to it for a quarter of an
+    /// hour, and `TCP_USER_TIMEOUT` would also end connections whose reader has merely paused.
+    fn watch_for_silence(&mut self, now: Condition) {
+        if now.unanswered == 0 || self.seen.is_some_and(|seen| seen.mark != now.mark) {
+            self.unanswered_since = None;
+            return;
+        }
+        let since = self.unanswered_since.get_or_insert_with(Instant::now);
+        // One lost packet proves nothing, and probes of a full window can be minutes apart.
+        if now.unanswered > 1 && since.elapsed() >= VANISHED && self.failure.is_none() {
+            self.failure = Some(ErrorKind::TimedOut);
+            self.wire.set(Setting::StopReading);
         }
     }
 }
 
 impl Leg for Socket {
-    #[cfg(target_os = "linux")]
-    fn has_unsent(&self) -> bool {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+        (self.poll_chunk(cx)).map_ok(|chunk| chunk.map_or(Input::End, Input::Bytes))
+    }
 
-        let Stream::Tcp(stream) = &self.stream else {
-            return false;
+    fn look(&mut self, ending: bool) -> Outlook {
+        let now = self.wire.examine();
+        if self.seen.is_none() {
+            self.wire.set(Setting::KeepAlive);
+        }
+        if ending && self.written >= MUCH && !now.waiting && now.unanswered == 0 {
+            self.wire.set(Setting::AskForWindow);
+        }
+        self.watch_for_silence(now);
+        self.seen = Some(now);
+
+        // After our end, the error is the same whether or not the peer finished before it reset.
+        // Only reading tells those apart, and only if the error is left in place.
+        if now.has_error && !self.ended && self.failure.is_none() {
+            self.failure = self.wire.take_error().map(|error| error.kind());
+        }
+        let peer = match self.failure {
+            Some(ErrorKind::BrokenPipe) => Peer::Left,
+            Some(failure) => Peer::Failed(failure.into()),
+            None if now.has_error || (now.closed && !self.ended) => Peer::Left,
+            None => Peer::Present,
         };
-        // With a low-water mark of one byte, a socket is writable only once its queue is empty.
-        let mut sockets = [PollFd::new(stream, PollFlags::OUT)];
-        SockRef::from(stream).set_tcp_notsent_lowat(1).is_ok()
-            && poll(&mut sockets, Some(&Timespec::default())) == Ok(0)
+        Outlook {
+            mark: now.mark,
+            waiting: now.waiting,
+            unsent: now.waiting,
+            peer,
+        }
     }
 }
 
 impl fmt::Debug for Socket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.stream.fmt(f)
+        self.wire.fmt(f)
     }
 }
 
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Self {
-        Self {
-            stream: Stream::Tcp(stream),
-            read_ahead: None,
-        }
+        Self::new(stream)
     }
 }
 
 impl From<UnixStream> for Socket {
     fn from(stream: UnixStream) -> Self {
-        Self {
-            stream: Stream::Unix(stream),
-            read_ahead: None,
-        }
+        Self::new(stream)
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, read_ahead } = self.get_mut();
-        if read_ahead.is_none() {
-            if output.remaining() >= LARGE_READ {
-                return match stream {
-                    Stream::Tcp(stream) => Pin::new(stream).poll_read(cx, output),
-                    Stream::Unix(stream) => Pin::new(stream).poll_read(cx, output),
-                };
-            }
-            *read_ahead = ready!(stream.poll_chunk(cx))?;
-        }
-        if let Some(chunk) = read_ahead {
+        if let Some(mut chunk) = ready!(self.poll_chunk(cx))? {
             let count = chunk.bytes().len().min(output.remaining());
             output.put_slice(&chunk.bytes()[..count]);
-            if chunk.consume(count) {
-                *read_ahead = None;
+            self.records.pass(&chunk.bytes()[..count]);
+            if !chunk.consume(count) {
+                self.read_ahead = Some(chunk);
             }
         }
         Poll::Ready(Ok(()))
@@ -150,7 +222,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.writer().poll_write(cx, bytes)
+        let written = ready!(Pin::new(&mut self.wire).poll_write(cx, bytes));
+        Poll::Ready(self.note_write(written))
     }
 
     fn poll_write_vectored(
@@ -158,7 +231,12 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.writer().poll_write_vectored(cx, slices)
+        // `send` goes straight to the socket, and `writev` through the file layer first.
+        if let [only] = slices {
+            return self.poll_write(cx, only);
+        }
+        let written = ready!(Pin::new(&mut self.wire).poll_write_vectored(cx, slices));
+        Poll::Ready(self.note_write(written))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -171,84 +249,13 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // The stream is whole, so the kernel may go on delivering it after we close.
-        self.set_linger(None);
-        self.writer().poll_shutdown(cx)
+        self.wire.set(Setting::ResetOnClose(false));
+        self.ended = true;
+        Pin::new(&mut self.wire).poll_shutdown(cx)
     }
 }
 
-/// Sets the options that every TCP socket gets. Accepted sockets inherit their listener's.
-pub(crate) fn tune(socket: SockRef<'_>, address: &Address) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    // A peer on this machine cannot vanish unnoticed.
-    if address.is_local() {
-        return Ok(());
-    }
-    socket.set_tcp_keepalive(
-        &TcpKeepalive::new()
-            .with_time(KEEPALIVE_IDLE)
-            .with_interval(KEEPALIVE_INTERVAL),
-    )
-}
-
-#[derive(Debug)]
-enum Stream {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-}
-
-impl Stream {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Chunk>>> {
-        match self {
-            Self::Tcp(stream) => Chunk::poll_read(stream, cx),
-            Self::Unix(stream) => Chunk::poll_read(stream, cx),
-        }
-    }
-}
-
-async fn dial_name(host: &str, port: u16) -> io::Result<TcpStream> {
-    let addresses = tokio::net::lookup_host((host, port)).await?.collect();
-    dial_resolved(&Address::Name(host.into(), port), addresses).await
-}
-
-async fn dial_resolved(name: &Address, mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    if name.is_local() {
-        // The plaintext guard took the name's word, and a resolver may say otherwise.
-        addresses.retain(|address| Address::Ip(*address).is_local());
-    }
-    let Some((last, others)) = addresses.split_last() else {
-        return Err(io::Error::other("the name has no address"));
-    };
-    for address in others {
-        if let Ok(Ok(stream)) = timeout(TIME_PER_ADDRESS, TcpStream::connect(address)).await {
-            return Ok(stream);
-        }
-    }
-    TcpStream::connect(last).await
-}
-
-/// A caller with this much room gains nothing from reading ahead.
-const LARGE_READ: usize = 32 << 10;
-/// So that one unreachable address does not use up the whole connect timeout.
-const TIME_PER_ADDRESS: Duration = Duration::from_secs(2);
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn localhost_is_dialled_on_loopback_whatever_the_resolver_says() {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let loopback = listener.local_addr().unwrap();
-        // This is no loopback address, and yet it leads only to our own listener.
-        let other = SocketAddr::from(([0, 0, 0, 0], loopback.port()));
-        let name = |host: &str| Address::Name(host.into(), loopback.port());
-
-        dial_resolved(&name("db"), vec![other]).await.unwrap();
-        let refused = dial_resolved(&name("LocalHost"), vec![other]).await;
-        assert_eq!(refused.unwrap_err().to_string(), "the name has no address");
-        let mixed = dial_resolved(&name("localhost"), vec![other, loopback]).await;
-        assert_eq!(mixed.unwrap().peer_addr().unwrap(), loopback);
-    }
-}
+/// With less than this written to a socket, its reader cannot be far behind.
+const MUCH: u64 = 32 << 10;
+/// How long a peer may leave our packets unanswered.
+const VANISHED: Duration = Duration::from_secs(60);

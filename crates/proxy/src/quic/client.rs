@@ -16,9 +16,10 @@ use weftls::quic::quinn::{self, Connection};
 use weftls::quic::{Authentication, to_io_error};
 use weftls::{Endpoint, HandshakeError};
 
-use super::stream::{Stream, read_error};
+use super::stream::{Link, Stream};
 use super::{
-    Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, resolve, transport,
+    Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
+    resolve, transport,
 };
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
@@ -136,11 +137,7 @@ pub(crate) async fn probe(
     let verdict = match opened {
         Ok(mut stream) => {
             let _ = stream.shutdown().await;
-            let _ = timeout(
-                patience + elapsed,
-                tokio::io::copy(&mut stream, &mut tokio::io::sink()),
-            )
-            .await;
+            let _ = timeout(patience + elapsed, stream.discard()).await;
             Ok(Probe {
                 info: tunnel.authentication.info().clone(),
                 elapsed,
@@ -167,7 +164,11 @@ impl Current {
         if let Err(error) = self.tunnel.authentication.recheck() {
             self.retire(&error);
         }
-        let has_room = Arc::strong_count(self) <= STREAMS_PER_TUNNEL as usize;
+        let capacity = match self.tunnel.link.isolates_streams() {
+            true => STREAMS_PER_TUNNEL,
+            false => STREAMS_PER_OLD_TUNNEL,
+        };
+        let has_room = Arc::strong_count(self) <= capacity as usize;
         has_room && !self.retired.load(Ordering::Relaxed)
     }
 
@@ -182,6 +183,7 @@ impl Current {
 struct Tunnel {
     socket: quinn::Endpoint,
     connection: Connection,
+    link: Link,
     authentication: Authentication,
 }
 
@@ -208,15 +210,13 @@ impl Tunnel {
     }
 
     async fn ask(&self) -> io::Result<(Answer, Stream)> {
-        let (mut send, mut receive) = self.connection.open_bi().await.map_err(to_io_error)?;
-        // If this fails, the read says why.
-        let _ = send.write_all(&[OPEN]).await;
-        let mut byte = [0];
-        let count = receive.read(&mut byte).await.map_err(read_error)?;
-        let answer = count.and_then(|_| Answer::from_byte(byte[0]));
+        let (send, receive) = self.connection.open_bi().await.map_err(to_io_error)?;
+        let mut stream = self.link.stream(send, receive);
+        stream.send_first_byte(OPEN).await;
+        let answer = Answer::from_byte(stream.first_byte().await?);
         let answer =
             answer.ok_or_else(|| io::Error::other("the server gave no answer that we know"))?;
-        Ok((answer, Stream::new(send, receive)))
+        Ok((answer, stream))
     }
 }
 
@@ -298,6 +298,7 @@ impl Dialler {
         };
         Ok(Tunnel {
             socket,
+            link: Link::new(&connection),
             connection,
             authentication,
         })

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, interval_at, timeout};
 use tracing::{debug, info, warn};
 use weftls::Endpoint;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
-use weftls::quic::quinn::{self, Connection, Incoming, RecvStream, SendStream};
+use weftls::quic::quinn::{self, Connection, Incoming};
 use weftls::quic::{Authentication, to_io_error};
 
-use super::stream::Stream;
+use super::stream::{Link, Stream};
 use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, transport};
 use crate::accept::AcceptLoop;
 use crate::admission::{Admission, Slot};
@@ -167,12 +166,15 @@ struct Tunnel {
 impl Tunnel {
     async fn run(self: Arc<Self>, connection: Connection, period: Duration) {
         let Session { remote, peer } = &self.session;
+        let link = Link::new(&connection);
         // One timer for the tunnel's life, so that opening streams cannot put the check off.
         let mut rechecks = interval_at(Instant::now() + period, period);
         loop {
             tokio::select! {
                 stream = connection.accept_bi() => match stream {
-                    Ok((send, receive)) => drop(tokio::spawn(self.clone().carry(send, receive))),
+                    Ok((send, receive)) => {
+                        tokio::spawn(self.clone().carry(link.stream(send, receive)));
+                    }
                     Err(error) => {
                         let cause = to_io_error(error).to_string();
                         return debug!(remote, peer, cause, "tunnel closed");
@@ -188,9 +190,9 @@ impl Tunnel {
         }
     }
 
-    async fn carry(self: Arc<Self>, mut send: SendStream, mut receive: RecvStream) {
+    async fn carry(self: Arc<Self>, mut stream: Stream) {
         let shared = &self.shared;
-        let opening = timeout(shared.limits.connect_timeout, receive.read_u8()).await;
+        let opening = timeout(shared.limits.connect_timeout, stream.first_byte()).await;
         if !matches!(opening, Ok(Ok(OPEN))) {
             shared.metrics.closed("cut").inc();
             return;
@@ -205,11 +207,10 @@ impl Tunnel {
         // If this fails, so does the relay, which reports it.
         let _ = timeout(
             shared.limits.connect_timeout,
-            send.write_all(&[answer as u8]),
+            stream.send_first_byte(answer as u8),
         )
         .await;
 
-        let mut stream = Stream::new(send, receive);
         if let Ok((_slot, mut backend)) = admitted {
             shared
                 .forward(&mut stream, &mut backend, &self.session)

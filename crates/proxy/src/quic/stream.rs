@@ -1,75 +1,210 @@
-//! One TCP connection's bytes on a QUIC stream.
-//!
-//! They travel in frames, each with a four-byte length, and an empty frame is the clean end. QUIC's
-//! own signals would not do: quinn finishes a stream that is dropped, which would make a failure
-//! look complete, and a reset discards the bytes that came before it.
+//! One TCP connection's bytes on a QUIC stream, as one leg of a relay.
 
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::pin::{Pin, pin};
+use std::slice;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::Bytes;
+use tokio::io::AsyncWrite;
 use tokio::time::timeout;
-use weftls::quic::quinn::{ReadError, RecvStream, SendStream, WriteError};
+use weftls::quic::quinn::crypto::rustls::HandshakeData;
+use weftls::quic::quinn::{Connection, ReadError, RecvStream, SendStream, WriteError};
 use weftls::quic::to_io_error;
 
-use crate::relay::Leg;
+use super::channel::{Budget, Channel, Version, Violation};
+use crate::buffer::CAPACITY;
+use crate::leg::{Input, Leg, Onward, Outlook, Peer};
 
-pub(super) struct Stream {
-    send: SendStream,
-    receive: RecvStream,
-    deframer: Deframer,
-    /// The part of a frame that quinn has not taken yet.
-    unsent: Bytes,
-    ended: bool,
+/// The ALPN protocols, in the order of preference.
+pub(crate) const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/2", b"weftls-tunnel/1"];
+
+/// What the streams of one tunnel share.
+pub(crate) struct Link {
+    connection: Connection,
+    version: Version,
+    budget: Arc<Budget>,
 }
 
-impl Stream {
-    pub(super) fn new(send: SendStream, receive: RecvStream) -> Self {
+impl Link {
+    pub(crate) fn new(connection: &Connection) -> Self {
+        let protocol = (connection.handshake_data())
+            .and_then(|data| data.downcast::<HandshakeData>().ok()?.protocol);
         Self {
-            send,
-            receive,
-            deframer: Deframer::default(),
-            unsent: Bytes::new(),
-            ended: false,
+            connection: connection.clone(),
+            version: match protocol.as_deref() == Some(PROTOCOLS[0]) {
+                true => Version::Two,
+                false => Version::One,
+            },
+            budget: Arc::default(),
         }
     }
 
+    /// Whether a stalled stream leaves the others alone, however many there are.
+    pub(crate) fn isolates_streams(&self) -> bool {
+        self.version == Version::Two
+    }
+
+    pub(crate) fn stream(&self, send: SendStream, receive: RecvStream) -> Stream {
+        Stream {
+            connection: self.connection.clone(),
+            version: self.version,
+            send,
+            receive,
+            channel: Channel::new(self.version, &self.budget),
+            unsent: Bytes::new(),
+            ended: false,
+            stop: None,
+        }
+    }
+}
+
+pub(crate) struct Stream {
+    connection: Connection,
+    version: Version,
+    send: SendStream,
+    receive: RecvStream,
+    channel: Channel,
+    /// The part of a frame that quinn has not taken yet.
+    unsent: Bytes,
+    /// Our end has been framed.
+    ended: bool,
+    /// Why nothing more will arrive.
+    stop: Option<Stop>,
+}
+
+impl Stream {
+    /// Sends the client's request or the server's answer. If that fails, the next read says why.
+    pub(crate) async fn send_first_byte(&mut self, byte: u8) {
+        self.unsent = vec![byte].into();
+        let _ = poll_fn(|cx| self.poll_send(cx)).await;
+    }
+
+    /// Waits for the peer's request or answer.
+    pub(crate) async fn first_byte(&mut self) -> io::Result<u8> {
+        poll_fn(|cx| {
+            self.pull(cx);
+            match (self.channel.first_byte(), &self.stop) {
+                (Some(byte), _) => Poll::Ready(Ok(byte)),
+                (None, Some(stop)) => Poll::Ready(Err(stop.to_error())),
+                (None, None) => Poll::Pending,
+            }
+        })
+        .await
+    }
+
+    /// Reads to the end, and keeps nothing.
+    pub(crate) async fn discard(&mut self) {
+        let mut next = |cx: &mut Context<'_>| {
+            self.upkeep(cx);
+            self.poll_input(cx)
+        };
+        while let Ok(Input::Bytes(_)) = poll_fn(&mut next).await {}
+    }
+
     /// Waits until the peer has what was sent, so that closing the tunnel loses nothing.
-    pub(super) async fn settle(self, limit: Duration) {
-        let Self {
-            mut send, receive, ..
-        } = self;
-        drop(receive);
+    pub(crate) async fn settle(self, limit: Duration) {
+        let mut send = self.into_send();
         let _ = send.finish();
         let _ = timeout(limit, send.stopped()).await;
     }
 
-    fn queue(&mut self, bytes: &[u8]) {
-        let mut frame = Vec::with_capacity(4 + bytes.len());
-        frame.put_u32(bytes.len() as u32);
-        frame.extend_from_slice(bytes);
-        self.unsent = frame.into();
+    fn into_send(self) -> SendStream {
+        self.send
+    }
+
+    /// Moves what has arrived from quinn into the channel.
+    fn pull(&mut self, cx: &mut Context<'_>) {
+        let in_order = self.version == Version::One;
+        for _ in 0..PIECES_PER_TURN {
+            if self.stop.is_some() || !self.channel.is_hungry() {
+                return;
+            }
+            let read = pin!(self.receive.read_chunk(CAPACITY, in_order)).poll(cx);
+            self.stop = match read {
+                Poll::Pending => return,
+                Poll::Ready(Ok(Some(piece))) => {
+                    let received = self.channel.receive(piece.offset, &piece.bytes);
+                    received.err().map(Stop::Violation)
+                }
+                Poll::Ready(Ok(None)) => Some(Stop::Finished),
+                Poll::Ready(Err(error)) => Some(Stop::Lost(error)),
+            };
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    /// Hands quinn the rest of the current frame, and any frames about windows that are due.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            if self.unsent.is_empty() {
+                // This also frees the last frame, so that an idle stream holds no buffer.
+                self.unsent = self.channel.window_frames().into();
+            }
+            if self.unsent.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            let writing = self.send.write_chunks(slice::from_mut(&mut self.unsent));
+            ready!(pin!(writing).poll(cx)).map_err(write_error)?;
+        }
+    }
+
+    /// In version 1 we read nothing while our reader stalls, so only this shows a cut then.
+    fn is_deserted(&self) -> bool {
+        let stopped = pin!(self.send.stopped()).poll(&mut Context::from_waker(Waker::noop()));
+        (matches!(stopped, Poll::Ready(Ok(Some(_)))) && !self.ended)
+            || self.connection.close_reason().is_some()
     }
 }
 
-impl Leg for Stream {}
+impl Leg for Stream {
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+        if self.version == Version::One {
+            self.pull(cx);
+        }
+        if let Some(chunk) = self.channel.take(|| self.connection.rtt()) {
+            // A failure matters only if there is payload to send, and it is reported then.
+            let _ = self.poll_send(cx);
+            return Poll::Ready(Ok(Input::Bytes(chunk)));
+        }
+        match &self.stop {
+            _ if self.channel.has_ended() => Poll::Ready(Ok(Input::End)),
+            Some(stop) => Poll::Ready(Err(stop.to_error())),
+            None => Poll::Pending,
+        }
+    }
 
-impl AsyncRead for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        output: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let Self {
-            receive, deframer, ..
-        } = self.get_mut();
-        let read = |buffer: &mut [u8]| receive.poll_read(cx, buffer).map_err(read_error);
-        let count = ready!(deframer.read(output.initialize_unfilled(), read))?;
-        output.advance(count);
-        Poll::Ready(Ok(()))
+    fn look(&mut self, _: bool) -> Outlook {
+        let (mark, waiting) = self.channel.look();
+        let peer = match &self.stop {
+            // Both directions are whole, so the far end has no more use for the stream.
+            _ if self.channel.has_ended() && self.ended => Peer::Present,
+            Some(_) if self.channel.has_ended() => Peer::Left,
+            Some(stop) => Peer::Failed(stop.to_error()),
+            None if self.version == Version::One && self.is_deserted() => Peer::Left,
+            None => Peer::Present,
+        };
+        Outlook {
+            mark,
+            waiting: waiting && self.stop.is_none(),
+            // quinn goes on sending after a stream is dropped.
+            unsent: false,
+            peer,
+        }
+    }
+
+    fn report(&mut self, onward: Onward, _: &mut Context<'_>) {
+        self.channel.report(onward.moved, onward.waiting);
+    }
+
+    fn upkeep(&mut self, cx: &mut Context<'_>) {
+        if self.version == Version::Two {
+            self.pull(cx);
+            let _ = self.poll_send(cx);
+        }
     }
 }
 
@@ -79,136 +214,65 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.as_mut().poll_flush(cx))?;
-        let bytes = &bytes[..bytes.len().min(MAX_FRAME)];
-        if !bytes.is_empty() {
-            self.queue(bytes);
+        if let Some(stop) = &self.stop {
+            return Poll::Ready(Err(io::Error::new(ErrorKind::BrokenPipe, stop.to_error())));
         }
-        Poll::Ready(Ok(bytes.len()))
+        ready!(self.poll_send(cx))?;
+        // If there is no room, the frame that makes some wakes the task through `upkeep`.
+        let Some((frame, count)) = self.channel.frame(bytes) else {
+            return Poll::Pending;
+        };
+        self.unsent = frame.into();
+        Poll::Ready(Ok(count))
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { send, unsent, .. } = self.get_mut();
-        while !unsent.is_empty() {
-            let count = ready!(Pin::new(&mut *send).poll_write(cx, unsent)).map_err(write_error)?;
-            unsent.advance(count);
-        }
-        // Frees the frame, so that an idle stream holds no buffer.
-        *unsent = Bytes::new();
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_send(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.ended {
-            ready!(self.as_mut().poll_flush(cx))?;
-            self.queue(&[]);
+            ready!(self.poll_send(cx))?;
+            self.unsent = Channel::end_frame().into();
             self.ended = true;
         }
-        ready!(self.as_mut().poll_flush(cx))?;
-        let _ = self.send.finish();
+        ready!(self.poll_send(cx))?;
+        // In version 2 the stream still carries the window of the other direction.
+        if self.version == Version::One {
+            let _ = self.send.finish();
+        }
         Poll::Ready(Ok(()))
     }
 }
 
-#[derive(Default)]
-struct Deframer {
-    header: [u8; 4],
-    header_len: usize,
-    /// What is left of the current frame.
-    remaining: usize,
-    ended: bool,
+enum Stop {
+    Finished,
+    Lost(ReadError),
+    Violation(Violation),
 }
 
-impl Deframer {
-    /// Reads some payload with `source`. No bytes means the clean end.
-    fn read(
-        &mut self,
-        output: &mut [u8],
-        mut source: impl FnMut(&mut [u8]) -> Poll<io::Result<usize>>,
-    ) -> Poll<io::Result<usize>> {
-        let mut read_some = |buffer: &mut [u8]| match ready!(source(buffer)) {
-            Ok(0) => Poll::Ready(Err(cut())),
-            other => Poll::Ready(other),
-        };
-        while self.remaining == 0 && !self.ended {
-            self.header_len += ready!(read_some(&mut self.header[self.header_len..]))?;
-            if self.header_len == self.header.len() {
-                self.header_len = 0;
-                self.remaining = u32::from_be_bytes(self.header) as usize;
-                self.ended = self.remaining == 0;
-            }
+impl Stop {
+    fn to_error(&self) -> io::Error {
+        match self {
+            Self::Lost(ReadError::ConnectionLost(error)) => to_io_error(error.clone()),
+            Self::Finished | Self::Lost(_) => cut(),
+            Self::Violation(violation) => io::Error::new(ErrorKind::InvalidData, *violation),
         }
-        let room = output.len().min(self.remaining);
-        if room == 0 {
-            return Poll::Ready(Ok(0));
-        }
-        let count = ready!(read_some(&mut output[..room]))?;
-        self.remaining -= count;
-        Poll::Ready(Ok(count))
     }
 }
 
-pub(super) fn read_error(error: ReadError) -> io::Error {
-    match error {
-        ReadError::ConnectionLost(error) => to_io_error(error),
-        _ => cut(),
-    }
-}
-
-/// Always a broken pipe, which tells the relay that an end read after it is still a true one.
+/// Always a broken pipe, since an end that is read after it is still a true one.
 fn write_error(error: WriteError) -> io::Error {
     let cause = match error {
         WriteError::ConnectionLost(error) => to_io_error(error),
         _ => cut(),
     };
-    io::Error::new(io::ErrorKind::BrokenPipe, cause)
+    io::Error::new(ErrorKind::BrokenPipe, cause)
 }
 
 fn cut() -> io::Error {
-    io::Error::new(io::ErrorKind::ConnectionReset, "the peer cut the stream")
+    io::Error::new(ErrorKind::ConnectionReset, "the peer cut the stream")
 }
 
-const MAX_FRAME: usize = 64 << 10;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Reads `wire` in random pieces with random stalls, and says whether it ended cleanly.
-    fn deframe(mut wire: &[u8], random: &mut fastrand::Rng) -> (Vec<u8>, bool) {
-        let (mut deframer, mut payload) = (Deframer::default(), Vec::new());
-        loop {
-            let mut output = vec![0; random.usize(1..20)];
-            let source = |buffer: &mut [u8]| match random.usize(..5).min(buffer.len()) {
-                0 => Poll::Pending,
-                count => Poll::Ready(io::Read::read(&mut wire, &mut buffer[..count])),
-            };
-            match deframer.read(&mut output, source) {
-                Poll::Pending => {}
-                Poll::Ready(Ok(0)) => return (payload, true),
-                Poll::Ready(Ok(count)) => payload.extend(&output[..count]),
-                Poll::Ready(Err(_)) => return (payload, false),
-            }
-        }
-    }
-
-    #[test]
-    fn only_a_whole_stream_looks_complete() {
-        let mut random = fastrand::Rng::with_seed(9000);
-        for _ in 0..50 {
-            let (mut wire, mut payload) = (Vec::new(), Vec::new());
-            for _ in 0..random.usize(..5) {
-                let frame = Vec::from_iter((0..random.usize(1..30)).map(|_| random.u8(..2)));
-                wire.put_u32(frame.len() as u32);
-                wire.extend(&frame);
-                payload.extend(frame);
-            }
-            wire.put_u32(0);
-            assert_eq!(deframe(&wire, &mut random), (payload.clone(), true));
-            for length in 0..wire.len() {
-                let (prefix, complete) = deframe(&wire[..length], &mut random);
-                assert!(payload.starts_with(&prefix) && !complete);
-            }
-        }
-    }
-}
+/// So that one stream cannot keep a thread from its other tasks.
+const PIECES_PER_TURN: usize = 1024;

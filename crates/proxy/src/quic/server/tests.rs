@@ -3,9 +3,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 use weftls::pki::{Algorithm, Authority, Request};
+use weftls::quic::quinn::{RecvStream, SendStream};
 use weftls::{Builder, Credentials, Looma};
 
 use super::*;

@@ -1,0 +1,128 @@
+//! TLS on a socket, as one leg of a relay.
+
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
+use tokio_rustls::TlsStream;
+
+use crate::Socket;
+use crate::buffer::Chunk;
+use crate::leg::{Input, Leg, Onward, Outlook};
+
+pub(crate) struct Tls {
+    stream: TlsStream<Socket>,
+    /// How many bytes the socket had received at the last look, and when we sent our end.
+    received_at_look: u64,
+    received_at_end: Option<u64>,
+    /// Key updates that we have sent since our last data, and when the last was due.
+    heartbeats: u8,
+    last_heartbeat: Instant,
+}
+
+impl Tls {
+    pub(crate) fn new(stream: impl Into<TlsStream<Socket>>) -> Self {
+        let stream = stream.into();
+        Self {
+            received_at_look: stream.get_ref().0.records().bytes(),
+            received_at_end: None,
+            heartbeats: 0,
+            last_heartbeat: Instant::now(),
+            stream,
+        }
+    }
+
+    fn socket(&mut self) -> &mut Socket {
+        self.stream.get_mut().0
+    }
+
+    /// A client that closes once it has its answer leaves our `close_notify` unread, and its
+    /// kernel then sends a reset. A server's reset is never that harmless: it may stand for an
+    /// answer that failed.
+    fn reset_is_a_hang_up(&mut self) -> bool {
+        let records = self.socket().records();
+        matches!(self.stream, TlsStream::Server(_))
+            && self.received_at_end == Some(records.bytes())
+            && records.is_between()
+            && self.socket().has_sent_everything()
+    }
+}
+
+impl Leg for Tls {
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+        let error = match ready!(Chunk::poll_read(&mut self.stream, cx)) {
+            Ok(chunk) => return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes))),
+            Err(error) => error,
+        };
+        Poll::Ready(match error.kind() {
+            ErrorKind::UnexpectedEof if self.socket().records().is_between() => {
+                Ok(Input::UncleanEnd)
+            }
+            ErrorKind::UnexpectedEof => Err(io::Error::new(
+                ErrorKind::UnexpectedEof,
+                "the stream ended inside a TLS record, with no close_notify",
+            )),
+            ErrorKind::ConnectionReset if self.reset_is_a_hang_up() => Ok(Input::UncleanReset),
+            _ => Err(error),
+        })
+    }
+
+    fn look(&mut self, ending: bool) -> Outlook {
+        let mut outlook = self.socket().look(ending);
+        let received = self.socket().records().bytes();
+        // Heartbeats yield no plaintext, so this is the only place where they show.
+        outlook.waiting |= mem::replace(&mut self.received_at_look, received) != received;
+        outlook
+    }
+
+    /// A peer that has half closed cannot see its bytes move once they have reached us, and would
+    /// take a slow reader here for silence. So we send it heartbeats. TLS 1.3 has none, but every
+    /// peer must accept a key update, and it carries no data.
+    fn report(&mut self, onward: Onward, cx: &mut Context<'_>) {
+        let is_due = (onward.moved || onward.waiting)
+            && self.socket().peer_has_half_closed()
+            && self.received_at_end.is_none()
+            && self.heartbeats < MAX_HEARTBEATS
+            && self.last_heartbeat.elapsed() >= onward.close_timeout / 2
+            && !self.stream.get_ref().1.wants_write();
+        if !is_due {
+            return;
+        }
+        self.heartbeats += 1;
+        self.last_heartbeat = Instant::now();
+        // Whatever goes wrong here shows in the next look.
+        let _ = match &mut self.stream {
+            TlsStream::Client(stream) => stream.get_mut().1.refresh_traffic_keys(),
+            TlsStream::Server(stream) => stream.get_mut().1.refresh_traffic_keys(),
+        };
+        let _ = Pin::new(&mut self.stream).poll_flush(cx);
+    }
+}
+
+impl AsyncWrite for Tls {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let count = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes))?;
+        self.heartbeats = 0;
+        Poll::Ready(Ok(count))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let received = self.socket().records().bytes();
+        self.received_at_end.get_or_insert(received);
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+/// rustls refuses more than 32 key updates with no data between them.
+const MAX_HEARTBEATS: u8 = 30;
