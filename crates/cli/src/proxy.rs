@@ -142,6 +142,9 @@ struct ForwardingArgs {
     /// How long a half-closed connection may stay silent
     #[arg(long, default_value = "60s", value_name = "TIME", value_parser = duration)]
     close_timeout: Duration,
+    /// Pass on a TCP FIN between TLS records as a half-close, though it has no close_notify
+    #[arg(long)]
+    allow_unclean_close: bool,
     /// Reset each connection at this age; 0 is never
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     max_conn_lifetime: Duration,
@@ -149,7 +152,9 @@ struct ForwardingArgs {
 
 impl ForwardingArgs {
     fn apply(&self, limits: Limits) -> Limits {
-        let limits = limits.close_timeout(self.close_timeout);
+        let limits = limits
+            .close_timeout(self.close_timeout)
+            .allow_unclean_close(self.allow_unclean_close);
         match self.max_conn_lifetime {
             Duration::ZERO => limits,
             lifetime => limits.max_lifetime(lifetime),
