@@ -54,11 +54,10 @@ impl Format {
 
     #[inline(never)]
     fn parse(&self, text: &[u8]) -> Result<(Set, Zeroizing<Vec<u8>>), &'static str> {
-        // Keeping only visible ASCII undoes rewrapping, byte order marks and UTF-16 alike. All
-        // Base64 characters take the same branches here.
+        let text = Zeroizing::new(encoding_rs::UTF_8.decode(text).0.into_owned());
+        // Spaces and line ends may be anywhere. All Base64 characters take the same branches here.
         let mut visible = Zeroizing::new(String::with_capacity(text.len()));
-        let characters = text.iter().filter(|byte| byte.is_ascii_graphic());
-        visible.extend(characters.map(|&byte| char::from(byte)));
+        visible.extend(text.chars().filter(char::is_ascii_graphic));
 
         let Some((_, rest)) = visible.split_once(&self.marker("BEGIN")) else {
             let mut formats = [PRIVATE, PUBLIC].into_iter();

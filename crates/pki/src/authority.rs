@@ -7,9 +7,11 @@ use rustls_pki_types::UnixTime;
 use crate::crl::{self, Reason, Revocation};
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::{chain_of, check_room_for_a_leaf};
-use crate::template::{DAY, Template, YEAR, from_now};
+use crate::template::{DAY, Template, from_now};
 use crate::x509::CRL_SIGN;
-use crate::{Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Request, Trust, pem};
+use crate::{
+    Algorithm, Certificate, Error, Identity, Passphrase, PrivateKey, PublicKey, Request, Trust, pem,
+};
 
 /// A certificate authority in memory: a root, or an intermediate under one. It keeps no records.
 #[derive(Clone, Debug)]
@@ -27,7 +29,8 @@ impl Authority {
 
     /// Makes a root with the subject, algorithm and validity of `request`.
     pub fn new_root(request: &Request) -> Result<Self, Error> {
-        let template = Template::authority(request, None, 10 * YEAR)?;
+        let template =
+            Template::authority(request.subject()?, &request.limits, request.validity, &[])?;
         let key = PrivateKey::generate(request.algorithm)?;
         let chain = vec![template.sign(key.public_key(), &key, &[])?];
         Ok(Self { key, chain })
@@ -35,16 +38,8 @@ impl Authority {
 
     /// Makes an intermediate under this authority, with a new key.
     pub fn intermediate(&self, request: &Request) -> Result<Self, Error> {
-        let template = Template::authority(request, self.path_len_below()?, 5 * YEAR)?;
-        if self
-            .chain
-            .iter()
-            .any(|above| above.fields().subject.0 == template.subject)
-        {
-            return Err(Error::invalid(
-                "an intermediate needs a name that no CA above it has",
-            ));
-        }
+        let (subject, limits) = (request.subject()?, &request.limits);
+        let template = Template::authority(subject, limits, request.validity, &self.chain)?;
         let key = PrivateKey::generate(request.algorithm)?;
         let chain = self.certify(&template, key.public_key())?;
         check_room_for_a_leaf(&chain)?;
@@ -100,10 +95,15 @@ impl Authority {
         file::commit_all(staged)
     }
 
-    pub(crate) fn from_files(cert: &Path, key: &Path) -> Result<Self, Error> {
+    pub(crate) fn from_files(
+        cert: &Path,
+        key: &Path,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<Self, Error> {
         let name = cert.display().to_string();
         let all = Certificate::all_in(&name, &file::read(cert)?)?;
-        let (key_name, key) = (key.display().to_string(), PrivateKey::from_file(key)?);
+        let key_name = key.display().to_string();
+        let key = PrivateKey::unlock(&key_name, &file::read(key)?, passphrase)?;
         let chain = chain_of(&all, &key_name, |public| public == key.public_key());
         let chain = chain.map_err(|error| error.at(&name))?;
         if !chain[0].fields().may_issue() {
@@ -191,19 +191,6 @@ impl Authority {
             revoked,
         );
         Ok(pem::encode("X509 CRL", &self.key.sign_x509(&body)?))
-    }
-
-    /// The path length constraint that a new intermediate inherits.
-    fn path_len_below(&self) -> Result<Option<u8>, Error> {
-        let limits = self.chain.iter().zip(1..).filter_map(|(above, depth)| {
-            Some(above.fields().extensions.path_len?.checked_sub(depth))
-        });
-        let exhausted =
-            || Error::invalid("a path length constraint forbids an intermediate under this CA");
-        limits
-            .min()
-            .map(|left| left.ok_or_else(exhausted))
-            .transpose()
     }
 }
 

@@ -3,10 +3,63 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use rustls_pki_types::DnsName;
+
 use crate::asn1::{self, Reader, SEQUENCE, explicit};
 use crate::name::{EMAIL_ADDRESS, Name};
-use crate::text;
 use crate::x509::{Cert, DIRECTORY_NAME, DNS_NAME, EMAIL, IP_ADDRESS, URI};
+use crate::{Error, text};
+
+/// Some names that a new CA may or may not certify, for its [`CaLimits`](crate::CaLimits).
+#[derive(Clone, Debug)]
+pub struct NameConstraint(pub(crate) GeneralName);
+
+impl NameConstraint {
+    /// A DNS name and all below it, such as `example.org`. With a leading dot, only those below.
+    pub fn dns(domain: &str) -> Result<Self, Error> {
+        Self::of_domain(DNS_NAME, domain)
+    }
+
+    /// URIs with exactly this host, such as a SPIFFE trust domain. With a leading dot, those whose
+    /// hosts are below it.
+    pub fn uri(host: &str) -> Result<Self, Error> {
+        Self::of_domain(URI, host)
+    }
+
+    /// A network such as `10.0.0.0/8`, or one address.
+    pub fn ip(network: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (address, prefix) = network.split_once('/').unzip();
+            let address = match address.unwrap_or(network).parse().ok()? {
+                IpAddr::V4(v4) => v4.octets().to_vec(),
+                IpAddr::V6(v6) => v6.octets().to_vec(),
+            };
+            let bits = 8 * address.len();
+            let prefix = prefix.map_or(Some(bits), |prefix| prefix.parse().ok())?;
+            let mask_of =
+                |index: usize| (0xff00_u16 >> prefix.saturating_sub(8 * index).min(8)) as u8;
+            let mask = Vec::from_iter((0..address.len()).map(mask_of));
+            let is_network = address
+                .iter()
+                .zip(&mask)
+                .all(|(byte, mask)| byte & !mask == 0);
+            (prefix <= bits && is_network).then(|| [address, mask].concat())
+        };
+        let base = parse().ok_or_else(|| refuse(network, "a network, such as 10.0.0.0/8"))?;
+        Ok(Self(GeneralName::new(IP_ADDRESS, base)))
+    }
+
+    fn of_domain(tag: u8, domain: &str) -> Result<Self, Error> {
+        let name = domain.strip_prefix('.').unwrap_or(domain);
+        match !name.ends_with('.') && DnsName::try_from(name).is_ok() {
+            true => Ok(Self(GeneralName::new(tag, domain))),
+            false => Err(refuse(
+                domain,
+                "a bare domain, such as example.org or .example.org, with no scheme and no *",
+            )),
+        }
+    }
+}
 
 /// The names that a CA may certify, and those that it may not.
 ///
@@ -241,6 +294,10 @@ fn host_of(uri: &str) -> Option<&str> {
     }
     let host = authority.rsplit('@').next()?.split(':').next()?;
     (!host.is_empty() && host.parse::<IpAddr>().is_err()).then_some(host)
+}
+
+fn refuse(value: &str, wanted: &str) -> Error {
+    Error::invalid(format!("\"{}\" is not {wanted}", text::escape(value)))
 }
 
 /// Between the names of one certificate and the constraints of one CA. webpki has the same limit.

@@ -48,12 +48,12 @@ impl CaDirectory {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let marker = path.join("version");
-        if marker.exists() && pem::to_ascii(&file::read(&marker)?).trim() != VERSION {
+        if marker.exists() && file::to_text(&file::read(&marker)?).trim() != VERSION {
             let cause =
                 format!("this release reads only \"{VERSION}\"; a newer one may have written it");
             return Err(Error::unsupported(cause).at(marker.display()));
         }
-        let authority = Authority::from_files(&path.join("ca.crt"), &path.join("ca.key"))?;
+        let authority = Authority::from_files(&path.join("ca.crt"), &path.join("ca.key"), None)?;
         Ok(Self::new(path, authority))
     }
 

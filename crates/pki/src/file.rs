@@ -20,13 +20,20 @@ pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
     let path = path.as_ref();
     let failed = |cause| Error::io("read", path, cause);
     let file = File::open(path).map_err(failed)?;
-    // Growing would leave a copy behind. A pipe has no length, so there is room for any key.
+    // A buffer that grew would leave a copy of a key behind. A pipe reports no length, so
+    // the buffer always starts with room for any key.
     let length = file.metadata().map_err(failed)?.len().min(MAX_SIZE as u64) as usize;
     let mut contents = Zeroizing::new(Vec::with_capacity(length.max(32 << 10) + 1));
     let mut bounded = file.take(MAX_SIZE as u64 + 1);
     bounded.read_to_end(&mut contents).map_err(failed)?;
     check_size(&path.display().to_string(), contents.len())?;
     Ok(contents)
+}
+
+/// The text of a file, which is UTF-8 unless a byte-order mark says otherwise. It is wiped when
+/// dropped.
+pub(crate) fn to_text(bytes: &[u8]) -> Zeroizing<String> {
+    Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }
 
 /// Writes a new file. Fails if `path` exists.
@@ -119,7 +126,7 @@ impl Staged {
             io::ErrorKind::AlreadyExists => exists(&self.path),
             _ => Error::io("write", &self.path, failure.error),
         })?;
-        // The file is in place, and not every file system can sync a directory.
+        // A failure is ignored: the file is in place, and some file systems cannot sync a directory.
         let _ = File::open(parent(&self.path)).and_then(|directory| directory.sync_all());
         Ok(())
     }
@@ -131,7 +138,8 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let (mut target, mut links) = (path.to_owned(), Vec::new());
     while let Ok(found) = target.symlink_metadata() {
         if !found.is_symlink() {
-            // Or whoever can write to a service's directory could aim its key at the CA's.
+            // Otherwise a user who can write to a service's directory could plant a link there,
+            // and have us overwrite a file that they cannot, such as the CA's key.
             #[cfg(unix)]
             let trusted = [found.uid(), rustix::process::geteuid().as_raw()];
             #[cfg(unix)]

@@ -1,5 +1,6 @@
 //! Long-term keys. rustls signs and verifies what it can; the submodules add the rest.
 
+mod encrypted;
 mod fn_dsa;
 mod lula;
 mod private;
@@ -13,6 +14,7 @@ use rustls::sign::{Signer, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 
+pub use encrypted::Passphrase;
 pub use private::PrivateKey;
 pub use public::PublicKey;
 pub(crate) use public::{split_spki, verifiers};

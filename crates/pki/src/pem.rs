@@ -95,7 +95,7 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Block>, Error> {
         return objects.into_iter().map(block).collect();
     }
 
-    let text = to_ascii(bytes);
+    let text = tidy(&file::to_text(bytes));
     if text.contains(BEGIN)
         && let Some((offset, what)) = find_der(bytes)
     {
@@ -124,7 +124,10 @@ pub(crate) fn may_hold_key(bytes: &[u8]) -> bool {
         Ok(blocks) => blocks.iter().any(|block| {
             block.kind.is_private_key() || block.kind == Kind::FileKey { private: true }
         }),
-        Err(_) => to_ascii(bytes).contains("PRIVATE KEY") || has_der_tags(bytes),
+        Err(_) => {
+            let text = tidy(&file::to_text(bytes));
+            text.contains("PRIVATE KEY") || garbled_marker(&text).is_some() || has_der_tags(bytes)
+        }
     }
 }
 
@@ -150,6 +153,11 @@ fn parse_pem(name: &str, text: &str) -> Result<Vec<Block>, Error> {
     let (mut rest, mut line) = (text, 1);
     let lines = |text: &str| text.bytes().filter(|&byte| byte == b'\n').count();
     let at = |line: usize, error: Error| error.at(format_args!("{name}, line {line}"));
+    if let Some(offset) = garbled_marker(text) {
+        let error =
+            Error::invalid("text in another encoding is joined with UTF-16; save all as UTF-8");
+        return Err(at(line + lines(&text[..offset]), error));
+    }
     loop {
         let (between, block) = rest.split_at(rest.find(BEGIN).unwrap_or(rest.len()));
         if let Some(offset) = stray_marker(between) {
@@ -170,7 +178,7 @@ fn parse_pem(name: &str, text: &str) -> Result<Vec<Block>, Error> {
     }
 }
 
-/// Finds what is left of a marker that lost its partner or its dashes.
+/// Searches the text between blocks for the remains of a BEGIN or END line.
 fn stray_marker(text: &str) -> Option<usize> {
     let labels = ["CERTIFICATE", "X509 CRL", "PRIVATE KEY"];
     let names_a_block = |&(offset, word): &(usize, &str)| {
@@ -209,7 +217,7 @@ fn split_block(text: &str) -> Result<(&str, &str, &str), Error> {
     Ok((label, body, after))
 }
 
-/// Gives nothing for a block that only repeats what its key says.
+/// Decodes one block. `EC PARAMETERS` gives nothing, since the key beside it names its curve.
 fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)>, Error> {
     let kind = match label {
         "EC PARAMETERS" => return Ok(None),
@@ -268,32 +276,25 @@ fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)
     Ok(Some((actual.unwrap_or(kind), der)))
 }
 
-/// Undoes the encodings and line ends of editors. What PEM has no use for becomes `?`.
-pub(crate) fn to_ascii(bytes: &[u8]) -> Zeroizing<String> {
-    // UTF-16 and UTF-32 spell ASCII as itself between zero bytes. Dropping those, rather than
-    // decoding, also copes with files of different encodings that were joined.
-    let mut ascii = Zeroizing::new(String::with_capacity(bytes.len()));
-    let mut rest = bytes;
-    loop {
-        let (kept, after) = match rest {
-            [] => return ascii,
-            [0, after @ ..] => (None, after),
-            // Byte-order marks and the zero-width space.
-            [0xef, 0xbb, 0xbf, after @ ..]
-            | [0xff, 0xfe, after @ ..]
-            | [0xfe, 0xff, after @ ..]
-            | [0xe2, 0x80, 0x8b, after @ ..] => (None, after),
-            // The no-break space.
-            [0xc2, 0xa0, after @ ..] | [0xa0, after @ ..] => (Some(' '), after),
-            [b'\r', b'\n', after @ ..] | [b'\r', 0, b'\n', after @ ..] | [b'\r', after @ ..] => {
-                (Some('\n'), after)
-            }
-            [0x80..=0xff, after @ ..] => (Some('?'), after),
-            [byte, after @ ..] => (Some(char::from(*byte)), after),
-        };
-        ascii.extend(kept);
-        rest = after;
+/// Gives a text one kind of line end and of space, and drops the characters that nobody sees.
+fn tidy(text: &str) -> Zeroizing<String> {
+    let mut tidy = Zeroizing::new(String::with_capacity(text.len()));
+    let is_visible = |c: &char| !matches!(c, '\0' | '\u{200b}' | '\u{feff}');
+    let mut characters = text.chars().filter(is_visible).peekable();
+    while let Some(character) = characters.next() {
+        tidy.push(match character {
+            '\r' => characters.next_if_eq(&'\n').unwrap_or('\n'),
+            '\u{a0}' | char::REPLACEMENT_CHARACTER => ' ',
+            other => other,
+        });
     }
+    tidy
+}
+
+/// Finds the dashes of a marker in text of another encoding that was appended to UTF-16.
+fn garbled_marker(text: &str) -> Option<usize> {
+    text.find("\u{2d2d}\u{2d2d}")
+        .or_else(|| text.find("\u{2d00}\u{2d00}\u{2d00}\u{2d00}"))
 }
 
 /// The objects in a file that is nothing but DER, bar a final line end.
@@ -308,13 +309,14 @@ fn split_der(bytes: &[u8]) -> Option<Vec<&[u8]>> {
 
 /// The offset and the kind of the first DER object among other bytes.
 fn find_der(bytes: &[u8]) -> Option<(usize, String)> {
-    // The search branches on each byte, which the base64 of a key must be spared.
+    // The search below takes time that depends on each byte, so it must not run over a key in PEM.
     if !has_der_tags(bytes) {
         return None;
     }
     (0..bytes.len()).find_map(|offset| {
         let object = Reader(&bytes[offset..]).element(SEQUENCE)?;
-        // Text can look like the start of an object, but not like a few fields that fill it.
+        // Text may happen to look like a tag and a length. It counts as DER only if it goes on as a
+        // few fields that end exactly where that length says.
         let mut fields = Reader(object.contents);
         std::iter::from_fn(|| fields.any()).take(10).last()?;
         fields.end()?;
@@ -326,7 +328,7 @@ fn find_der(bytes: &[u8]) -> Option<(usize, String)> {
     })
 }
 
-/// Every object has one of these tags, which as text are control characters.
+/// Whether a byte is one of the tags 2 to 6. All DER has them, and text does not.
 fn has_der_tags(bytes: &[u8]) -> bool {
     bytes.iter().any(|byte| (INTEGER..=OID).contains(byte))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use rustls_pki_types::{DnsName, UnixTime};
 
 use crate::x509::AltNames;
-use crate::{Algorithm, Error, name, text};
+use crate::{Algorithm, CaLimits, Error, name, text};
 
 /// What a new certificate should say. Its names are checked when it is issued.
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct Request {
     pub(crate) alt_names: AltNames,
     pub(crate) algorithm: Algorithm,
     pub(crate) validity: Validity,
+    pub(crate) limits: CaLimits,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +42,7 @@ impl Request {
             alt_names: AltNames::default(),
             algorithm: Algorithm::default(),
             validity: Validity::Default,
+            limits: CaLimits::default(),
         }
     }
 
@@ -91,6 +93,12 @@ impl Request {
     /// Sets both ends of the validity exactly, with no backdating and no cap.
     pub fn valid_between(mut self, not_before: UnixTime, not_after: UnixTime) -> Self {
         self.validity = Validity::Exactly(not_before, not_after);
+        self
+    }
+
+    /// Sets what a root or an intermediate may issue. A leaf issues nothing in any case.
+    pub fn limits(mut self, limits: CaLimits) -> Self {
+        self.limits = limits;
         self
     }
 

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use crate::asn1::{self, BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, explicit};
+use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, explicit};
+use crate::name::Name;
 use crate::request::Validity;
-use crate::x509::{self, Cert, Extension, extension};
-use crate::{Certificate, Error, PrivateKey, PublicKey, Request, crl, text};
+use crate::x509::{self, Cert, Extension, extension, key_usage};
+use crate::{CaLimits, Certificate, Error, PrivateKey, PublicKey, Request, crl, text};
 
 /// Everything in a certificate but its key and its issuer.
 pub(crate) struct Template {
@@ -63,30 +64,29 @@ impl Template {
         }
     }
 
+    /// A CA under `issuers`, or with none, a root.
     pub(crate) fn authority(
-        request: &Request,
-        path_len: Option<u8>,
-        default_lifetime: Duration,
+        subject: Vec<u8>,
+        limits: &CaLimits,
+        validity: Validity,
+        issuers: &[Certificate],
     ) -> Result<Self, Error> {
-        let path_len = path_len.map_or_else(Vec::new, |length| asn1::integer(length.into()));
-        let extensions = [
-            extension(
-                x509::BASIC_CONSTRAINTS,
-                true,
-                &asn1::sequence(&[x509::TRUE, &path_len]),
-            ),
-            key_usage(x509::KEY_CERT_SIGN | x509::CRL_SIGN),
-        ];
+        let name = Name(&subject).canonical();
+        if issuers
+            .iter()
+            .any(|it| it.fields().subject.canonical() == name)
+        {
+            return Err(Error::invalid(
+                "an intermediate needs a name that no CA above it has",
+            ));
+        }
         Ok(Self {
-            subject: request.subject()?,
-            extensions: extensions.concat(),
-            key_id: None,
-            validity: request.validity,
-            default_lifetime,
+            default_lifetime: if issuers.is_empty() { 10 } else { 5 } * YEAR,
+            ..Self::new(subject, limits.extensions(issuers)?, validity)
         })
     }
 
-    /// Says all that `old` says, by default for `span` with the backdating.
+    /// A copy of `old` with a new validity. By default that is `span` long, backdating included.
     pub(crate) fn renewal(old: &Cert<'_>, validity: Validity, span: Duration) -> Self {
         let mut extensions = Vec::new();
         let mut list = Reader(old.extensions.all);
@@ -190,11 +190,6 @@ fn random_serial() -> Result<Vec<u8>, Error> {
     // Positive, and with no leading zero.
     serial[0] = serial[0] & 0x3f | 0x40;
     Ok(asn1::encode(INTEGER, &[&serial]))
-}
-
-fn key_usage(bits: u8) -> Vec<u8> {
-    let unused = bits.trailing_zeros() as u8;
-    extension(x509::KEY_USAGE, true, &[BIT_STRING, 2, unused, bits])
 }
 
 pub(crate) const BACKDATING: Duration = Duration::from_secs(5 * 60);

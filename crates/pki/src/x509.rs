@@ -218,6 +218,12 @@ pub(crate) fn extension(id: &[u8], critical: bool, value: &[u8]) -> Vec<u8> {
     asn1::sequence(&[&asn1::encode(OID, &[id]), critical, &value])
 }
 
+/// The extension for some of the first eight key usages.
+pub(crate) fn key_usage(bits: u8) -> Vec<u8> {
+    let unused = bits.trailing_zeros() as u8;
+    extension(KEY_USAGE, true, &[BIT_STRING, 2, unused, bits])
+}
+
 /// The subject alternative names that access rules can match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AltNames {

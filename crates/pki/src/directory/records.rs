@@ -9,7 +9,7 @@ use std::{fs, io};
 use rustls_pki_types::UnixTime;
 
 use crate::crl::{Crl, REASONS, Reason, Revocation};
-use crate::{Certificate, Error, PublicKey, file, pem, text};
+use crate::{Certificate, Error, PublicKey, file, text};
 
 /// A certificate that a [`CaDirectory`](crate::CaDirectory) has issued.
 #[derive(Clone, Debug)]
@@ -178,7 +178,7 @@ fn read_revocation(path: &Path) -> Result<Revocation, Error> {
             reason: REASONS.iter().position(|known| *known == reason)? as u8,
         })
     };
-    parse(&pem::to_ascii(&file::read(path)?)).ok_or_else(|| {
+    parse(&file::to_text(&file::read(path)?)).ok_or_else(|| {
         Error::invalid("expected a line such as \"2030-01-31T12:00:00Z key-compromise\"")
             .at(path.display())
     })

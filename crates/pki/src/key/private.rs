@@ -9,7 +9,7 @@ use rustls::sign::SigningKey;
 use rustls_pki_types::PrivateKeyDer;
 use zeroize::Zeroizing;
 
-use super::{AddedKey, PublicKey, fn_dsa, lula, slh_dsa};
+use super::{AddedKey, Passphrase, PublicKey, fn_dsa, lula, slh_dsa};
 use crate::algorithm::Family;
 use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit, implicit};
 use crate::pem::{self, Block, Kind};
@@ -33,7 +33,7 @@ impl PrivateKey {
     pub fn generate(algorithm: Algorithm) -> Result<Self, Error> {
         let failed = || Error::invalid(format!("generating a {algorithm} key failed"));
         if algorithm == Algorithm::Lula {
-            // Loading it again would take as long as making it did.
+            // Not through `from_pkcs8`, which would compute the public key a second time.
             let secret = lula::generate().ok_or_else(failed)?;
             let pkcs8 = wrap(&algorithm.key_id(), &secret.to_bytes());
             return Self::new(algorithm, pkcs8, Arc::new(AddedKey { algorithm, secret }));
@@ -52,7 +52,23 @@ impl PrivateKey {
     /// Like [`from_file`](Self::from_file), for contents already read. `name` stands for the
     /// path, in errors and in looking for a cache.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Error> {
-        let blocks = pem::parse(name, bytes)?;
+        Self::unlock(name, bytes, None)
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), for a key that may be encrypted under `passphrase`.
+    pub fn unlock(
+        name: &str,
+        bytes: &[u8],
+        passphrase: Option<&Passphrase>,
+    ) -> Result<Self, Error> {
+        let mut blocks = pem::parse(name, bytes)?;
+        for block in blocks.iter_mut().filter(|it| it.kind == Kind::EncryptedKey) {
+            if let Some(passphrase) = passphrase {
+                let plain = passphrase.decrypt(name, &block.der);
+                block.der = plain.map_err(|error| error.at(block.place(name)))?;
+                block.kind = Kind::Pkcs8;
+            }
+        }
         let mut keys = blocks.iter().filter(|block| block.kind.is_private_key());
         let Some(first) = keys.next() else {
             return Err(pem::none_found(name, "private key", &blocks));
@@ -106,6 +122,17 @@ impl PrivateKey {
     /// Unencrypted PKCS#8. An ML-DSA key is written as its seed whenever that is known.
     pub fn to_pem(&self) -> Zeroizing<String> {
         Zeroizing::new(pem::encode("PRIVATE KEY", &self.0.pkcs8))
+    }
+
+    /// PKCS#8, encrypted if there is a `passphrase`.
+    pub fn to_pem_under(
+        &self,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<Zeroizing<String>, Error> {
+        match passphrase {
+            Some(passphrase) => passphrase.encrypt(&self.0.pkcs8).map(Zeroizing::new),
+            None => Ok(self.to_pem()),
+        }
     }
 
     /// Signs the body of a certificate, request or revocation list, and assembles the whole.

@@ -90,8 +90,10 @@ impl<'a> PublicKey<'a> {
             })
     }
 
-    /// Keys are compared by their bytes, but the verifiers also take a compressed point, or a whole
-    /// SubjectPublicKeyInfo in the place of the key. Either would pass a revoked key off as new.
+    /// Refuses a second way of writing a key, by which a revoked key could pass as a new one.
+    ///
+    /// Keys are compared by their bytes. But aws-lc also verifies under a compressed point, and
+    /// under a whole SubjectPublicKeyInfo that stands in the place of the key.
     pub(crate) fn check_usual_encoding(&self) -> Result<(), Error> {
         const UNCOMPRESSED: u8 = 4;
         let wrapped = || {
@@ -138,7 +140,7 @@ pub(crate) fn verifiers() -> impl Iterator<Item = &'static dyn SignatureVerifica
     let added = ADDED
         .iter()
         .filter(|added| !matches!(added.0.family(), Family::MlDsa | Family::Classical));
-    // Searches are linear, and webpki lists ML-DSA last.
+    // Callers search from the front, so webpki's list is reversed to put ML-DSA there.
     let stock = webpki::ALL_VERIFICATION_ALGS.iter().rev().copied();
     stock.chain(added.map(|added| added as _))
 }

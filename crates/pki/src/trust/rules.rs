@@ -95,7 +95,7 @@ impl Rules<'_> {
             }
         }
 
-        // Each signature on the path was made by the next key, so the keys tell all.
+        // Each signature was made by the next key on the path, so checking the keys covers both.
         for cert in path {
             let key = PublicKey::from_spki(cert.spki).map_err(ChainError::unreadable)?;
             if !(self.allowed)(key.algorithm()) {

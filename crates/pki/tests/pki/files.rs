@@ -1,6 +1,6 @@
 use std::fs;
 
-use weftls_pki::{ErrorKind, PrivateKey, file};
+use weftls_pki::{ErrorKind, Passphrase, PrivateKey, file};
 
 use super::*;
 
@@ -40,6 +40,10 @@ fn as_people_save(pem: &str) -> Vec<(&'static str, Vec<u8>)> {
     let mut all: Vec<_> = texts.map(|(how, text)| (how, text.into_bytes())).into();
     all.push(("UTF-16LE", utf16(u16::to_le_bytes)));
     all.push(("UTF-16BE", utf16(u16::to_be_bytes)));
+    // What `>>` does in Windows PowerShell.
+    let (first, rest) = pem.split_at(pem.rfind("-----BEGIN").unwrap());
+    let appended = rest.encode_utf16().flat_map(u16::to_le_bytes);
+    all.push(("UTF-16 appended", first.bytes().chain(appended).collect()));
     all.push((
         "Latin-1 comment",
         [b"# Z\xfcrich\n", pem.as_bytes()].concat(),
@@ -121,9 +125,27 @@ fn der_joined_with_pem_is_never_taken_for_a_comment() {
             refused(load(parts), &["all.crl, byte", what, "joined with PEM"]);
         }
     }
-    let comment = "\u{feff}これも証明書です。 Сертификат 2030 شهادة\n".encode_utf16();
-    let comment: Vec<u8> = comment.flat_map(u16::to_be_bytes).collect();
-    load([&comment, list.as_bytes()]).unwrap();
+    let commented = format!("\u{feff}これも証明書です。 Сертификат 2030 شهادة\n{list}");
+    let utf16 = Vec::from_iter(commented.encode_utf16().flat_map(u16::to_be_bytes));
+    load([&utf16, &[]]).unwrap();
+}
+
+#[test]
+fn text_appended_to_utf_16_is_never_taken_for_a_comment() {
+    let ca = root("A");
+    let list = format!("\u{feff}{}", ca.crl(&[]).unwrap());
+    let utf16 = |order: fn(u16) -> [u8; 2]| Vec::from_iter(list.encode_utf16().flat_map(order));
+    for appended in [
+        list.as_bytes(),
+        &list.as_bytes()[3..],
+        &utf16(u16::to_be_bytes),
+    ] {
+        let joined = [&utf16(u16::to_le_bytes), appended].concat();
+        refused(
+            ca.trust().with_crl_bytes("all.crl", &joined),
+            &["another encoding"],
+        );
+    }
 }
 
 #[test]
@@ -279,4 +301,33 @@ fn a_reader_never_sees_half_a_replacement() {
         }
         writer.join().unwrap().unwrap();
     });
+}
+
+#[test]
+fn an_encrypted_key_opens_only_with_its_passphrase() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("passphrase");
+    fs::write(&path, "\u{feff}caf\u{e9} au lait \r\nnotes").unwrap();
+    let typed = Passphrase::new("caf\u{e9} au lait ").unwrap();
+    let key = PrivateKey::generate(Algorithm::MlDsa44).unwrap();
+    let pem = key.to_pem_under(Some(&typed)).unwrap();
+
+    let unlock = |pem: &str, passphrase| PrivateKey::unlock("ca.key", pem.as_bytes(), passphrase);
+    let saved = Passphrase::from_file(&path).unwrap();
+    for pem in [&pem, &key.to_pem()] {
+        assert_eq!(
+            unlock(pem, Some(&saved)).unwrap().public_key(),
+            key.public_key()
+        );
+    }
+    let wrong = Passphrase::new("tea").unwrap();
+    refused(
+        unlock(&pem, Some(&wrong)),
+        &["ca.key", "passphrase is wrong"],
+    );
+    refused(unlock(&pem, None), &["ca.key", "encrypted"]);
+    let legacy = key.to_pem().replacen('\n', "\nProc-Type: 4,ENCRYPTED\n", 1);
+    refused(unlock(&legacy, Some(&saved)), &["openssl pkcs8 -topk8"]);
+    fs::write(&path, "\n").unwrap();
+    refused(Passphrase::from_file(&path), &["passphrase is empty"]);
 }

@@ -11,6 +11,7 @@ mod fixtures;
 mod foreign;
 mod handmade;
 mod identities;
+mod limits;
 mod own_chain;
 mod parsers;
 mod revocation;
