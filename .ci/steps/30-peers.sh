@@ -4,6 +4,6 @@ debian curl openssl default-jdk-headless
 peers
 released
 
-# These run in steps of their own, because they need something else.
-elsewhere=(cortex_m by_its_authors as_root)
+# These run in steps of their own, because they need something else, or only on request.
+elsewhere=(cortex_m by_its_authors as_root on_request)
 cargo test --workspace --tests -- --ignored "${elsewhere[@]/#/--skip=}"

@@ -5,6 +5,9 @@ use std::any::Any;
 use crate::Error;
 
 pub(crate) trait Algorithm {
+    /// Whose code it is.
+    fn name(&self) -> &'static str;
+
     /// Whether its private keys stay out of core dumps, as those that wait in the pool must.
     fn may_be_prepared(&self) -> bool;
 

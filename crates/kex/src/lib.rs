@@ -26,10 +26,15 @@ mod exchange;
 mod group;
 mod part;
 mod pool;
+mod randomness;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x25519;
 
+pub use backend::x25519_backend;
 pub use error::Error;
 pub use exchange::{Offer, Secret};
 pub use group::Group;
 pub use pool::discard_prepared;
+pub use randomness::prefer_system_randomness;

@@ -8,6 +8,10 @@ use crate::error::{Error, invalid, no_randomness};
 use crate::part::{Curve, MlKem};
 
 impl Algorithm for Curve {
+    fn name(&self) -> &'static str {
+        "aws-lc"
+    }
+
     /// aws-lc keeps an ECDH key on its own heap, and takes as long to import one as to make one.
     fn may_be_prepared(&self) -> bool {
         false
@@ -45,6 +49,10 @@ impl PrivateKey for agreement::PrivateKey {
 }
 
 impl Algorithm for MlKem {
+    fn name(&self) -> &'static str {
+        "aws-lc"
+    }
+
     fn may_be_prepared(&self) -> bool {
         true
     }

@@ -23,22 +23,32 @@ pub(crate) fn is_supported() -> bool {
 pub(crate) struct X25519;
 
 impl Algorithm for X25519 {
+    fn name(&self) -> &'static str {
+        "graviola"
+    }
+
     fn may_be_prepared(&self) -> bool {
         true
     }
 
     fn generate(&self) -> Result<KeyPair, Error> {
-        wiping_stack::<X25519_STACK, _>(|| {
-            // aws-lc's generator can tell a cloned machine's copies apart before the kernel does.
-            let mut scalar = [0; 32];
-            aws_lc_rs::rand::fill(&mut scalar).map_err(no_randomness)?;
-            let key = SecretBox::new(x25519::StaticPrivateKey::from_array(&scalar));
-            Ok(KeyPair {
-                public: key.public_key().as_bytes().to_vec(),
-                private: Box::new(key),
-            })
-        })
+        generate_x25519(|key| Box::new(key))
     }
+}
+
+/// `wrap` decides whose code the key will agree with.
+pub(super) fn generate_x25519(
+    wrap: impl FnOnce(SecretBox<x25519::StaticPrivateKey>) -> Box<dyn PrivateKey>,
+) -> Result<KeyPair, Error> {
+    wiping_stack::<X25519_STACK, _>(|| {
+        let mut scalar = [0; 32];
+        crate::randomness::fill(&mut scalar)?;
+        let key = SecretBox::new(x25519::StaticPrivateKey::from_array(&scalar));
+        Ok(KeyPair {
+            public: key.public_key().as_bytes().to_vec(),
+            private: wrap(key),
+        })
+    })
 }
 
 impl PrivateKey for SecretBox<x25519::StaticPrivateKey> {
@@ -54,6 +64,10 @@ impl PrivateKey for SecretBox<x25519::StaticPrivateKey> {
 pub(crate) struct MlKem768;
 
 impl Algorithm for MlKem768 {
+    fn name(&self) -> &'static str {
+        "graviola"
+    }
+
     fn may_be_prepared(&self) -> bool {
         true
     }
@@ -97,7 +111,7 @@ impl PrivateKey for SecretBox<mlkem768::DecapKey> {
 }
 
 // A little more than a release build uses. CI checks that.
-const X25519_STACK: usize = SLACK * (8 << 10);
+pub(super) const X25519_STACK: usize = SLACK * (8 << 10);
 const ML_KEM_STACK: usize = SLACK * (52 << 10);
 const ML_KEM_KEYGEN_STACK: usize = SLACK * (96 << 10);
 /// For code that is not optimised.

@@ -6,6 +6,10 @@ use crate::algorithm::{Algorithm, KeyPair, PrivateKey};
 use crate::error::{Error, invalid, no_randomness};
 
 impl Algorithm for Params {
+    fn name(&self) -> &'static str {
+        "weftls-hqc"
+    }
+
     fn may_be_prepared(&self) -> bool {
         true
     }

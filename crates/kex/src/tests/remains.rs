@@ -109,6 +109,10 @@ fn samples(key: &KeyPair) -> Vec<Vec<u8>> {
             return ends(&key.as_bytes());
         }
     }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(key) = key.downcast_ref::<crate::backend::ifma::Key>() {
+        return vec![key.scalar.as_bytes()[8..24].to_vec()];
+    }
     let key: &weftls_hqc::DecapsulationKey = key.downcast_ref().unwrap();
     vec![key.seed()[8..24].to_vec()]
 }
