@@ -122,6 +122,13 @@ impl Trust {
         while let Ok(later) = verify(&peer, identity, usage, next_second(not_after), |_| true) {
             not_after = later.not_after();
         }
+        if identity.is_post_quantum()
+            && let Err(refusal) = verify(&peer, identity, usage, now, Algorithm::is_post_quantum)
+        {
+            warnings.push(format!(
+                "peers that require post-quantum certificates will refuse us: {refusal}"
+            ));
+        }
         let expired = intermediates.iter().filter(|it| it.not_after() < now);
         warnings.extend(expired.map(|it| {
             let label = it.fields().label();

@@ -101,3 +101,13 @@ fn the_expiry_is_that_of_the_path_that_lasts_longest() {
     let own = trusting(&[&top.expired(&top), &top]).check_own(&identity, None, in_2020);
     assert_eq!(own.unwrap().not_after, identity.not_after());
 }
+
+#[test]
+fn a_classical_ca_that_only_the_bundle_shows_draws_a_warning() {
+    let top = Authority::generate("root", Algorithm::Ed25519).unwrap();
+    let middle = top.intermediate(&Request::new("middle")).unwrap();
+    let full = leaf(&middle, "leaf");
+    let bare = Identity::new(full.chain()[..1].to_vec(), full.signing_key()).unwrap();
+    let own = bundle(&[&top, &middle]).check_own(&bare, None, UnixTime::now());
+    assert!(own.unwrap().warnings[0].contains("require post-quantum"));
+}
