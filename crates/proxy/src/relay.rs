@@ -201,3 +201,6 @@ enum Finding {
     Delivered,
     TimedOut,
 }
+
+#[cfg(test)]
+mod model;

@@ -1,0 +1,97 @@
+//! Relays on real TLS and QUIC, over simulated networks.
+
+use std::sync::{Arc, LazyLock};
+
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_rustls::{client, server};
+use weftls::pki::{Algorithm, Authority, Request};
+use weftls::quic::quinn::{self, Connection};
+use weftls::{Credentials, Endpoint, Looma, Require};
+
+use super::tcp::Tcp;
+use super::udp::Udp;
+use crate::Socket;
+use crate::leg::Leg;
+use crate::quic::stream::{Link, Stream};
+use crate::relay::{Cut, Ended, Rules, Traffic, relay};
+
+/// How a relay ended, and when.
+pub(super) type Running = JoinHandle<(Result<Ended, Cut>, Instant)>;
+
+/// Starts a relay from `encrypted`, and returns the far end of its plaintext connection.
+pub(super) fn start(
+    mut encrypted: impl Leg + 'static,
+    capacity: usize,
+    rules: Rules,
+) -> (Tcp, Running) {
+    let [near, far] = Tcp::pair(capacity);
+    let mut plaintext = Socket::new(near);
+    plaintext.reset_unless_finished();
+    let running = tokio::spawn(async move {
+        let ended = relay(&mut encrypted, &mut plaintext, rules, &Traffic::default()).await;
+        (ended, Instant::now())
+    });
+    (far, running)
+}
+
+/// Both ends of a TLS connection. The server's resets if it is dropped, as the proxy's does.
+pub(super) async fn tls(
+    [near, far]: [Tcp; 2],
+) -> (client::TlsStream<Socket>, server::TlsStream<Socket>) {
+    let connecting = ENDPOINT.connect("both".try_into().unwrap(), Socket::new(near));
+    let accepting = ENDPOINT.accept(Socket::new(far));
+    let ((client, _), (server, _)) = tokio::try_join!(connecting, accepting).unwrap();
+    server.get_ref().0.reset_unless_finished();
+    (client, server)
+}
+
+/// Both ends of a QUIC tunnel.
+pub(super) struct Tunnel {
+    connections: [Connection; 2],
+    links: [Link; 2],
+}
+
+impl Tunnel {
+    /// The client offers `protocols`, and the server speaks them all.
+    pub(super) async fn new(path: [Udp; 2], protocols: &[&[u8]]) -> Self {
+        let mut accepting = ENDPOINT.quic_server_config(crate::quic::stream::PROTOCOLS);
+        accepting.transport_config(crate::quic::transport(1024));
+        let mut dialling = ENDPOINT.quic_client_config(protocols);
+        dialling.transport_config(crate::quic::transport(0));
+        let [client, server] = path.map(|socket| {
+            let (socket, runtime) = (Arc::new(socket), Arc::new(quinn::TokioRuntime));
+            let server = Some(accepting.clone());
+            quinn::Endpoint::new_with_abstract_socket(Default::default(), server, socket, runtime)
+                .unwrap()
+        });
+        let connecting = client.connect_with(dialling, Udp::ADDRESS, "both");
+        let accepting = async { server.accept().await.unwrap().await };
+        let connections: [_; 2] = tokio::try_join!(connecting.unwrap(), accepting)
+            .unwrap()
+            .into();
+        Self {
+            links: connections.each_ref().map(Link::new),
+            connections,
+        }
+    }
+
+    pub(super) async fn open(&self) -> [Stream; 2] {
+        let (send, receive) = self.connections[0].open_bi().await.unwrap();
+        let mut near = self.links[0].stream(send, receive);
+        near.send_first_byte(0).await;
+        let (send, receive) = self.connections[1].accept_bi().await.unwrap();
+        let mut far = self.links[1].stream(send, receive);
+        far.send_first_byte(0).await;
+        tokio::try_join!(near.first_byte(), far.first_byte()).unwrap();
+        [near, far]
+    }
+}
+
+static ENDPOINT: LazyLock<Endpoint> = LazyLock::new(|| {
+    let ca = Authority::generate("root", Algorithm::Ed25519).unwrap();
+    let identity = ca.issue(&Request::new("both").algorithm(Algorithm::Ed25519));
+    let builder = Endpoint::builder(Credentials::new(ca.trust()).identity(identity.unwrap()));
+    let builder = builder.require(Require::PqKex).looma(Looma::Off);
+    builder.build().unwrap()
+});
