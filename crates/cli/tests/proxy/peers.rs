@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use crate::support::*;
 
+mod applications;
 mod classical;
 mod post_quantum;
 

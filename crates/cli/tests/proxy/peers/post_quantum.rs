@@ -124,6 +124,12 @@ fn nginx_reads_the_proxy_header() {
         http_get(&client.address, "/").1,
         "127.0.0.1 client 0 spiffe://td/client server TLSv1.3 TLS_AES_128_GCM_SHA256 X25519MLKEM768"
     );
+
+    let line = format!("server --listen unix:tls.sock --target unix:nginx.sock {flags}");
+    let _server = Proxy::start(site.weftls(&format!("{line} --log-format json")));
+    let client = site.client("unix:tls.sock", "--override-server-name server");
+    let page = http_get(&client.address, "/").1;
+    assert_contains(&page, &["0.0.0.0 client 0 spiffe://td/client"]);
 }
 
 #[test]
