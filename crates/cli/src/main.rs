@@ -13,6 +13,7 @@ mod bench;
 mod ca;
 mod console;
 mod demo;
+mod enroll;
 mod inspect;
 mod kem;
 mod keydist;
@@ -38,6 +39,8 @@ enum Command {
     Demo(demo::Args),
     /// Run a certificate authority
     Ca(ca::Args),
+    /// Get a certificate from `weftls ca serve`, and renew it, for any other program
+    Enroll(enroll::Args),
     /// Accept TLS and forward plaintext to a service
     Server(proxy::ServerArgs),
     /// Accept plaintext and forward it over TLS
@@ -87,6 +90,7 @@ fn run() -> anyhow::Result<()> {
     match Cli::try_parse()?.command {
         Command::Demo(args) => args.run(),
         Command::Ca(args) => args.run(),
+        Command::Enroll(args) => args.run(),
         Command::Server(args) => args.run(),
         Command::Client(args) => args.run(),
         Command::Probe(args) => args.run(),

@@ -63,6 +63,11 @@ impl Args {
         self.alpn.check(self.quic)?;
         check_quic(self.quic, &self.address)?;
         let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
+        // A probe must not spend a token, nor wait for a CA.
+        anyhow::ensure!(
+            files.is_prepared(),
+            "this host has not joined: run `weftls enroll` first"
+        );
         let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
         let keydist = self
             .keydist

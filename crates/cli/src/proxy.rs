@@ -14,7 +14,7 @@ use crate::keydist::KeydistArgs;
 
 pub(crate) mod access;
 pub(crate) mod daemon;
-mod logging;
+pub(crate) mod logging;
 mod systemd;
 pub(crate) mod tls;
 

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use weftls_proxy::CredentialFiles;
 
+use crate::proxy::usage;
+
 #[derive(clap::Args)]
 pub(crate) struct TrustArgs {
     /// The roots to trust; the system's are never used
     #[arg(long, env = "CACERT_PATH", value_name = "FILE")]
-    cacert: PathBuf,
+    pub(crate) cacert: Option<PathBuf>,
     /// A file of certificate revocation lists; repeatable
     #[arg(long, value_name = "FILE")]
     crl: Vec<PathBuf>,
@@ -24,8 +26,16 @@ pub(crate) struct TrustArgs {
 }
 
 impl TrustArgs {
-    pub(crate) fn files(&self) -> CredentialFiles {
-        let mut files = CredentialFiles::new(&self.cacert).require_crl(self.require_crl);
+    pub(crate) fn files(&self) -> anyhow::Result<CredentialFiles> {
+        match &self.cacert {
+            Some(roots) => Ok(self.apply(CredentialFiles::new(roots))),
+            None => Err(usage("--cacert FILE (or CACERT_PATH) is required")),
+        }
+    }
+
+    /// Adds all but the roots.
+    pub(crate) fn apply(&self, files: CredentialFiles) -> CredentialFiles {
+        let mut files = files.require_crl(self.require_crl);
         files = self.crl.iter().fold(files, CredentialFiles::crl);
         files = self
             .trust_domain

@@ -66,7 +66,7 @@ impl Args {
         if let Some(key) = &self.key {
             Identity::from_files(path, key)?;
         }
-        let trust = self.trust.files().read_trust()?;
+        let trust = self.trust.files()?.read_trust()?;
         let verdict = self.judge(&chain, &trust);
         // Only now is it known which revocation lists belong to the chain's intermediates.
         trust.warnings().iter().for_each(|warning| note(warning));

@@ -2,5 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod client;
+mod http;
+pub mod kubernetes;
 #[doc(hidden)]
 pub mod wire;

@@ -50,7 +50,7 @@ pub use crate::client::{Probe, Upstream};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
-pub use crate::reload::{CredentialFiles, LoadError, Reloader};
+pub use crate::reload::{CredentialFiles, CredentialSource, LoadError, Reloader};
 pub use crate::server::Backend;
 pub use crate::service::Service;
 pub use crate::socket::Socket;

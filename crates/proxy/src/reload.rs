@@ -13,10 +13,12 @@ use weftls::{Credentials, Endpoint, pki};
 
 use self::files::Contents;
 pub use self::files::CredentialFiles;
+pub use self::source::CredentialSource;
 use self::validity::Dates;
 
 mod expiry;
 mod files;
+mod source;
 mod validity;
 
 /// An endpoint, and the files that its credentials come from.
@@ -75,11 +77,18 @@ impl Reloader {
     }
 
     /// Reloads every `interval`, and every second for as long as reloading fails.
+    ///
+    /// With a [`CredentialSource`], no interval means a minute, and the source paces the retries.
     pub async fn watch(&self, interval: Option<Duration>) -> Infallible {
-        let interval = interval.unwrap_or(Duration::MAX);
+        let source = self.0.files.source.as_ref();
+        let interval = interval.unwrap_or(source.map_or(Duration::MAX, |_| SOURCE_INTERVAL));
         loop {
             let failed = self.0.failed.notified();
-            if self.0.record().error.is_some() {
+            if let Some(source) = source {
+                if timeout(interval.min(source.due()), failed).await.is_ok() {
+                    continue;
+                }
+            } else if self.0.record().error.is_some() {
                 tokio::time::sleep(interval.min(RETRY_INTERVAL)).await;
             } else if timeout(interval, failed).await.is_ok() {
                 continue;
@@ -122,6 +131,8 @@ enum Cause {
     Refused(String),
     #[error("--require-crl refuses every peer, because no revocation list was given")]
     NoCrl,
+    #[error("{0}")]
+    Source(Box<dyn std::error::Error + Send + Sync>),
     #[error("the files keep changing while they are read")]
     Unsettled,
 }
@@ -151,15 +162,18 @@ struct Inner {
 impl Inner {
     fn reload(&self) {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        // A source that fails to renew may still have brought a revocation.
+        let refreshed = self.files.source.as_ref().map_or(Ok(()), |it| it.refresh());
         let outcome = self.apply(&mut loaded);
         let mut record = self.record();
-        match outcome {
-            Ok(Some(dates)) => {
-                info!("credentials reloaded");
-                dates.log_warnings();
-                record.dates = dates;
-                record.applied += 1;
-            }
+        if let Ok(Some(dates)) = &outcome {
+            info!("credentials reloaded");
+            dates.log_warnings();
+            record.dates = dates.clone();
+            record.applied += 1;
+        }
+        match outcome.and_then(|dates| Ok(refreshed.map(|()| dates).map_err(Cause::Source)?)) {
+            Ok(Some(_)) => {}
             Ok(None) => {
                 match record.error {
                     Some(_) => info!("credentials are readable again, and unchanged"),
@@ -212,4 +226,5 @@ fn fingerprint(hasher: &RandomState, contents: &Contents<'_>) -> u64 {
     ))
 }
 
+const SOURCE_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);

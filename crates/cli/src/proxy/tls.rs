@@ -3,10 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 
+use weftls::pki::Algorithm;
 use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
 use weftls_proxy::{CredentialFiles, LoadError, Reloader};
 
 use super::usage;
+use crate::enroll::OnlineArgs;
 use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
@@ -20,6 +22,8 @@ pub(crate) struct TlsArgs {
     key: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustArgs,
+    #[command(flatten)]
+    online: OnlineArgs,
     /// A second chain, for peers that cannot verify the first
     #[arg(long, value_name = "FILE")]
     classical_cert: Option<PathBuf>,
@@ -52,15 +56,33 @@ pub(crate) struct TlsArgs {
 
 impl TlsArgs {
     /// The files to load. Without `identified`, those of our own certificates are left out.
+    ///
+    /// Nothing is sent. With `--ca`, a new host joins in [`CredentialFiles::prepare`].
     pub(crate) fn files(&self, identified: bool) -> anyhow::Result<CredentialFiles> {
-        let mut files = self.trust.files();
-        if !identified {
-            return Ok(files);
-        }
-        let Some(cert) = &self.cert() else {
-            return Err(usage("--cert FILE (or CERT_PATH) is required"));
+        let has_own_files = self.cert().is_some() || self.key.is_some();
+        let algorithm = self.profile.map(|_| Algorithm::MlDsa87);
+        let files = match self.online.builder(self.trust.cacert.as_deref(), algorithm) {
+            Some(_) if has_own_files => {
+                return Err(usage(
+                    "--ca takes the place of --cert and --key, and of their variables",
+                ));
+            }
+            Some(_) if !identified => {
+                return Err(usage(
+                    "--ca gets a certificate, which --disable-authentication would not use",
+                ));
+            }
+            Some(builder) => self.trust.apply(builder.open()?.files()),
+            None if !identified => return self.trust.files(),
+            None => {
+                let cert = self.cert();
+                let cert =
+                    cert.ok_or_else(|| usage("--cert FILE (or CERT_PATH), or --ca, is required"))?;
+                self.trust
+                    .files()?
+                    .identity(&cert, self.key.as_ref().unwrap_or(&cert))
+            }
         };
-        files = files.identity(cert, self.key.as_ref().unwrap_or(cert));
         let Some(cert) = &self.classical_cert else {
             return Ok(files);
         };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tracing::warn;
 use weftls::Credentials;
@@ -10,7 +11,7 @@ use weftls::pki::{self, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
 use super::validity::{CHECK_TRUST, Dates, Validity, time};
-use super::{Cause, LoadError};
+use super::{Cause, CredentialSource, LoadError};
 
 /// The paths of an endpoint's roots, revocation lists, certificates and keys.
 #[derive(Clone, Debug)]
@@ -24,6 +25,7 @@ pub struct CredentialFiles {
     require_crl: bool,
     usage: Option<Usage>,
     identities: Vec<(PathBuf, PathBuf)>,
+    pub(super) source: Option<Arc<dyn CredentialSource>>,
 }
 
 impl CredentialFiles {
@@ -37,6 +39,7 @@ impl CredentialFiles {
             require_crl: false,
             usage: None,
             identities: Vec::new(),
+            source: None,
         }
     }
 
@@ -81,6 +84,23 @@ impl CredentialFiles {
         self
     }
 
+    /// Has `source` supply some of the files, and keep them fresh.
+    pub fn source(mut self, source: Arc<dyn CredentialSource>) -> Self {
+        self.source = Some(source);
+        self
+    }
+
+    /// False if a source has yet to [`prepare`](Self::prepare) its files.
+    pub fn is_prepared(&self) -> bool {
+        self.source.as_ref().is_none_or(|it| it.is_prepared())
+    }
+
+    /// Has the source, if any, get its first files. That may block for as long as it is down.
+    pub fn prepare(&self) -> Result<(), LoadError> {
+        let prepared = self.source.as_ref().map_or(Ok(()), |it| it.prepare());
+        Ok(prepared.map_err(Cause::Source)?)
+    }
+
     /// Reads each file once, following links afresh.
     pub(super) fn read(&self) -> Result<Contents<'_>, pki::Error> {
         let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
@@ -88,7 +108,8 @@ impl CredentialFiles {
         let bundles = iter::once(&self.roots).chain(self.partners.iter().map(|(_, path)| path));
         for path in identities.chain(bundles).chain(&self.crls) {
             if !contents.contains_key(path.as_path()) {
-                contents.insert(path, pki::file::read(path)?);
+                let supplied = self.source.as_ref().and_then(|it| it.read(path));
+                contents.insert(path, supplied.map_or_else(|| pki::file::read(path), Ok)?);
             }
         }
         Ok(contents)

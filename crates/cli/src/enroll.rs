@@ -1,0 +1,177 @@
+//! `weftls enroll`, and the flags with which other commands use an online CA.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tracing::{info, warn};
+use weftls_enroll::client::{Builder, Client, Fingerprint};
+use weftls_pki::Algorithm;
+use weftls_proxy::Address;
+
+use self::hook::Hook;
+use crate::console;
+use crate::proxy::logging::LogArgs;
+use crate::proxy::{timeout, usage};
+
+mod hook;
+
+#[derive(clap::Args)]
+pub(crate) struct OnlineArgs {
+    /// Get and renew our certificate, roots and revocation lists from `weftls ca serve` at this HOST:PORT
+    #[arg(long, value_name = "ADDR", requires = "identity", value_parser = address)]
+    ca: Option<String>,
+    /// The directory in which to keep tls.crt, tls.key, ca.crt and ca.crl
+    #[arg(long, value_name = "DIR", requires = "ca")]
+    identity: Option<PathBuf>,
+    /// Join with this token, from `weftls ca token` or from Kubernetes
+    #[arg(long, value_name = "FILE", requires = "ca")]
+    token_file: Option<PathBuf>,
+    /// What `weftls ca fingerprint` prints; a Kubernetes token needs this or --cacert
+    #[arg(long, value_name = "SHA256", requires = "ca")]
+    ca_fingerprint: Option<Fingerprint>,
+    /// The algorithm of new keys [default: that of the present key, or else ml-dsa-44]
+    #[arg(long, value_name = "ALG", requires = "ca")]
+    key_algorithm: Option<Algorithm>,
+}
+
+impl OnlineArgs {
+    /// None without `--ca`. `algorithm` is the default for `--key-algorithm`.
+    pub(crate) fn builder(
+        &self,
+        first_roots: Option<&Path>,
+        algorithm: Option<Algorithm>,
+    ) -> Option<Builder> {
+        let mut builder = Client::builder(self.ca.as_ref()?, self.identity.as_ref()?);
+        if let Some(path) = &self.token_file {
+            builder = builder.token_file(path);
+        }
+        if let Some(fingerprint) = self.ca_fingerprint {
+            builder = builder.fingerprint(fingerprint);
+        }
+        if let Some(path) = first_roots {
+            builder = builder.first_roots(path);
+        }
+        if let Some(algorithm) = self.key_algorithm.or(algorithm) {
+            builder = builder.algorithm(algorithm);
+        }
+        Some(builder)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    online: OnlineArgs,
+    /// Know the CA by these roots until this host has joined
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Renew now, even if that is not due
+    #[arg(long, conflicts_with = "daemon")]
+    force: bool,
+    /// Keep running, and renew whenever that is due
+    #[arg(long)]
+    daemon: bool,
+    /// With --daemon, fetch roots and revocation lists this often, as well as on SIGHUP
+    #[arg(long, default_value = "1m", value_name = "TIME", value_parser = timeout)]
+    timed_reload: Duration,
+    /// A shell command to run after each change to the directory, such as "nginx -s reload"
+    #[arg(long, value_name = "COMMAND")]
+    exec: Option<String>,
+    #[command(flatten)]
+    logs: LogArgs,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let builder = self.online.builder(self.cacert.as_deref(), None);
+        let Some((builder, directory)) = builder.zip(self.online.identity.as_deref()) else {
+            return Err(usage("--ca HOST:PORT and --identity DIR are required"));
+        };
+        weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
+        let _flush = self.logs.start()?;
+        let client = builder.interval(self.timed_reload).open()?;
+        let hook = Hook::new(self.exec, directory);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build()?;
+        let outcome = match self.daemon {
+            true => runtime.block_on(until_stopped(client, hook)),
+            false => runtime.block_on(once(&client, self.force, hook, directory)),
+        };
+        // A round with the CA may be cut short at any point.
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+async fn once(
+    client: &Client,
+    force: bool,
+    mut hook: Hook,
+    directory: &Path,
+) -> anyhow::Result<()> {
+    let refreshed = match force {
+        true => client.renew(),
+        false => client.refresh(),
+    };
+    // A new revocation list is a change, even if renewing has failed.
+    let told = hook.run_if_changed().await;
+    refreshed?;
+    told?;
+    let identity = client.identity().context("this host has not joined")?;
+    let end = UNIX_EPOCH + Duration::from_secs(identity.not_after().as_secs());
+    console::print(format!(
+        "{}: {}, valid until {}\n",
+        directory.display(),
+        identity.leaf().subject(),
+        humantime::format_rfc3339_seconds(end)
+    ))
+}
+
+async fn until_stopped(client: Client, hook: Hook) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    tokio::select! {
+        failure = keep_fresh(client, hook) => return failure,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopped");
+    Ok(())
+}
+
+async fn keep_fresh(client: Client, mut hook: Hook) -> anyhow::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let joining = client.clone();
+    spawn_blocking(move || joining.join_patiently()).await??;
+    let mut reported = [None, None];
+    loop {
+        let refreshing = client.clone();
+        let refreshed = spawn_blocking(move || refreshing.refresh()).await?;
+        let outcomes = [refreshed.map_err(Into::into), hook.run_if_changed().await];
+        let errors = outcomes.map(|outcome| outcome.err().map(|error| format!("{error:#}")));
+        for error in errors
+            .iter()
+            .filter(|it| it.is_some() && !reported.contains(it))
+        {
+            warn!(error, "cannot refresh the identity; trying again");
+        }
+        let pause = match &errors {
+            [_, Some(_)] => client.pause().min(HOOK_RETRY),
+            [_, None] => client.pause(),
+        };
+        reported = errors;
+        let _ = tokio::time::timeout(pause, hangup.recv()).await;
+    }
+}
+
+fn address(text: &str) -> anyhow::Result<String> {
+    let text = text.trim_start_matches("https://").trim_end_matches('/');
+    let host = text.parse::<Address>()?.host();
+    anyhow::ensure!(host.is_some(), "a CA is reached at HOST:PORT");
+    Ok(text.to_owned())
+}
+
+const HOOK_RETRY: Duration = Duration::from_secs(10);

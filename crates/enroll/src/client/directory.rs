@@ -1,0 +1,276 @@
+//! The identity directory, whose files change together or not at all.
+//!
+//! `tls.crt`, `tls.key`, `ca.crt` and `ca.crl` are links through `current`, which is a link to a
+//! folder that is never written again. Renaming a new `current` into place is the only change that
+//! a reader, or a restart after a crash, can see.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use weftls_pki::online::{self, RevocationList};
+use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust, file};
+
+use super::Error;
+use super::held::Held;
+use crate::wire::Token;
+
+pub(super) struct Directory(PathBuf);
+
+impl Directory {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Changes whenever any process saves.
+    pub(super) fn generation(&self) -> Option<PathBuf> {
+        fs::read_link(self.0.join(CURRENT)).ok()
+    }
+
+    /// Keeps other processes from changing the directory. Not every file system can.
+    pub(super) fn lock(&self) -> Result<Option<File>, Error> {
+        // If this fails then so does saving, which says why.
+        let _ = fs::create_dir_all(&self.0);
+        // A file of our own, or any user who can read the directory could hold us up.
+        let mut options = File::options();
+        let options = options.write(true).create(true).truncate(false).mode(0o600);
+        let Ok(lock) = options.open(self.0.join(LOCK)) else {
+            return Ok(None);
+        };
+        let started = Instant::now();
+        while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            if started.elapsed() > LOCK_PATIENCE {
+                let cause = format!("another process keeps {} locked", self.0.display());
+                return Err(Error::local(cause));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(Some(lock))
+    }
+
+    /// Reads what is there, with no lock. Plain files, as `weftls ca issue` writes, will do.
+    pub(super) fn load(&self) -> Result<Option<Held>, Error> {
+        loop {
+            let before = self.generation();
+            let outcome = self.read();
+            if self.generation() == before {
+                return outcome;
+            }
+        }
+    }
+
+    /// Replaces everything at once. The caller holds the lock.
+    pub(super) fn save(&self, held: &Held) -> Result<(), Error> {
+        let state = State {
+            version: VERSION,
+            serial: held.identity.leaf().serial(),
+            received_ms: (held.received.duration_since(UNIX_EPOCH))
+                .map_or(0, |time| time.as_millis() as u64),
+            issuer: hex::encode(held.issuer),
+        };
+        let state = serde_json::to_vec(&state).map_err(Error::local)?;
+        let (chain, key) = (held.identity.chain_pem(), held.key_pem());
+        let (roots, lists) = (held.roots_pem(), held.lists_pem());
+        let has_new_key = !file::read(self.0.join(KEY)).is_ok_and(|old| old == key);
+        let saved = self.make_links().and_then(|()| {
+            self.swap_in(&[
+                (CERTIFICATE, chain.as_bytes()),
+                (KEY, &key),
+                (ROOTS, roots.as_bytes()),
+                (LISTS, lists.as_bytes()),
+                (STATE, &state),
+            ])
+        });
+        self.tidy(saved.is_ok() && has_new_key);
+        saved
+    }
+
+    /// The key to join with under `token`. It is on disk before the token is spent, and stays until
+    /// a certificate is, because the CA repeats a lost reply only for the same key.
+    pub(super) fn joining_key(
+        &self,
+        token: &Token,
+        algorithm: Algorithm,
+    ) -> Result<PrivateKey, Error> {
+        let name = format!("{JOINING}{}.key", hex::encode(&token.hash()[..8]));
+        let path = self.0.join(name);
+        if path.exists() {
+            return Ok(PrivateKey::from_file(path)?);
+        }
+        let key = PrivateKey::generate(algorithm)?;
+        fs::create_dir_all(&self.0).map_err(|cause| self.cannot_write(cause))?;
+        file::create_secret(path, key.to_pem().as_bytes())?;
+        Ok(key)
+    }
+
+    fn read(&self) -> Result<Option<Held>, Error> {
+        let path = |name| self.0.join(name);
+        let is_absent = |name| matches!(path(name).try_exists(), Ok(false));
+        if is_absent(CERTIFICATE) && is_absent(KEY) {
+            return Ok(None);
+        }
+        let state = State::read(&path(CURRENT).join(STATE))?;
+        let identity = Identity::from_files(path(CERTIFICATE), path(KEY))?;
+        let roots = Trust::from_file(path(ROOTS))?.roots().to_vec();
+        let mut lists = Vec::new();
+        if path(LISTS).metadata().is_ok_and(|file| file.len() > 0) {
+            let name = path(LISTS).display().to_string();
+            lists = RevocationList::all_in(&name, &file::read(path(LISTS))?)?;
+        }
+
+        let leaf = identity.leaf();
+        let state = state.filter(|state| state.serial == leaf.serial());
+        let recorded = state.and_then(|state| {
+            let received = UNIX_EPOCH.checked_add(Duration::from_millis(state.received_ms))?;
+            Some((received, hex::FromHex::from_hex(state.issuer).ok()?))
+        });
+        let (received, issuer) = match recorded {
+            Some(recorded) => recorded,
+            // Something else wrote the certificate.
+            None => {
+                let above = identity
+                    .chain()
+                    .iter()
+                    .flat_map(|it| Certificate::from_der(it));
+                let mut candidates = above.chain(roots.clone());
+                let issuer = candidates.find(|it| online::is_signed_by(leaf, it));
+                let issuer = issuer.ok_or_else(|| {
+                    let place = path(CERTIFICATE);
+                    Error::local(format!("{}: its issuer is not here", place.display()))
+                })?;
+                let written = path(CERTIFICATE).metadata().and_then(|it| it.modified());
+                let received = written.unwrap_or(UNIX_EPOCH).min(SystemTime::now());
+                (received, online::key_hash(&issuer))
+            }
+        };
+        Ok(Some(Held {
+            identity,
+            received,
+            issuer,
+            roots,
+            lists,
+        }))
+    }
+
+    /// Makes each public name a link through `current`, without changing what it reads as.
+    fn make_links(&self) -> Result<(), Error> {
+        let target = |name: &str| Path::new(CURRENT).join(name);
+        let is_link = |name: &&str| fs::read_link(self.0.join(name)).ok() == Some(target(name));
+        if PUBLIC_NAMES.iter().all(is_link) {
+            return Ok(());
+        }
+        let mut present = Vec::new();
+        for name in PUBLIC_NAMES
+            .into_iter()
+            .filter(|it| self.0.join(it).exists())
+        {
+            present.push((name, file::read(self.0.join(name))?));
+        }
+        if !present.is_empty() {
+            let files = present.iter().map(|(name, bytes)| (*name, &bytes[..]));
+            self.swap_in(&Vec::from_iter(files))?;
+        }
+        (PUBLIC_NAMES.iter())
+            .try_for_each(|name| self.link(name, &target(name)))
+            .map_err(|cause| self.cannot_write(cause))
+    }
+
+    fn swap_in(&self, files: &[(&str, &[u8])]) -> Result<(), Error> {
+        let generation = unique_name();
+        let folder = self.0.join(&generation);
+        fs::create_dir_all(&folder).map_err(|cause| self.cannot_write(cause))?;
+        for &(name, contents) in files {
+            let path = folder.join(name);
+            // Starting from the old file keeps its mode and owner, and often saves the write.
+            let old = fs::canonicalize(self.0.join(name));
+            match old.and_then(|old| fs::hard_link(old, &path)) {
+                Ok(()) if *file::read(&path)? == contents => {}
+                Ok(()) => file::replace(&path, contents)?,
+                Err(_) if name == KEY => file::create_secret(&path, contents)?,
+                Err(_) => file::create(&path, contents)?,
+            }
+        }
+        sync(&folder);
+        sync(&self.0);
+        let linked = self.link(CURRENT, &generation);
+        linked.map_err(|cause| self.cannot_write(cause))?;
+        sync(&self.0);
+        Ok(())
+    }
+
+    fn link(&self, name: &str, target: &Path) -> io::Result<()> {
+        let temporary = self.0.join(unique_name());
+        fs::create_dir_all(&self.0)?;
+        symlink(target, &temporary)?;
+        fs::rename(temporary, self.0.join(name))
+    }
+
+    /// Removes old keys, and whatever a crash or a full disk has left.
+    fn tidy(&self, joined: bool) {
+        let current = self.generation();
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let starts = |prefix: &str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
+            let is_current = current.as_deref() == Some(Path::new(&name));
+            if starts(SCRATCH) && !is_current || starts(JOINING) && joined {
+                let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+            }
+        }
+    }
+
+    fn cannot_write(&self, cause: io::Error) -> Error {
+        Error::local(format!("cannot write in {}: {cause}", self.0.display()))
+    }
+}
+
+/// What the certificate itself does not say.
+#[derive(Deserialize, Serialize)]
+struct State {
+    version: u32,
+    serial: String,
+    received_ms: u64,
+    issuer: String,
+}
+
+impl State {
+    fn read(path: &Path) -> Result<Option<Self>, Error> {
+        if !path.exists() {
+            return Ok(None);
+        }
+        let at = |cause: String| Error::local(format!("{}: {cause}", path.display()));
+        let damaged = |error: serde_json::Error| at(error.to_string());
+        let fields: serde_json::Value =
+            serde_json::from_slice(&file::read(path)?).map_err(damaged)?;
+        match &fields["version"] {
+            version if *version == VERSION => serde_json::from_value(fields).map_err(damaged),
+            other => Err(at(format!("version {other} is for another weftls"))),
+        }
+    }
+}
+
+fn unique_name() -> PathBuf {
+    format!("{SCRATCH}{:016x}", fastrand::u64(..)).into()
+}
+
+/// Not every file system can sync a directory.
+fn sync(directory: &Path) {
+    let _ = File::open(directory).and_then(|directory| directory.sync_all());
+}
+
+pub(super) const CERTIFICATE: &str = "tls.crt";
+pub(super) const KEY: &str = "tls.key";
+pub(super) const ROOTS: &str = "ca.crt";
+const LISTS: &str = "ca.crl";
+const PUBLIC_NAMES: [&str; 4] = [CERTIFICATE, KEY, ROOTS, LISTS];
+const STATE: &str = "state.json";
+const CURRENT: &str = "current";
+const LOCK: &str = ".lock";
+const JOINING: &str = ".joining-";
+/// Also how `weftls_pki::file` names its temporary files.
+const SCRATCH: &str = ".weftls-";
+const VERSION: u32 = 1;
+/// Longer than another process waits for a CA that does not answer.
+const LOCK_PATIENCE: Duration = Duration::from_secs(45);

@@ -1,0 +1,62 @@
+//! Why joining or renewing failed.
+
+use std::fmt::{self, Display};
+
+/// Joining, renewing or fetching failed. It is one line, with the CA's own words escaped.
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub(super) kind: Kind,
+    message: String,
+}
+
+impl Error {
+    /// Whether the CA was out of reach or busy, so that the same attempt may work later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, Kind::Unreachable | Kind::Throttled)
+    }
+
+    /// Whether the CA turned down our token or our certificate.
+    pub fn is_refusal(&self) -> bool {
+        self.kind == Kind::Refused
+    }
+
+    pub(super) fn new(kind: Kind, message: impl Display) -> Self {
+        let message = weftls_pki::escape(&message.to_string());
+        Self { kind, message }
+    }
+
+    pub(super) fn local(message: impl Display) -> Self {
+        Self::new(Kind::Local, message)
+    }
+
+    pub(super) fn untrusted(message: impl Display) -> Self {
+        Self::new(Kind::Untrusted, message)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<weftls_pki::Error> for Error {
+    fn from(error: weftls_pki::Error) -> Self {
+        Self::local(error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// No answer came, or the CA cannot serve just now.
+    Unreachable,
+    /// The CA wants fewer attempts from this address.
+    Throttled,
+    Refused,
+    /// The server is not our CA, or what it sent does not verify.
+    Untrusted,
+    /// A file or a setting.
+    Local,
+}

@@ -1,0 +1,118 @@
+//! What a host holds, and the rules by which news from the CA may change it.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use weftls::rustls::pki_types::UnixTime;
+use weftls::{Credentials, Endpoint};
+use weftls_pki::online::{self, RevocationList};
+use weftls_pki::{Certificate, Identity, Trust, Usage};
+use zeroize::Zeroizing;
+
+use super::{Error, schedule};
+
+#[derive(Clone)]
+pub(super) struct Held {
+    /// Always with its private key.
+    pub(super) identity: Identity,
+    pub(super) received: SystemTime,
+    /// The [`online::key_hash`] of the CA that issued the certificate.
+    pub(super) issuer: [u8; 32],
+    pub(super) roots: Vec<Certificate>,
+    pub(super) lists: Vec<RevocationList>,
+}
+
+impl Held {
+    /// The time that was left on receipt.
+    pub(super) fn life(&self) -> Duration {
+        let end = UNIX_EPOCH + Duration::from_secs(self.identity.not_after().as_secs());
+        end.duration_since(self.received).unwrap_or_default()
+    }
+
+    pub(super) fn renew_at(&self) -> SystemTime {
+        // Taken from the certificate, so that every process and every run agrees on it.
+        let [jitter, ..] = online::sha256(self.identity.leaf().der());
+        self.received + schedule::renewal_age(self.life(), f64::from(jitter) / 255.0)
+    }
+
+    /// Whether it is time, or peers would refuse the certificate, as when its root has gone.
+    pub(super) fn needs_renewal(&self) -> bool {
+        self.renew_at() <= SystemTime::now() || self.verify(UnixTime::now()).is_err()
+    }
+
+    pub(super) fn verify(&self, now: UnixTime) -> Result<(), Error> {
+        let chain = self.identity.chain();
+        let trust = trust(&self.roots, &self.lists)?;
+        let verified = trust.verify(&chain[0], &chain[1..], Usage::Client, now, |_| true);
+        verified.map(drop).map_err(Error::untrusted)
+    }
+
+    pub(super) fn credentials(&self) -> Result<Credentials, Error> {
+        Ok(Credentials::new(trust(&self.roots, &self.lists)?).identity(self.identity.clone()))
+    }
+
+    pub(super) fn apply_to(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        endpoint.reload(self.credentials()?).map_err(Error::local)
+    }
+
+    pub(super) fn key_pem(&self) -> Zeroizing<Vec<u8>> {
+        let pem = self.identity.private_key().map(|key| key.to_pem());
+        Zeroizing::new(pem.unwrap_or_default().as_bytes().to_vec())
+    }
+
+    pub(super) fn roots_pem(&self) -> String {
+        self.roots.iter().map(Certificate::to_pem).collect()
+    }
+
+    pub(super) fn lists_pem(&self) -> String {
+        self.lists.iter().map(RevocationList::to_pem).collect()
+    }
+}
+
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity.chain() == other.identity.chain()
+            && (&self.roots, &self.lists) == (&other.roots, &other.lists)
+    }
+}
+
+pub(super) fn trust(roots: &[Certificate], lists: &[RevocationList]) -> Result<Trust, Error> {
+    let roots = roots.iter().map(Certificate::to_pem);
+    let pem = String::from_iter(roots.chain(lists.iter().map(RevocationList::to_pem)));
+    Ok(Trust::from_bytes("the CA's roots", pem.as_bytes())?)
+}
+
+/// The lists to hold next, and a warning for each served one that was left out.
+///
+/// A list has to be signed by one of `issuers`, and replaces only an older one from the same key.
+pub(super) fn merge_lists(
+    held: &[RevocationList],
+    served: &[RevocationList],
+    issuers: &[Certificate],
+) -> (Vec<RevocationList>, Vec<String>) {
+    let issuer_of = |list: &RevocationList| issuers.iter().find(|it| list.is_signed_by(it));
+    // A retired issuer's certificates may still be valid, so its last list runs its course.
+    let matters = |list: &&RevocationList| {
+        issuer_of(list).is_some() || list.next_update().is_some_and(|end| UnixTime::now() <= end)
+    };
+    let mut lists = Vec::from_iter(held.iter().filter(matters).cloned());
+    let mut warnings = Vec::new();
+    for list in served {
+        let Some(issuer) = issuer_of(list) else {
+            warnings.push("none of the CA's certificates has signed one of its lists".into());
+            continue;
+        };
+        match lists.iter().position(|old| old.is_signed_by(issuer)) {
+            None if lists.len() < MAX_LISTS => lists.push(list.clone()),
+            None => warnings.push(format!("there are more than {MAX_LISTS} revocation lists")),
+            Some(old) if lists[old].number() < list.number() => lists[old] = list.clone(),
+            Some(old) if lists[old].number() == list.number() => {}
+            Some(_) => warnings.push(format!(
+                "the CA's revocation list for \"{}\" is older than ours",
+                issuer.subject()
+            )),
+        }
+    }
+    (lists, warnings)
+}
+
+const MAX_LISTS: usize = 256;
