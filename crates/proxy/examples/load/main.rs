@@ -1,7 +1,7 @@
-//! Measures a pair of real `weftls` processes on loopback, beside a pair of stunnel processes.
+//! Measures a pair of real `weftls` processes on loopback.
 //!
-//! It needs Linux, a release build of `weftls`, and `stunnel` on the `PATH`. docs/proxy.md has
-//! the commands and the figures.
+//! It needs Linux and a release build of `weftls`. docs/connections.md has the commands and the
+//! figures.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,8 +14,10 @@ use crate::pair::{Bench, Pair};
 
 mod pair;
 mod process;
+mod rival;
 mod soak;
 mod traffic;
+mod web;
 
 #[derive(Parser)]
 struct Args {
@@ -28,12 +30,18 @@ struct Args {
 
 #[derive(clap::Subcommand)]
 enum Measurement {
-    /// One stream's throughput, against stunnel
-    Bulk {
-        #[arg(long, default_value_t = 5)]
+    /// New connections, small requests and bulk against a classical HAProxy pair. It needs wrk
+    Haproxy {
+        /// The rival's binary
+        #[arg(long, default_value = "haproxy")]
+        haproxy: PathBuf,
+        #[arg(long, default_value_t = 4)]
         rounds: usize,
+        /// How long each pair's turn lasts
+        #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
     },
-    /// New connections a second and CPU for each, against stunnel and `--looma off`
+    /// New connections a second and CPU for each, against `--looma off`
     Connections {
         #[arg(long, default_value_t = 15)]
         rounds: usize,
@@ -69,10 +77,21 @@ async fn main() -> Result<()> {
 
     let missing = format!("no {}: run `cargo build --release`", args.weftls.display());
     let weftls = args.weftls.canonicalize().context(missing)?;
-    let backend = traffic::start_backend().await?;
+    let backend = match args.measurement {
+        Measurement::Haproxy { .. } => web::start().await?,
+        _ => traffic::start_backend().await?,
+    };
     let bench = Bench::new(weftls.clone(), backend)?;
     match args.measurement {
-        Measurement::Bulk { rounds } => bulk(&bench, rounds).await,
+        Measurement::Haproxy {
+            haproxy,
+            rounds,
+            seconds,
+        } => {
+            // The pairs run in a scratch folder. A bare name is left to the PATH.
+            let haproxy = haproxy.canonicalize().unwrap_or(haproxy);
+            rival::run(&bench, &haproxy, rounds, seconds).await
+        }
         Measurement::Connections { rounds } => connections(&bench, rounds).await,
         Measurement::Idle { count, seconds } => {
             let room = maximum.unwrap_or(u64::MAX).saturating_sub(200) / 2;
@@ -89,33 +108,11 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn bulk(bench: &Bench, rounds: usize) -> Result<()> {
-    const BYTES: u64 = 512 << 20;
-    let pairs = [bench.weftls(&[])?, bench.stunnel()?];
-    let mut rates = [const { Vec::new() }; 2];
-    for _ in 0..rounds.max(1) {
-        for (pair, rates) in pairs.iter().zip(&mut rates) {
-            let started = Instant::now();
-            traffic::upload(pair.entry(), BYTES).await?;
-            rates.push(BYTES as f64 / 1e6 / started.elapsed().as_secs_f64());
-        }
-    }
-    let [weftls, stunnel] = rates.map(median);
-    println!("weftls   {weftls:6.0} MB/s");
-    println!("stunnel  {stunnel:6.0} MB/s");
-    println!("weftls / stunnel: {:.2}", weftls / stunnel);
-    Ok(())
-}
-
 async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
     const COUNT: usize = 300;
-    let names = ["weftls", "weftls --looma off", "stunnel, ECDSA"];
-    let pairs = [
-        bench.weftls(&[])?,
-        bench.weftls(&["--looma", "off"])?,
-        bench.stunnel()?,
-    ];
-    let mut rates = [const { Vec::new() }; 3];
+    let names = ["weftls", "weftls --looma off"];
+    let pairs = [bench.weftls(&[])?, bench.weftls(&["--looma", "off"])?];
+    let mut rates = [const { Vec::new() }; 2];
     // Counted over the whole run, so that work done between a pair's turns is charged to it.
     let cpu_before = pairs.iter().map(Pair::cpu).collect::<Result<Vec<_>>>()?;
     for _ in 0..rounds.max(1) {
@@ -128,13 +125,12 @@ async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
 
     let total = (rates[0].len() * COUNT) as f64;
     let rates = rates.map(median);
-    let mut cpu = [0.0; 3];
+    let mut cpu = [0.0; 2];
     for (n, pair) in pairs.iter().enumerate() {
         cpu[n] = (pair.cpu()? - cpu_before[n]).as_secs_f64() * 1e6 / total;
         let (name, rate, cpu) = (names[n], rates[n], cpu[n]);
         println!("{name:20}{rate:6.0} a second {cpu:6.0} µs of CPU each");
     }
-    println!("rate, weftls / stunnel: {:.2}", rates[0] / rates[2]);
     println!("CPU, weftls / --looma off: {:.2}", cpu[0] / cpu[1]);
     Ok(())
 }
@@ -165,5 +161,5 @@ fn describe([server, client]: [f64; 2]) -> String {
 
 fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -56,27 +56,36 @@ impl Bench {
         })
     }
 
-    /// A stunnel pair: mutual TLS 1.3 with ECDSA, X25519, weftls's cipher and no resumption.
-    pub(crate) fn stunnel(&self) -> Result<Pair> {
+    /// An HAProxy pair: mutual TLS 1.3 with ECDSA P-256, X25519 and AES-128-GCM, with no
+    /// resumption and no log.
+    pub(crate) fn haproxy(&self, program: &Path, buffer: usize) -> Result<Pair> {
         self.pair(|role, listen, target| {
-            let name = format!("stunnel-{role}");
+            let name = format!("haproxy-{role}-{buffer}");
             self.issue(&name, &self.classical)?;
-            let (client, peer) = match role {
-                "server" => ("no", "stunnel-client"),
-                _ => ("yes", "stunnel-server"),
+            let folder = self.dir.path().join(&name);
+            fs::copy(folder.join("tls.key"), folder.join("tls.crt.key"))?;
+            let tls = format!(
+                "ssl crt {name}/tls.crt verify required ssl-min-ver TLSv1.3 no-tls-tickets \
+                 ciphersuites TLS_AES_128_GCM_SHA256 curves X25519"
+            );
+            let peer = format!("haproxy-server-{buffer}");
+            let (accepting, dialling) = match role {
+                "server" => (format!("{tls} ca-verify-file {name}/ca.crt"), String::new()),
+                _ => (
+                    String::new(),
+                    format!("{tls} ca-file {name}/ca.crt verifyhost {peer} no-ssl-reuse"),
+                ),
             };
             let settings = format!(
-                "foreground = yes\nsyslog = no\ndebug = err\n[bench]\n\
-                 client = {client}\naccept = {listen}\nconnect = {target}\n\
-                 cert = {name}/tls.crt\nkey = {name}/tls.key\nCAfile = {name}/ca.crt\n\
-                 verifyChain = yes\ncheckHost = {peer}\nsslVersionMin = TLSv1.3\n\
-                 ciphersuites = TLS_AES_128_GCM_SHA256\nsessionResume = no\n\
-                 socket = l:TCP_NODELAY=1\nsocket = r:TCP_NODELAY=1\n"
+                "global\n maxconn 1000\n tune.bufsize {buffer}\n tune.ssl.cachesize 0\n\
+                 listen bench\n mode tcp\n \
+                 timeout connect 10s\n timeout client 60s\n timeout server 60s\n \
+                 bind {listen} {accepting}\n server next {target} {dialling}\n"
             );
-            let file = self.dir.path().join(format!("{name}.conf"));
+            let file = folder.join("haproxy.cfg");
             fs::write(&file, settings)?;
-            let mut command = Command::new("stunnel");
-            command.arg(file);
+            let mut command = Command::new(program);
+            command.args(["-db", "-f"]).arg(file);
             Ok(command)
         })
     }
@@ -86,7 +95,7 @@ impl Bench {
         command: impl Fn(&str, SocketAddr, SocketAddr) -> Result<Command>,
     ) -> Result<Pair> {
         let start = |role, target| -> Result<(Process, SocketAddr)> {
-            // stunnel cannot report a port that the system chose.
+            // HAProxy cannot report a port that the system chose.
             let listen = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
             Ok((self.start(command(role, listen, target)?, listen)?, listen))
         };

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 pub(crate) struct Process(Child);
 
 impl Process {
-    /// Returns once `listen` accepts connections.
+    /// Returns once `listen` accepts connections. For QUIC only the log can tell.
     pub(crate) fn start(command: &mut Command, log: PathBuf, listen: SocketAddr) -> Result<Self> {
         let child = command.stderr(File::create(&log)?).spawn();
         let mut process = Self(child.with_context(|| format!("cannot run {command:?}"))?);
@@ -21,7 +21,12 @@ impl Process {
             if process.0.try_wait()?.is_some() {
                 break;
             }
-            if TcpStream::connect(listen).is_ok() {
+            let is_quic = command.get_args().any(|argument| argument == "--quic");
+            let is_ready = match is_quic {
+                true => fs::read_to_string(&log)?.contains("listening"),
+                false => TcpStream::connect(listen).is_ok(),
+            };
+            if is_ready {
                 return Ok(process);
             }
             sleep(Duration::from_millis(20));

@@ -20,11 +20,6 @@ pub(crate) async fn start_backend() -> Result<SocketAddr> {
     Ok(address)
 }
 
-/// Sends `length` bytes over one connection.
-pub(crate) async fn upload(entry: SocketAddr, length: u64) -> Result<()> {
-    request(entry, length).await.map(drop)
-}
-
 /// Makes one connection, which sends a request and sees a clean close.
 pub(crate) async fn call(entry: SocketAddr) -> Result<()> {
     let mut stream = request(entry, SMALL).await?;

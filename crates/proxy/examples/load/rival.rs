@@ -1,0 +1,131 @@
+//! A weftls pair against a classical HAProxy pair, with wrk as the caller.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+
+use crate::median;
+use crate::pair::{Bench, Pair};
+
+/// The pairs take turns, `rounds` times for each measure, and the medians are compared.
+pub(crate) async fn run(bench: &Bench, haproxy: &Path, rounds: usize, seconds: u32) -> Result<()> {
+    let versions = output(Command::new(haproxy).arg("-vv")).await?;
+    let is_wanted = |line: &&str| line.starts_with("HAProxy ") || line.starts_with("Running on Op");
+    (versions.lines().filter(is_wanted)).for_each(|line| println!("{line}"));
+
+    let tcp = ("weftls", bench.weftls(&[])?);
+    let quic = ("weftls --quic", bench.weftls(&["--quic"])?);
+    // Its default buffers suit small requests, and larger ones suit bulk.
+    let small = ("HAProxy", bench.haproxy(haproxy, 16 << 10)?);
+    let large = ("HAProxy", bench.haproxy(haproxy, 128 << 10)?);
+    for (load, pairs) in [
+        (NEW_CONNECTIONS, &[&tcp, &small][..]),
+        (SMALL_REQUESTS, &[&tcp, &small]),
+        (ONE_DOWNLOAD, &[&tcp, &large, &quic]),
+        (EIGHT_DOWNLOADS, &[&tcp, &large, &quic]),
+    ] {
+        println!("\n{}", load.title);
+        let rates = compare(&load, pairs, rounds, seconds).await?;
+        println!("  weftls / HAProxy: {:.2}", rates[0] / rates[1]);
+        if let Some(quic) = rates.get(2) {
+            println!("  QUIC / TCP: {:.2}", quic / rates[0]);
+        }
+    }
+    Ok(())
+}
+
+async fn compare(
+    load: &Load,
+    pairs: &[&(&str, Pair)],
+    rounds: usize,
+    seconds: u32,
+) -> Result<Vec<f64>> {
+    let mut samples = vec![Vec::new(); pairs.len()];
+    // Counted over all rounds, so that work done between a pair's turns is charged to it.
+    let cpu_before = (pairs.iter().map(|(_, pair)| pair.cpu())).collect::<Result<Vec<_>>>()?;
+    for _ in 0..rounds.max(1) {
+        for ((name, pair), samples) in pairs.iter().zip(&mut samples) {
+            let rate = load.drive(pair.entry(), seconds).await;
+            samples.push(rate.with_context(|| format!("through {name}"))?);
+        }
+    }
+    let mut rates = Vec::new();
+    for (((name, pair), samples), before) in pairs.iter().zip(samples).zip(cpu_before) {
+        let total = samples.iter().sum::<f64>() * f64::from(seconds);
+        let cpu = (pair.cpu()? - before).as_secs_f64() * 1e6 / total;
+        let (rate, unit) = (median(samples), load.unit());
+        println!("  {name:14}{rate:7.0} {unit} a second, {cpu:6.1} µs of the pair's CPU for each");
+        rates.push(rate);
+    }
+    Ok(rates)
+}
+
+struct Load {
+    title: &'static str,
+    options: &'static [&'static str],
+    is_bulk: bool,
+}
+
+impl Load {
+    fn unit(&self) -> &'static str {
+        if self.is_bulk { "MB" } else { "requests" }
+    }
+
+    /// Runs wrk, and returns its rate in our unit.
+    async fn drive(&self, entry: SocketAddr, seconds: u32) -> Result<f64> {
+        let path = if self.is_bulk { "bulk" } else { "small" };
+        let mut wrk = Command::new("wrk");
+        wrk.args(["-t1", "--timeout", "60s", &format!("-d{seconds}s")]);
+        let report = output(wrk.args(self.options).arg(format!("http://{entry}/{path}"))).await?;
+        ensure!(!report.contains("Socket errors"), "{report}");
+
+        let field = |name| {
+            let value = report.lines().find_map(|line| line.strip_prefix(name));
+            value.map(str::trim).with_context(|| report.clone())
+        };
+        if !self.is_bulk {
+            return Ok(field("Requests/sec:")?.parse()?);
+        }
+        let transfer = field("Transfer/sec:")?;
+        let number = transfer.trim_end_matches(char::is_alphabetic);
+        let units = ["B", "KB", "MB", "GB"];
+        let power = (units.iter()).position(|unit| *unit == &transfer[number.len()..]);
+        let power = power.with_context(|| report.clone())?;
+        Ok(number.parse::<f64>()? * 1024_f64.powi(power as i32) / 1e6)
+    }
+}
+
+async fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().await;
+    let output = output.with_context(|| format!("cannot run {:?}", command.as_std()))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{:?}: {complaint}",
+        command.as_std()
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+const NEW_CONNECTIONS: Load = Load {
+    title: "New connections, 32 at a time, each with one small request",
+    options: &["-c32", "-H", "Connection: close"],
+    is_bulk: false,
+};
+const SMALL_REQUESTS: Load = Load {
+    title: "Small requests on 32 open connections",
+    options: &["-c32"],
+    is_bulk: false,
+};
+const ONE_DOWNLOAD: Load = Load {
+    title: "Bulk, on one connection",
+    options: &["-c1"],
+    is_bulk: true,
+};
+const EIGHT_DOWNLOADS: Load = Load {
+    title: "Bulk, on eight connections",
+    options: &["-c8"],
+    is_bulk: true,
+};
