@@ -182,6 +182,11 @@ impl Certificate {
         self.0.not_after
     }
 
+    /// Whether it has the extension by which its key may sign only handshakes, never Looma batches.
+    pub fn forbids_looma(&self) -> bool {
+        self.fields().extensions.no_looma
+    }
+
     /// The serial number in upper-case hex, as OpenSSL prints it.
     pub fn serial(&self) -> String {
         text::serial(self.fields().serial)

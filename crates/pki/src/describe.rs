@@ -86,6 +86,7 @@ impl Description {
             .field("issuer", cert.issuer)
             .field("role", role)
             .optional("path_length", cert.extensions.path_len)
+            .optional("looma", cert.extensions.no_looma.then_some("forbidden"))
             .field("serial", text::serial(cert.serial))
             .field("not_before", text::time(cert.not_before))
             .field("not_after", text::time(cert.not_after))

@@ -16,6 +16,7 @@ pub struct Request {
     pub(crate) algorithm: Algorithm,
     pub(crate) validity: Validity,
     pub(crate) limits: CaLimits,
+    pub(crate) no_looma: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,7 @@ impl Request {
             algorithm: Algorithm::default(),
             validity: Validity::Default,
             limits: CaLimits::default(),
+            no_looma: false,
         }
     }
 
@@ -79,6 +81,12 @@ impl Request {
     /// Keeps the name out of the DNS names and IP addresses, as for a SPIFFE workload.
     pub fn common_name_only(mut self) -> Self {
         self.name_is_host = false;
+        self
+    }
+
+    /// Makes a leaf [forbid Looma](crate::Certificate::forbids_looma). Renewals keep that.
+    pub fn no_looma(mut self, forbid: bool) -> Self {
+        self.no_looma = forbid;
         self
     }
 

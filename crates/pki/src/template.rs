@@ -23,11 +23,14 @@ pub(crate) struct Template {
 impl Template {
     pub(crate) fn leaf(request: &Request) -> Result<Self, Error> {
         let alt_names = request.alt_names()?.encode();
-        Ok(Self::leaf_named(
-            request.subject()?,
-            &alt_names,
-            request.validity,
-        ))
+        let mut leaf = Self::leaf_named(request.subject()?, &alt_names, request.validity);
+        if request.no_looma {
+            const NULL: &[u8] = &[5, 0];
+            // Not critical, or every other TLS stack would refuse the certificate.
+            leaf.extensions
+                .extend(extension(x509::NO_LOOMA, false, NULL));
+        }
+        Ok(leaf)
     }
 
     pub(crate) fn leaf_named(subject: Vec<u8>, alt_names: &[u8], validity: Validity) -> Self {

@@ -153,6 +153,7 @@ pub(crate) struct Extensions<'a> {
     pub(crate) distribution_points: &'a [u8],
     pub(crate) subject_key_id: Option<&'a [u8]>,
     pub(crate) authority_key_id: Option<&'a [u8]>,
+    pub(crate) no_looma: bool,
 }
 
 impl<'a> Extensions<'a> {
@@ -182,6 +183,7 @@ impl<'a> Extensions<'a> {
                 NAME_CONSTRAINTS => found.name_constraints = Some(value),
                 DISTRIBUTION_POINTS => found.distribution_points = value,
                 SUBJECT_KEY_ID => found.subject_key_id = asn1::only(OCTET_STRING, value),
+                NO_LOOMA => found.no_looma = true,
                 AUTHORITY_KEY_ID => found.authority_key_id = authority_key_id(value),
                 _ => {}
             }
@@ -281,6 +283,15 @@ pub(crate) const AUTHORITY_KEY_ID: &[u8] = &[0x55, 0x1d, 35];
 pub(crate) const EXTENDED_KEY_USAGE: &[u8] = &[0x55, 0x1d, 37];
 
 pub(crate) const ANY_PURPOSE: &[u8] = &[0x55, 0x1d, 37, 0];
+/// 1.2.840.113556.1.8000.2554.13744.25245.25865.17817.43401.2048139.10106916.3: the project's UUID
+/// in pieces, under the arc that Microsoft keeps open for that. Go cannot parse a certificate with
+/// the UUID as a single arc.
+pub(crate) const NO_LOOMA: &[u8] = &[
+    0x2a, 0x86, 0x48, 0x86, 0xf7, 0x14, 0x01, 0xbe, 0x40, 0x93, 0x7a, 0xeb, 0x30, 0x81, 0xc5, 0x1d,
+    0x81, 0xca, 0x09, 0x81, 0x8b, 0x19, 0x82, 0xd3, 0x09, 0xfd, 0x81, 0x0b, 0x84, 0xe8, 0xf0, 0x24,
+    0x03,
+];
+
 pub(crate) const SERVER_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 1];
 pub(crate) const CLIENT_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 2];
 

@@ -91,11 +91,14 @@ pub(super) struct MoreNames {
     /// Do not make NAME a DNS name or IP address, as for a SPIFFE workload
     #[arg(long)]
     common_name_only: bool,
+    /// Forbid Looma under this certificate, so that its key must sign every handshake
+    #[arg(long)]
+    no_looma: bool,
 }
 
 impl MoreNames {
     pub(super) fn request(self, name: String) -> Request {
-        let mut request = Request::new(name);
+        let mut request = Request::new(name).no_looma(self.no_looma);
         request = self.dns.into_iter().fold(request, Request::dns);
         request = self.ip.into_iter().fold(request, Request::ip);
         request = self.uri.into_iter().fold(request, Request::uri);
