@@ -13,8 +13,8 @@ use weftls_proxy::Address;
 
 use self::hook::Hook;
 use crate::console;
-use crate::proxy::logging::LogArgs;
-use crate::proxy::{timeout, usage};
+use crate::logging::LogArgs;
+use crate::values::{timeout, usage};
 
 mod hook;
 

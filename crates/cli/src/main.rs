@@ -17,12 +17,14 @@ mod enroll;
 mod inspect;
 mod kem;
 mod keydist;
+mod logging;
 mod lula;
 mod manual;
 mod probe;
 mod proxy;
 mod stock;
 mod trust;
+mod values;
 mod verify;
 
 /// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer

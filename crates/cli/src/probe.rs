@@ -4,13 +4,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
 use serde_json::{Value, json};
+use weftls_pki::Usage;
 use weftls_proxy::{Address, Probe};
 
 use crate::console;
-use crate::keydist::KeydistArgs;
 use crate::proxy::access::VerifyArgs;
+use crate::proxy::keydist::KeydistArgs;
 use crate::proxy::tls::{AlpnArgs, TlsArgs};
-use crate::proxy::{check_quic, target, timeout};
+use crate::values::{check_quic, target, timeout};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,30 +57,39 @@ impl Args {
     fn probe(&self) -> anyhow::Result<Probe> {
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let identified = self.verify.presents_certificate();
-        let files = self.tls.files(identified)?;
-        if let Some(warning) = self.tls.unused_certificate(identified) {
+        let mut config = self.tls.config(identified.then_some(Usage::Client))?;
+        if let Some(warning) = self.tls.credentials.unused_certificate(identified) {
             console::note(format_args!("weftls: {warning}"));
         }
-        self.alpn.check(self.quic)?;
+        config.policy = self.verify.apply(config.policy);
+        let protocols = self.alpn.protocols(self.quic)?;
         check_quic(self.quic, &self.address)?;
         let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
         // A probe must not spend a token, nor wait for a CA.
         anyhow::ensure!(
-            files.is_prepared(),
+            config.credentials.is_prepared(),
             "this host has not joined: run `weftls enroll` first"
         );
-        let loaded = self.tls.load(files, |builder| self.verify.apply(builder))?;
+        let loaded = config.load()?;
         let keydist = self
             .keydist
             .attach(loaded.endpoint(), self.verify.names(&self.address))?;
-        keydist.wait_ready();
+        if keydist
+            .as_ref()
+            .is_some_and(|it| !it.wait_ready(KEYDIST_PATIENCE))
+        {
+            console::note(format_args!(
+                "weftls: KeyDist is not ready after {} s: going on without it",
+                KEYDIST_PATIENCE.as_secs()
+            ));
+        }
 
         // More than one thread, because a slow key may not sign on a runtime's only one.
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()?;
-        let endpoint = self.alpn.apply(loaded.endpoint());
+        let endpoint = loaded.endpoint().with_alpn(protocols);
         let probe = runtime.block_on(upstream.probe(&endpoint, self.connect_timeout));
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
@@ -126,3 +136,6 @@ fn plain(value: &Value) -> String {
         other => other.to_string(),
     }
 }
+
+/// A probe makes only one handshake, so it lets its KeyDist client catch up first.
+const KEYDIST_PATIENCE: Duration = Duration::from_secs(2);

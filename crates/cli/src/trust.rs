@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use weftls_proxy::CredentialFiles;
 
-use crate::proxy::usage;
+use crate::values::usage;
 
 #[derive(clap::Args)]
 pub(crate) struct TrustArgs {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use weftls::pki::Certificate;
 
 /// A name that admits the peer whose verified certificate carries it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Rule {
     /// The subject's common name, exactly.
@@ -39,7 +39,7 @@ impl Rule {
 }
 
 /// A URI in which a segment may be `*`, for any one segment, or `**`, for one or more.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UriPattern(String);
 
 impl UriPattern {

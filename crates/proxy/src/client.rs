@@ -10,41 +10,16 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::pki_types::ServerName;
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
 use crate::relay::Tls;
-use crate::service::Shared;
-use crate::{Address, Socket};
-
-/// The TLS server that a client proxy or a probe connects to.
-#[derive(Clone, Debug)]
-pub struct Upstream {
-    pub(crate) address: Address,
-    pub(crate) server_name: ServerName<'static>,
-    pub(crate) quic: bool,
-}
+use crate::shared::Shared;
+use crate::socket::Socket;
+use crate::upstream::{Probe, Upstream};
 
 impl Upstream {
-    /// The server at `address`, whose certificate is for `server_name`.
-    pub fn new(address: Address, server_name: ServerName<'static>) -> Self {
-        Self {
-            address,
-            server_name,
-            quic: false,
-        }
-    }
-
-    /// Reaches the server over QUIC, with a stream for each connection.
-    ///
-    /// The server must be a [`Service::quic_server`](crate::Service::quic_server).
-    pub fn quic(mut self, enabled: bool) -> Self {
-        self.quic = enabled;
-        self
-    }
-
     /// Connects, sends no data, and finds out whether the server accepts us.
     ///
     /// A TLS 1.3 client finishes before the server has seen its certificate, and the protocol has
@@ -144,31 +119,6 @@ impl Upstream {
         };
         let outcome = timeout(limit, attempt).await;
         outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
-    }
-}
-
-/// What [`Upstream::probe`] found.
-#[derive(Debug)]
-pub struct Probe {
-    pub(crate) info: ConnectionInfo,
-    pub(crate) elapsed: Duration,
-    pub(crate) confirmed: bool,
-}
-
-impl Probe {
-    /// What was negotiated, and with whom.
-    pub fn info(&self) -> &ConnectionInfo {
-        &self.info
-    }
-
-    /// How long dialling and the handshake took.
-    pub fn elapsed(&self) -> Duration {
-        self.elapsed
-    }
-
-    /// Whether the server went on with TLS after our certificate, as opposed to not objecting.
-    pub fn confirmed(&self) -> bool {
-        self.confirmed
     }
 }
 

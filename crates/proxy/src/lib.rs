@@ -4,6 +4,7 @@
 //! which does the reverse. Both pass on back-pressure and half-close, and turn a stream that was
 //! cut on one side into a reset on the other. A [`Reloader`] keeps the credentials in step with
 //! their files, and [`Status`] serves health and metrics. Logs go to [`tracing`].
+//! A [`Supervisor`] runs all of those as a process, from a [`Config`].
 //!
 //! ```
 //! use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -46,7 +47,7 @@
 
 pub use crate::access::{InvalidPattern, Rule, UriPattern};
 pub use crate::address::{Address, InvalidAddress};
-pub use crate::client::{Probe, Upstream};
+pub use crate::config::{Config, Policy, Role, Route, Signing};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
@@ -55,6 +56,8 @@ pub use crate::server::Backend;
 pub use crate::service::Service;
 pub use crate::socket::Socket;
 pub use crate::status::Status;
+pub use crate::supervisor::{RunError, Supervisor};
+pub use crate::upstream::{Probe, Upstream};
 
 mod accept;
 mod access;
@@ -62,6 +65,7 @@ mod address;
 mod admission;
 mod buffer;
 mod client;
+mod config;
 mod handshake;
 mod leg;
 mod limits;
@@ -74,5 +78,9 @@ mod reload;
 mod server;
 mod server_name;
 mod service;
+mod shared;
 mod socket;
 mod status;
+mod supervisor;
+mod udp;
+mod upstream;

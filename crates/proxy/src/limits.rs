@@ -7,13 +7,13 @@ use rustix::process::{Resource, getrlimit};
 use crate::relay::Rules;
 
 /// The timeouts and bounds of one [`Service`](crate::Service).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub(crate) connect_timeout: Duration,
     pub(crate) close_timeout: Duration,
     pub(crate) allow_unclean_close: bool,
     pub(crate) max_lifetime: Option<Duration>,
-    pub(crate) max_connections: usize,
+    max_connections: Option<usize>,
     pub(crate) max_pending: usize,
 }
 
@@ -48,7 +48,7 @@ impl Limits {
     ///
     /// The default is as many as the process's limit on open files has room for.
     pub fn max_connections(mut self, count: usize) -> Self {
-        self.max_connections = count;
+        self.max_connections = Some(count);
         self
     }
 
@@ -56,6 +56,11 @@ impl Limits {
     pub fn max_pending(mut self, count: usize) -> Self {
         self.max_pending = count;
         self
+    }
+
+    pub(crate) fn max_open(&self) -> usize {
+        self.max_connections
+            .unwrap_or_else(|| room_for_connections(0))
     }
 
     pub(crate) fn rules(&self) -> Rules {
@@ -68,17 +73,22 @@ impl Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let files = files.min(MAX_FILES) as usize;
         Self {
             connect_timeout: Duration::from_secs(10),
             close_timeout: Duration::from_secs(60),
             allow_unclean_close: false,
             max_lifetime: None,
-            max_connections: (files - RESERVED_FILES.min(files / 2)) / 2,
+            max_connections: None,
             max_pending: 1024,
         }
     }
+}
+
+/// How many connections the limit on open files allows, beside `taken` other descriptors.
+pub(crate) fn room_for_connections(taken: usize) -> usize {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let files = (files.min(MAX_FILES) as usize).saturating_sub(taken);
+    (files - RESERVED_FILES.min(files / 2)) / 2
 }
 
 /// Some container runtimes allow a billion files, which is no bound at all.

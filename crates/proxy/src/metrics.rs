@@ -1,52 +1,44 @@
-//! The metrics. Every label value comes from a fixed set, and none from a peer.
+//! What a route counts as it goes. Every label value comes from a fixed set, and none from a peer.
 
-use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
-use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
 use weftls::ConnectionInfo;
 
-use crate::Reloader;
 use crate::relay::Traffic;
-use crate::service::Shared;
 
-/// What a service counts as it goes.
 #[derive(Debug)]
 pub(crate) struct Metrics {
-    handshakes: Family<[(&'static str, String); 3], Counter>,
-    classical: Counter,
-    handshake_seconds: Histogram,
-    closed: Family<[(&'static str, &'static str); 1], Counter>,
-    bytes: Family<[(&'static str, &'static str); 1], Counter>,
+    handshakes: Mutex<BTreeMap<HandshakeKind, u64>>,
+    closed: Mutex<BTreeMap<&'static str, Counter>>,
+    pub(crate) classical: Counter,
+    pub(crate) handshake_seconds: Histogram,
     pub(crate) traffic: Traffic,
 }
 
 impl Metrics {
+    /// Each result starts at 0, because an alert on a rate misses a series that first appears at 1.
     pub(crate) fn new() -> Self {
-        let bytes = Family::<_, Counter>::default();
+        let handshakes = HANDSHAKE_RESULTS.map(|result| (HandshakeKind::bare(result), 0));
         Self {
-            handshakes: Family::default(),
+            handshakes: Mutex::new(handshakes.into()),
+            closed: Mutex::new(ENDINGS.map(|result| (result, Counter::default())).into()),
             classical: Counter::default(),
             // From 250 µs to 8 s.
             handshake_seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 16)),
-            closed: Family::default(),
-            traffic: Traffic {
-                decrypted: bytes.get_or_create_owned(&[("direction", "decrypted")]),
-                encrypted: bytes.get_or_create_owned(&[("direction", "encrypted")]),
-            },
-            bytes,
+            traffic: Traffic::default(),
         }
     }
 
     pub(crate) fn handshake_succeeded(&self, info: &ConnectionInfo, elapsed: Duration) {
-        self.count_handshake("ok", info.peer_auth(), info.group());
+        self.count_handshake(HandshakeKind {
+            result: "ok",
+            peer_auth: info.peer_auth().to_string(),
+            group: info.group().to_string(),
+        });
         self.handshake_seconds.observe(elapsed.as_secs_f64());
         if !info.is_post_quantum() {
             self.classical.inc();
@@ -54,235 +46,64 @@ impl Metrics {
     }
 
     pub(crate) fn handshake_failed(&self, result: &'static str) {
-        self.count_handshake(result, "none", "none");
+        debug_assert!(HANDSHAKE_RESULTS.contains(&result));
+        self.count_handshake(HandshakeKind::bare(result));
     }
 
     /// The counter of connections that ended with `result`.
     pub(crate) fn closed(&self, result: &'static str) -> Counter {
-        self.closed.get_or_create_owned(&[("result", result)])
+        debug_assert!(ENDINGS.contains(&result));
+        lock(&self.closed).entry(result).or_default().clone()
     }
 
-    pub(crate) fn register(&self, registry: &mut Registry) {
-        registry.register("handshakes", "TLS handshakes", self.handshakes.clone());
-        registry.register(
-            "classical_handshakes",
-            "Successful handshakes whose group or certificates were not post-quantum",
-            self.classical.clone(),
-        );
-        registry.register(
-            "handshake_duration_seconds",
-            "The time from accepting or dialling to a finished handshake",
-            self.handshake_seconds.clone(),
-        );
-        registry.register(
-            "connections_closed",
-            "Connections, by how they ended",
-            self.closed.clone(),
-        );
-        registry.register("bytes", "Plaintext bytes forwarded", self.bytes.clone());
+    pub(crate) fn handshakes(&self) -> BTreeMap<HandshakeKind, u64> {
+        lock(&self.handshakes).clone()
     }
 
-    fn count_handshake(&self, result: &str, auth: impl ToString, group: impl ToString) {
-        let labels = [
-            ("result", result.to_owned()),
-            ("peer_auth", auth.to_string()),
-            ("group", group.to_string()),
-        ];
-        self.handshakes.get_or_create(&labels).inc();
+    pub(crate) fn endings(&self) -> BTreeMap<&'static str, Counter> {
+        lock(&self.closed).clone()
+    }
+
+    fn count_handshake(&self, kind: HandshakeKind) {
+        *lock(&self.handshakes).entry(kind).or_default() += 1;
     }
 }
 
-/// The figures that are kept elsewhere, read at each scrape.
-#[derive(Debug)]
-pub(crate) struct Live {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) reloader: Reloader,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct HandshakeKind {
+    pub(crate) result: &'static str,
+    pub(crate) peer_auth: String,
+    pub(crate) group: String,
 }
 
-impl Collector for Live {
-    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let mut out = Output(encoder);
-        let admission = &self.shared.admission;
-        out.gauge(
-            (
-                "connections_open",
-                "Open connections, pending ones included",
-            ),
-            admission.open() as u64,
-        )?;
-        out.gauge(
-            (
-                "handshakes_pending",
-                "Clients that have yet to authenticate",
-            ),
-            self.shared.handshakes.pending() as u64,
-        )?;
-        self.encode_looma(&mut out)?;
-        self.encode_reloads(&mut out)
-    }
-}
-
-impl Live {
-    fn encode_looma(&self, out: &mut Output<'_>) -> fmt::Result {
-        let stats = self.shared.endpoint.stats();
-        out.counters(
-            ("looma_signatures", "Our Looma signatures"),
-            "tier",
-            [
-                ("ready", stats.signed_ready),
-                ("seed", stats.signed_seed),
-                ("owner", stats.signed_owner),
-            ],
-        )?;
-        out.counters(
-            (
-                "looma_verifications",
-                "Peers' one-time signatures that verified",
-            ),
-            "batch",
-            [
-                ("held", stats.verified_held),
-                ("endorsed", stats.verified_endorsed),
-            ],
-        )?;
-        out.counters(
-            ("looma_batches", "Attempts to make a batch of one-time keys"),
-            "result",
-            [("ok", stats.batches_made), ("failed", stats.batches_failed)],
-        )?;
-        out.counter(
-            (
-                "looma_endorsements_omitted",
-                "Signatures shortened by a receipt",
-            ),
-            stats.endorsements_omitted,
-        )?;
-        out.counter(
-            (
-                "looma_reuses_refused",
-                "Peers' one-time keys that signed twice",
-            ),
-            stats.reuses_refused,
-        )?;
-        out.gauge(
-            ("looma_pool_keys", "Unspent one-time keys"),
-            stats.keys_left as u64,
-        )?;
-        out.gauge(
-            (
-                "looma_pool_ready_keys",
-                "Unspent one-time keys in the ready tier",
-            ),
-            stats.ready_keys as u64,
-        )?;
-        out.gauge(
-            ("looma_held_batches", "Peers' batches that are held"),
-            stats.held_batches as u64,
-        )
-    }
-
-    fn encode_reloads(&self, out: &mut Output<'_>) -> fmt::Result {
-        let record = self.reloader.record();
-        out.counters(
-            ("reloads", "Attempts to reload the credentials"),
-            "result",
-            [
-                ("ok", record.applied),
-                ("unchanged", record.unchanged),
-                ("failed", record.failed),
-            ],
-        )?;
-        out.gauge(
-            ("reload_failing", "1 while the files cannot be loaded"),
-            record.error.is_some().into(),
-        )?;
-        out.gauge(
-            (
-                "last_reload_timestamp_seconds",
-                "When the files last loaded",
-            ),
-            seconds(record.last_success),
-        )?;
-
-        let dates = &record.dates;
-        out.gauge(
-            ("crls_unmatched", "Revocation lists that match no known CA"),
-            dates.trust.unmatched_crls() as u64,
-        )?;
-        out.gauge(
-            (
-                "issuers_without_crl",
-                "Issuers of accepted chains that have no revocation list while others have one",
-            ),
-            dates.trust.issuers_without_crl() as u64,
-        )?;
-        if let Some(time) = dates.first_root_expiry {
-            out.gauge(
-                (
-                    "root_expiry_timestamp_seconds",
-                    "When the first root expires",
-                ),
-                seconds(time),
-            )?;
+impl HandshakeKind {
+    fn bare(result: &'static str) -> Self {
+        Self {
+            result,
+            peer_auth: "none".into(),
+            group: "none".into(),
         }
-        if let Some(time) = dates.next_crl_update {
-            out.gauge(
-                (
-                    "crl_next_update_timestamp_seconds",
-                    "When the first CRL is due",
-                ),
-                seconds(time),
-            )?;
-        }
-        let mut expiry = out.0.encode_descriptor(
-            "certificate_expiry_timestamp_seconds",
-            "When each of our own chains expires",
-            None,
-            MetricType::Gauge,
-        )?;
-        for (role, chain) in ["primary", "classical"].into_iter().zip(&dates.identities) {
-            let labels = [("certificate", role), ("algorithm", chain.algorithm)];
-            let time = seconds(chain.not_after);
-            expiry.encode_family(&labels)?.encode_gauge(&time)?;
-        }
-        Ok(())
     }
 }
 
-/// Writes metrics, each given by its name and its help text.
-struct Output<'a>(DescriptorEncoder<'a>);
-
-impl Output<'_> {
-    fn gauge(&mut self, (name, help): (&str, &str), value: u64) -> fmt::Result {
-        let kind = MetricType::Gauge;
-        let mut metric = self.0.encode_descriptor(name, help, None, kind)?;
-        metric.encode_gauge(&value)
-    }
-
-    fn counter(&mut self, (name, help): (&str, &str), value: u64) -> fmt::Result {
-        let kind = MetricType::Counter;
-        let mut metric = self.0.encode_descriptor(name, help, None, kind)?;
-        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
-    }
-
-    fn counters<const N: usize>(
-        &mut self,
-        (name, help): (&str, &str),
-        label: &str,
-        values: [(&str, u64); N],
-    ) -> fmt::Result {
-        let kind = MetricType::Counter;
-        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        for (label_value, value) in values {
-            let labels = [(label, label_value)];
-            let mut metric = family.encode_family(&labels)?;
-            metric.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
-        }
-        Ok(())
-    }
+fn lock<T>(counts: &Mutex<T>) -> MutexGuard<'_, T> {
+    counts.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn seconds(time: SystemTime) -> u64 {
-    let elapsed = time.duration_since(SystemTime::UNIX_EPOCH);
-    elapsed.unwrap_or_default().as_secs()
-}
+const HANDSHAKE_RESULTS: [&str; 6] = [
+    "ok",
+    "policy",
+    "failed",
+    "timeout",
+    "evicted",
+    "unreachable",
+];
+const ENDINGS: [&str; 7] = [
+    "clean",
+    "unclean",
+    "cut",
+    "timeout",
+    "backend_down",
+    "over_limit",
+    "rejected",
+];

@@ -9,64 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Type};
-use tokio::sync::watch;
-use tokio::time::timeout;
-use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
 
 use self::stream::PROTOCOLS;
-use crate::Address;
+use crate::address::Address;
+use crate::udp::{FAREWELL, NO_ERROR};
 
 mod channel;
 pub(crate) mod client;
-mod server;
+pub(crate) mod server;
 pub(crate) mod stream;
-
-/// Closes a service's QUIC sockets at the end of a drain. For TCP the kernel does that.
-#[derive(Debug, Default)]
-pub(crate) struct Sockets {
-    /// Subscribed to by each stream until the peer has all of its bytes.
-    streams: watch::Sender<()>,
-    /// Subscribed to by each socket until its peers have been told.
-    closing: watch::Sender<bool>,
-}
-
-impl Sockets {
-    /// Starts a drain. If the result is dropped unfinished, every stream is cut.
-    pub(crate) fn draining(&self) -> Draining<'_> {
-        Draining(self)
-    }
-
-    /// Looks after `socket` until it is closed or `unused` resolves.
-    fn adopt(&self, socket: quinn::Endpoint, unused: impl Future + Send + 'static) {
-        let mut closing = self.closing.subscribe();
-        tokio::spawn(async move {
-            let close = tokio::select! {
-                closing = closing.wait_for(|closing| *closing) => closing.is_ok(),
-                _ = unused => false,
-            };
-            if close {
-                socket.close(NO_ERROR, b"");
-                socket.wait_idle().await;
-            }
-        });
-    }
-}
-
-pub(crate) struct Draining<'a>(&'a Sockets);
-
-impl Draining<'_> {
-    pub(crate) async fn finish(self) {
-        self.0.streams.closed().await;
-        self.0.closing.send_replace(true);
-        let _ = timeout(FAREWELL, self.0.closing.closed()).await;
-    }
-}
-
-impl Drop for Draining<'_> {
-    fn drop(&mut self) {
-        self.0.closing.send_replace(true);
-    }
-}
 
 /// The server's first byte on a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,7 +89,6 @@ fn bind(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<
 
 /// The client's first byte on a stream.
 const OPEN: u8 = 0;
-const NO_ERROR: VarInt = VarInt::from_u32(0);
 /// With this many on one tunnel, a client makes another.
 const STREAMS_PER_TUNNEL: u32 = 1024;
 /// Under the 30 s after which quinn gives a peer up, and most NATs forget a UDP flow.
@@ -152,6 +103,4 @@ const SEND_BUFFER: u64 = 32 << 20;
 /// Jumbo frames and loopback carry datagrams this large, and quinn finds out whether a path does.
 /// It hands the kernel ten at a time, which together must be under 64 KiB.
 const MAX_DATAGRAM: u16 = 6500;
-/// How long an exit waits for its last packets to leave.
-const FAREWELL: Duration = Duration::from_millis(100);
 const SOCKET_BUFFER: usize = 4 << 20;

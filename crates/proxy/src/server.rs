@@ -15,11 +15,11 @@ use crate::accept::{Incoming, remote};
 use crate::admission::Slot;
 use crate::handshake::{ConnectError, Session};
 use crate::relay::Tls;
-use crate::service::Shared;
+use crate::shared::Shared;
 use crate::{Address, Socket, proxy_protocol, server_name};
 
 /// The plaintext service behind a server proxy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Backend {
     pub(crate) address: Address,
     pub(crate) proxy_protocol: bool,

@@ -1,30 +1,29 @@
-//! A running listener: its handle, and what its connections share.
+//! A running listener.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
-use tracing::{debug, warn};
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::{AcceptLoop, Incoming};
-use crate::admission::Admission;
-use crate::handshake::Session;
-use crate::leg::Leg;
-use crate::metrics::Metrics;
-use crate::relay::{Cut, Ended, relay};
-use crate::{Address, Backend, Limits, Listener, Socket, Upstream, handshake, quic, server};
+use crate::address::Address;
+use crate::limits::Limits;
+use crate::listener::{BindError, Listener};
+use crate::quic;
+use crate::server::{self, Backend};
+use crate::shared::Shared;
+use crate::socket::Socket;
+use crate::upstream::Upstream;
 
 /// A listener that is being served, in tasks of the current tokio runtime.
 ///
 /// Dropping it stops listening. Connections that are already open run on.
 #[derive(Debug)]
 pub struct Service {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) target: Target,
-    pub(crate) accepting: AcceptLoop,
+    pub(crate) serving: Serving,
+    accepting: AcceptLoop,
 }
 
 impl Service {
@@ -44,6 +43,25 @@ impl Service {
             target,
             move |shared, incoming| backend.clone().serve(shared, incoming),
         )
+    }
+
+    /// Accepts QUIC on a UDP port, and forwards each stream to `backend` as plaintext.
+    ///
+    /// Each stream counts as a connection for the limits and the metrics.
+    pub async fn quic_server(
+        address: &Address,
+        endpoint: Endpoint,
+        backend: Backend,
+        limits: Limits,
+    ) -> Result<Self, BindError> {
+        let backend = Arc::new(backend);
+        let started = quic::server::start(address, endpoint, backend.clone(), limits);
+        let (shared, accepting) = started.await?;
+        let target = Target::Backend(backend);
+        Ok(Self {
+            serving: Serving { shared, target },
+            accepting,
+        })
     }
 
     /// Accepts plaintext and forwards it over TLS to `upstream`.
@@ -98,16 +116,17 @@ impl Service {
 
     /// The address that is being listened on.
     pub fn address(&self) -> &Address {
-        &self.shared.address
+        &self.serving.shared.address
     }
 
     /// Stops listening, and waits until every open connection has ended.
     pub async fn drain(self) {
-        let tunnels = self.shared.quic.draining();
-        self.shared.draining.store(true, Ordering::Relaxed);
+        let shared = &self.serving.shared;
+        let tunnels = shared.quic.draining();
+        shared.draining.store(true, Ordering::Relaxed);
         self.accepting.stop().await;
-        tracing::info!(open = self.shared.admission.open(), "draining");
-        self.shared.admission.emptied().await;
+        tracing::info!(open = shared.admission.open(), "draining");
+        shared.admission.emptied().await;
         tunnels.finish().await;
     }
 
@@ -166,96 +185,41 @@ impl Service {
             },
         );
         Self {
-            shared,
-            target,
+            serving: Serving { shared, target },
             accepting,
+        }
+    }
+}
+
+/// A route at work.
+#[derive(Clone, Debug)]
+pub(crate) struct Serving {
+    pub(crate) shared: Arc<Shared>,
+    target: Target,
+}
+
+impl Serving {
+    /// Whether the target takes a connection.
+    pub(crate) async fn check(&self) -> Result<(), String> {
+        let limit = self.shared.limits.connect_timeout;
+        match &self.target {
+            Target::Backend(backend) => {
+                let checked = backend.check(limit).await;
+                checked.map_err(|error| format!("{}: {error}", backend.address))
+            }
+            Target::Upstream(upstream) => {
+                let checked = upstream.check(&self.shared.endpoint, limit).await;
+                checked.map_err(|error| format!("{}: {error}", upstream.address))
+            }
+            Target::None => Ok(()),
         }
     }
 }
 
 /// What a service forwards to.
 #[derive(Clone, Debug)]
-pub(crate) enum Target {
+enum Target {
     Backend(Arc<Backend>),
     Upstream(Arc<Upstream>),
     None,
-}
-
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub(crate) address: Address,
-    pub(crate) endpoint: Endpoint,
-    pub(crate) limits: Limits,
-    pub(crate) metrics: Metrics,
-    pub(crate) admission: Arc<Admission>,
-    /// Where strangers wait. It is `admission` itself, except in a QUIC server.
-    pub(crate) handshakes: Arc<Admission>,
-    pub(crate) quic: quic::Sockets,
-    pub(crate) draining: AtomicBool,
-}
-
-impl Shared {
-    pub(crate) fn new(
-        address: Address,
-        endpoint: Endpoint,
-        limits: Limits,
-        max_pending: usize,
-    ) -> Self {
-        let admission = Admission::new(limits.max_connections, max_pending);
-        Self {
-            address,
-            endpoint,
-            limits,
-            metrics: Metrics::new(),
-            handshakes: admission.clone(),
-            admission,
-            quic: quic::Sockets::default(),
-            draining: AtomicBool::new(false),
-        }
-    }
-
-    /// Carries one connection to its end, over any encrypted transport, and records how it went.
-    pub(crate) async fn forward(
-        &self,
-        encrypted: &mut impl Leg,
-        plaintext: &mut Socket,
-        session: &Session,
-    ) {
-        let copying = relay(
-            encrypted,
-            plaintext,
-            self.limits.rules(),
-            &self.metrics.traffic,
-        );
-        let lifetime = self.limits.max_lifetime.unwrap_or(std::time::Duration::MAX);
-        let outcome = timeout(lifetime, copying).await;
-
-        let Session { remote, peer } = session;
-        let cut = match outcome.unwrap_or(Err(Cut::Lifetime)) {
-            Ok(Ended::Clean) => {
-                self.metrics.closed("clean").inc();
-                return debug!(remote, peer, "connection closed");
-            }
-            // Many ordinary clients do this every time.
-            Ok(Ended::Unclean) => {
-                self.metrics.closed("unclean").inc();
-                return debug!(remote, peer, "connection closed without a close_notify");
-            }
-            Err(cut) => cut,
-        };
-        let refusal = match &cut {
-            Cut::Encrypted(error) => handshake::late_refusal(error),
-            _ => None,
-        };
-        if let Some(error) = refusal {
-            self.metrics.closed("rejected").inc();
-            return warn!(remote, peer, error, "connection rejected");
-        }
-        let result = match cut {
-            Cut::Silent | Cut::Lifetime => "timeout",
-            Cut::Encrypted(_) | Cut::Plaintext(_) => "cut",
-        };
-        self.metrics.closed(result).inc();
-        warn!(remote, peer, error = cut.to_string(), "connection cut");
-    }
 }

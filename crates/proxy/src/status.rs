@@ -19,16 +19,20 @@ use serde_json::json;
 use tokio::time::timeout;
 use weftls::pki::escape_json;
 
+pub(crate) use self::board::Board;
+use self::process::Process;
 use crate::accept::{AcceptLoop, Incoming};
 use crate::admission::Admission;
-use crate::metrics::Live;
-use crate::service::{Shared, Target};
-use crate::{Listener, Reloader, Service};
+use crate::listener::Listener;
+use crate::reload::Reloader;
+use crate::service::Service;
 
-/// The health and the metrics of a [`Service`].
+mod board;
+mod process;
+
+/// The health and the metrics of a [`Service`], or of all that a supervisor runs.
 pub struct Status {
-    shared: Arc<Shared>,
-    target: Target,
+    board: Board,
     reloader: Reloader,
     registry: Registry,
     own_fault: Box<dyn Fn() -> Option<String> + Send + Sync>,
@@ -37,19 +41,26 @@ pub struct Status {
 impl Status {
     /// Reports on `service`, and on the credentials that `reloader` keeps for it.
     pub fn new(service: &Service, reloader: &Reloader) -> Self {
-        let mut registry = Registry::with_prefix("weftls");
-        service.shared.metrics.register(&mut registry);
-        registry.register_collector(Box::new(Live {
-            shared: service.shared.clone(),
-            reloader: reloader.clone(),
-        }));
+        let status = Self::of_process(reloader);
+        status.board.show([service].into_iter());
+        status
+    }
+
+    /// Reports on whatever is put on its board.
+    pub(crate) fn of_process(reloader: &Reloader) -> Self {
+        let (board, mut registry) = (Board::default(), Registry::with_prefix("weftls"));
+        registry.register_collector(Box::new(board.clone()));
+        registry.register_collector(Box::new(Process(reloader.clone())));
         Self {
-            shared: service.shared.clone(),
-            target: service.target.clone(),
+            board,
             reloader: reloader.clone(),
             registry,
             own_fault: Box::new(|| None),
         }
+    }
+
+    pub(crate) fn board(&self) -> &Board {
+        &self.board
     }
 
     /// For a service's own metrics. Their names get the prefix `weftls_`.
@@ -79,7 +90,9 @@ impl Status {
             mut slot,
             ..
         } = incoming;
-        let limit = REQUEST_TIMEOUT.saturating_add(self.shared.limits.connect_timeout);
+        let routes = self.board.routes();
+        let checks = routes.iter().map(|it| it.shared.limits.connect_timeout);
+        let limit = REQUEST_TIMEOUT.saturating_add(checks.max().unwrap_or_default());
         let _ = timeout(limit, async {
             if slot.unless_evicted(socket.has_input()).await != Some(true) {
                 return;
@@ -120,8 +133,14 @@ impl Status {
     }
 
     async fn health(&self) -> Response<Full<Bytes>> {
-        let backend_error = self.check_backend().await.err();
-        let draining = self.shared.draining.load(Ordering::Relaxed);
+        let routes = self.board.routes();
+        let mut backend_error = (self.own_fault)();
+        for route in routes.iter() {
+            backend_error = route.check().await.err().or(backend_error);
+        }
+        let draining = routes
+            .iter()
+            .any(|it| it.shared.draining.load(Ordering::Relaxed));
         let certificate_error = self.reloader.certificate_error();
         let ok = backend_error.is_none() && certificate_error.is_none() && !draining;
         let reloads = self.reloader.record();
@@ -133,8 +152,8 @@ impl Status {
             "certificate_error": certificate_error,
             "last_reload": timestamp(reloads.last_success),
             "reload_error": reloads.error,
-            "listen_address": self.shared.address.to_string(),
-            "open_connections": self.shared.admission.open(),
+            "listen_address": routes.first().map(|it| it.shared.address.to_string()),
+            "open_connections": routes.iter().map(|it| it.shared.admission.open()).sum::<usize>(),
             "version": env!("CARGO_PKG_VERSION"),
         });
         let code = match ok {
@@ -142,21 +161,6 @@ impl Status {
             false => StatusCode::SERVICE_UNAVAILABLE,
         };
         reply(code, "application/json", escape_json(&format!("{body}\n")))
-    }
-
-    async fn check_backend(&self) -> Result<(), String> {
-        let limit = self.shared.limits.connect_timeout;
-        match &self.target {
-            Target::Backend(backend) => {
-                let checked = backend.check(limit).await;
-                checked.map_err(|error| format!("{}: {error}", backend.address))
-            }
-            Target::Upstream(upstream) => {
-                let checked = upstream.check(&self.shared.endpoint, limit).await;
-                checked.map_err(|error| format!("{}: {error}", upstream.address))
-            }
-            Target::None => (self.own_fault)().map_or(Ok(()), Err),
-        }
     }
 }
 

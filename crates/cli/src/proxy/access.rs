@@ -3,11 +3,10 @@
 use std::net::IpAddr;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
-use weftls::Builder;
 use weftls::rustls::pki_types::ServerName;
-use weftls_proxy::{Address, Rule, Upstream, UriPattern};
+use weftls_proxy::{Address, Policy, Rule, Upstream, UriPattern};
 
-use super::usage;
+use crate::values::usage;
 
 /// Which clients a server admits. One flag is required, so that nobody is admitted by oversight.
 #[derive(clap::Args)]
@@ -47,13 +46,14 @@ impl AllowArgs {
         )
     }
 
-    pub(crate) fn apply(&self, builder: Builder) -> Builder {
-        let rules = rules(
+    pub(crate) fn apply(&self, mut policy: Policy) -> Policy {
+        policy.rules = rules(
             [&self.allow_cn, &self.allow_ou, &self.allow_dns],
             &self.allow_ip,
             &self.allow_uri,
         );
-        admit(builder.client_auth(!self.disable_authentication), rules)
+        policy.admit_anonymous = self.disable_authentication;
+        policy
     }
 }
 
@@ -118,8 +118,11 @@ impl VerifyArgs {
         Ok(Upstream::new(target.clone(), name))
     }
 
-    pub(crate) fn apply(&self, builder: Builder) -> Builder {
-        admit(builder.check_server_name(!self.goes_by_uri()), self.rules())
+    pub(crate) fn apply(&self, mut policy: Policy) -> Policy {
+        policy.rules = self.rules();
+        policy.ignore_server_name = self.goes_by_uri();
+        policy.anonymous = self.disable_authentication;
+        policy
     }
 
     /// A SPIFFE ID is a whole identity. A name such as an OU is not, so it never replaces one.
@@ -167,13 +170,6 @@ type Uri = (String, UriPattern);
 
 fn uri(text: &str) -> anyhow::Result<Uri> {
     Ok((text.to_owned(), text.parse()?))
-}
-
-fn admit(builder: Builder, rules: Vec<Rule>) -> Builder {
-    match rules.is_empty() {
-        true => builder,
-        false => builder.admit(move |peer| rules.iter().any(|rule| rule.matches(peer))),
-    }
 }
 
 fn server_name(text: &str) -> anyhow::Result<ServerName<'static>> {

@@ -4,16 +4,43 @@ use std::env;
 use std::path::PathBuf;
 
 use weftls::pki::Algorithm;
-use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
-use weftls_proxy::{CredentialFiles, LoadError, Reloader};
+use weftls::{Group, Looma, ParameterSet, Profile, Require};
+use weftls_pki::Usage;
+use weftls_proxy::{Config, CredentialFiles, Policy, Signing};
 
-use super::usage;
 use crate::enroll::OnlineArgs;
 use crate::trust::TrustArgs;
+use crate::values::usage;
+
+#[derive(clap::Args)]
+pub(crate) struct TlsArgs {
+    #[command(flatten)]
+    pub(crate) credentials: CredentialArgs,
+    #[command(flatten)]
+    pub(super) policy: PolicyArgs,
+    #[command(flatten)]
+    signing: SigningArgs,
+}
+
+impl TlsArgs {
+    /// A process with no routes yet, which presents its certificate in the role `usage`, if at all.
+    pub(crate) fn config(&self, usage: Option<Usage>) -> anyhow::Result<Config> {
+        if usage.is_some() {
+            self.credentials.check_used(self.policy.require)?;
+        }
+        let files = self
+            .credentials
+            .files(usage.is_some(), &self.signing.signing())?;
+        let mut config = Config::new(usage.into_iter().fold(files, CredentialFiles::presented_as));
+        config.signing = self.signing.signing();
+        config.policy = self.policy.policy();
+        Ok(config)
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Credentials")]
-pub(crate) struct TlsArgs {
+pub(crate) struct CredentialArgs {
     /// Our certificate chain, in PEM or DER [default: the file that KEYSTORE_PATH names]
     #[arg(long, alias = "keystore", env = "CERT_PATH", value_name = "FILE")]
     cert: Option<PathBuf>,
@@ -30,37 +57,19 @@ pub(crate) struct TlsArgs {
     /// Its private key [default: the one in the --classical-cert file]
     #[arg(long, value_name = "FILE", requires = "classical_cert")]
     classical_key: Option<PathBuf>,
-
-    /// What must be post-quantum: nothing (any), the key exchange (pq-kex), or certificates too (pq)
-    #[arg(long, help_heading = POLICY, default_value_t, value_name = "LEVEL")]
-    require: Require,
-    /// cnsa2: only ML-DSA-87, ML-KEM-1024 and AES-256, and no Looma
-    #[arg(long, help_heading = POLICY, value_name = "NAME")]
-    profile: Option<Profile>,
-    /// Key exchange groups, in order of preference [default: X25519MLKEM768 first]
-    #[arg(long, help_heading = POLICY, value_delimiter = ',', value_name = "G,...")]
-    groups: Vec<Group>,
-    /// Sign with one-time keys: off, dual or hybrid [default: dual]
-    #[arg(long, help_heading = POLICY, value_name = "MODE")]
-    looma: Option<Looma>,
-    /// The size of the one-time keys: compact or full [default: as strong as our key]
-    #[arg(long, help_heading = POLICY, value_name = "SET", value_parser = parameter_set)]
-    looma_set: Option<ParameterSet>,
-    /// Pin the thread that prepares one-time keys to this core
-    #[arg(long, help_heading = POLICY, value_name = "N")]
-    pin_core: Option<usize>,
-    /// Allow session resumption; expiry, revocation and access rules are checked again
-    #[arg(long, help_heading = POLICY)]
-    resumption: bool,
 }
 
-impl TlsArgs {
+impl CredentialArgs {
     /// The files to load. Without `identified`, those of our own certificates are left out.
     ///
     /// Nothing is sent. With `--ca`, a new host joins in [`CredentialFiles::prepare`].
-    pub(crate) fn files(&self, identified: bool) -> anyhow::Result<CredentialFiles> {
+    pub(super) fn files(
+        &self,
+        identified: bool,
+        signing: &Signing,
+    ) -> anyhow::Result<CredentialFiles> {
         let has_own_files = self.cert().is_some() || self.key.is_some();
-        let algorithm = self.profile.map(|_| Algorithm::MlDsa87);
+        let algorithm = signing.profile.map(|_| Algorithm::MlDsa87);
         let files = match self.online.builder(self.trust.cacert.as_deref(), algorithm) {
             Some(_) if has_own_files => {
                 return Err(usage(
@@ -86,12 +95,17 @@ impl TlsArgs {
         let Some(cert) = &self.classical_cert else {
             return Ok(files);
         };
-        if self.require == Require::Pq {
-            return Err(usage(
-                "--classical-cert is never used under --require pq: pass --require pq-kex or any",
-            ));
-        }
         Ok(files.identity(cert, self.classical_key.as_ref().unwrap_or(cert)))
+    }
+
+    /// Refuses a second certificate that the `lowest` requirement of any route would never use.
+    pub(super) fn check_used(&self, lowest: Require) -> anyhow::Result<()> {
+        match self.classical_cert.is_some() && lowest == Require::Pq {
+            true => Err(usage(
+                "--classical-cert is never used under --require pq: pass --require pq-kex or any",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// A warning for a certificate that was given, if [`files`](Self::files) leaves it out.
@@ -108,36 +122,57 @@ impl TlsArgs {
         let keystore = || env::var_os("KEYSTORE_PATH").filter(|path| !path.is_empty());
         self.cert.clone().or_else(|| keystore().map(PathBuf::from))
     }
+}
 
-    /// Reads `files` and builds an endpoint. `finish` adds what depends on the role.
-    pub(crate) fn load(
-        &self,
-        files: CredentialFiles,
-        finish: impl FnOnce(Builder) -> Builder,
-    ) -> Result<Reloader, LoadError> {
-        Reloader::new(files, |credentials| {
-            finish(self.apply(Endpoint::builder(credentials))).build()
-        })
+#[derive(clap::Args)]
+#[command(next_help_heading = POLICY)]
+pub(super) struct PolicyArgs {
+    /// What must be post-quantum: nothing (any), the key exchange (pq-kex), or certificates too (pq)
+    #[arg(long, default_value_t, value_name = "LEVEL")]
+    require: Require,
+    /// Key exchange groups, in order of preference [default: X25519MLKEM768 first]
+    #[arg(long, value_delimiter = ',', value_name = "G,...")]
+    groups: Vec<Group>,
+    /// Allow session resumption; expiry, revocation and access rules are checked again
+    #[arg(long)]
+    resumption: bool,
+}
+
+impl PolicyArgs {
+    pub(super) fn policy(&self) -> Policy {
+        let mut policy = Policy::default();
+        policy.require = self.require;
+        policy.groups = self.groups.clone();
+        policy.resumption = self.resumption;
+        policy
     }
+}
 
-    fn apply(&self, builder: Builder) -> Builder {
-        let mut builder = builder.require(self.require).resumption(self.resumption);
-        if let Some(profile) = self.profile {
-            builder = builder.profile(profile);
-        }
-        if !self.groups.is_empty() {
-            builder = builder.groups(self.groups.clone());
-        }
-        if let Some(looma) = self.looma {
-            builder = builder.looma(looma);
-        }
-        if let Some(set) = self.looma_set {
-            builder = builder.looma_set(set);
-        }
-        if let Some(core) = self.pin_core {
-            builder = builder.pin_core(core);
-        }
-        builder
+#[derive(clap::Args)]
+#[command(next_help_heading = POLICY)]
+pub(super) struct SigningArgs {
+    /// cnsa2: only ML-DSA-87, ML-KEM-1024 and AES-256, and no Looma
+    #[arg(long, value_name = "NAME")]
+    profile: Option<Profile>,
+    /// Sign with one-time keys: off, dual or hybrid [default: dual]
+    #[arg(long, value_name = "MODE")]
+    looma: Option<Looma>,
+    /// The size of the one-time keys: compact or full [default: as strong as our key]
+    #[arg(long, value_name = "SET", value_parser = parameter_set)]
+    looma_set: Option<ParameterSet>,
+    /// Pin the thread that prepares one-time keys to this core
+    #[arg(long, value_name = "N")]
+    pin_core: Option<usize>,
+}
+
+impl SigningArgs {
+    pub(super) fn signing(&self) -> Signing {
+        let mut signing = Signing::default();
+        signing.profile = self.profile;
+        signing.looma = self.looma;
+        signing.looma_set = self.looma_set;
+        signing.pin_core = self.pin_core;
+        signing
     }
 }
 
@@ -150,18 +185,14 @@ pub(crate) struct AlpnArgs {
 
 impl AlpnArgs {
     /// Refuses `--alpn` beside `--quic`.
-    pub(crate) fn check(&self, quic: bool) -> anyhow::Result<()> {
+    pub(crate) fn protocols(&self, quic: bool) -> anyhow::Result<Vec<String>> {
         match quic && !self.alpn.is_empty() {
             true => Err(usage(
                 "--alpn does not go with --quic: a tunnel negotiates its own protocol, \
                  and carries any other, gRPC included, without ALPN",
             )),
-            false => Ok(()),
+            false => Ok(self.alpn.clone()),
         }
-    }
-
-    pub(crate) fn apply(&self, endpoint: &Endpoint) -> Endpoint {
-        endpoint.with_alpn(&self.alpn)
     }
 }
 
@@ -173,7 +204,7 @@ fn protocol(name: &str) -> Result<String, &'static str> {
 }
 
 fn parameter_set(name: &str) -> Result<ParameterSet, &'static str> {
-    match name {
+    match name.to_ascii_lowercase().as_str() {
         "compact" => Ok(ParameterSet::Compact),
         "full" => Ok(ParameterSet::Full),
         _ => Err("expected compact or full"),

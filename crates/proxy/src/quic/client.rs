@@ -23,8 +23,8 @@ use super::{
 };
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
-use crate::service::Shared;
-use crate::{Probe, Upstream};
+use crate::shared::Shared;
+use crate::upstream::{Probe, Upstream};
 
 /// Keeps one tunnel to the server for new streams, and replaces it when it stops serving.
 pub(crate) struct Client {

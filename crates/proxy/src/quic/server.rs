@@ -16,52 +16,48 @@ use weftls::quic::{Authentication, to_io_error};
 use super::stream::{Link, Stream};
 use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, transport};
 use crate::accept::AcceptLoop;
+use crate::address::Address;
 use crate::admission::{Admission, Slot};
 use crate::handshake::{ConnectError, Session};
-use crate::service::{Shared, Target};
-use crate::{Address, Backend, BindError, Limits, Service, Socket, proxy_protocol};
+use crate::limits::Limits;
+use crate::listener::BindError;
+use crate::proxy_protocol;
+use crate::server::Backend;
+use crate::shared::Shared;
+use crate::socket::Socket;
 
-impl Service {
-    /// Accepts QUIC on a UDP port, and forwards each stream to `backend` as plaintext.
-    ///
-    /// Each stream counts as a connection for the limits and the metrics.
-    pub async fn quic_server(
-        address: &Address,
-        endpoint: Endpoint,
-        backend: Backend,
-        limits: Limits,
-    ) -> Result<Self, BindError> {
-        let mut config = endpoint.quic_server_config(PROTOCOLS);
-        config.transport_config(transport(STREAMS_AT_FIRST));
-        let (socket, local) = listen(address, config).await.map_err(|cause| BindError {
-            address: address.clone(),
-            cause,
-        })?;
+/// Listens, and serves tunnels until the loop is dropped.
+pub(crate) async fn start(
+    address: &Address,
+    endpoint: Endpoint,
+    backend: Arc<Backend>,
+    limits: Limits,
+) -> Result<(Arc<Shared>, AcceptLoop), BindError> {
+    let mut config = endpoint.quic_server_config(PROTOCOLS);
+    config.transport_config(transport(STREAMS_AT_FIRST));
+    let (socket, local) = listen(address, config).await.map_err(|cause| BindError {
+        address: address.clone(),
+        cause,
+    })?;
 
-        // Tunnels have a table of their own, so that strangers cannot crowd out a known client's
-        // streams, and an idle tunnel takes no stream's place.
-        let max_tunnels = limits.max_connections.max(MIN_TUNNELS);
-        let tunnels = Admission::new(max_tunnels, limits.max_pending);
-        let shared = Arc::new(Shared {
-            handshakes: tunnels,
-            ..Shared::new(local.into(), endpoint, limits, usize::MAX)
-        });
-        shared
-            .quic
-            .adopt(socket.clone(), std::future::pending::<()>());
-        let backend = Arc::new(backend);
-        let listening = Listening {
-            socket,
-            local,
-            shared: shared.clone(),
-            backend: backend.clone(),
-        };
-        Ok(Self {
-            shared,
-            target: Target::Backend(backend),
-            accepting: AcceptLoop(tokio::spawn(listening.run())),
-        })
-    }
+    // Tunnels have a table of their own, so that strangers cannot crowd out a known client's
+    // streams, and an idle tunnel takes no stream's place.
+    let max_tunnels = limits.max_open().max(MIN_TUNNELS);
+    let tunnels = Admission::new(max_tunnels, limits.max_pending);
+    let shared = Arc::new(Shared {
+        handshakes: tunnels,
+        ..Shared::new(local.into(), endpoint, limits, usize::MAX)
+    });
+    shared
+        .quic
+        .adopt(socket.clone(), std::future::pending::<()>());
+    let listening = Listening {
+        socket,
+        local,
+        shared: shared.clone(),
+        backend,
+    };
+    Ok((shared, AcceptLoop(tokio::spawn(listening.run()))))
 }
 
 /// Dropping this stops new tunnels, and new streams on the old ones.

@@ -12,7 +12,7 @@ use super::validity::Validity;
 
 impl Reloader {
     /// Warns when a certificate nears its end and when it is out of date, and again every hour.
-    pub async fn warn_of_expiry(&self) -> Infallible {
+    pub(crate) async fn warn_of_expiry(&self) -> Infallible {
         let mut said = None;
         loop {
             let identities = self.0.record().dates.identities.clone();

@@ -11,6 +11,7 @@ use weftls::quic::quinn::{RecvStream, SendStream};
 use weftls::{Builder, Credentials, Looma};
 
 use super::*;
+use crate::Service;
 
 #[tokio::test]
 async fn a_stream_may_hold_1_25_mb_and_a_tunnel_256_mib() {

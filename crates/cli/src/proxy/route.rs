@@ -1,0 +1,131 @@
+//! The flags that describe one route.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use weftls_proxy::{Address, Backend, Role, Route};
+
+use super::access::{AllowArgs, VerifyArgs};
+use super::daemon::LimitArgs;
+use super::tls::{AlpnArgs, PolicyArgs};
+use crate::values::{check_quic, duration, keep_plaintext_local, target};
+
+#[derive(clap::Args)]
+pub(super) struct ServerRoute {
+    /// Where to accept TLS: HOST:PORT, unix:PATH or systemd:NAME
+    #[arg(long, value_name = "ADDR")]
+    listen: Address,
+    /// The plaintext backend: HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", value_parser = target)]
+    target: Address,
+    /// Allow a target that is not on loopback or a unix socket
+    #[arg(long)]
+    unsafe_target: bool,
+    /// Tell the backend who the client is, in a PROXY protocol v2 header
+    #[arg(long)]
+    proxy_protocol: bool,
+    /// Accept QUIC on this UDP port instead of TLS on TCP, from `weftls client --quic`
+    #[arg(long)]
+    quic: bool,
+    #[command(flatten)]
+    alpn: AlpnArgs,
+    #[command(flatten)]
+    access: AllowArgs,
+    #[command(flatten)]
+    forwarding: ForwardingArgs,
+}
+
+impl ServerRoute {
+    pub(super) fn route(&self, policy: &PolicyArgs, limits: &LimitArgs) -> Result<Route> {
+        keep_plaintext_local("target", &self.target, self.unsafe_target)?;
+        check_quic(self.quic, &self.listen)?;
+        let backend = Backend::new(self.target.clone()).proxy_protocol(self.proxy_protocol);
+        let role = match self.quic {
+            true => Role::QuicServer(backend),
+            false => Role::Server(backend),
+        };
+        let mut route = self.forwarding.route(&self.listen, role, limits);
+        route.policy = self.access.apply(policy.policy());
+        route.policy.alpn = self.alpn.protocols(self.quic)?;
+        Ok(route)
+    }
+
+    /// The peers that the rules name exactly.
+    pub(super) fn peers(&self) -> Vec<String> {
+        self.access.names()
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct ClientRoute {
+    /// Where to accept plaintext: HOST:PORT, unix:PATH or systemd:NAME
+    #[arg(long, value_name = "ADDR")]
+    listen: Address,
+    /// The TLS server: HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", value_parser = target)]
+    target: Address,
+    /// Allow listening on an address that is not loopback or a unix socket
+    #[arg(long)]
+    unsafe_listen: bool,
+    /// Carry each connection as a QUIC stream, to `weftls server --quic`
+    #[arg(long)]
+    quic: bool,
+    #[command(flatten)]
+    alpn: AlpnArgs,
+    #[command(flatten)]
+    verify: VerifyArgs,
+    #[command(flatten)]
+    forwarding: ForwardingArgs,
+}
+
+impl ClientRoute {
+    pub(super) fn route(&self, policy: &PolicyArgs, limits: &LimitArgs) -> Result<Route> {
+        if !matches!(self.listen, Address::Systemd(_)) {
+            keep_plaintext_local("listen", &self.listen, self.unsafe_listen)?;
+        }
+        check_quic(self.quic, &self.target)?;
+        let upstream = self.verify.upstream(&self.target)?.quic(self.quic);
+        let role = match self.unsafe_listen {
+            true => Role::ExposedClient(upstream),
+            false => Role::Client(upstream),
+        };
+        let mut route = self.forwarding.route(&self.listen, role, limits);
+        route.policy = self.verify.apply(policy.policy());
+        route.policy.alpn = self.alpn.protocols(self.quic)?;
+        Ok(route)
+    }
+
+    /// The names that the servers are expected to have.
+    pub(super) fn peers(&self) -> Vec<String> {
+        self.verify.names(&self.target)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct ForwardingArgs {
+    /// How long a half-closed connection may stay silent
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = duration)]
+    close_timeout: Duration,
+    /// Pass on a TCP FIN between TLS records as a half-close, though it has no close_notify
+    #[arg(long)]
+    allow_unclean_close: bool,
+    /// Reset each connection at this age; 0 is never
+    #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
+    max_conn_lifetime: Duration,
+}
+
+impl ForwardingArgs {
+    fn route(&self, listen: &Address, role: Role, limits: &LimitArgs) -> Route {
+        let limits = limits
+            .limits()
+            .close_timeout(self.close_timeout)
+            .allow_unclean_close(self.allow_unclean_close);
+        let mut route = Route::new(listen.clone(), role);
+        route.limits = match self.max_conn_lifetime {
+            Duration::ZERO => limits,
+            lifetime => limits.max_lifetime(lifetime),
+        };
+        route
+    }
+}

@@ -1,0 +1,163 @@
+//! Everything that a process is asked to do, as plain data. Flags and files both produce it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weftls::{Builder, Endpoint, Group, Looma, ParameterSet, Profile, Require};
+
+use crate::access::Rule;
+use crate::address::Address;
+use crate::limits::Limits;
+use crate::reload::{CredentialFiles, LoadError, Reloader};
+use crate::server::Backend;
+use crate::upstream::Upstream;
+
+/// What a [`Supervisor`](crate::Supervisor) runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The identity and the roots that all routes share.
+    pub credentials: Arc<CredentialFiles>,
+    /// How that identity signs.
+    pub signing: Signing,
+    /// The policy for connections that belong to no route, such as those to KeyDist.
+    pub policy: Policy,
+    /// The listeners, and where each leads.
+    pub routes: Vec<Route>,
+    /// Where to serve health and metrics.
+    pub status: Option<Address>,
+    /// How often to reload without a signal.
+    pub timed_reload: Option<Duration>,
+    /// How long a drain waits for open connections. The default is five minutes.
+    pub shutdown_timeout: Duration,
+}
+
+impl Config {
+    /// No routes yet, and the default settings.
+    pub fn new(credentials: impl Into<Arc<CredentialFiles>>) -> Self {
+        Self {
+            credentials: credentials.into(),
+            signing: Signing::default(),
+            policy: Policy::default(),
+            routes: Vec::new(),
+            status: None,
+            timed_reload: None,
+            shutdown_timeout: Duration::from_secs(300),
+        }
+    }
+
+    /// Reads the credentials, and starts the endpoint whose keys the routes share.
+    pub fn load(&self) -> Result<Reloader, LoadError> {
+        Reloader::new(CredentialFiles::clone(&self.credentials), |credentials| {
+            (self.policy).build(self.signing.apply(Endpoint::builder(credentials)))
+        })
+    }
+}
+
+/// The settings that go with a process's keys. Those left out have [`Builder`]'s defaults.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Signing {
+    /// See [`Builder::profile`].
+    pub profile: Option<Profile>,
+    /// See [`Builder::looma`].
+    pub looma: Option<Looma>,
+    /// See [`Builder::looma_set`].
+    pub looma_set: Option<ParameterSet>,
+    /// See [`Builder::pin_core`].
+    pub pin_core: Option<usize>,
+}
+
+impl Signing {
+    fn apply(&self, builder: Builder) -> Builder {
+        let builder = self.profile.into_iter().fold(builder, Builder::profile);
+        let builder = self.looma.into_iter().fold(builder, Builder::looma);
+        let builder = self.looma_set.into_iter().fold(builder, Builder::looma_set);
+        self.pin_core.into_iter().fold(builder, Builder::pin_core)
+    }
+}
+
+/// Which peers and algorithms a route accepts. The default is any peer under the roots, with
+/// everything post-quantum.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// A peer has to match one of these, unless there are none.
+    pub rules: Vec<Rule>,
+    /// A server asks for no certificate, and so admits anyone.
+    pub admit_anonymous: bool,
+    /// A client presents no certificate.
+    pub anonymous: bool,
+    /// A client lets `rules` alone identify the server, whatever its name.
+    pub ignore_server_name: bool,
+    /// See [`Builder::require`].
+    pub require: Require,
+    /// See [`Builder::groups`]. With none, the default ones are used.
+    pub groups: Vec<Group>,
+    /// See [`Builder::resumption`].
+    pub resumption: bool,
+    /// See [`Endpoint::with_alpn`].
+    pub alpn: Vec<String>,
+}
+
+impl Policy {
+    pub(crate) fn build(&self, builder: Builder) -> Result<Endpoint, weftls::Error> {
+        let mut builder = builder
+            .client_auth(!self.admit_anonymous)
+            .anonymous(self.anonymous)
+            .check_server_name(!self.ignore_server_name)
+            .require(self.require)
+            .resumption(self.resumption);
+        if !self.groups.is_empty() {
+            builder = builder.groups(self.groups.clone());
+        }
+        if !self.rules.is_empty() {
+            let rules = self.rules.clone();
+            builder = builder.admit(move |peer| rules.iter().any(|rule| rule.matches(peer)));
+        }
+        Ok(builder.build()?.with_alpn(&self.alpn))
+    }
+}
+
+/// One listener, and where its connections go.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Route {
+    /// Tells it from the others of its role in logs, status and metrics. A lone route needs none.
+    pub name: Option<String>,
+    /// Where it listens.
+    pub listen: Address,
+    /// Which side is encrypted, and the targets.
+    pub role: Role,
+    /// Which peers it accepts.
+    pub policy: Policy,
+    /// Its timeouts and bounds.
+    pub limits: Limits,
+}
+
+impl Route {
+    /// A route with the default policy and limits.
+    pub fn new(listen: Address, role: Role) -> Self {
+        Self {
+            name: None,
+            listen,
+            role,
+            policy: Policy::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// What a [`Route`] does with a connection.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Accepts TLS and forwards plaintext.
+    Server(Backend),
+    /// Accepts QUIC and forwards each stream as plaintext.
+    QuicServer(Backend),
+    /// Accepts plaintext on loopback or a unix socket, and forwards it encrypted.
+    Client(Upstream),
+    /// The same on any address, so that plaintext may cross the network.
+    ExposedClient(Upstream),
+}

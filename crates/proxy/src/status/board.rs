@@ -1,0 +1,128 @@
+//! The routes that the status port reports on, and their metrics.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+
+use crate::service::{Service, Serving};
+
+#[derive(Clone, Default)]
+pub(crate) struct Board(Arc<Mutex<Arc<[Serving]>>>);
+
+impl Board {
+    /// Replaces what is shown.
+    pub(crate) fn show<'a>(&self, services: impl Iterator<Item = &'a Service>) {
+        let routes = services.map(|service| service.serving.clone()).collect();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = routes;
+    }
+
+    pub(super) fn routes(&self) -> Arc<[Serving]> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+}
+
+impl Collector for Board {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut out = Output(encoder, self.routes());
+        let counter = ConstCounter::<u64>::new;
+        let gauge = |value: usize| ConstGauge::new(value as i64);
+
+        out.family("handshakes", "TLS handshakes", |route| {
+            let kinds = route.shared.metrics.handshakes().into_iter();
+            kinds.map(|(kind, count)| {
+                let labels = vec![
+                    ("result", kind.result.into()),
+                    ("peer_auth", kind.peer_auth),
+                    ("group", kind.group),
+                ];
+                (labels, counter(count))
+            })
+        })?;
+        out.each(
+            "classical_handshakes",
+            "Successful handshakes whose group or certificates were not post-quantum",
+            |route| route.shared.metrics.classical.clone(),
+        )?;
+        out.each(
+            "handshake_duration_seconds",
+            "The time from accepting or dialling to a finished handshake",
+            |route| route.shared.metrics.handshake_seconds.clone(),
+        )?;
+        out.family(
+            "connections_closed",
+            "Connections, by how they ended",
+            |route| {
+                let endings = route.shared.metrics.endings().into_iter();
+                endings.map(|(result, count)| (vec![("result", result.into())], count))
+            },
+        )?;
+        out.family("bytes", "Plaintext bytes forwarded", |route| {
+            let traffic = route.shared.metrics.traffic.clone();
+            [
+                ("decrypted", traffic.decrypted),
+                ("encrypted", traffic.encrypted),
+            ]
+            .map(|(direction, count)| (vec![("direction", direction.into())], count))
+        })?;
+        out.each(
+            "connections_open",
+            "Open connections, pending ones included",
+            |route| gauge(route.shared.admission.open()),
+        )?;
+        out.each(
+            "handshakes_pending",
+            "Clients that have yet to authenticate",
+            |route| gauge(route.shared.handshakes.pending()),
+        )
+    }
+}
+
+impl fmt::Debug for Board {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Board").finish_non_exhaustive()
+    }
+}
+
+/// Writes each metric once, with the samples of all routes.
+struct Output<'a>(DescriptorEncoder<'a>, Arc<[Serving]>);
+
+impl Output<'_> {
+    /// A metric with one sample for each route.
+    fn each<M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        sample: impl Fn(&Serving) -> M,
+    ) -> fmt::Result {
+        self.family(name, help, |route| [(Vec::new(), sample(route))])
+    }
+
+    fn family<M: EncodeMetric + TypedMetric, I: IntoIterator<Item = (Labels, M)>>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl Fn(&Serving) -> I,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
+        for route in self.1.iter() {
+            for (labels, metric) in samples(route) {
+                if labels.is_empty() {
+                    // Only a lone route has none, and an empty set would be written as `{}`.
+                    return metric.encode(family);
+                }
+                metric.encode(family.encode_family(&labels)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;

@@ -1,0 +1,191 @@
+//! The life of a process: start, signals, status, reloads and the drain.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::future::pending;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::Signal;
+use tokio::time::sleep;
+use tracing::info;
+use weftls::Endpoint;
+
+pub use self::error::RunError;
+use self::routes::Routes;
+use self::signals::{Either, Signals};
+use crate::address::Address;
+use crate::config::Config;
+use crate::listener::{BindError, Listener};
+use crate::reload::Reloader;
+use crate::service::Service;
+use crate::status::Status;
+
+mod error;
+mod routes;
+mod signals;
+mod systemd;
+
+/// Runs a [`Config`] as a whole process, until a signal ends it.
+///
+/// SIGTERM and SIGINT start a drain, SIGHUP and SIGUSR1 reload, and SIGUSR2 discards the one-time
+/// keys. Under systemd it reports each state and answers the watchdog.
+pub struct Supervisor {
+    config: Config,
+    reloader: Reloader,
+    signals: Signals,
+    status: Status,
+    routes: Routes,
+    on_drain: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+impl Supervisor {
+    /// Fails if `config` could not work, as far as that can be told without listening.
+    pub fn check(config: &Config) -> Result<(), RunError> {
+        // A host that has yet to join has no files to look at.
+        if !config.credentials.is_prepared() {
+            return Ok(());
+        }
+        let reloader = config.load()?;
+        reloader.check_validity()?;
+        routes::check(&config.routes, reloader.endpoint())
+    }
+
+    /// Takes over the signals, raises the limit on open files and loads the credentials.
+    ///
+    /// This needs a tokio runtime with several threads. It blocks until the credentials' source has
+    /// them. Nothing listens yet.
+    pub fn new(config: Config) -> Result<Self, RunError> {
+        // This may wait for a CA without end, so a signal still has to kill.
+        config.credentials.prepare()?;
+        // Before anything else that is slow: until a handler is installed, SIGHUP kills.
+        let signals = Signals::install().map_err(RunError::Signals)?;
+        raise_file_limit();
+        let reloader = config.load()?;
+        let status = Status::of_process(&reloader);
+        Ok(Self {
+            routes: Routes::new(reloader.endpoint(), status.board()),
+            config,
+            reloader,
+            signals,
+            status,
+            on_drain: Vec::new(),
+        })
+    }
+
+    /// The endpoint whose keys the routes share, with the [`Config::policy`].
+    pub fn endpoint(&self) -> &Endpoint {
+        self.reloader.endpoint()
+    }
+
+    /// The status page, for a service to add its own metrics and faults to.
+    pub fn status(&mut self) -> &mut Status {
+        &mut self.status
+    }
+
+    /// Listens for a service that is no route.
+    pub async fn bind(&self, address: &Address) -> Result<Listener, BindError> {
+        Listener::bind(address).await
+    }
+
+    /// Reports on `service`, and drains it with the routes.
+    pub fn add(&mut self, service: Service) {
+        self.routes.adopt(service);
+    }
+
+    /// Calls `action` when the drain starts, to end connections that would never end themselves.
+    pub fn on_drain(&mut self, action: impl FnOnce() + Send + 'static) {
+        self.on_drain.push(Box::new(action));
+    }
+
+    /// Starts the routes, and returns once they have drained.
+    pub async fn run(mut self) -> Result<(), RunError> {
+        let listener = match &self.config.status {
+            Some(address) => Some(Listener::bind(address).await?),
+            None => None,
+        };
+        self.routes.start(&self.config.routes).await?;
+        self.routes
+            .announce(listener.as_ref().map(Listener::address));
+        systemd::ready();
+
+        let Self {
+            config,
+            reloader,
+            mut signals,
+            status,
+            routes,
+            on_drain,
+        } = self;
+        let status = async {
+            match listener {
+                Some(listener) => status.serve(listener).await,
+                None => pending().await,
+            }
+        };
+        let life = async {
+            signals.stop.next().await;
+            systemd::stopping();
+            on_drain.into_iter().for_each(|action| action());
+            drain(routes, config.shutdown_timeout, &mut signals.stop).await
+        };
+        tokio::select! {
+            outcome = life => outcome,
+            never = status => match never {},
+            never = reloader.watch(config.timed_reload) => match never {},
+            never = reloader.warn_of_expiry() => match never {},
+            never = reload_on(signals.reload, &reloader) => match never {},
+            never = discard_keys_on(signals.discard, reloader.endpoint()) => match never {},
+            never = systemd::keep_alive() => match never {},
+        }
+    }
+}
+
+impl fmt::Debug for Supervisor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Supervisor").finish_non_exhaustive()
+    }
+}
+
+async fn drain(routes: Routes, limit: Duration, stop: &mut Either) -> Result<(), RunError> {
+    let error = tokio::select! {
+        biased;
+        () = routes.drain() => {
+            info!("stopped");
+            return Ok(());
+        }
+        () = stop.next() => RunError::Interrupted,
+        // Never zero, so that a process with no connections gets to say so.
+        () = sleep(limit.max(MOMENT)) => RunError::DrainTimedOut,
+    };
+    // No kernel tells QUIC peers that their streams were cut, so we need a moment.
+    sleep(MOMENT).await;
+    Err(error)
+}
+
+async fn reload_on(mut signal: Either, reloader: &Reloader) -> Infallible {
+    loop {
+        signal.next().await;
+        systemd::reloading();
+        reloader.reload().await;
+        systemd::ready();
+    }
+}
+
+async fn discard_keys_on(mut signal: Signal, endpoint: &Endpoint) -> Infallible {
+    loop {
+        signal.recv().await;
+        endpoint.discard_keys();
+        info!("one-time keys discarded");
+    }
+}
+
+/// The usual soft limit of 1,024 exists for `select`, which nothing here calls.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    // If this fails, the connection limit follows the lower figure.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
+const MOMENT: Duration = Duration::from_millis(100);
