@@ -1,8 +1,10 @@
 //! Collects an endpoint's settings and checks that they agree.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use weftls_looma::ParameterSet;
+use weftls_looma::{Clock, Instance, Mode, ParameterSet};
 use weftls_pki::Certificate;
 
 use crate::credentials::Credentials;
@@ -25,6 +27,10 @@ pub struct Builder {
     check_server_name: bool,
     anonymous: bool,
     admit: Option<Admit>,
+    admit_is_required: bool,
+    defers_client_chain: bool,
+    max_auth_age: Duration,
+    clock: Option<Arc<dyn Clock>>,
     signing: SigningOptions,
 }
 
@@ -41,11 +47,15 @@ impl Builder {
             check_server_name: true,
             anonymous: false,
             admit: None,
+            admit_is_required: false,
+            defers_client_chain: false,
+            max_auth_age: Duration::from_secs(60 * 60),
+            clock: None,
             signing: SigningOptions::default(),
         }
     }
 
-    /// Sets the Looma mode. The default is [`Looma::Dual`].
+    /// Sets the Looma mode. The default is [`Looma::Hybrid`].
     pub fn looma(mut self, looma: Looma) -> Self {
         self.looma = Some(looma);
         self
@@ -82,9 +92,19 @@ impl Builder {
     /// Allows session resumption, which is off by default.
     ///
     /// A session resumes only while its certificate chain would still be accepted: expiry,
-    /// revocation, the roots and [`admit`](Self::admit) are all checked again.
+    /// revocation, the roots and [`admit`](Self::admit) are all checked again. It also ends at
+    /// [`max_auth_age`](Self::max_auth_age).
     pub fn resumption(mut self, allow: bool) -> Self {
         self.resumption = allow;
+        self
+    }
+
+    /// Sets how long one handshake signature may stand for a peer. The default is an hour.
+    ///
+    /// That long after a full handshake, its sessions stop resuming, however often they have been
+    /// resumed since, and `quic::Authentication::recheck` fails. Open connections are not closed.
+    pub fn max_auth_age(mut self, age: Duration) -> Self {
+        self.max_auth_age = age;
         self
     }
 
@@ -115,9 +135,36 @@ impl Builder {
     ///
     /// The rule runs inside the handshake, after the chain has been checked but before the peer
     /// has proved that it holds the key. It should be quick and have no side effects. A server
-    /// with [`client_auth`](Self::client_auth) off never runs it.
+    /// with [`client_auth`](Self::client_auth) off never runs it, and logs a warning.
+    /// [`admit_only`](Self::admit_only) makes that an error.
     pub fn admit(mut self, rule: impl Fn(&Certificate) -> bool + Send + Sync + 'static) -> Self {
         self.admit = Some(Box::new(rule));
+        self
+    }
+
+    /// Like [`admit`](Self::admit), but [`build`](Self::build) fails if any peer could get past
+    /// the rule, which is when [`client_auth`](Self::client_auth) is off.
+    pub fn admit_only(
+        mut self,
+        rule: impl Fn(&Certificate) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.admit_is_required = true;
+        self.admit(rule)
+    }
+
+    /// Makes a server accept a client with any chain or none, and check only its signature.
+    ///
+    /// This is for a CA, which judges the chain by its own records.
+    #[doc(hidden)]
+    pub fn danger_defer_client_chain(mut self, defer: bool) -> Self {
+        self.defers_client_chain = defer;
+        self
+    }
+
+    /// Gives Looma, and the ages of sessions, clocks that a test can move.
+    #[doc(hidden)]
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.clock = Some(clock);
         self
     }
 
@@ -155,7 +202,16 @@ impl Builder {
         if !self.check_server_name && self.admit.is_none() {
             return conflict("without the server name check, a rule has to identify the server");
         }
-        let groups = self.checked_groups()?;
+        if self.admit_is_required && !self.client_auth {
+            return conflict("without client certificates, a server cannot apply the access rule");
+        }
+        let rests_on_chain = looma != Looma::Off || self.resumption || self.admit.is_some();
+        if self.defers_client_chain && rests_on_chain {
+            return conflict("Looma, resumption and access rules need the client's chain checked");
+        }
+        if self.max_auth_age < Duration::from_secs(1) {
+            return conflict("a handshake has to count for at least a second");
+        }
         let policy = Policy {
             looma,
             require: self.require,
@@ -164,43 +220,52 @@ impl Builder {
             check_server_name: self.check_server_name,
             anonymous: self.anonymous,
             admit: self.admit,
+            defers_client_chain: self.defers_client_chain,
+            max_auth_age: self.max_auth_age,
         };
+        let groups = checked_groups(self.groups, &policy)?;
         match self.keys {
             Keys::Own(credentials) => {
-                Endpoint::start(credentials, policy, self.signing, &groups, self.resumption)
+                let mode = match looma {
+                    Looma::Hybrid => Mode::Hybrid,
+                    Looma::Dual | Looma::Off => Mode::Dual,
+                };
+                let instance = match self.clock {
+                    Some(clock) => Instance::with_clock(mode, clock),
+                    None => Instance::new(mode),
+                };
+                Endpoint::start(
+                    credentials,
+                    instance,
+                    policy,
+                    self.signing,
+                    &groups,
+                    self.resumption,
+                )
             }
             Keys::Of(other) => other.start_view(policy, &groups, self.resumption),
         }
     }
+}
 
-    fn checked_groups(&self) -> Result<Vec<Group>, Error> {
-        let allowed = |group: &Group| match self.profile {
-            Some(Profile::Cnsa2) => *group == Group::MLKEM1024,
-            None => self.require == Require::Any || group.is_post_quantum(),
-        };
-        let Some(groups) = &self.groups else {
-            return Ok(Group::STANDARD.iter().copied().filter(allowed).collect());
-        };
-        if groups.is_empty() {
-            return conflict("the list of key exchange groups is empty");
-        }
-        let mut distinct = Vec::new();
-        for group in groups {
-            match self.profile {
-                _ if distinct.contains(group) => {}
-                _ if allowed(group) => distinct.push(*group),
-                Some(profile) => {
-                    return conflict(format!("profile {profile} forbids group {group}"));
-                }
-                None => {
-                    return conflict(format!(
-                        "group {group} is classical and needs `require any`"
-                    ));
-                }
-            }
-        }
-        Ok(distinct)
+fn checked_groups(chosen: Option<Vec<Group>>, policy: &Policy) -> Result<Vec<Group>, Error> {
+    let Some(chosen) = chosen else {
+        let standard = Group::STANDARD.iter().copied();
+        return Ok(standard
+            .filter(|it| policy.check_group(*it).is_ok())
+            .collect());
+    };
+    if chosen.is_empty() {
+        return conflict("the list of key exchange groups is empty");
     }
+    let mut distinct = Vec::new();
+    for group in chosen {
+        policy.check_group(group)?;
+        if !distinct.contains(&group) {
+            distinct.push(group);
+        }
+    }
+    Ok(distinct)
 }
 
 /// Whether an endpoint loads keys and roots of its own, or shares another's.

@@ -40,7 +40,7 @@ impl Credentials {
     /// Adds a certificate to present.
     ///
     /// A peer gets the first one that it can verify, post-quantum ones before classical ones.
-    /// Only the very first signs with Looma.
+    /// Only the very first signs with Looma, unless it forbids that.
     pub fn identity(mut self, identity: Identity) -> Self {
         self.identities.push(self.trust.classify(identity));
         self
@@ -73,7 +73,7 @@ impl Loaded {
         check_presentable(&presenters, policy)?;
         if let Some(first) = presenters
             .first_mut()
-            .filter(|_| policy.looma != Looma::Off)
+            .filter(|it| policy.looma != Looma::Off && !it.identity.leaf().forbids_looma())
         {
             first.start_looma(
                 options,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use rustls::pki_types::{CertificateDer, UnixTime};
 pub use weftls_looma::Endorsement;
 use weftls_looma::Peer;
-use weftls_pki::{PublicKey, Usage};
+use weftls_pki::Usage;
 
 use crate::endpoint::Endpoint;
 
@@ -102,14 +102,13 @@ impl Endpoint {
             .chain
             .split_first()
             .ok_or_else(|| refuse(&"the chain is empty"))?;
-        let verify = |usage| self.shared.verify_chain(leaf, rest, usage, UnixTime::now());
+        let verify = |usage| self.shared.verify_path(leaf, rest, usage, UnixTime::now());
         verify(Usage::Server)
             .or_else(|_| verify(Usage::Client))
             .map_err(|error| refuse(&error))?;
-        let key = PublicKey::of_certificate(leaf).map_err(|error| refuse(&error))?;
-        self.shared
-            .as_looma_peer(&key, record.endorsement.set(), work)
-            .map_err(|error| refuse(&error))
+        (self.shared)
+            .as_looma_peer(leaf, None, record.endorsement.set(), work)
+            .map_err(|verdict| RecordError(verdict.refusal.reason))
     }
 }
 

@@ -5,30 +5,26 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
 use arc_swap::ArcSwap;
-use rustls::client::Resumption;
+use rustls::SignatureScheme;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::NoServerSessionStorage;
-use rustls::{ClientConfig, ConfigBuilder, ServerConfig, SignatureScheme, WantsVerifier};
-use weftls_looma::{Instance, Mode, Stats};
+use weftls_looma::{Instance, Stats};
 use weftls_os::ForkLocal;
 use weftls_pki::Usage;
 
 use crate::builder::{Builder, Keys};
+use crate::clocks::ClockWarnings;
 use crate::credentials::{Credentials, Loaded, check_presentable};
 use crate::distribution::Subscribers;
 use crate::error::{Error, HandshakeError};
 use crate::handshake::Handshake;
-use crate::hello;
 use crate::hints::Hints;
 use crate::kx::{self, Group};
-use crate::owner_ids::OwnerIds;
-use crate::policy::{Looma, Policy};
-use crate::resolver::Resolver;
-use crate::resumption::{ClientSessions, ServerSessions};
+use crate::leaves::Leaves;
+use crate::policy::Policy;
 use crate::signing::SigningOptions;
 use crate::suites;
-use crate::verifier::{self, Role, Verifier};
+use crate::verifier::{self, Role};
 
 /// One party to post-quantum TLS, as server, as client or both.
 ///
@@ -38,8 +34,8 @@ use crate::verifier::{self, Role, Verifier};
 #[derive(Clone)]
 pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
-    provider: Arc<CryptoProvider>,
-    alpn: Arc<[Vec<u8>]>,
+    pub(crate) provider: Arc<CryptoProvider>,
+    pub(crate) alpn: Arc<[Vec<u8>]>,
     #[cfg(feature = "tokio")]
     pub(crate) configs: Arc<crate::stream::Configs>,
 }
@@ -73,15 +69,12 @@ impl Endpoint {
 
     pub(crate) fn start(
         credentials: Credentials,
+        instance: Arc<Instance>,
         policy: Policy,
         signing: SigningOptions,
         groups: &[Group],
         resumption: bool,
     ) -> Result<Self, Error> {
-        let instance = Instance::new(match policy.looma {
-            Looma::Hybrid => Mode::Hybrid,
-            Looma::Dual | Looma::Off => Mode::Dual,
-        });
         let loaded = Loaded::new(credentials, &policy, &signing, &instance, None)?;
         Ok(Self::new(Shared {
             schemes: verifier::long_term_schemes(&policy),
@@ -91,7 +84,8 @@ impl Endpoint {
             instance,
             loaded: Arc::new(ArcSwap::from_pointee(loaded)),
             hints: Arc::default(),
-            owner_ids: Arc::new(OwnerIds::new()),
+            leaves: Arc::new(Leaves::new()),
+            clock_warnings: Arc::new(ClockWarnings::new()),
             subscribers: Arc::default(),
             signing: Arc::new(signing),
             reloading: Arc::new(ForkLocal::new(Mutex::default())),
@@ -118,7 +112,8 @@ impl Endpoint {
             instance: base.instance.clone(),
             loaded: base.loaded.clone(),
             hints: base.hints.clone(),
-            owner_ids: base.owner_ids.clone(),
+            leaves: base.leaves.clone(),
+            clock_warnings: base.clock_warnings.clone(),
             subscribers: base.subscribers.clone(),
             signing: base.signing.clone(),
             reloading: base.reloading.clone(),
@@ -154,75 +149,9 @@ impl Endpoint {
         }
     }
 
-    /// A configuration for accepting connections.
-    pub fn server_config(&self) -> ServerConfig {
-        let groups = self.shared.groups.iter().copied();
-        let provider = CryptoProvider {
-            kx_groups: groups.map(hello::server_group).collect(),
-            ..CryptoProvider::clone(&self.provider)
-        };
-        let mut config = self.configure_server(
-            ServerConfig::builder_with_provider(Arc::new(provider))
-                .with_protocol_versions(&[&rustls::version::TLS13])
-                .expect("the builder leaves at least one TLS 1.3 suite and group"),
-        );
-        // Most clients put AES-256 first, and its SHA-384 slows the whole handshake.
-        config.ignore_client_order = true;
-        config.alpn_protocols = self.alpn.to_vec();
-        config
-    }
-
-    /// A configuration for making connections.
-    pub fn client_config(&self) -> ClientConfig {
-        let mut config = self.configure_client(
-            ClientConfig::builder_with_provider(self.provider.clone())
-                .with_protocol_versions(&[&rustls::version::TLS13])
-                .expect("the builder leaves at least one TLS 1.3 suite and group"),
-        );
-        config.kx_selector = &kx::ShareSelector;
-        config.alpn_protocols = self.alpn.to_vec();
-        config
-    }
-
-    /// Adds this endpoint's authentication to a server configuration that you build yourself.
-    ///
-    /// Cipher suites and groups stay yours, whatever the endpoint requires. Allow only TLS 1.3.
-    pub fn configure_server(
-        &self,
-        builder: ConfigBuilder<ServerConfig, WantsVerifier>,
-    ) -> ServerConfig {
-        let mut config = builder
-            .with_client_cert_verifier(Arc::new(Verifier::new(self.shared.clone(), None)))
-            .with_cert_resolver(Arc::new(Resolver(self.shared.clone())));
-        if self.shared.resumption {
-            config.session_storage = Arc::new(ServerSessions::new(self.shared.clone()));
-        } else {
-            config.session_storage = Arc::new(NoServerSessionStorage {});
-            config.send_tls13_tickets = 0;
-        }
-        config
-    }
-
-    /// Adds this endpoint's authentication to a client configuration that you build yourself.
-    ///
-    /// Cipher suites and groups stay yours, whatever the endpoint requires. Allow only TLS 1.3.
-    pub fn configure_client(
-        &self,
-        builder: ConfigBuilder<ClientConfig, WantsVerifier>,
-    ) -> ClientConfig {
-        let sessions = Arc::new(ClientSessions::new(self.shared.clone()));
-        let verifier = Verifier::new(self.shared.clone(), Some(sessions.clone()));
-        let mut config = builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_client_cert_resolver(Arc::new(Resolver(self.shared.clone())));
-        config.resumption = Resumption::store(sessions);
-        config
-    }
-
     /// Starts watching a handshake that you drive yourself, to learn how it was authenticated.
     pub fn handshake(&self) -> Handshake {
-        Handshake::new(self.shared.clone())
+        Handshake::new(self.shared.clone(), None)
     }
 
     /// Replaces the certificates, keys, roots and revocation lists, together or not at all.
@@ -267,7 +196,7 @@ impl Endpoint {
             Role::Server
         };
         let checked = || match chain.split_first() {
-            Some((leaf, rest)) => self.shared.check_chain(leaf, rest, role, time),
+            Some((leaf, rest)) => self.shared.admit_and_report(leaf, rest, role, time),
             None if usage == Usage::Client && !self.shared.policy.client_auth => Ok(()),
             None => Err(rustls::Error::NoCertificatesPresented),
         };
@@ -305,7 +234,8 @@ pub(crate) struct Shared {
     pub(crate) instance: Arc<Instance>,
     pub(crate) loaded: Arc<ArcSwap<Loaded>>,
     pub(crate) hints: Arc<Hints>,
-    pub(crate) owner_ids: Arc<OwnerIds>,
+    pub(crate) leaves: Arc<Leaves>,
+    pub(crate) clock_warnings: Arc<ClockWarnings>,
     pub(crate) subscribers: Arc<Subscribers>,
     signing: Arc<SigningOptions>,
     reloading: Arc<ForkLocal<Mutex<()>>>,

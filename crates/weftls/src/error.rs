@@ -68,6 +68,22 @@ impl HandshakeError {
         self.unmet
     }
 
+    /// Whether the peer's Looma signature was sound, but its batch is not valid by our clock.
+    ///
+    /// This happens with peers that cannot be told our clock, such as weftls 0.1. A client has sent
+    /// no data yet, and should connect again at once: both sides will then use their own keys.
+    pub fn is_clock_skew(&self) -> bool {
+        let Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) =
+            self.tls_error()
+        else {
+            return false;
+        };
+        matches!(
+            cause.0.downcast_ref(),
+            Some(weftls_looma::Error::OutsideValidity { .. })
+        )
+    }
+
     /// The TLS error, unless it was the transport that failed.
     pub fn tls_error(&self) -> Option<&rustls::Error> {
         tls_error(&self.source)
@@ -83,7 +99,12 @@ impl fmt::Display for HandshakeError {
     }
 }
 
-impl std::error::Error for HandshakeError {}
+impl std::error::Error for HandshakeError {
+    /// The [`io::Error`] from the transport or from rustls.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.source)
+    }
+}
 
 impl From<HandshakeError> for io::Error {
     fn from(error: HandshakeError) -> Self {

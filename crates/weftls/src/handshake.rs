@@ -7,7 +7,8 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 use std::{fmt, io, mem};
 
 use rustls::pki_types::UnixTime;
@@ -17,7 +18,9 @@ use weftls_pki::{Algorithm, Certificate};
 use crate::endpoint::Shared;
 use crate::error::{Circumstances, HandshakeError, Refusal};
 use crate::kx::Group;
-use crate::verifier::Role;
+use crate::omission::Addressee;
+use crate::resumption::Moment;
+use crate::verifier::{Presented, Role};
 
 /// Watches one handshake on a configuration from the same [`Endpoint`](crate::Endpoint).
 ///
@@ -44,11 +47,12 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            shared,
-            facts: Facts::default(),
-        }
+    pub(crate) fn new(shared: Arc<Shared>, peer_role: Option<Role>) -> Self {
+        let facts = Facts {
+            peer_role,
+            ..Facts::default()
+        };
+        Self { shared, facts }
     }
 
     /// Runs blocking work that advances the handshake.
@@ -80,8 +84,8 @@ impl Handshake {
             // Resumption skips the verifier. The session stores have checked already, but only
             // here is the chain known for certain to be this connection's.
             let shared = self.shared.clone();
-            let role = self.facts.peer_role;
-            self.watch(|| shared.check_chain(leaf, rest, role, UnixTime::now()))
+            let role = self.facts.peer_role.unwrap_or(Role::Server);
+            self.watch(|| shared.admit_and_report(leaf, rest, role, UnixTime::now()))
                 .map_err(|error| self.explain(io::Error::other(error)))?;
         }
         let (peer_auth, own_auth) = match resumed {
@@ -101,7 +105,20 @@ impl Handshake {
                 ),
             },
         };
+        let Facts {
+            signed_peer_clock,
+            stated_peer_clock,
+            ..
+        } = self.facts;
+        // The verifier has dealt with a clock that came in a Looma signature.
+        if let (None, Some(theirs)) = (signed_peer_clock, stated_peer_clock) {
+            let clock = self.shared.instance.clock();
+            self.shared
+                .clock_warnings
+                .check(clock, theirs, chain.first());
+        }
         Ok(ConnectionInfo {
+            peer_clock: signed_peer_clock.or(stated_peer_clock),
             post_quantum: group.is_post_quantum()
                 && !self.facts.peer_is_classical
                 && !self.facts.own_is_classical,
@@ -112,6 +129,12 @@ impl Handshake {
             cipher_suite: suite.suite(),
             alpn: connection.alpn_protocol().map(Box::from),
         })
+    }
+
+    /// When the peer signed in the full handshake that a resumed one goes back to.
+    #[cfg(feature = "quic")]
+    pub(crate) fn peer_signed_at(&self) -> Option<Moment> {
+        self.facts.peer_signed_at
     }
 
     /// Runs `work` with this handshake as the one that the thread reports to.
@@ -153,6 +176,7 @@ pub struct ConnectionInfo {
     group: Group,
     cipher_suite: CipherSuite,
     alpn: Option<Box<[u8]>>,
+    peer_clock: Option<SystemTime>,
     post_quantum: bool,
 }
 
@@ -185,6 +209,11 @@ impl ConnectionInfo {
     /// The application protocol that ALPN chose, if both sides named any.
     pub fn alpn(&self) -> Option<&[u8]> {
         self.alpn.as_deref()
+    }
+
+    /// The peer's clock during the handshake, to within a minute, if the peer gave it.
+    pub fn peer_clock(&self) -> Option<SystemTime> {
+        self.peer_clock
     }
 
     /// Whether the group, and each chain that was presented, is post-quantum throughout.
@@ -227,8 +256,9 @@ impl fmt::Display for Auth {
 /// What the verifiers and signers have reported.
 #[derive(Debug, Default)]
 pub(crate) struct Facts {
-    /// The server's resolver runs in every handshake, so a peer is a server until that says not.
-    pub(crate) peer_role: Role,
+    /// Given by whoever starts the connection. An application that drives its own does not say,
+    /// so then a server's resolver fills it in.
+    pub(crate) peer_role: Option<Role>,
     /// Set if an access rule needed the certificate parsed.
     pub(crate) peer: Option<Certificate>,
     pub(crate) peer_auth: Auth,
@@ -242,11 +272,22 @@ pub(crate) struct Facts {
     pub(crate) server_name: Option<String>,
     /// On a server, the client's ALPN list in words.
     pub(crate) offered_protocols: Option<String>,
+    /// What our first hello said, for a second one to repeat.
+    pub(crate) stated_own_clock: Option<SystemTime>,
+    pub(crate) shows_id: Option<bool>,
+    /// The peer's clock, from its list of schemes and from its Looma signature.
+    pub(crate) stated_peer_clock: Option<SystemTime>,
+    pub(crate) signed_peer_clock: Option<SystemTime>,
+    /// With resumption on: when the peer last signed, in this handshake or an earlier one.
+    pub(crate) peer_signed_at: Option<Moment>,
+    pub(crate) addressee: Weak<Addressee>,
+    pub(crate) presented: Option<Presented>,
 }
 
-/// Reports to the handshake that this thread is driving, if anyone is watching it.
-pub(crate) fn note(report: impl FnOnce(&mut Facts)) {
-    WATCHED.with_borrow_mut(|facts| facts.as_mut().map(report));
+/// Reads or adds to the facts of the handshake that this thread is driving. `None` if nobody is
+/// watching it.
+pub(crate) fn note<T>(report: impl FnOnce(&mut Facts) -> T) -> Option<T> {
+    WATCHED.with_borrow_mut(|facts| facts.as_mut().map(report))
 }
 
 thread_local! {

@@ -1,20 +1,36 @@
 //! The `certificate_authorities` list, which in hybrid mode also names our Looma instance.
 
-use rustls::DistinguishedName;
-use weftls_looma::InstanceId;
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Every list that an endpoint has sent.
-///
-/// rustls borrows a list for as long as it likes, so none is ever freed. A new one is added only
-/// when the key, the roots or the instance id change.
-#[derive(Default)]
+use rustls::DistinguishedName;
+use rustls::pki_types::ServerName;
+use weftls_looma::InstanceId;
+use weftls_os::ForkLocal;
+
 pub(crate) struct Hints {
+    /// Every list that an endpoint has made. rustls borrows a list for as long as it likes, so none
+    /// is ever freed. A new one is added only when the key, the roots or the instance id change.
     lists: boxcar::Vec<List>,
+    /// The servers that have a use for our id. It links our connections, so no other is shown it.
+    hybrid_servers: ForkLocal<Mutex<HashSet<ServerName<'static>>>>,
+}
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self {
+            lists: boxcar::Vec::new(),
+            hybrid_servers: ForkLocal::empty(),
+        }
+    }
 }
 
 impl Hints {
-    /// The roots' names, then the instance's. Empty, so that the handshake stays in dual mode,
-    /// past either bound: a partial list would mislead the peer.
+    /// The roots' names, then the instance's. Past either bound it is empty, and nothing is left
+    /// out of the handshake: a list with only some of the roots would mislead the peer.
     pub(crate) fn list(
         &self,
         roots: &[DistinguishedName],
@@ -44,6 +60,56 @@ impl Hints {
         });
         &self.lists[index].names
     }
+
+    /// Notes what the signature of the server behind `name` has shown.
+    pub(crate) fn note_server(&self, name: ServerName<'static>, wants_our_id: bool) {
+        let mut servers = self.hybrid_servers();
+        if !wants_our_id {
+            servers.remove(&name);
+        } else if !servers.contains(&name) {
+            if servers.len() >= MAX_SERVER_NAMES {
+                servers.clear();
+            }
+            servers.insert(name);
+        }
+    }
+
+    pub(crate) fn has_met_a_hybrid_server(&self) -> bool {
+        !self.hybrid_servers().is_empty()
+    }
+
+    fn hybrid_servers(&self) -> MutexGuard<'_, HashSet<ServerName<'static>>> {
+        let servers = self.hybrid_servers.get_or_make(|_| Mutex::default());
+        servers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Tells a client's verifier whether the hello that is being written should show our id.
+///
+/// Only the session store learns the server's name in time. rustls asks it just before the first
+/// hello, in the same call, and does not ask it again before a retry.
+#[derive(Default)]
+pub(crate) struct Dialling {
+    latest: AtomicBool,
+}
+
+impl Dialling {
+    pub(crate) fn start(&self, hints: &Hints, name: &ServerName<'static>) {
+        let shows_id = hints.hybrid_servers().contains(name);
+        FIRST_HELLO.set(Some(shows_id));
+        self.latest.store(shows_id, Relaxed);
+    }
+
+    /// A retry most likely belongs to the configuration's latest connection.
+    pub(crate) fn shows_id(&self) -> bool {
+        FIRST_HELLO
+            .take()
+            .unwrap_or_else(|| self.latest.load(Relaxed))
+    }
+}
+
+thread_local! {
+    static FIRST_HELLO: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
 struct List {
@@ -99,6 +165,8 @@ const MAX_ROOT_BYTES: usize = 4096;
 /// With a few roots, enough for a new key every hour for three years.
 const MAX_STORED_BYTES: usize = 8 << 20;
 const LIST_OVERHEAD: usize = 224;
+/// Past it all are forgotten, and the next handshake with each sends a chain again.
+const MAX_SERVER_NAMES: usize = 16_384;
 
 #[cfg(test)]
 mod tests {

@@ -66,6 +66,8 @@ pub use crate::listener::{Accepted, Listener};
 pub use crate::policy::{Looma, Profile, Require};
 
 mod builder;
+mod clocks;
+mod config;
 mod credentials;
 #[doc(hidden)]
 pub mod distribution;
@@ -75,9 +77,11 @@ mod handshake;
 mod hello;
 mod hints;
 mod kx;
+mod leaves;
 #[cfg(feature = "tokio")]
 mod listener;
-mod owner_ids;
+mod offer;
+mod omission;
 mod policy;
 #[cfg(feature = "quic")]
 pub mod quic;

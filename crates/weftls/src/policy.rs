@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use weftls_pki::{Algorithm, Certificate, Identity};
 
 use crate::error::Error;
+use crate::kx::Group;
 
 /// Whether, and how, handshakes are signed with one-time keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,12 +15,13 @@ use crate::error::Error;
 pub enum Looma {
     /// Neither sign with Looma nor accept it.
     Off,
-    /// Every signature carries its batch's endorsement.
-    #[default]
+    /// Every handshake carries our chain and our batch's endorsement.
     Dual,
-    /// Leave the endorsement out for a peer that has given a receipt for it.
+    /// Leave out the chain and the endorsement for a peer that has promised to hold them.
     ///
-    /// This saves bytes, but shows an id in the ClientHello that links a process's connections.
+    /// This saves two thirds of the bytes. The price is an id in the ClientHello, which links the
+    /// connections that a process makes to weftls servers.
+    #[default]
     Hybrid,
 }
 
@@ -92,6 +95,8 @@ pub(crate) struct Policy {
     pub(crate) check_server_name: bool,
     pub(crate) anonymous: bool,
     pub(crate) admit: Option<Admit>,
+    pub(crate) defers_client_chain: bool,
+    pub(crate) max_auth_age: Duration,
 }
 
 impl Policy {
@@ -102,6 +107,16 @@ impl Policy {
             (None, Require::Pq) => |algorithm| algorithm.is_post_quantum(),
             (None, Require::PqKex | Require::Any) => |_| true,
         }
+    }
+
+    /// Fails unless the requirement and the profile allow this key exchange group.
+    pub(crate) fn check_group(&self, group: Group) -> Result<(), Error> {
+        Err(Error::Conflict(match self.profile {
+            Some(Profile::Cnsa2) if group == Group::MLKEM1024 => return Ok(()),
+            None if self.require == Require::Any || group.is_post_quantum() => return Ok(()),
+            Some(profile) => format!("profile {profile} forbids group {group}"),
+            None => format!("group {group} is classical and needs `require any`"),
+        }))
     }
 
     /// Whether one of our own chains meets what we ask of a peer's.

@@ -10,48 +10,89 @@ use rustls::sign::CertifiedKey;
 use crate::endpoint::Shared;
 use crate::handshake::note;
 use crate::hints::claimed_instance;
-use crate::policy::Looma;
+use crate::offer::Offer;
+use crate::omission::Lease;
+use crate::signing::Presenter;
 use crate::verifier::Role;
 
 #[derive(Debug)]
-pub(crate) struct Resolver(pub(crate) Arc<Shared>);
+pub(crate) struct Resolver {
+    shared: Arc<Shared>,
+    mode: Mode,
+}
+
+#[derive(Debug)]
+enum Mode {
+    NoLooma,
+    /// As the policy has it, but sending everything.
+    Whole,
+    Hybrid(Arc<Lease>),
+}
 
 impl Resolver {
+    /// A configuration has a lease in hybrid mode.
+    pub(crate) fn new(shared: Arc<Shared>, lease: Option<Arc<Lease>>) -> Self {
+        let mode = lease.map_or(Mode::Whole, Mode::Hybrid);
+        Self { shared, mode }
+    }
+
+    /// Presents the usual certificate, and always signs with its key.
+    pub(crate) fn without_looma(shared: Arc<Shared>) -> Self {
+        let mode = Mode::NoLooma;
+        Self { shared, mode }
+    }
+
     fn choose<'a>(
         &self,
-        schemes: &[SignatureScheme],
+        offer: Offer<'_>,
         names: impl Iterator<Item = &'a [u8]>,
+        peer_signs: bool,
     ) -> Option<Arc<CertifiedKey>> {
-        let loaded = self.0.loaded.load();
-        let policy = &self.0.policy;
+        let (loaded, policy) = (self.shared.loaded.load(), &self.shared.policy);
         let mut usable = (loaded.presenters.iter())
             .filter(|it| !policy.anonymous && policy.may_present(&it.identity));
-        let verifiable = usable.clone().find(|it| it.is_verifiable_with(schemes));
+        let schemes = |it: &Presenter| it.identity.algorithm().tls_schemes().iter().copied();
+        let presenter = (usable
+            .clone()
+            .find(|it| schemes(it).any(|key| offer.surely_has(key))))
+        .or_else(|| {
+            usable
+                .clone()
+                .find(|it| schemes(it).any(|key| offer.value_for(key).is_some()))
+        })
         // With no match, rustls names the mismatch better than it names a missing certificate.
-        let presenter = verifiable.or_else(|| usable.next())?;
-        let peer = match policy.looma {
-            Looma::Hybrid => claimed_instance(names),
-            Looma::Dual | Looma::Off => None,
-        };
-        Some(presenter.certified_key(peer))
+        .or_else(|| usable.next())?;
+        Some(match &self.mode {
+            Mode::NoLooma => presenter.key_without_looma(),
+            Mode::Whole => presenter.key(),
+            Mode::Hybrid(lease) => {
+                let addressee = presenter.addressee(offer, claimed_instance(names));
+                lease.expect(&addressee);
+                presenter.key_for(addressee, peer_signs)
+            }
+        })
     }
 }
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        note(|facts| facts.peer_role = Role::Client);
-        crate::hello::review(&hello, &self.0.groups);
+        note(|facts| _ = facts.peer_role.get_or_insert(Role::Client));
+        crate::hello::review(&hello, &self.shared.groups);
         let names = hello.certificate_authorities().unwrap_or_default();
-        self.choose(hello.signature_schemes(), names.iter().map(AsRef::as_ref))
+        let (offer, names) = (
+            Offer(hello.signature_schemes()),
+            names.iter().map(AsRef::as_ref),
+        );
+        self.choose(offer, names, self.shared.policy.client_auth)
     }
 }
 
 impl ResolvesClientCert for Resolver {
     fn resolve(&self, names: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.choose(schemes, names.iter().copied())
+        self.choose(Offer(schemes), names.iter().copied(), true)
     }
 
     fn has_certs(&self) -> bool {
-        !self.0.policy.anonymous && !self.0.loaded.load().presenters.is_empty()
+        !self.shared.policy.anonymous && !self.shared.loaded.load().presenters.is_empty()
     }
 }

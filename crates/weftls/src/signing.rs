@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::SubjectPublicKeyInfoDer;
-use rustls::sign::{CertifiedKey, Signer, SigningKey};
-use rustls::{OtherError, SignatureAlgorithm, SignatureScheme};
-use weftls_looma::{Instance, InstanceId, OwnerId, ParameterSet, SignerOptions, Tier};
-use weftls_pki::{Algorithm, Identity};
+use rustls::sign::CertifiedKey;
+use weftls_looma::{Instance, InstanceId, OwnerId, ParameterSet, SignerOptions};
+use weftls_pki::Identity;
 
-use self::owner::Owner;
-use crate::error::{Error, Refusal};
-use crate::handshake::{Auth, note};
+use self::key::HandshakeKey;
+use self::owner::{Owner, Pool};
+use crate::error::Error;
+use crate::offer::Offer;
+use crate::omission::{Addressee, OwnChain};
 
-#[cfg(feature = "tokio")]
-mod audit;
+mod key;
 mod owner;
 mod slow;
 
@@ -30,6 +29,7 @@ pub(crate) struct Presenter {
     pub(crate) identity: Identity,
     key: HandshakeKey,
     certified: Arc<CertifiedKey>,
+    chain: Arc<OwnChain>,
 }
 
 impl Presenter {
@@ -43,10 +43,12 @@ impl Presenter {
             algorithm: identity.algorithm(),
             classical: !identity.is_post_quantum(),
             pool: None,
-            peer: None,
+            addressee: None,
+            peer_signs: false,
         };
         Self {
             certified: certify(&identity, key.clone()),
+            chain: Arc::new(OwnChain::new(identity.chain())),
             identity,
             key,
         }
@@ -96,123 +98,52 @@ impl Presenter {
         let signer = weftls_looma::Signer::start(instance.clone(), id, owner.clone(), options)?;
         // If the time runs out, handshakes use the certificate's key until the batch is there.
         signer.wait_ready(FIRST_BATCH_TIMEOUT);
-        Ok(Pool { id, signer, owner })
+        let instance = instance.clone();
+        Ok(Pool {
+            id,
+            signer,
+            owner,
+            instance,
+        })
     }
 
     pub(crate) fn looma_owner(&self) -> Option<&OwnerId> {
         self.key.pool.as_ref().map(|pool| &pool.id)
     }
 
-    pub(crate) fn is_verifiable_with(&self, offered: &[SignatureScheme]) -> bool {
-        self.key
-            .algorithm
-            .tls_schemes()
-            .iter()
-            .any(|scheme| offered.contains(scheme))
+    pub(crate) fn key(&self) -> Arc<CertifiedKey> {
+        self.certified.clone()
     }
 
-    /// The key for a handshake with a peer that claims to be this instance.
-    pub(crate) fn certified_key(&self, peer: Option<InstanceId>) -> Arc<CertifiedKey> {
-        match peer {
-            None => self.certified.clone(),
-            Some(_) => certify(
-                &self.identity,
-                HandshakeKey {
-                    peer,
-                    ..self.key.clone()
-                },
-            ),
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Pool {
-    id: OwnerId,
-    signer: weftls_looma::Signer,
-    owner: Arc<Owner>,
-}
-
-#[derive(Clone, Debug)]
-struct HandshakeKey {
-    long_term: Arc<dyn SigningKey>,
-    algorithm: Algorithm,
-    classical: bool,
-    pool: Option<Arc<Pool>>,
-    peer: Option<InstanceId>,
-}
-
-impl SigningKey for HandshakeKey {
-    fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
-        // The peer has to check the endorsement, so Looma needs the key's own scheme too.
-        let usable = |pool: &&Arc<Pool>| {
-            offered.contains(&pool.signer.set().code_point().into())
-                && offered.contains(&pool.owner.tls_scheme())
+    pub(crate) fn key_without_looma(&self) -> Arc<CertifiedKey> {
+        let key = HandshakeKey {
+            pool: None,
+            ..self.key.clone()
         };
-        let means = match self.pool.as_ref().filter(usable) {
-            Some(pool) => Means::Looma(pool.clone(), self.peer),
-            None => Means::Key(self.long_term.choose_scheme(offered)?),
+        certify(&self.identity, key)
+    }
+
+    /// The peer that has made `offer`, and claims to be `instance`.
+    pub(crate) fn addressee(
+        &self,
+        offer: Offer<'_>,
+        instance: Option<InstanceId>,
+    ) -> Arc<Addressee> {
+        Arc::new(Addressee {
+            instance,
+            gets_looma: self.key.pool.is_some() && offer.is_from_weftls(),
+            chain: self.chain.clone(),
+        })
+    }
+
+    /// The key for one handshake in hybrid mode.
+    pub(crate) fn key_for(&self, addressee: Arc<Addressee>, peer_signs: bool) -> Arc<CertifiedKey> {
+        let key = HandshakeKey {
+            addressee: Some(addressee),
+            peer_signs,
+            ..self.key.clone()
         };
-        Some(Box::new(HandshakeSigner {
-            means,
-            algorithm: self.algorithm,
-            classical: self.classical,
-        }))
-    }
-
-    fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'_>> {
-        self.long_term.public_key()
-    }
-
-    fn algorithm(&self) -> SignatureAlgorithm {
-        self.long_term.algorithm()
-    }
-}
-
-/// Holds no one-time key: rustls may choose a scheme and then never sign.
-#[derive(Debug)]
-struct HandshakeSigner {
-    means: Means,
-    algorithm: Algorithm,
-    classical: bool,
-}
-
-#[derive(Debug)]
-enum Means {
-    Looma(Arc<Pool>, Option<InstanceId>),
-    Key(Box<dyn Signer>),
-}
-
-impl Signer for HandshakeSigner {
-    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
-        let (signature, tier) = match &self.means {
-            Means::Key(signer) => (signer.sign(message)?, Tier::Owner),
-            Means::Looma(pool, peer) => {
-                pool.signer.sign(message, peer.as_ref()).map_err(|error| {
-                    note(|facts| facts.refusal = Some(Refusal::because(&error)));
-                    OtherError(Arc::new(error))
-                })?
-            }
-        };
-        #[cfg(feature = "tokio")]
-        if tier != Tier::Owner {
-            audit::key_spent(&signature);
-        }
-        note(|facts| {
-            facts.own_is_classical = self.classical;
-            facts.own_auth = match tier {
-                Tier::Ready | Tier::Seed => Auth::Looma,
-                Tier::Owner => Auth::Key(self.algorithm),
-            };
-        });
-        Ok(signature)
-    }
-
-    fn scheme(&self) -> SignatureScheme {
-        match &self.means {
-            Means::Looma(pool, _) => pool.signer.set().code_point().into(),
-            Means::Key(signer) => signer.scheme(),
-        }
+        certify(&self.identity, key)
     }
 }
 

@@ -7,9 +7,11 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
+use crate::config::Dialler;
 use crate::endpoint::Endpoint;
 use crate::error::HandshakeError;
-use crate::handshake::{ConnectionInfo, note};
+use crate::handshake::{ConnectionInfo, Handshake, note};
+use crate::verifier::Role;
 
 impl Endpoint {
     /// Runs the server's side of a handshake. Put a timeout around it.
@@ -21,7 +23,7 @@ impl Endpoint {
             .configs
             .acceptor
             .get_or_init(|| Box::new(Arc::new(self.server_config()).into()));
-        let mut handshake = self.handshake();
+        let mut handshake = Handshake::new(self.shared.clone(), Some(Role::Client));
         let stream = handshake.drive_async(acceptor.accept(io)).await?;
         let info = handshake.finish(stream.get_ref().1)?;
         Ok((stream, info))
@@ -36,15 +38,15 @@ impl Endpoint {
         server_name: ServerName<'static>,
         io: IO,
     ) -> Result<(client::TlsStream<IO>, ConnectionInfo), HandshakeError> {
-        let connector = self
-            .configs
-            .connector
-            .get_or_init(|| Box::new(Arc::new(self.client_config()).into()));
-        let mut handshake = self.handshake();
-        handshake.watch(|| note(|facts| facts.server_name = Some(server_name.to_str().into())));
-        let stream = handshake
-            .drive_async(connector.connect(server_name, io))
-            .await?;
+        let new_dialler = || Box::new(Dialler::new(self, self.provider.clone()));
+        let connector =
+            TlsConnector::from(self.configs.dialler.get_or_init(new_dialler).next_config());
+        let mut handshake = Handshake::new(self.shared.clone(), Some(Role::Server));
+        let connecting = handshake.watch(|| {
+            note(|facts| facts.server_name = Some(server_name.to_str().into()));
+            connector.connect(server_name, io)
+        });
+        let stream = handshake.drive_async(connecting).await?;
         let info = handshake.finish(stream.get_ref().1)?;
         Ok((stream, info))
     }
@@ -56,5 +58,5 @@ impl Endpoint {
 #[derive(Default)]
 pub(crate) struct Configs {
     acceptor: OnceBox<TlsAcceptor>,
-    connector: OnceBox<TlsConnector>,
+    dialler: OnceBox<Dialler>,
 }

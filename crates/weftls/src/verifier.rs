@@ -1,37 +1,55 @@
 //! Checks the peer: its chain, its name, the access rule and its handshake signature.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, PeerIncompatible, PeerMisbehaved,
-    SignatureScheme,
-};
-use weftls_looma::{ParameterSet, Proof};
-use weftls_pki::PublicKey;
+use rustls::{DigitallySignedStruct, DistinguishedName, PeerIncompatible, SignatureScheme};
 
 pub(crate) use self::rules::{Role, check_name, check_vouches_for_hosts, long_term_schemes};
+pub(crate) use self::signature::Presented;
 pub(crate) use self::verdict::Verdict;
 use crate::endpoint::Shared;
-use crate::handshake::{Auth, note};
+use crate::handshake::note;
+use crate::offer;
+use crate::omission::{Addressee, Lease};
 use crate::policy::Looma;
-use crate::resumption::ClientSessions;
+use crate::resumption::{ClientSessions, ServerSessions};
 
 mod rules;
+mod signature;
 mod verdict;
 
-/// Both of rustls's verifiers, which differ only in the name check.
+/// Both of rustls's verifiers. `S` is the session store of our own role.
 #[derive(Debug)]
-pub(crate) struct Verifier {
+pub(crate) struct Verifier<S> {
     shared: Arc<Shared>,
-    sessions: Option<Arc<ClientSessions>>,
+    sessions: OnceLock<Weak<S>>,
+    /// Present in hybrid mode. The codec has to serve for as long as we may show our id.
+    lease: Option<Arc<Lease>>,
 }
 
-impl Verifier {
-    pub(crate) fn new(shared: Arc<Shared>, sessions: Option<Arc<ClientSessions>>) -> Self {
-        Self { shared, sessions }
+impl<S> Verifier<S> {
+    pub(crate) fn new(shared: Arc<Shared>, lease: Option<Arc<Lease>>) -> Self {
+        let sessions = OnceLock::new();
+        Self {
+            shared,
+            sessions,
+            lease,
+        }
+    }
+
+    /// Attaches the configuration's session store, which can be made only after the verifier.
+    pub(crate) fn report_to(&self, sessions: S) -> Arc<S> {
+        let sessions = Arc::new(sessions);
+        self.sessions.get_or_init(|| Arc::downgrade(&sessions));
+        sessions
+    }
+
+    /// `None` if the configuration has no store of ours, or the application has replaced it.
+    fn sessions(&self) -> Option<Arc<S>> {
+        self.sessions.get()?.upgrade()
     }
 
     fn check_signature(
@@ -40,81 +58,41 @@ impl Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let auth = self
-            .judge_signature(message, leaf, signed)
-            .map_err(Verdict::report)?;
+        let auth = (self.shared.check_signature(message, leaf, signed)).map_err(Verdict::report)?;
         note(|facts| facts.peer_auth = auth);
         Ok(HandshakeSignatureValid::assertion())
     }
 
-    fn judge_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<Auth, Verdict> {
-        let shared = &self.shared;
-        let key = PublicKey::of_certificate(leaf).map_err(Verdict::bad_encoding)?;
-        let set = ParameterSet::from_code_point(signed.scheme.into());
-        let Some(set) = set.filter(|_| shared.policy.looma != Looma::Off) else {
-            // rustls leaves this check to the verifier.
-            if !shared.schemes.contains(&signed.scheme) {
-                let reason = format!(
-                    "the peer signed with {:?}, which we did not offer",
-                    signed.scheme
-                );
-                return Err(Verdict::new(
-                    PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme,
-                    reason,
-                ));
-            }
-            return match shared.is_signed_by(&key, signed.scheme, message, signed.signature()) {
-                true => Ok(Auth::Key(key.algorithm())),
-                false => Err(Verdict::new(
-                    CertificateError::BadSignature,
-                    "the peer's handshake signature is invalid",
-                )),
-            };
-        };
-        let verified = shared
-            .as_looma_peer(&key, set, |peer| {
-                shared.instance.verify(peer, message, signed.signature())
-            })
-            .map_err(Verdict::of_looma)?;
-        shared.subscribers.tell(|subscriber| subscriber.met(leaf));
-        Ok(match verified.proof() {
-            Proof::Held | Proof::Endorsed => Auth::Looma,
-            Proof::Owner => Auth::Key(key.algorithm()),
-        })
-    }
-
     fn offered_schemes(&self) -> Vec<SignatureScheme> {
-        let shared = &self.shared;
-        let looma = [ParameterSet::Compact, ParameterSet::Full].map(|set| set.code_point().into());
-        match shared.policy.looma != Looma::Off && shared.instance.accepts_looma() {
-            true => [&looma[..], &shared.schemes].concat(),
-            false => shared.schemes.clone(),
+        let Shared {
+            schemes,
+            instance,
+            policy,
+            ..
+        } = &*self.shared;
+        if policy.looma == Looma::Off {
+            return offer::without_looma(schemes);
         }
+        // A second hello has to repeat the first.
+        let now = instance.clock().wall();
+        let stated = note(|facts| *facts.stated_own_clock.get_or_insert(now));
+        offer::with_looma(schemes, stated.unwrap_or(now), instance.accepts_looma())
     }
 
-    /// Our roots and, in hybrid mode, our instance. A client sends no list otherwise.
-    fn hints(&self, own_role: Role) -> &[DistinguishedName] {
+    /// The list of our roots and our instance, and how many of its names are roots.
+    fn hints(&self) -> (&[DistinguishedName], usize) {
         let shared = &self.shared;
         let loaded = shared.loaded.load();
         let owner = loaded.presenters.first().and_then(|it| it.looma_owner());
-        let owner =
-            owner.filter(|_| shared.policy.looma == Looma::Hybrid && !shared.policy.anonymous);
-        match (own_role, owner) {
-            (Role::Client, None) => &[],
-            _ => shared.hints.list(
-                loaded.trust.subjects(),
-                owner.map(|owner| shared.instance.id(owner)),
-            ),
-        }
+        let id = owner
+            .filter(|_| self.lease.is_some())
+            .map(|it| shared.instance.id(it));
+        let list = shared.hints.list(loaded.trust.subjects(), id);
+        (list, list.len().min(loaded.trust.subjects().len()))
     }
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for Verifier<ClientSessions> {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -124,12 +102,15 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         self.shared
-            .check_chain(leaf, intermediates, Role::Server, now)?;
+            .admit_and_report(leaf, intermediates, Role::Server, now)?;
         if self.shared.policy.check_server_name {
             check_name(leaf, name)?;
         }
-        if let Some(sessions) = &self.sessions {
+        if let Some(sessions) = self.sessions() {
             sessions.remember(name, leaf, intermediates);
+        }
+        if self.lease.is_some() {
+            Presented::keep(leaf, intermediates, Some(name));
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -157,18 +138,40 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn root_hint_subjects(&self) -> Option<&[DistinguishedName]> {
-        // An empty list is a decoding error in a ClientHello.
-        Some(self.hints(Role::Client)).filter(|names| !names.is_empty())
+        let shows_id = match self.sessions() {
+            Some(sessions) => sessions.dialling().shows_id(),
+            // Without our store we are not told whom we are calling.
+            None => self.shared.hints.has_met_a_hybrid_server(),
+        };
+        let as_before = note(|facts| *facts.shows_id.get_or_insert(shows_id));
+        if !as_before.unwrap_or(shows_id) || self.shared.policy.anonymous {
+            return None;
+        }
+        // The roots go along in case the name now leads to a server that picks its chain by them.
+        let (names, roots) = self.hints();
+        (names.len() > roots).then_some(names)
     }
 }
 
-impl ClientCertVerifier for Verifier {
+impl ClientCertVerifier for Verifier<ServerSessions> {
     fn offer_client_auth(&self) -> bool {
         self.shared.policy.client_auth
     }
 
+    fn client_auth_mandatory(&self) -> bool {
+        self.shared.policy.client_auth && !self.shared.policy.defers_client_chain
+    }
+
+    /// A weftls client has a use only for our id, and any other only for our roots.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.hints(Role::Server)
+        if self.shared.policy.defers_client_chain {
+            return &[];
+        }
+        let (names, roots) = self.hints();
+        match names.split_at(roots) {
+            (_, id @ [_]) if Addressee::of_this_hello().is_some_and(|it| it.gets_looma) => id,
+            (roots, _) => roots,
+        }
     }
 
     fn verify_client_cert(
@@ -177,8 +180,12 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        self.shared
-            .check_chain(leaf, intermediates, Role::Client, now)?;
+        if !self.shared.policy.defers_client_chain {
+            (self.shared).admit_and_report(leaf, intermediates, Role::Client, now)?;
+        }
+        if self.lease.is_some() {
+            Presented::keep(leaf, intermediates, None);
+        }
         Ok(ClientCertVerified::assertion())
     }
 
@@ -197,7 +204,11 @@ impl ClientCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_signature(message, leaf, signed)
+        let valid = self.check_signature(message, leaf, signed)?;
+        if let Some(sessions) = self.sessions() {
+            sessions.signed(leaf);
+        }
+        Ok(valid)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

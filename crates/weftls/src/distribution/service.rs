@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
+use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, PeerIncompatible, PeerMisbehaved,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, PeerIncompatible, SignatureScheme,
 };
-use weftls_looma::ParameterSet;
-use weftls_pki::Usage;
+use weftls_pki::{PublicKey, Usage};
 
 use crate::endpoint::{Endpoint, Shared};
+use crate::handshake::{Auth, note};
+use crate::offer;
 use crate::resolver::Resolver;
-use crate::verifier::{Verdict, Verifier, check_name, check_vouches_for_hosts};
+use crate::verifier::{Verdict, check_name, check_vouches_for_hosts};
 
 impl Endpoint {
     /// A client configuration with this endpoint's identity, roots and algorithms, but not its access rule.
@@ -32,9 +31,10 @@ impl Endpoint {
         config
             .dangerous()
             .set_certificate_verifier(Arc::new(verifier));
-        config.client_auth_cert_resolver =
-            Arc::new(LongTermResolver(Resolver(self.shared.clone())));
+        config.client_auth_cert_resolver = Arc::new(Resolver::without_looma(self.shared.clone()));
         config.resumption = Resumption::disabled();
+        config.cert_compressors.clear();
+        config.cert_decompressors.clear();
         config
     }
 }
@@ -55,7 +55,7 @@ impl ServerCertVerifier for ServiceVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let chain = (self.shared)
-            .verify_chain(leaf, intermediates, Usage::Server, now)
+            .verify_path(leaf, intermediates, Usage::Server, now)
             .map_err(|error| Verdict::of_chain(error).report())?;
         match &self.uri {
             None => {
@@ -88,44 +88,13 @@ impl ServerCertVerifier for ServiceVerifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        if !self.shared.schemes.contains(&signed.scheme) {
-            return Err(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme.into());
-        }
-        Verifier::new(self.shared.clone(), None).verify_tls13_signature(message, leaf, signed)
+        (self.shared.check_plain_signature(message, leaf, signed)).map_err(Verdict::report)?;
+        let key = PublicKey::of_certificate(leaf).ok();
+        note(|facts| facts.peer_auth = key.map_or(Auth::None, |it| Auth::Key(it.algorithm())));
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.shared.schemes.clone()
-    }
-}
-
-/// Presents the usual certificate, with a key that declines Looma.
-#[derive(Debug)]
-struct LongTermResolver(Resolver);
-
-impl ResolvesClientCert for LongTermResolver {
-    fn resolve(&self, _names: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        let usual = self.0.resolve(&[], schemes)?;
-        let key = Arc::new(LongTermKey(usual.key.clone()));
-        Some(Arc::new(CertifiedKey::new(usual.cert.clone(), key)))
-    }
-
-    fn has_certs(&self) -> bool {
-        self.0.has_certs()
-    }
-}
-
-#[derive(Debug)]
-struct LongTermKey(Arc<dyn rustls::sign::SigningKey>);
-
-impl rustls::sign::SigningKey for LongTermKey {
-    fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn rustls::sign::Signer>> {
-        let mut offered = offered.to_vec();
-        offered.retain(|scheme| ParameterSet::from_code_point((*scheme).into()).is_none());
-        self.0.choose_scheme(&offered)
-    }
-
-    fn algorithm(&self) -> rustls::SignatureAlgorithm {
-        self.0.algorithm()
+        offer::without_looma(&self.shared.schemes)
     }
 }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::endpoint::Shared;
 use crate::error::HandshakeError;
 use crate::handshake::{ConnectionInfo, Handshake};
+use crate::resumption::Moment;
 use crate::verifier::Role;
 
 /// How a QUIC connection was authenticated.
@@ -18,6 +19,7 @@ pub struct Authentication {
     pub(super) info: ConnectionInfo,
     pub(super) peer_chain: Vec<CertificateDer<'static>>,
     pub(super) peer_role: Role,
+    pub(super) peer_signed_at: Moment,
     pub(super) own_chains: Fingerprint,
 }
 
@@ -30,14 +32,25 @@ impl Authentication {
     /// Fails once a new handshake would not give the same result.
     ///
     /// That is when the peer's chain has expired, is revoked, or has lost its root or its access
-    /// rule, and when our own certificate has been replaced. A QUIC connection can outlive all of
-    /// those, so call this before each new stream.
+    /// rule, when our own certificate has been replaced, and when the peer has not signed for
+    /// [`max_auth_age`](crate::Builder::max_auth_age). A QUIC connection can outlive all of those,
+    /// so call this before each new stream.
     pub fn recheck(&self) -> Result<(), HandshakeError> {
         let shared = &self.shared;
-        Handshake::new(shared.clone()).drive(|| {
+        let now = UnixTime::now();
+        Handshake::new(shared.clone(), Some(self.peer_role)).drive(|| {
             if let Some((leaf, rest)) = self.peer_chain.split_first() {
-                let checked = shared.check_chain(leaf, rest, self.peer_role, UnixTime::now());
+                let checked = shared.admit_and_report(leaf, rest, self.peer_role, now);
                 checked.map_err(io::Error::other)?;
+                if self
+                    .peer_signed_at
+                    .is_too_old(Moment::new(shared, now), shared)
+                {
+                    let age = humantime::format_duration(shared.policy.max_auth_age);
+                    return Err(io::Error::other(format!(
+                        "the last full handshake is over {age} old"
+                    )));
+                }
             }
             match Fingerprint::of_own_chains(shared) == self.own_chains {
                 true => Ok(()),

@@ -14,7 +14,10 @@ use rustls::version::TLS13;
 
 use super::padding::Padding;
 use super::session::Session;
+use crate::config::Dialler;
 use crate::endpoint::{Endpoint, Shared};
+use crate::handshake::Handshake;
+use crate::verifier::Role;
 
 pub(super) struct ServerCrypto {
     shared: Arc<Shared>,
@@ -52,13 +55,14 @@ impl crypto::ServerConfig for ServerCrypto {
     ) -> Box<dyn crypto::Session> {
         let tls =
             ServerConnection::new(self.tls.clone(), KEY_LABELS, encode(parameters)).expect(USABLE);
-        Session::start(&self.shared, tls.into(), &self.initial, version)
+        let handshake = Handshake::new(self.shared.clone(), Some(Role::Client));
+        Session::start(&self.shared, tls.into(), handshake, &self.initial, version)
     }
 }
 
 pub(super) struct ClientCrypto {
     shared: Arc<Shared>,
-    tls: Arc<rustls::ClientConfig>,
+    dialler: Dialler,
     initial: Arc<QuicServerConfig>,
     padding: Padding,
     pub(super) tokens: Arc<TokenMemoryCache>,
@@ -66,17 +70,11 @@ pub(super) struct ClientCrypto {
 
 impl ClientCrypto {
     pub(super) fn new(endpoint: &Endpoint, protocols: &[&[u8]]) -> Self {
-        let over_tcp = endpoint.client_config();
-        let builder =
-            rustls::ClientConfig::builder_with_provider(with_aes_128(over_tcp.crypto_provider()));
-        let mut tls =
-            endpoint.configure_client(builder.with_protocol_versions(&[&TLS13]).expect(USABLE));
-        tls.kx_selector = over_tcp.kx_selector;
-        tls.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+        let provider = with_aes_128(&endpoint.provider);
         Self {
             shared: endpoint.shared.clone(),
-            padding: Padding::new(&tls.crypto_provider().kx_groups),
-            tls: Arc::new(tls),
+            padding: Padding::new(&provider.kx_groups),
+            dialler: Dialler::new(&endpoint.with_alpn(protocols), provider),
             initial: initial_protection(endpoint),
             tokens: Arc::default(),
         }
@@ -105,12 +103,16 @@ impl crypto::ClientConfig for ClientCrypto {
         if !self.has_token(server_name) {
             self.padding.append(&self.shared, &mut parameters);
         }
+        let mut handshake = Handshake::new(self.shared.clone(), Some(Role::Server));
+        let config = self.dialler.next_config();
         // Only making a key share can fail, and quinn has no error for that.
-        let tls = ClientConnection::new(self.tls.clone(), KEY_LABELS, name, parameters)
+        let tls = handshake
+            .watch(|| ClientConnection::new(config, KEY_LABELS, name, parameters))
             .map_err(|_| ConnectError::EndpointStopping)?;
         Ok(Session::start(
             &self.shared,
             tls.into(),
+            handshake,
             &self.initial,
             version,
         ))

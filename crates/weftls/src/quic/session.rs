@@ -16,12 +16,14 @@ use quinn::{ConnectionId, Side, TransportErrorCode};
 use quinn_proto::TransportError;
 use quinn_proto::transport_parameters::TransportParameters;
 use rustls::AlertDescription;
+use rustls::pki_types::UnixTime;
 use rustls::quic::{Connection, KeyChange, Secrets, Space};
 
 use super::authentication::{Authentication, Fingerprint};
 use crate::endpoint::Shared;
 use crate::error::HandshakeError;
-use crate::handshake::Handshake;
+use crate::handshake::{Auth, Handshake};
+use crate::resumption::Moment;
 use crate::suites;
 use crate::verifier::Role;
 
@@ -45,13 +47,14 @@ impl Session {
     pub(super) fn start(
         shared: &Arc<Shared>,
         tls: Connection,
+        handshake: Handshake,
         initial: &Arc<QuicServerConfig>,
         version: u32,
     ) -> Box<Self> {
         Box::new(Self {
             shared: shared.clone(),
             tls,
-            handshake: Some(Handshake::new(shared.clone())),
+            handshake: Some(handshake),
             own_chains: Fingerprint::of_own_chains(shared),
             outcome: EXPECTED.take(),
             initial: initial.clone(),
@@ -65,7 +68,7 @@ impl Session {
     fn read(&mut self, bytes: &[u8]) -> Result<(), HandshakeError> {
         let finished = self.handshake.is_none();
         let mut handshake =
-            (self.handshake.take()).unwrap_or_else(|| Handshake::new(self.shared.clone()));
+            (self.handshake.take()).unwrap_or_else(|| Handshake::new(self.shared.clone(), None));
         handshake.drive(|| {
             let read = self.tls.read_hs_in_space(bytes, self.space);
             read.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
@@ -98,7 +101,10 @@ impl Session {
 
     /// Runs even if nobody expects the outcome, because it checks a resumed session's chain.
     fn finish(&mut self, handshake: Handshake) -> Result<(), HandshakeError> {
+        let earlier = handshake.peer_signed_at();
         let info = handshake.finish(&self.tls)?;
+        let peer_signed_at = (earlier.filter(|_| info.peer_auth() == Auth::Resumed))
+            .unwrap_or_else(|| Moment::new(&self.shared, UnixTime::now()));
         if let Some(outcome) = self.outcome.take() {
             outcome.set(Ok(Authentication {
                 shared: self.shared.clone(),
@@ -108,6 +114,7 @@ impl Session {
                     Side::Client => Role::Server,
                     Side::Server => Role::Client,
                 },
+                peer_signed_at,
                 own_chains: self.own_chains,
             }));
         }
@@ -321,6 +328,35 @@ mod tests {
         assert_eq!(error.code, TransportErrorCode::crypto(alert.into()));
     }
 
+    #[test]
+    fn peers_that_have_met_exchange_at_most_6300_bytes_of_handshake() {
+        let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let issuer = ca.intermediate(&Request::new("issuer")).unwrap();
+        let [client, server] = ["billing", "orders"].map(|name| {
+            let identity = issuer.issue(&Request::new(name)).unwrap();
+            let builder = Endpoint::builder(Credentials::new(ca.trust()).identity(identity));
+            builder.build().unwrap()
+        });
+        let client = Arc::new(ClientCrypto::new(&client, &[b"test"]));
+        let server = Arc::new(ServerCrypto::new(&server, &[b"test"]));
+        let parameters = TransportParameters::read(Side::Server, &mut &[][..]).unwrap();
+        let [first, second] = [(); 2].map(|()| {
+            let mut near = client
+                .clone()
+                .start_session(1, "orders", &parameters)
+                .unwrap();
+            let mut far = server.clone().start_session(1, &parameters);
+            let bytes = deliver(&mut near, &mut far)
+                + deliver(&mut far, &mut near)
+                + deliver(&mut near, &mut far);
+            assert!(!far.is_handshaking());
+            // quinn would have had one from the server, and so the next hello is not padded.
+            quinn::TokenStore::insert(&*client.tokens, "orders", "token".into());
+            bytes
+        });
+        assert!(first > 26_000 && second <= 6_300, "{first}, {second}");
+    }
+
     /// Each call of the result starts a client and a server, which may resume.
     fn starter() -> impl Fn() -> (End, End) {
         let ca = Authority::generate("root", Algorithm::MlDsa44).unwrap();
@@ -351,8 +387,10 @@ mod tests {
         }
     }
 
-    fn deliver(from: &mut End, to: &mut End) {
-        let mut flights = flights(from).into_iter().peekable();
+    fn deliver(from: &mut End, to: &mut End) -> usize {
+        let flights = flights(from);
+        let bytes = flights.iter().map(Vec::len).sum();
+        let mut flights = flights.into_iter().peekable();
         while let Some(flight) = flights.next() {
             to.read_handshake(&flight).unwrap();
             if flights.peek().is_some() {
@@ -360,5 +398,6 @@ mod tests {
                 to.write_handshake(&mut Vec::new());
             }
         }
+        bytes
     }
 }

@@ -5,10 +5,19 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use rustls::SignatureScheme;
 use rustls::sign::SigningKey;
-use weftls_looma::OwnerKey;
+use weftls_looma::{Instance, OwnerId, OwnerKey, Signer};
 use weftls_pki::Algorithm;
 
 use crate::error::Error;
+
+/// One certificate key's one-time keys. It outlives a reload that keeps the key.
+#[derive(Debug)]
+pub(super) struct Pool {
+    pub(super) id: OwnerId,
+    pub(super) signer: Signer,
+    pub(super) owner: Arc<Owner>,
+    pub(super) instance: Arc<Instance>,
+}
 
 #[derive(Debug)]
 pub(super) struct Owner {

@@ -3,8 +3,7 @@
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, SignatureScheme};
-use weftls_looma::{ParameterSet, Peer};
-use weftls_pki::{Algorithm, Certificate, ChainError, PublicKey, Usage, VerifiedChain};
+use weftls_pki::{Algorithm, Certificate, ChainError, Usage, VerifiedChain};
 
 use super::Verdict;
 use crate::endpoint::Shared;
@@ -12,8 +11,8 @@ use crate::handshake::note;
 use crate::policy::{Policy, Require};
 
 impl Shared {
-    /// Judges the peer of the handshake in progress, and reports to whoever watches it.
-    pub(crate) fn check_chain(
+    /// Runs [`Self::admit_peer`] for the handshake in progress, and reports to whoever watches it.
+    pub(crate) fn admit_and_report(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
@@ -21,7 +20,7 @@ impl Shared {
         now: UnixTime,
     ) -> Result<(), rustls::Error> {
         let accepted = self
-            .judge_chain(leaf, intermediates, role, now)
+            .admit_peer(leaf, intermediates, role, now)
             .map_err(Verdict::report)?;
         note(|facts| {
             facts.peer_is_classical = !accepted.post_quantum;
@@ -31,7 +30,7 @@ impl Shared {
     }
 
     /// Applies the roots, the revocation lists, the policy and the access rule as they are now.
-    pub(crate) fn judge_chain(
+    pub(crate) fn admit_peer(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
@@ -43,7 +42,7 @@ impl Shared {
             Role::Client => Usage::Client,
         };
         let verified = self
-            .verify_chain(leaf, intermediates, usage, now)
+            .verify_path(leaf, intermediates, usage, now)
             .map_err(|error| {
                 let unmet = error.disallowed_algorithm().is_some() && self.policy.profile.is_none();
                 let mut verdict = Verdict::of_chain(error);
@@ -75,8 +74,8 @@ impl Shared {
         })
     }
 
-    /// Applies all of that but the access rule.
-    pub(crate) fn verify_chain(
+    /// Applies the roots, the revocation lists and the policy, but not the access rule.
+    pub(crate) fn verify_path(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
@@ -84,35 +83,6 @@ impl Shared {
         now: UnixTime,
     ) -> Result<VerifiedChain, ChainError> {
         (self.loaded.load().trust).verify(leaf, intermediates, usage, now, self.policy.allowed())
-    }
-
-    /// Lends `key` to Looma, which may count only signatures that our policy accepts.
-    pub(crate) fn as_looma_peer<T>(
-        &self,
-        key: &PublicKey<'_>,
-        set: ParameterSet,
-        work: impl FnOnce(&Peer<'_>) -> T,
-    ) -> T {
-        let check = |scheme: u16, message: &[u8], signature: &[u8]| {
-            self.is_signed_by(key, scheme.into(), message, signature)
-        };
-        let strength = key.algorithm().security_bits();
-        work(&Peer::new(
-            self.owner_ids.of(key.spki()),
-            set,
-            strength,
-            &check,
-        ))
-    }
-
-    pub(super) fn is_signed_by(
-        &self,
-        key: &PublicKey<'_>,
-        scheme: SignatureScheme,
-        message: &[u8],
-        signature: &[u8],
-    ) -> bool {
-        self.schemes.contains(&scheme) && key.verify(scheme, message, signature).is_ok()
     }
 }
 
@@ -150,9 +120,8 @@ pub(crate) fn long_term_schemes(policy: &Policy) -> Vec<SignatureScheme> {
     schemes
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    #[default]
     Server,
     Client,
 }

@@ -102,9 +102,10 @@ fn a_dual_peer_a_server_only_one_and_a_long_bundle_keep_endorsements() {
     let roots = (0..150).map(|_| Pki::of(weftls::pki::Algorithm::Ed25519).ca.root().to_pem());
     let bundle = String::from_iter(roots.chain([pki.ca.root().to_pem()]));
     let many = || Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap());
+    let dual = |it: weftls::Builder| it.looma(Looma::Dual);
     let pairs = [
-        (pki.side("client", hybrid), pki.side("server", |it| it)),
-        (pki.side("client", |it| it), pki.side("server", hybrid)),
+        (pki.side("client", hybrid), pki.side("server", dual)),
+        (pki.side("client", dual), pki.side("server", hybrid)),
         (
             pki.side("client", hybrid),
             pki.side("server", |it| hybrid(it).client_auth(false)),

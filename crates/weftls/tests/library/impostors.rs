@@ -42,7 +42,7 @@ impl Signer for Scripted {
     }
 }
 
-fn impostor(
+pub(crate) fn impostor(
     side: &Side,
     shown: &Identity,
     scheme: SignatureScheme,
@@ -61,7 +61,7 @@ fn impostor(
 }
 
 fn compact() -> SignatureScheme {
-    ParameterSet::Compact.code_point().into()
+    ParameterSet::Compact.tls_scheme().into()
 }
 
 /// The side's real signer for `scheme`.

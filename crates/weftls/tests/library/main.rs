@@ -2,10 +2,14 @@
 
 mod assumptions;
 mod authentication;
+mod chains;
+mod clock;
+mod drift;
 mod groups;
 mod hybrid;
 mod impostors;
 mod listener;
+mod negotiation;
 mod policy;
 mod reload;
 mod resumption;

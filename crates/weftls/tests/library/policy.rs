@@ -148,3 +148,72 @@ fn settings_that_disagree_are_named() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[test]
+fn a_configuration_of_ones_own_can_be_held_to_the_requirement() {
+    use weftls::rustls::crypto::{CryptoProvider, aws_lc_rs};
+    use weftls::rustls::{ClientConfig, ServerConfig, version};
+
+    let pki = Pki::new();
+    for (require, group, allowed) in [
+        (Require::Pq, aws_lc_rs::kx_group::X25519, false),
+        (Require::PqKex, aws_lc_rs::kx_group::X25519, false),
+        (Require::Any, aws_lc_rs::kx_group::X25519, true),
+        (Require::Pq, aws_lc_rs::kx_group::X25519MLKEM768, true),
+    ] {
+        let endpoint = pki
+            .builder("server")
+            .looma(Looma::Off)
+            .require(require)
+            .build()
+            .unwrap();
+        let provider = std::sync::Arc::new(CryptoProvider {
+            kx_groups: vec![group],
+            ..aws_lc_rs::default_provider()
+        });
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&version::TLS13]);
+        let client = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&version::TLS13]);
+        assert_eq!(
+            endpoint.try_configure_server(server.unwrap()).is_ok(),
+            allowed
+        );
+        assert_eq!(
+            endpoint.try_configure_client(client.unwrap()).is_ok(),
+            allowed
+        );
+    }
+}
+
+#[test]
+fn a_rule_that_would_never_run_draws_a_warning_or_an_error() {
+    let pki = Pki::new();
+    let open = || pki.builder("server").looma(Looma::Off).client_auth(false);
+    let warnings = crate::drift::warnings_of(|| drop(Side::new(open().admit(|_| false))));
+    assert!(warnings[0].contains("never applied"), "{warnings:?}");
+    assert!(open().admit_only(|_| false).build().is_err());
+
+    let server = pki.side("server", |it| it.admit_only(|_| false));
+    let outcome = connect(&pki.side("client", |it| it), &server);
+    let source = std::error::Error::source(outcome.server_refuses("no access rule"));
+    assert!(source.unwrap().is::<std::io::Error>());
+}
+
+#[test]
+fn a_server_that_defers_the_chain_takes_any_or_none() {
+    let (pki, other) = (Pki::new(), Pki::new());
+    assert!(
+        pki.builder("server")
+            .danger_defer_client_chain(true)
+            .build()
+            .is_err()
+    );
+    let server = pki.side("server", |it| {
+        it.looma(Looma::Off).danger_defer_client_chain(true)
+    });
+    let stranger = Side::of(pki.credentials(&other.identity("stranger")));
+    assert_eq!(common_name(&connect(&stranger, &server).server), "stranger");
+    let nobody = pki.side("client", |it| it.anonymous(true));
+    assert!(connect(&nobody, &server).server.unwrap().peer().is_none());
+}

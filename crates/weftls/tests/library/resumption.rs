@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use weftls::pki::Identity;
+use weftls::rustls::HandshakeKind;
 use weftls::rustls::pki_types::UnixTime;
 use weftls::{Auth, Builder, Credentials, Endpoint};
 
+use crate::clock::TestClock;
 use crate::support::*;
 
 const RESUMED: (Auth, Auth) = (Auth::Resumed, Auth::Resumed);
@@ -198,4 +201,90 @@ fn a_client_keeps_tickets_for_several_names() {
             assert_eq!(connect_to(&client, server, name).auths(), auths);
         }
     }
+}
+
+/// A client and a server, of which only one has a clock that moves and a bound of 30 minutes.
+fn bounded_pairs(pki: &Pki) -> [(Side, Side, Arc<TestClock>); 2] {
+    [true, false].map(|is_server| {
+        let clock = TestClock::off_by(0);
+        let plain = |it: Builder| resuming(it).looma(weftls::Looma::Off);
+        let lax = pki.side("server", plain);
+        let strict = pki.side("server", |it| {
+            plain(it)
+                .max_auth_age(Duration::from_secs(30 * 60))
+                .clock(clock.clone())
+        });
+        match is_server {
+            true => (lax, strict, clock),
+            false => (strict, lax, clock),
+        }
+    })
+}
+
+#[test]
+fn resuming_again_and_again_does_not_stretch_one_signature() {
+    let pki = Pki::new();
+    for is_bare in [false, true] {
+        for (client, server, clock) in bounded_pairs(&pki) {
+            let resumed = [(); 8].map(|()| {
+                clock.skip_minutes(9);
+                match is_bare {
+                    true => {
+                        connect_bare(&client, &server).1[0].handshake_kind()
+                            == Some(HandshakeKind::Resumed)
+                    }
+                    false => connect(&client, &server).auths() == RESUMED,
+                }
+            });
+            assert_eq!(resumed, [false, true, true, true, false, true, true, true]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_ticket_that_arrives_late_is_as_old_as_its_connection() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let pki = Pki::new();
+    let [_, (client, thief, clock)] = bounded_pairs(&pki);
+    let open = async |server: &Side| {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let connecting = client.endpoint.connect("server".try_into().unwrap(), near);
+        let ((near, info), (mut far, _)) =
+            tokio::try_join!(connecting, server.endpoint.accept(far)).unwrap();
+        far.write_u8(1).await.unwrap();
+        (near, far, info.peer_auth())
+    };
+    let (mut unread, _far, _) = open(&thief).await;
+    clock.skip_minutes(31);
+    open(&pki.side("server", |it| it.looma(weftls::Looma::Off))).await;
+    unread.read_u8().await.unwrap();
+
+    let (mut fresh, _far, auth) = open(&thief).await;
+    assert_ne!(auth, Auth::Resumed);
+    fresh.read_u8().await.unwrap();
+    assert_eq!(open(&thief).await.2, Auth::Resumed);
+}
+
+#[test]
+fn a_stalled_resumption_cannot_borrow_the_time_of_the_owners_next_handshake() {
+    let pki = Pki::new();
+    let [(thief, server, clock), _] = bounded_pairs(&pki);
+    let owner = Side {
+        client: thief.endpoint.client_config().into(),
+        ..thief.clone()
+    };
+    connect_bare(&thief, &server);
+    clock.skip_minutes(29);
+    let [mut near, mut far] =
+        [End::client(&thief, "server"), End::server(&server)].map(|it| it.connection);
+    deliver(&mut near, &mut far);
+    deliver(&mut far, &mut near);
+    connect_bare(&owner, &server);
+    deliver(&mut near, &mut far);
+    assert!(deliver(&mut far, &mut near) > 0, "no tickets came");
+
+    clock.skip_minutes(2);
+    let kind = connect_bare(&thief, &server).1[0].handshake_kind();
+    assert_eq!(kind, Some(HandshakeKind::Full));
 }

@@ -215,6 +215,31 @@ pub(crate) fn connect_to(client: &Side, server: &Side, name: &'static str) -> Ou
     Outcome::of(client, End::server(server), hello)
 }
 
+/// A handshake outside any `Handshake`, which has to succeed. Gives its bytes and both its ends.
+#[track_caller]
+pub(crate) fn connect_bare(client: &Side, server: &Side) -> (usize, [Connection; 2]) {
+    let mut ends = [End::client(client, "server"), End::server(server)].map(|it| it.connection);
+    let [near, far] = &mut ends;
+    let bytes = (0..3)
+        .map(|_| deliver(near, far) + deliver(far, near))
+        .sum();
+    assert!(!near.is_handshaking() && !far.is_handshaking());
+    (bytes, ends)
+}
+
+/// Hands over all that one bare connection has to send, and says how much that was.
+#[track_caller]
+pub(crate) fn deliver(from: &mut Connection, to: &mut Connection) -> usize {
+    let mut flight = Vec::new();
+    while from.write_tls(&mut flight).unwrap() > 0 {}
+    let mut rest = &flight[..];
+    while !rest.is_empty() {
+        to.read_tls(&mut rest).unwrap();
+        to.process_new_packets().unwrap();
+    }
+    flight.len()
+}
+
 #[track_caller]
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);

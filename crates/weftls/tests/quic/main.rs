@@ -2,6 +2,9 @@
 #![cfg(feature = "quic")]
 
 mod assumptions;
+#[path = "../library/clock.rs"]
+mod clock;
+mod clocks;
 mod flights;
 mod peers;
 mod support;

@@ -1,0 +1,202 @@
+//! A client's tickets, and the groups that servers have asked for.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use rustls::NamedGroup;
+use rustls::client::{
+    ClientSessionMemoryCache, ClientSessionStore, Tls12ClientSessionValue, Tls13ClientSessionValue,
+};
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::time_provider::TimeProvider;
+
+use super::{Judge, Moment};
+use crate::endpoint::Shared;
+use crate::handshake::note;
+use crate::hints::Dialling;
+use crate::verifier::Role;
+
+pub(crate) struct ClientSessions {
+    store: Arc<Store>,
+    /// In a copy that serves one connection: when that connection's server signed, at the latest.
+    connection: Option<OnceLock<Moment>>,
+}
+
+struct Store {
+    judge: Judge,
+    group_hints: ClientSessionMemoryCache,
+    servers: Mutex<HashMap<ServerName<'static>, Server>>,
+    dialling: Dialling,
+}
+
+/// The tickets for one name. A ticket does not show its chain, so it stands for all of these.
+struct Server {
+    own_leaves: Vec<CertificateDer<'static>>,
+    chains: Vec<Arc<[CertificateDer<'static>]>>,
+    /// The first full handshake, which is the time of a ticket whose connection is not known.
+    since: Moment,
+    /// Oldest first, each with the time at which its server signed.
+    tickets: VecDeque<(Tls13ClientSessionValue, Moment)>,
+}
+
+impl ClientSessions {
+    pub(crate) fn new(shared: Arc<Shared>, time: Arc<dyn TimeProvider>) -> Self {
+        let store = Store {
+            judge: Judge { shared, time },
+            // rustls divides this size by its own number of tickets for each name.
+            group_hints: ClientSessionMemoryCache::new(MAX_NAMES * TICKETS_FOR_EACH_NAME),
+            servers: Mutex::default(),
+            dialling: Dialling::default(),
+        };
+        Self {
+            store: Arc::new(store),
+            connection: None,
+        }
+    }
+
+    /// The same store for a single connection, whose tickets then keep their true age however
+    /// late the server sends them.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn for_connection(&self) -> Self {
+        Self {
+            store: self.store.clone(),
+            connection: Some(OnceLock::new()),
+        }
+    }
+
+    pub(crate) fn dialling(&self) -> &Dialling {
+        &self.store.dialling
+    }
+
+    /// Notes a chain that the verifier has accepted for `name`.
+    pub(crate) fn remember(
+        &self,
+        name: &ServerName<'_>,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+    ) {
+        let Some(now) = self.now() else { return };
+        let (name, own_leaves) = (name.to_owned(), self.own_leaves());
+        let chain = [leaf].into_iter().chain(intermediates);
+        let chain = Arc::from_iter(chain.map(|it| it.clone().into_owned()));
+        let mut servers = self.servers();
+        let current = servers.get_mut(&name).filter(|server| {
+            server.own_leaves == own_leaves && !server.since.is_too_old(now, self.shared())
+        });
+        match current {
+            Some(server) if server.chains.contains(&chain) => {}
+            Some(server) if server.chains.len() < MAX_CHAINS_FOR_EACH_NAME => {
+                server.chains.push(chain);
+            }
+            _ => {
+                if servers.len() >= MAX_NAMES {
+                    servers.clear();
+                }
+                let server = Server {
+                    own_leaves,
+                    chains: vec![chain],
+                    since: now,
+                    tickets: VecDeque::new(),
+                };
+                servers.insert(name, server);
+            }
+        }
+    }
+
+    fn take(
+        &self,
+        name: &ServerName<'static>,
+        now: Moment,
+    ) -> Option<(Tls13ClientSessionValue, Moment)> {
+        let mut servers = self.servers();
+        let server = servers.get_mut(name)?;
+        (server.tickets).retain(|(_, signed_at)| !signed_at.is_too_old(now, self.shared()));
+        let ticket = server.tickets.pop_back()?;
+        let is_ours = server.own_leaves == self.own_leaves();
+        let chains = server.chains.clone();
+        drop(servers);
+
+        let passes = |chain: &Arc<[_]>| self.store.judge.may_resume(chain, Role::Server, now);
+        if is_ours && chains.iter().all(passes) {
+            return Some(ticket);
+        }
+        self.servers().remove(name);
+        None
+    }
+
+    /// A resumed session keeps the client's old certificate, which a reload has to end.
+    fn own_leaves(&self) -> Vec<CertificateDer<'static>> {
+        let presenters = &self.shared().loaded.load().presenters;
+        Vec::from_iter(presenters.iter().map(|it| it.identity.leaf().der().clone()))
+    }
+
+    /// The time, if resumption is on.
+    fn now(&self) -> Option<Moment> {
+        self.shared().resumption.then(|| self.store.judge.now())?
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.store.judge.shared
+    }
+
+    fn servers(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Server>> {
+        self.store
+            .servers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ClientSessionStore for ClientSessions {
+    fn set_kx_hint(&self, name: ServerName<'static>, group: NamedGroup) {
+        self.store.group_hints.set_kx_hint(name, group);
+    }
+
+    fn kx_hint(&self, name: &ServerName<'_>) -> Option<NamedGroup> {
+        self.store.group_hints.kx_hint(name)
+    }
+
+    fn set_tls12_session(&self, _name: ServerName<'static>, _value: Tls12ClientSessionValue) {}
+
+    fn tls12_session(&self, _name: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
+        None
+    }
+
+    fn remove_tls12_session(&self, _name: &ServerName<'static>) {}
+
+    fn insert_tls13_ticket(&self, name: ServerName<'static>, ticket: Tls13ClientSessionValue) {
+        if let Some(server) = self.servers().get_mut(&name) {
+            let known = self.connection.as_ref().and_then(OnceLock::get);
+            if server.tickets.len() == TICKETS_FOR_EACH_NAME {
+                server.tickets.pop_front();
+            }
+            server
+                .tickets
+                .push_back((ticket, *known.unwrap_or(&server.since)));
+        }
+    }
+
+    /// rustls calls this at the start of every connection, whether or not it resumes.
+    fn take_tls13_ticket(&self, name: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
+        self.dialling().start(&self.shared().hints, name);
+        let now = self.now()?;
+        let (ticket, signed_at) = self.take(name, now).unzip();
+        note(|facts| facts.peer_signed_at = signed_at);
+        if let Some(connection) = &self.connection {
+            connection.get_or_init(|| signed_at.unwrap_or(now));
+        }
+        ticket
+    }
+}
+
+impl fmt::Debug for ClientSessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientSessions").finish_non_exhaustive()
+    }
+}
+
+const MAX_NAMES: usize = 256;
+/// Replicas behind one name may each have their own certificate.
+const MAX_CHAINS_FOR_EACH_NAME: usize = 16;
+const TICKETS_FOR_EACH_NAME: usize = 8;

@@ -1,0 +1,168 @@
+//! Checks the peer's CertificateVerify.
+
+use std::cell::Cell;
+
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved, SignatureScheme};
+use weftls_looma::{ParameterSet, Peer, Proof, Verified};
+use weftls_pki::PublicKey;
+
+use super::Verdict;
+use crate::endpoint::Shared;
+use crate::handshake::{Auth, note};
+use crate::offer::{self, Carriage};
+use crate::omission::{certificate_message, has_leaf};
+use crate::policy::Looma;
+
+/// A chain that has passed, waiting for its signature. rustls hands that over with only the leaf.
+#[derive(Debug)]
+pub(crate) struct Presented {
+    message: Vec<u8>,
+    server_name: Option<ServerName<'static>>,
+}
+
+impl Presented {
+    pub(super) fn keep(
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: Option<&ServerName<'_>>,
+    ) {
+        let mut presented = Some(Self {
+            message: certificate_message([leaf].into_iter().chain(intermediates)),
+            server_name: server_name.map(ServerName::to_owned),
+        });
+        note(|facts| facts.presented = presented.take());
+        UNWATCHED.set(presented);
+    }
+
+    /// Outside a `Handshake`, another connection's chain may have come in between. Then this one's
+    /// is not held this time, which costs only bytes.
+    fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
+        let presented = note(|facts| facts.presented.take()).unwrap_or_else(|| UNWATCHED.take());
+        presented.filter(|it| has_leaf(&it.message, leaf))
+    }
+}
+
+impl Shared {
+    /// Checks a signature of any kind that we offer, and says which it was.
+    pub(super) fn check_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<Auth, Verdict> {
+        let presented = Presented::take(leaf);
+        let key = PublicKey::of_certificate(leaf).map_err(Verdict::bad_encoding)?;
+        let looma = Carriage::of(signed.scheme, signed.signature());
+        let verified = match looma.filter(|_| self.policy.looma != Looma::Off) {
+            None => self
+                .check_plain_signature(message, leaf, signed)
+                .map(|()| None)?,
+            Some((carriage, set)) => {
+                check_carriage(carriage, &key, signed)?;
+                let chain = presented.as_ref().map(|it| &it.message[..]);
+                Some(self.check_looma_signature(message, leaf, chain, set, signed.signature())?)
+            }
+        };
+        if let Some(name) = presented.and_then(|it| it.server_name) {
+            let wants_our_id = verified.is_some_and(|it| it.wants_receipts());
+            self.hints.note_server(name, wants_our_id);
+        }
+        Ok(match verified.map(|it| it.proof()) {
+            Some(Proof::Held | Proof::Endorsed) => Auth::Looma,
+            Some(Proof::Owner) | None => Auth::Key(key.algorithm()),
+        })
+    }
+
+    /// Checks an ordinary TLS 1.3 signature by the certificate's key.
+    pub(crate) fn check_plain_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<(), Verdict> {
+        let key = PublicKey::of_certificate(leaf).map_err(Verdict::bad_encoding)?;
+        let scheme = offer::key_scheme(signed.scheme);
+        // rustls leaves this check to the verifier.
+        if !self.schemes.contains(&scheme) {
+            return Err(Verdict::new(
+                PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme,
+                format!(
+                    "the peer signed with {:?}, which we did not offer",
+                    signed.scheme
+                ),
+            ));
+        }
+        (key.verify(scheme, message, signed.signature())).map_err(|_| invalid_signature())
+    }
+
+    fn check_looma_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        chain: Option<&[u8]>,
+        set: ParameterSet,
+        signature: &[u8],
+    ) -> Result<Verified, Verdict> {
+        let verify = |peer: &Peer<'_>| self.instance.verify(peer, message, signature);
+        let verified = self.as_looma_peer(leaf, chain, set, verify)?;
+        self.subscribers.tell(|subscriber| subscriber.met(leaf));
+        if let Some(theirs) = verified.signer_clock() {
+            note(|facts| facts.signed_peer_clock = Some(theirs));
+            self.clock_warnings
+                .check(self.instance.clock(), theirs, Some(leaf));
+        }
+        Ok(verified)
+    }
+
+    /// Lends a certificate's key to Looma, unless the certificate forbids that. Looma may count
+    /// only signatures that our policy accepts.
+    pub(crate) fn as_looma_peer<T>(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: Option<&[u8]>,
+        set: ParameterSet,
+        work: impl FnOnce(&Peer<'_>) -> Result<T, weftls_looma::Error>,
+    ) -> Result<T, Verdict> {
+        let key = PublicKey::of_certificate(certificate).map_err(Verdict::bad_encoding)?;
+        let leaf = self
+            .leaves
+            .read(certificate)
+            .map_err(Verdict::bad_encoding)?;
+        if leaf.forbids_looma {
+            let reason = "the peer used Looma, which its certificate forbids";
+            return Err(Verdict::new(CertificateError::BadSignature, reason));
+        }
+        let check = |scheme: u16, message: &[u8], signature: &[u8]| {
+            let scheme = SignatureScheme::from(scheme);
+            self.schemes.contains(&scheme) && key.verify(scheme, message, signature).is_ok()
+        };
+        let peer = Peer::new(leaf.owner, set, key.algorithm().security_bits(), &check);
+        let peer = chain.map_or(peer, |chain| peer.with_chain(chain, leaf.expires));
+        work(&peer).map_err(Verdict::of_looma)
+    }
+}
+
+/// Each scheme carries one form of signature, and in band it has to be the key's own.
+fn check_carriage(
+    carriage: Carriage,
+    key: &PublicKey<'_>,
+    signed: &DigitallySignedStruct,
+) -> Result<(), Verdict> {
+    let names_its_set = ParameterSet::of_signature(signed.signature()).is_some();
+    let fits = match carriage {
+        Carriage::OwnScheme => names_its_set,
+        Carriage::InBand => key.algorithm().tls_schemes().contains(&signed.scheme),
+        Carriage::OldScheme => !names_its_set,
+    };
+    fits.then_some(()).ok_or_else(invalid_signature)
+}
+
+fn invalid_signature() -> Verdict {
+    let reason = "the peer's handshake signature is invalid";
+    Verdict::new(CertificateError::BadSignature, reason)
+}
+
+thread_local! {
+    static UNWATCHED: Cell<Option<Presented>> = const { Cell::new(None) };
+}

@@ -1,0 +1,236 @@
+//! What goes into `signature_algorithms`, and what we make of other peers' lists.
+
+use std::sync::{Arc, Mutex};
+
+use weftls::distribution::Record;
+use weftls::pki::{Algorithm, Request};
+use weftls::rustls::SignatureScheme;
+use weftls::rustls::server::{ClientHello, ResolvesServerCert};
+use weftls::rustls::sign::{CertifiedKey, Signer};
+use weftls::{Auth, Endpoint, Looma, ParameterSet, Require};
+
+use crate::impostors::impostor;
+use crate::support::*;
+
+const ML_DSA_44: u16 = 0x0904;
+const SIGNAL: u16 = 0xFE2E;
+
+/// The schemes in a client's hello, and the number of its `certificate_authorities`.
+pub(crate) fn hello_to(client: &Side, name: &'static str) -> (Vec<u16>, usize) {
+    #[derive(Debug, Default)]
+    struct Recorder(Mutex<(Vec<u16>, usize)>);
+    impl ResolvesServerCert for Recorder {
+        fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+            let schemes = hello.signature_schemes().iter().map(|it| u16::from(*it));
+            let names = hello.certificate_authorities().map_or(0, <[_]>::len);
+            *self.0.lock().unwrap() = (schemes.collect(), names);
+            None
+        }
+    }
+    let (recorder, mut config) = (
+        Arc::new(Recorder::default()),
+        client.endpoint.server_config(),
+    );
+    config.cert_resolver = recorder.clone();
+    let server = Side {
+        server: config.into(),
+        ..client.clone()
+    };
+    End::server(&server).exchange(&End::client(client, name).exchange(&[]));
+    recorder.0.lock().unwrap().clone()
+}
+
+/// How `side` would sign for a peer with this list.
+pub(crate) fn signer_for(side: &Side, list: &[u16]) -> Box<dyn Signer> {
+    let list = Vec::from_iter(list.iter().map(|it| SignatureScheme::from(*it)));
+    let key = side.client.client_auth_cert_resolver.resolve(&[], &list);
+    key.unwrap().key.choose_scheme(&list).unwrap()
+}
+
+#[test]
+fn the_new_values_come_first_and_the_old_ones_last() {
+    let pki = Pki::new();
+    let in_oqs_range = |value: &u16| *value >= 0xFEA0;
+    let (list, _) = hello_to(&pki.side("client", |it| it), "server");
+    let (new, old) = list.split_at(list.len() - 4);
+    assert_eq!(new[..4], [0xFE2C, 0xFE2D, SIGNAL, ML_DSA_44]);
+    assert!(new.contains(&0xFE30) && new.contains(&0xFE31) && !new.iter().any(in_oqs_range));
+    assert_eq!(old, [0xFF4C, 0xFF4D, 0xFF50, 0xFF51]);
+
+    let (list, _) = hello_to(&pki.side("client", |it| it.looma(Looma::Off)), "server");
+    let private = list.iter().filter(|value| **value >= 0xFE00);
+    assert_eq!(
+        Vec::from_iter(private.copied()),
+        [0xFE31, 0xFE30, 0xFF50, 0xFF51]
+    );
+}
+
+#[test]
+fn each_kind_of_peer_gets_the_signature_that_it_can_check() {
+    let pki = Pki::new();
+    let identity = pki.identity("client");
+    let (client, server) = (
+        Side::of(pki.credentials(&identity)),
+        pki.side("server", |it| it),
+    );
+    let plain = Auth::Key(Algorithm::MlDsa44);
+    for (list, scheme, auth) in [
+        (
+            &[0xFE2C, SIGNAL, ML_DSA_44, 0xFF4C][..],
+            0xFE2C,
+            Auth::Looma,
+        ),
+        // The provider, alone and beside oqs-provider.
+        (&[ML_DSA_44, SIGNAL], ML_DSA_44, Auth::Looma),
+        (&[ML_DSA_44, 0xFF4C, 0xFF4D, SIGNAL], ML_DSA_44, Auth::Looma),
+        (&[0xFF4C, 0xFF4D, ML_DSA_44], 0xFF4C, Auth::Looma),
+        // oqs-provider with SNOVA.
+        (&[ML_DSA_44, 0xFF4B, 0xFF4C, 0xFF4D], ML_DSA_44, plain),
+        (&[0xFF4C, ML_DSA_44], ML_DSA_44, plain),
+    ] {
+        let signer = signer_for(&client, list);
+        assert_eq!(u16::from(signer.scheme()), scheme, "{list:x?}");
+        let sign = move |message: &[u8]| signer.sign(message).unwrap();
+        let outcome = connect(&impostor(&client, &identity, scheme.into(), sign), &server);
+        assert_eq!(outcome.server.unwrap().peer_auth(), auth, "{list:x?}");
+    }
+}
+
+#[test]
+fn in_band_either_set_passes_but_only_under_the_keys_own_scheme_and_with_looma_on() {
+    let pki = Pki::new();
+    let identity = pki.identity("client");
+    let (on, off) = (
+        pki.side("server", |it| it),
+        pki.side("server", |it| it.looma(Looma::Off)),
+    );
+    for set in [ParameterSet::Compact, ParameterSet::Full] {
+        let client = Side::new(Endpoint::builder(pki.credentials(&identity)).looma_set(set));
+        let under = |scheme: u16| {
+            let signer = signer_for(&client, &[ML_DSA_44, SIGNAL]);
+            impostor(&client, &identity, scheme.into(), move |it| {
+                signer.sign(it).unwrap()
+            })
+        };
+        assert_eq!(
+            connect(&under(ML_DSA_44), &on).server.unwrap().peer_auth(),
+            Auth::Looma
+        );
+        connect(&under(ML_DSA_44), &off).server_refuses("signature is invalid");
+        connect(&under(0x0905), &on).server_refuses("signature is invalid");
+        connect(&under(set.code_point()), &on).server_refuses("signature is invalid");
+    }
+}
+
+#[test]
+fn an_old_value_of_a_key_serves_only_when_nothing_else_fits() {
+    let pki = Pki::new();
+    let request = Request::new("server").algorithm(Algorithm::FnDsa512);
+    let identity = pki.ca.issue(&request).unwrap();
+    let both = pki.credentials(&identity).identity(pki.identity("server"));
+    let side = Side::new(Endpoint::builder(both).looma(Looma::Off));
+    for (list, scheme) in [
+        (&[ML_DSA_44, 0xFE31, 0xFF51][..], 0xFE31),
+        (&[ML_DSA_44, 0xFF4C, 0xFF4D, 0xFF51], ML_DSA_44),
+        (&[0xFF4C, 0xFF4D, ML_DSA_44, 0xFF51], 0xFF51),
+        (&[0xFF51], 0xFF51),
+    ] {
+        assert_eq!(
+            u16::from(signer_for(&side, list).scheme()),
+            scheme,
+            "{list:x?}"
+        );
+    }
+    let fn_dsa = Auth::Key(Algorithm::FnDsa512);
+    assert_eq!(connect(&side, &side).auths(), (fn_dsa, fn_dsa));
+    let signer = signer_for(&side, &[0xFF51]);
+    let old = impostor(&side, &identity, signer.scheme(), move |it| {
+        signer.sign(it).unwrap()
+    });
+    assert_eq!(connect(&old, &side).server.unwrap().peer_auth(), fn_dsa);
+}
+
+#[test]
+fn only_ml_dsa_keys_sign_in_band() {
+    let side = Pki::of(Algorithm::Ed25519).side("client", |it| it.require(Require::Any));
+    let signature = signer_for(&side, &[0x0807, SIGNAL]).sign(b"transcript");
+    assert_eq!(signature.unwrap().len(), 64);
+}
+
+#[test]
+fn a_certificate_that_forbids_looma_signs_each_handshake_and_still_verifies_looma() {
+    let pki = Pki::new();
+    let identity = pki
+        .ca
+        .issue(&Request::new("server").no_looma(true))
+        .unwrap();
+    let strict = Side::new(Endpoint::builder(pki.credentials(&identity)).resumption(true));
+    let other = pki.side("server", |it| it.resumption(true));
+    let plain = Auth::Key(Algorithm::MlDsa44);
+    // Both allow resumption, and in neither role does it take the place of the signature.
+    for _ in 0..3 {
+        assert_eq!(connect(&strict, &other).auths(), (plain, Auth::Looma));
+        assert_eq!(connect(&other, &strict).auths(), (Auth::Looma, plain));
+    }
+    assert_eq!(strict.endpoint.stats().batches_made, 0);
+    assert!(strict.endpoint.live_records().is_empty());
+}
+
+#[test]
+fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() {
+    use weftls_looma::{Instance, Mode, OwnerId, OwnerKey, Recipient, SignerOptions};
+
+    struct Borrowed(Box<dyn Signer>);
+    impl OwnerKey for Borrowed {
+        fn scheme(&self) -> u16 {
+            ML_DSA_44
+        }
+        fn sign(
+            &self,
+            message: &[u8],
+        ) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
+            Ok(self.0.sign(message)?)
+        }
+    }
+    let pki = Pki::new();
+    let (client, server) = pki.pair(|it| it);
+    for forbids in [false, true] {
+        let identity = pki
+            .ca
+            .issue(&Request::new("client").no_looma(forbids))
+            .unwrap();
+        let key = Borrowed(
+            identity
+                .signing_key()
+                .choose_scheme(&[ML_DSA_44.into()])
+                .unwrap(),
+        );
+        let (instance, owner) = (
+            Instance::new(Mode::Dual),
+            OwnerId::from_spki(identity.leaf().spki()),
+        );
+        let options = SignerOptions::new(ParameterSet::Compact).batch_height(4);
+        let signer = weftls_looma::Signer::start(instance.clone(), owner, Arc::new(key), options);
+        let signer = Arc::new(signer.unwrap());
+        eventually(|| !instance.live_endorsements().is_empty());
+
+        let record = Record::new(
+            instance.live_endorsements().remove(0),
+            identity.chain().to_vec(),
+        );
+        assert_eq!(server.endpoint.check_record(&record).is_err(), forbids);
+        assert_eq!(server.endpoint.preload(&record).is_err(), forbids);
+        for scheme in [0xFE2C, ML_DSA_44, 0xFF4C] {
+            let signer = signer.clone();
+            let sign = move |message: &[u8]| match scheme {
+                0xFF4C => signer.sign(message, None).unwrap().0,
+                _ => signer.sign_for(message, &Recipient::default()).unwrap().0,
+            };
+            let outcome = connect(&impostor(&client, &identity, scheme.into(), sign), &server);
+            match forbids {
+                true => _ = outcome.server_refuses("its certificate forbids"),
+                false => _ = outcome.server.unwrap(),
+            }
+        }
+    }
+}
