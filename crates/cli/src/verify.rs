@@ -9,7 +9,8 @@ use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use weftls_pki::{Algorithm, Certificate, Identity, Trust, Usage, VerifiedChain};
 
-use crate::ca::{names, note, print, rfc3339};
+use crate::ca::{names, note, rfc3339};
+use crate::console::print;
 use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
@@ -71,7 +72,7 @@ impl Args {
         // Only now is it known which revocation lists belong to the chain's intermediates.
         trust.warnings().iter().for_each(|warning| note(warning));
         let verdict = verdict.with_context(|| path.display().to_string())?;
-        print(&format!("{}: {verdict}\n", path.display()))
+        print(format!("{}: {verdict}\n", path.display()))
     }
 
     fn judge(&self, chain: &[Certificate], trust: &Trust) -> anyhow::Result<String> {

@@ -33,7 +33,8 @@ mod constraints;
 mod crl;
 mod csr;
 mod describe;
-mod directory;
+#[doc(hidden)]
+pub mod directory;
 mod error;
 mod escape;
 pub mod file;

@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use weftls_pki::directory::Options;
 use weftls_pki::file::Existing;
 use weftls_pki::{Algorithm, CaDirectory, Certificate, Error, ErrorKind, Request};
+
+use super::report::note;
 
 #[derive(clap::Args)]
 pub(super) struct Dir {
@@ -19,10 +22,20 @@ pub(super) struct Dir {
 
 impl Dir {
     pub(super) fn open(&self) -> anyhow::Result<CaDirectory> {
-        CaDirectory::open(&self.dir).map_err(|error| match self.dir.exists() {
+        self.open_with(self.options()?)
+    }
+
+    pub(super) fn open_with(&self, options: Options) -> anyhow::Result<CaDirectory> {
+        CaDirectory::open_with(&self.dir, options).map_err(|error| match self.dir.exists() {
             true => error.into(),
             false => anyhow!("{error}; `weftls ca init` makes a CA"),
         })
+    }
+
+    pub(super) fn options(&self) -> anyhow::Result<Options> {
+        let mut options = Options::default();
+        options.notes = Some(note);
+        Ok(options)
     }
 }
 
@@ -126,7 +139,7 @@ impl Lifetime {
     }
 }
 
-fn lifetime(text: &str) -> anyhow::Result<Duration> {
+pub(super) fn lifetime(text: &str) -> anyhow::Result<Duration> {
     let lifetime = humantime::parse_duration(text)?;
     anyhow::ensure!(lifetime.as_secs() > 0, "it must be at least a second");
     Ok(lifetime)

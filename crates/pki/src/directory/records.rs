@@ -1,21 +1,19 @@
-//! What a CA has issued and revoked. Each fact is one file, named by serial number, so no two
-//! writers touch the same one.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fs, io};
+//! What a CA has issued: one entry for each certificate, named by its serial number.
 
 use rustls_pki_types::UnixTime;
 
-use crate::crl::{Crl, REASONS, Reason, Revocation};
-use crate::{Certificate, Error, PublicKey, file, text};
+use super::CaDirectory;
+use super::entry::Entry;
+use super::store::{BATCH, Change, ISSUED, Lock, Session};
+use crate::{Certificate, Error};
 
-/// A certificate that a [`CaDirectory`](crate::CaDirectory) has issued.
+/// A certificate that a [`CaDirectory`] has issued.
 #[derive(Clone, Debug)]
 pub struct Record {
     certificate: Certificate,
+    enrolment: Option<String>,
     revoked_at: Option<UnixTime>,
+    unlisted: bool,
 }
 
 impl Record {
@@ -28,158 +26,92 @@ impl Record {
     pub fn revoked_at(&self) -> Option<UnixTime> {
         self.revoked_at
     }
+
+    /// Whether it was revoked but its issuer's list does not say so, so that peers still admit it.
+    pub fn is_unlisted(&self) -> bool {
+        self.unlisted
+    }
+
+    /// If the online CA issued it: the serial number of the first certificate in the line of
+    /// renewals that led to it.
+    pub fn enrolment(&self) -> Option<&str> {
+        self.enrolment.as_deref()
+    }
 }
 
-#[derive(Debug)]
-pub(super) struct Records {
-    issued: PathBuf,
-    revoked: PathBuf,
-}
-
-impl Records {
-    pub(super) fn new(directory: &Path) -> Self {
-        Self {
-            issued: directory.join("issued"),
-            revoked: directory.join("revoked"),
-        }
-    }
-
-    pub(super) fn add(&self, certificate: &Certificate) -> Result<(), Error> {
-        file::create_directory(&self.issued)?;
-        file::create(
-            self.certificate_path(certificate.fields().serial),
-            certificate.to_pem(),
-        )
-    }
-
-    /// An earlier revocation stands, unless it had spared the key.
-    pub(super) fn revoke(
-        &self,
-        certificate: &Certificate,
-        revocation: Revocation,
-    ) -> Result<(), Error> {
-        let serial = certificate.fields().serial;
-        if !self.certificate_path(serial).exists() {
-            self.add(certificate)?;
-        }
-        let path = self.revoked.join(hex::encode_upper(serial));
-        if path.exists() && read_revocation(&path)?.reason != Reason::Superseded as u8 {
-            return Ok(());
-        }
-        file::create_directory(&self.revoked)?;
-        file::replace(
-            path,
-            format!(
-                "{} {}\n",
-                text::time(revocation.time),
-                revocation.reason_name()
-            ),
-        )
-    }
-
-    pub(super) fn all(&self) -> Result<impl Iterator<Item = Result<Record, Error>>, Error> {
-        let revocations = self.revocations()?;
-        Ok(self.certificates()?.map(move |certificate| {
-            let certificate = certificate?;
-            let revoked_at = revocations
-                .get(certificate.fields().serial)
-                .map(|entry| entry.time);
+impl CaDirectory {
+    /// Every certificate that this directory has issued, in no particular order. A damaged record
+    /// is an error of its own, and the others follow it.
+    pub fn records(&self) -> Result<impl Iterator<Item = Result<Record, Error>>, Error> {
+        let session = self.begin(Lock::None)?;
+        let lists = self.lists_as_far_as_readable(&*session)?;
+        let names = session.names(ISSUED)?;
+        let batches = (0..names.len()).step_by(BATCH).flat_map(move |start| {
+            let names = &names[start..names.len().min(start + BATCH)];
+            let batch = self.begin(Lock::None);
+            let batch = batch.and_then(|session| read_batch(&*session, names));
+            batch.unwrap_or_else(|error| vec![(String::new(), Err(error))])
+        });
+        Ok(batches.map(move |(_, entry)| {
+            let entry = entry?;
+            let certificate = entry.certificate().clone();
+            let revoked_at = (lists.revoked.get(certificate.fields().serial)).map(|it| it.time);
             Ok(Record {
-                certificate,
+                enrolment: entry.get(ENROLMENT),
+                unlisted: revoked_at.is_some() && !lists.refuses(&certificate),
                 revoked_at,
+                certificate,
             })
         }))
     }
+}
 
-    pub(super) fn certificates(
-        &self,
-    ) -> Result<impl Iterator<Item = Result<Certificate, Error>>, Error> {
-        Ok(list(&self.issued)?
-            .into_iter()
-            .map(|path| read_certificate(&path)))
-    }
-
-    pub(super) fn revocations(&self) -> Result<BTreeMap<Vec<u8>, Revocation>, Error> {
-        let read = |path: PathBuf| {
-            let serial = path
-                .file_name()
-                .and_then(|name| hex::decode(name.as_encoded_bytes()).ok());
-            let serial = serial.ok_or_else(|| {
-                Error::invalid("its name is not a serial number").at(path.display())
-            })?;
-            Ok((serial, read_revocation(&path)?))
-        };
-        list(&self.revoked)?.into_iter().map(read).collect()
-    }
-
-    /// The serial number of a certificate that took `key` down with it, by these records or by one
-    /// of the `published` lists.
-    pub(super) fn revoked_with_key(
-        &self,
-        key: PublicKey<'_>,
-        published: &[Crl],
-    ) -> Result<Option<String>, Error> {
-        let recorded = self.revocations()?;
-        let serials: BTreeSet<_> = (published.iter().flat_map(|crl| &crl.revoked))
-            .chain(&recorded)
-            .filter(|(_, revocation)| revocation.reason != Reason::Superseded as u8)
-            .map(|(serial, _)| serial)
-            .collect();
-        for serial in serials {
-            let path = self.certificate_path(serial);
-            if path.exists() && read_certificate(&path)?.public_key() == key {
-                return Ok(Some(text::serial(serial)));
-            }
+/// Shows each of the records `names` to `visit`, holding only a few in memory.
+pub(super) fn visit(
+    session: &dyn Session,
+    names: &[String],
+    mut visit: impl FnMut(String, Result<Entry, Error>),
+) -> Result<(), Error> {
+    for names in names.chunks(BATCH) {
+        for (name, entry) in read_batch(session, names)? {
+            visit(name, entry);
         }
-        Ok(None)
     }
-
-    /// The longest validity among `old` and the certificates with its key and subject.
-    pub(super) fn longest_span(&self, old: &Certificate) -> Result<Duration, Error> {
-        let span = |cert: &Certificate| {
-            (cert.not_after().as_secs()).saturating_sub(cert.not_before().as_secs())
-        };
-        // One damaged record must not stop every renewal.
-        let longest = (self.certificates()?.flatten())
-            .filter(|cert| cert.spki() == old.spki())
-            .filter(|cert| cert.fields().subject == old.fields().subject)
-            .fold(span(old), |longest, cert| longest.max(span(&cert)));
-        Ok(Duration::from_secs(longest))
-    }
-
-    fn certificate_path(&self, serial: &[u8]) -> PathBuf {
-        self.issued.join(hex::encode_upper(serial) + ".crt")
-    }
+    Ok(())
 }
 
-/// Leaves out hidden files, which is what unfinished writes are.
-fn list(directory: &Path) -> Result<Vec<PathBuf>, Error> {
-    let entries = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    match entries {
-        Ok(entries) => Ok((entries.iter())
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-            .map(fs::DirEntry::path)
-            .collect()),
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(cause) => Err(Error::io("read", directory, cause)),
-    }
+/// The record of exactly this certificate.
+pub(super) fn find(
+    session: &dyn Session,
+    certificate: &Certificate,
+) -> Result<Option<Entry>, Error> {
+    let entry = Entry::read(session, ISSUED, &name(certificate.fields().serial))?;
+    Ok(entry.filter(|entry| entry.certificate() == certificate))
 }
 
-fn read_certificate(path: &Path) -> Result<Certificate, Error> {
-    Ok(Certificate::chain_from_file(path)?.swap_remove(0))
+pub(super) fn put(entry: &Entry) -> Change {
+    entry.put(ISSUED, name(entry.certificate().fields().serial))
 }
 
-fn read_revocation(path: &Path) -> Result<Revocation, Error> {
-    let parse = |line: &str| {
-        let (time, reason) = line.trim().split_once(' ')?;
-        let since_epoch: Duration = time.parse::<der::DateTime>().ok()?.unix_duration();
-        Some(Revocation {
-            time: UnixTime::since_unix_epoch(since_epoch),
-            reason: REASONS.iter().position(|known| *known == reason)? as u8,
-        })
+pub(super) fn name(serial: &[u8]) -> String {
+    hex::encode_upper(serial) + ".crt"
+}
+
+/// The enrolment that a renewal of this record belongs to.
+pub(super) fn enrolment(entry: &Entry) -> String {
+    (entry.get(ENROLMENT)).unwrap_or_else(|| entry.certificate().serial())
+}
+
+type Batch = Vec<(String, Result<Entry, Error>)>;
+
+fn read_batch(session: &dyn Session, names: &[String]) -> Result<Batch, Error> {
+    let parse = |(name, bytes): (String, Result<Vec<u8>, Error>)| {
+        let entry = bytes.and_then(|bytes| Entry::parse(&session.place(ISSUED, &name), &bytes));
+        (name, entry)
     };
-    parse(&file::to_text(&file::read(path)?)).ok_or_else(|| {
-        Error::invalid("expected a line such as \"2030-01-31T12:00:00Z key-compromise\"")
-            .at(path.display())
-    })
+    let found = session.read_many(ISSUED, names)?;
+    Ok(found.into_iter().map(parse).collect())
 }
+
+/// The field that only records of the online CA have.
+pub(super) const ENROLMENT: &str = "enrolment";

@@ -1,0 +1,105 @@
+//! The commands that look after the records as a whole.
+
+use std::time::Duration;
+
+use rustls::pki_types::UnixTime;
+use serde_json::{Value, json};
+use weftls_pki::Record;
+
+use super::options::Dir;
+use super::report::{json_array, note, rfc3339};
+use crate::console::print;
+
+#[derive(clap::Args)]
+pub(super) struct List {
+    #[command(flatten)]
+    dir: Dir,
+    /// Include the expired ones
+    #[arg(long)]
+    all: bool,
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        let now = UnixTime::now();
+        let (mut rows, mut unread, mut pending) = (Vec::new(), 0, false);
+        for record in self.dir.open()?.records()? {
+            let Ok(record) = record.inspect_err(|error| note(&error.to_string())) else {
+                unread += 1;
+                continue;
+            };
+            let certificate = record.certificate();
+            let (expiry, serial) = (certificate.not_after(), certificate.serial());
+            let state = match record.revoked_at() {
+                _ if expiry < now && !self.all => continue,
+                Some(_) if record.is_unlisted() && now <= expiry => "pending",
+                Some(_) => "revoked",
+                None if expiry < now => "expired",
+                None => "valid",
+            };
+            pending |= state == "pending";
+            let subject = certificate.subject();
+            let row = match self.json {
+                true => describe(&record, state).to_string(),
+                false => format!("{serial}  {state:7}  {}  {subject}\n", rfc3339(expiry)),
+            };
+            rows.push((expiry, serial, row));
+        }
+        if pending {
+            note("ca.crl still admits the pending ones; `weftls ca crl` puts them on it");
+        }
+        rows.sort();
+        let rows = rows.into_iter().map(|(.., row)| row);
+        let report = match self.json {
+            true => json_array(rows),
+            false => rows.collect(),
+        };
+        if unread > 0 {
+            print(&report)?;
+            anyhow::bail!("the list is incomplete: {unread} record(s) cannot be read");
+        }
+        Ok(report)
+    }
+}
+
+fn describe(record: &Record, state: &str) -> Value {
+    let certificate = record.certificate();
+    let time = |time| rfc3339(time).to_string();
+    json!({
+        "serial": certificate.serial(),
+        "state": state,
+        "subject": certificate.subject(),
+        "name": certificate.common_name(),
+        "dns": certificate.dns_names(),
+        "ip": certificate.ip_addresses(),
+        "uri": certificate.uris(),
+        "issuer": certificate.issuer(),
+        "algorithm": certificate.algorithm().name(),
+        "not_before": time(certificate.not_before()),
+        "not_after": time(certificate.not_after()),
+        "revoked_at": record.revoked_at().map(time),
+        "enrolment": record.enrolment(),
+    })
+}
+
+#[derive(clap::Args)]
+pub(super) struct Prune {
+    #[command(flatten)]
+    dir: Dir,
+    /// Keep records for this long after they expire [default: the longest --renew-after-expiry that `ca serve` has had]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep: Option<Duration>,
+}
+
+impl Prune {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        let pruned = self.dir.open()?.prune(self.keep)?;
+        let (records, tokens) = (pruned.records, pruned.tokens);
+        Ok(format!(
+            "removed {records} record(s) and {tokens} token(s)\n"
+        ))
+    }
+}

@@ -1,0 +1,100 @@
+//! The commands that take trust away.
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+use weftls_pki::Certificate;
+use weftls_pki::directory::{Bar, Selection};
+
+use super::options::{Dir, Lifetime, Reason};
+use super::report::wrote;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("which").required(true)))]
+pub(super) struct Revoke {
+    #[command(flatten)]
+    dir: Dir,
+    /// Revoke the certificate in this file
+    #[arg(long, value_name = "FILE", group = "which")]
+    cert: Option<PathBuf>,
+    /// Revoke the certificate with this serial number
+    #[arg(long, value_name = "HEX", group = "which")]
+    serial: Option<String>,
+    /// Revoke every certificate with this common name, and bar it from joining again
+    #[arg(long, group = "which")]
+    name: Option<String>,
+    /// Revoke every certificate with this URI, and bar it from joining again
+    #[arg(long, group = "which")]
+    uri: Option<String>,
+    /// Every reason but "superseded" also revokes the other certificates of the same key or enrolment
+    #[arg(long, value_enum, default_value = "unspecified")]
+    reason: Reason,
+}
+
+impl Revoke {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        let ca = self.dir.open()?;
+        let bar = self.name.map(Bar::Name).or(self.uri.map(Bar::Uri));
+        let selection = match (&self.cert, &bar) {
+            (Some(path), _) => {
+                Selection::Certificates(vec![Certificate::chain_from_file(path)?.swap_remove(0)])
+            }
+            (None, Some(bar)) => Selection::Named(bar.clone()),
+            (None, None) => Selection::Serial(self.serial.unwrap_or_default()),
+        };
+        let covered = ca.revoke_selected(&selection, self.reason.into())?;
+        let line = |it: &Certificate| format!("revoked {}, serial {}\n", it.subject(), it.serial());
+        let mut report: String = covered.iter().map(line).collect();
+        if let (true, Selection::Serial(serial)) = (covered.is_empty(), &selection) {
+            report += &format!("revoked serial {serial} alone, since its record is damaged\n");
+        }
+        if let Some(bar) = bar.filter(|_| !matches!(self.reason, Reason::Superseded)) {
+            report += &format!("{bar} cannot join at `ca serve` until `ca bar --lift`\n");
+        }
+        Ok(report + &wrote(&self.dir.dir, &["ca.crl"]))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("which")))]
+pub(super) struct Bars {
+    #[command(flatten)]
+    dir: Dir,
+    /// The common name
+    #[arg(long, group = "which")]
+    name: Option<String>,
+    /// The URI, such as a SPIFFE ID
+    #[arg(long, group = "which")]
+    uri: Option<String>,
+    /// Lift the bar instead of setting it
+    #[arg(long, requires = "which")]
+    lift: bool,
+}
+
+impl Bars {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        let ca = self.dir.open()?;
+        let barred = |bar: &Bar| format!("{bar} is barred\n");
+        Ok(match self.name.map(Bar::Name).or(self.uri.map(Bar::Uri)) {
+            None => ca.bars()?.iter().map(barred).collect(),
+            Some(bar) if self.lift => ca.lift(&bar).map(|()| format!("{bar} may join again\n"))?,
+            Some(bar) => ca.bar(&bar).map(|()| barred(&bar))?,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("valid_for", |arg| arg.default_value("30d").help("When the next list is due")))]
+pub(super) struct Crl {
+    #[command(flatten)]
+    dir: Dir,
+    #[command(flatten)]
+    lifetime: Lifetime,
+}
+
+impl Crl {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        self.dir.open()?.refresh_crl(self.lifetime.valid_for)?;
+        Ok(wrote(&self.dir.dir, &["ca.crl"]))
+    }
+}

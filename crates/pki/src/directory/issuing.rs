@@ -1,0 +1,348 @@
+//! Issuing and renewing certificates in files.
+//!
+//! Signing can take seconds, so it comes first, with no lock. The lock covers only the last check
+//! and the record.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustls_pki_types::UnixTime;
+use zeroize::Zeroizing;
+
+use super::entry::Entry;
+use super::records::{self, ENROLMENT};
+use super::store::{ISSUED, Lock, Session};
+use super::{CaDirectory, Options, check_vacant, lists, to_pem};
+use crate::csr::Csr;
+use crate::file::{self, Access, Existing, Staged};
+use crate::identity::presentable;
+use crate::template::{BACKDATING, Template};
+use crate::{Certificate, Error, ErrorKind, PrivateKey, PublicKey, Request, Usage, online, pem};
+
+impl CaDirectory {
+    /// Makes an intermediate in `out`, which from then on works without this directory.
+    pub fn intermediate(&self, request: &Request, out: impl AsRef<Path>) -> Result<Self, Error> {
+        let out = out.as_ref();
+        check_vacant(out)?;
+        let options = Options {
+            store: None,
+            ..self.options.clone()
+        };
+        let created = Self::new(out, self.authority.intermediate(request)?, options);
+        let record = first_record(created.certificate());
+        self.hand_out(self.begin(Lock::Issue)?, &record, created.stage_self()?)?;
+        Ok(created)
+    }
+
+    /// Makes a key and a leaf, and writes them as [`Authority::export`](crate::Authority::export)
+    /// does.
+    pub fn issue(
+        &self,
+        request: &Request,
+        out: impl AsRef<Path>,
+        existing: Existing,
+    ) -> Result<Certificate, Error> {
+        let template = Template::leaf(request)?;
+        let key = PrivateKey::generate(request.algorithm)?;
+        let chain = self.certify_leaf(&template, key.public_key())?;
+        let staged = self
+            .authority
+            .stage(&to_pem(&chain), Some(&key), out.as_ref(), existing)?;
+        self.hand_out(self.begin(Lock::Issue)?, &first_record(&chain[0]), staged)
+    }
+
+    /// Makes a leaf for the key in a signing request, and writes `tls.crt` and `ca.crt` in `out`.
+    ///
+    /// With `names`, the request supplies only the key. Without, it gets the subject and the names
+    /// that it asks for. If a `tls.crt` that is replaced holds the private key, that stays in it.
+    pub fn sign(
+        &self,
+        csr: impl AsRef<Path>,
+        names: Option<&Request>,
+        lifetime: Option<Duration>,
+        out: impl AsRef<Path>,
+        existing: Existing,
+    ) -> Result<Certificate, Error> {
+        let in_csr = |error: Error| error.at(csr.as_ref().display());
+        let der = Csr::read_file(csr.as_ref())?;
+        let csr = Csr::parse(&der).map_err(in_csr)?;
+        let key = csr.proven_key().map_err(in_csr)?;
+        key.check_usual_encoding().map_err(in_csr)?;
+        let template = match (names, lifetime) {
+            (Some(names), Some(lifetime)) => Template::leaf(&names.clone().valid_for(lifetime))?,
+            (Some(names), None) => Template::leaf(names)?,
+            (None, _) => csr.template(lifetime.into()).map_err(in_csr)?,
+        };
+        let chain = self.certify_leaf(&template, key)?;
+        let path = out.as_ref().join("tls.crt");
+        let read = || match existing == Existing::Replace && path.is_file() {
+            true => file::read(&path),
+            false => Ok(Zeroizing::default()),
+        };
+        rewrite(&path, read, |old| {
+            let session = self.begin_indexed(Lock::Issue)?;
+            check_key(&*session, key).map_err(in_csr)?;
+            let contents = keeping_key(&path.display().to_string(), old, &chain)?;
+            let staged = (self.authority).stage(&contents, None, out.as_ref(), existing)?;
+            Ok((session, first_record(&chain[0]), staged))
+        })
+        .map(|record| record.certificate().clone())
+    }
+
+    /// Replaces a file that holds a certificate of this CA with one for the same key and names, by
+    /// default for as long as the longest that they have had.
+    ///
+    /// One rename makes the change, so a reader never sees a key and a certificate that differ.
+    pub fn renew(
+        &self,
+        path: impl AsRef<Path>,
+        lifetime: Option<Duration>,
+    ) -> Result<Certificate, Error> {
+        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let read = || file::read(path);
+        let record = rewrite(path, read, |contents| {
+            let old_chain = Certificate::chain_in(&name, contents)?;
+            let old = &old_chain[0];
+            let found = self.own_record(&*self.begin(Lock::None)?, old);
+            let found = found.map_err(|error| error.at(&name))?;
+            let spans = self.spans(old, found.as_ref())?;
+            let span = Duration::from_secs(spans.longest);
+            let mut chain = self.certify_again(old, lifetime, span)?;
+
+            // Whatever else the file was good for, it still is.
+            let had_root = (old_chain[1..].iter()).any(|above| above.fields().is_self_signed());
+            if had_root && !chain.contains(self.root()) {
+                chain.push(self.root().clone());
+            }
+            let renewed = keeping_key(&name, contents, &chain)?;
+            let staged = Staged::new(path, renewed.as_bytes(), Access::Public, Existing::Replace)?;
+
+            let mut record = spans.record(&chain[0]);
+            record.set(
+                ENROLMENT,
+                found.as_ref().and_then(|it| it.get::<String>(ENROLMENT)),
+            );
+            let session = self.begin_indexed(Lock::Issue)?;
+            (self.check_renewable(&*session, old, found.is_some()))
+                .map_err(|error| error.at(&name))?;
+            Ok((session, record, vec![staged]))
+        })?;
+        self.note_lengthening(&record, lifetime.is_some());
+        Ok(record.certificate().clone())
+    }
+
+    /// Signs a leaf, and returns it with its intermediates.
+    pub(super) fn certify_leaf(
+        &self,
+        template: &Template,
+        key: PublicKey<'_>,
+    ) -> Result<Vec<Certificate>, Error> {
+        self.check_leaf(self.authority.certify(template, key)?)
+    }
+
+    /// Verifies a new leaf as a peer would, which catches a constraint on a CA above it.
+    pub(super) fn check_leaf(&self, chain: Vec<Certificate>) -> Result<Vec<Certificate>, Error> {
+        let chain = presentable(chain)?;
+        let intermediates: Vec<_> = chain[1..].iter().map(|above| above.der().clone()).collect();
+        let (trust, now) = (
+            self.authority.trust(),
+            UnixTime::now().min(chain[0].not_after()),
+        );
+        let verify = |usage| trust.verify(chain[0].der(), &intermediates, usage, now, |_| true);
+        match verify(Usage::Server).or_else(|_| verify(Usage::Client)) {
+            Ok(_) => Ok(chain),
+            Err(why) => Err(Error::invalid(format!(
+                "peers would refuse the new certificate: {why}"
+            ))),
+        }
+    }
+
+    /// Records a certificate, and then names its files.
+    pub(super) fn hand_out(
+        &self,
+        session: Box<dyn Session + '_>,
+        record: &Entry,
+        files: Vec<Staged>,
+    ) -> Result<Certificate, Error> {
+        file::check_distinct(&files)?;
+        session.commit(vec![records::put(record)])?;
+        file::commit_all(files)?;
+        Ok(record.certificate().clone())
+    }
+
+    /// The readable record of `certificate`. Without one, this CA's key must have signed it.
+    pub(super) fn own_record(
+        &self,
+        session: &dyn Session,
+        certificate: &Certificate,
+    ) -> Result<Option<Entry>, Error> {
+        let record = records::find(session, certificate).inspect_err(|error| self.note(error));
+        let record = record.unwrap_or_default();
+        if record.is_some() || online::is_signed_by(certificate, self.certificate()) {
+            return Ok(record);
+        }
+        Err(Error::invalid(format!(
+            "the certificate {} was not signed by the CA in {}; its issuer is \"{}\"",
+            certificate.fields().label(),
+            self.path.display(),
+            certificate.issuer()
+        )))
+    }
+
+    fn certify_again(
+        &self,
+        old: &Certificate,
+        lifetime: Option<Duration>,
+        span: Duration,
+    ) -> Result<Vec<Certificate>, Error> {
+        let (fields, key) = (old.fields(), old.public_key());
+        let template = Template::renewal(&fields, lifetime.into(), span);
+        match (fields.is_self_signed(), fields.extensions.is_ca) {
+            (true, _) if key != self.certificate().public_key() => {
+                Err(Error::invalid("that root has been replaced"))
+            }
+            (true, _) => Ok(vec![template.sign(key, &self.authority.key, &[])?]),
+            (false, true) => self.authority.certify(&template, key),
+            (false, false) => self.certify_leaf(&template, key),
+        }
+    }
+
+    fn check_renewable(
+        &self,
+        session: &dyn Session,
+        old: &Certificate,
+        has_record: bool,
+    ) -> Result<(), Error> {
+        check_key(session, old.public_key())?;
+        let is_revoked = match has_record {
+            true => lists::is_revoked(session, old)?,
+            // The index leaves out another tool's certificates.
+            false => (self.lists(session)?.revoked).contains_key(old.fields().serial),
+        };
+        match is_revoked {
+            true => Err(Error::invalid("the certificate was revoked")),
+            false => Ok(()),
+        }
+    }
+
+    fn spans(&self, old: &Certificate, record: Option<&Entry>) -> Result<Spans, Error> {
+        let mut spans = Spans::of(old);
+        let Some(record) = record else {
+            return Ok(spans);
+        };
+        if let (Some(first), Some(longest)) = (record.get(FIRST_SPAN), record.get(LONGEST_SPAN)) {
+            return Ok(Spans { first, longest });
+        }
+        if record.has(ENROLMENT) {
+            return Ok(spans);
+        }
+        // The first release noted none, so they are found once, from all the records.
+        let session = self.begin(Lock::None)?;
+        let mut earliest = old.not_before();
+        records::visit(&*session, &session.names(ISSUED)?, |_, entry| {
+            let Ok(other) = entry.as_ref().map(Entry::certificate) else {
+                return;
+            };
+            if other.spki() == old.spki() && other.fields().subject == old.fields().subject {
+                spans.longest = spans.longest.max(span(other));
+                if (other.not_before(), span(other)) < (earliest, spans.first) {
+                    (earliest, spans.first) = (other.not_before(), span(other));
+                }
+            }
+        })?;
+        Ok(spans)
+    }
+
+    fn note_lengthening(&self, record: &Entry, was_asked: bool) {
+        let [first, longest] = [FIRST_SPAN, LONGEST_SPAN].map(|it| record.get(it).unwrap_or(0));
+        if longest <= first {
+            return;
+        }
+        let (first, longest) = (lifetime_text(first), lifetime_text(longest));
+        let which = if was_asked { "later" } else { "this and later" };
+        self.note(format_args!(
+            "by default, {which} renewals last {longest}, the longest lifetime that this key has \
+             been given, and not the {first} that it was first issued for; give --valid-for each \
+             time to keep to a shorter one"
+        ));
+    }
+}
+
+/// The seconds from start to end of the certificates that one key and subject have had. The last
+/// alone will not do for a renewal, since its issuer's expiry may have cut it short.
+struct Spans {
+    first: u64,
+    longest: u64,
+}
+
+impl Spans {
+    fn of(certificate: &Certificate) -> Self {
+        let first = span(certificate);
+        let longest = first;
+        Self { first, longest }
+    }
+
+    fn record(&self, new: &Certificate) -> Entry {
+        let mut record = Entry::of(std::slice::from_ref(new));
+        record.set(FIRST_SPAN, Some(self.first));
+        record.set(LONGEST_SPAN, Some(self.longest.max(span(new))));
+        record
+    }
+}
+
+pub(super) fn first_record(certificate: &Certificate) -> Entry {
+    Spans::of(certificate).record(certificate)
+}
+
+pub(super) fn check_key(session: &dyn Session, key: PublicKey<'_>) -> Result<(), Error> {
+    lists::key_objection(session, key)?.map_or(Ok(()), |cause| Err(Error::invalid(cause)))
+}
+
+/// Hands out what `prepare` makes of a file's contents, but starts again if another command has
+/// replaced the file meanwhile: the new one may go with a new key.
+fn rewrite<'a>(
+    path: &Path,
+    read: impl Fn() -> Result<Zeroizing<Vec<u8>>, Error>,
+    prepare: impl Fn(&[u8]) -> Result<(Box<dyn Session + 'a>, Entry, Vec<Staged>), Error>,
+) -> Result<Entry, Error> {
+    for _ in 0..MAX_ATTEMPTS {
+        let old = read()?;
+        let (session, record, files) = prepare(&old)?;
+        file::check_distinct(&files)?;
+        let _held = file::lock_directories(&files);
+        if read()? == old {
+            session.commit(vec![records::put(&record)])?;
+            files.into_iter().try_for_each(Staged::commit)?;
+            return Ok(record);
+        }
+    }
+    Err(Error::invalid("other commands keep replacing it").at(path.display()))
+}
+
+/// What replaces the `old` contents of a certificate's file, which may be its key's only copy.
+fn keeping_key(name: &str, old: &[u8], chain: &[Certificate]) -> Result<Zeroizing<String>, Error> {
+    if !pem::may_hold_key(old) {
+        return Ok(Zeroizing::new(to_pem(chain)));
+    }
+    let key = PrivateKey::from_bytes(name, old)?;
+    if key.public_key() != chain[0].public_key() {
+        let cause = "it holds the private key of another certificate; move that away first";
+        return Err(Error::new(ErrorKind::KeyMismatch, cause).at(name));
+    }
+    Ok(Zeroizing::new(
+        [key.to_pem().as_str(), &to_pem(chain)].concat(),
+    ))
+}
+
+fn span(certificate: &Certificate) -> u64 {
+    (certificate.not_after().as_secs()).saturating_sub(certificate.not_before().as_secs())
+}
+
+fn lifetime_text(span: u64) -> impl std::fmt::Display {
+    humantime::format_duration(Duration::from_secs(span).saturating_sub(BACKDATING))
+}
+
+const FIRST_SPAN: &str = "first-span";
+const LONGEST_SPAN: &str = "longest-span";
+/// Each attempt that fails has lost to another command, which then is done.
+const MAX_ATTEMPTS: usize = 100;

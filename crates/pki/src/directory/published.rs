@@ -1,0 +1,110 @@
+//! What the online CA tells everyone: its roots, its history and its revocation lists.
+
+use rustls_pki_types::UnixTime;
+
+use super::CaDirectory;
+use super::entry::Entry;
+use super::lists::{Lists, RETIRED};
+use super::store::{Change, LINKS, LISTS, Lock, ROOTS, Session, TOP};
+use crate::online::{self, Bundle, RevocationList, link};
+use crate::{Certificate, Error};
+
+/// The public state of a CA at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Published {
+    /// The roots to trust, the intermediates in use, and the unexpired links between roots.
+    pub current: Bundle,
+    /// Every root and issuing CA that there has been, and every link.
+    pub history: Bundle,
+    /// One for each issuing key in use.
+    pub lists: Vec<RevocationList>,
+    /// Whether this directory's key has been retired, through a store that it shares.
+    pub is_retired: bool,
+    /// When to sign the lists that this directory has keys for, in seconds since 1970.
+    due: u64,
+    stamp: Option<String>,
+}
+
+impl Published {
+    /// Whether one of the lists names `certificate`.
+    pub fn revokes(&self, certificate: &Certificate) -> bool {
+        let serial = certificate.fields().serial;
+        (self.lists.iter()).any(|list| list.crl.revoked.contains_key(serial))
+    }
+
+    /// Whether a list is missing, lacks a revocation, or has passed half its time.
+    pub fn needs_signing(&self) -> bool {
+        !self.is_retired && self.due <= UnixTime::now().as_secs()
+    }
+}
+
+#[doc(hidden)]
+impl CaDirectory {
+    /// Reads the public state, unless it is still `known`, which costs next to nothing. Whatever
+    /// changes that state also signs the lists anew, so their stamp tells.
+    pub fn published(&self, known: Option<&Published>) -> Result<Option<Published>, Error> {
+        let session = self.begin(Lock::None)?;
+        let stamp = session.stamp(TOP, LISTS)?;
+        if known.is_some_and(|known| known.stamp == stamp) {
+            return Ok(None);
+        }
+        let lists = self.lists(&*session)?;
+        let roots = Entry::read_all(&*session, ROOTS)?;
+        let links = Entry::read_all(&*session, LINKS)?;
+        drop(session);
+        self.copy_lists();
+
+        let now = UnixTime::now();
+        let certificates = |entries: &[Entry]| {
+            Vec::from_iter(entries.iter().flat_map(|it| it.certificates.clone()))
+        };
+        let root_links = certificates(&links).into_iter().filter(link::is_root_link);
+        let others = (in_use(&lists, &roots).into_iter().chain(root_links))
+            .filter(|certificate| now <= certificate.not_after());
+        let history = [&lists.issuers, &roots, &links].map(|entries| certificates(entries));
+        Ok(Some(Published {
+            current: Bundle::of_certificates(self.chain().iter().cloned().chain(others)),
+            history: Bundle::of_certificates(history.concat()),
+            lists: lists.signed.iter().map(|(_, list)| list.clone()).collect(),
+            is_retired: lists.issuers[0].has(RETIRED),
+            due: self.due(&lists),
+            stamp,
+        }))
+    }
+
+    /// Puts the root in the history, where a token that carries its hash will find it.
+    pub(super) fn remember_root(&self, session: &dyn Session) -> Result<Option<Change>, Error> {
+        let name = entry_name(self.root());
+        let is_new = session.stamp(ROOTS, &name)?.is_none();
+        Ok(is_new.then(|| Entry::of(std::slice::from_ref(self.root())).put(ROOTS, name)))
+    }
+
+    fn due(&self, lists: &Lists) -> u64 {
+        let half_time = |list: &RevocationList| {
+            let (start, end) = (list.crl.this_update, list.crl.next_update);
+            let is_whole = (lists.revoked.keys()).all(|it| list.crl.revoked.contains_key(it));
+            (end.filter(|_| is_whole)).map_or(0, |end| start.as_secs().midpoint(end.as_secs()))
+        };
+        (lists.in_use())
+            .filter(|(_, issuer)| self.signer(issuer.certificate()).is_ok())
+            .map(|(place, _)| lists.signed_by(place).map(half_time).max().unwrap_or(0))
+            .fold(u64::MAX, u64::min)
+    }
+}
+
+/// The chains of the issuers in use, and the roots that have been announced.
+pub(super) fn in_use(lists: &Lists, roots: &[Entry]) -> Vec<Certificate> {
+    let announced = roots.iter().filter(|root| root.has(ANNOUNCED));
+    (lists.in_use().map(|(_, issuer)| issuer).chain(announced))
+        .flat_map(|entry| entry.certificates.clone())
+        .collect()
+}
+
+/// The name of a root or a link.
+pub(super) fn entry_name(certificate: &Certificate) -> String {
+    hex::encode(online::fingerprint(certificate)) + ".crt"
+}
+
+/// The field of a root that is served but not yet used: since when, in seconds since 1970.
+pub(super) const ANNOUNCED: &str = "announced";
