@@ -19,19 +19,20 @@ impl Chunk {
     /// Reads once from `source`. `None` is the end of the stream.
     pub(crate) fn poll_read(
         source: &mut (impl AsyncRead + Unpin),
+        size: Size,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Option<Self>>> {
-        let mut chunk = Self::empty();
+        let mut chunk = Self::empty(size);
         let mut buffer = ReadBuf::new(&mut chunk.buffer);
         ready!(Pin::new(source).poll_read(cx, &mut buffer))?;
         chunk.end = buffer.filled().len();
         Poll::Ready(Ok((chunk.end > 0).then_some(chunk)))
     }
 
-    pub(crate) fn empty() -> Self {
-        let spare = SPARE.with_borrow_mut(Vec::pop);
+    pub(crate) fn empty(size: Size) -> Self {
+        let spare = SPARE.with_borrow_mut(|spare| spare[size as usize].pop());
         Self {
-            buffer: spare.unwrap_or_else(|| vec![0; CAPACITY].into()),
+            buffer: spare.unwrap_or_else(|| vec![0; size.bytes()].into()),
             start: 0,
             end: 0,
         }
@@ -58,21 +59,41 @@ impl Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        // The list is gone only while its thread exits.
+        let size = match self.buffer.len() == Size::Usual.bytes() {
+            true => Size::Usual,
+            false => Size::Large,
+        };
+        // The lists are gone only while their thread exits.
         let _ = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
-            if spare.len() < SPARES_PER_THREAD {
+            let spare = &mut spare.borrow_mut()[size as usize];
+            if spare.len() * size.bytes() < SPARE_BYTES {
                 spare.push(mem::take(&mut self.buffer));
             }
         });
     }
 }
 
-thread_local! {
-    static SPARE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    Usual,
+    /// For a fast stream, which then needs a quarter of the system calls. A slow one would only
+    /// hold more memory, and show its progress in larger steps.
+    Large,
 }
 
-/// Four full TLS records, which is as much as rustls encrypts for one system call.
-pub(crate) const CAPACITY: usize = 64 << 10;
-/// Enough for one QUIC stream's largest window.
-const SPARES_PER_THREAD: usize = 32;
+impl Size {
+    pub(crate) const fn bytes(self) -> usize {
+        match self {
+            Self::Usual => 64 << 10,
+            Self::Large => 256 << 10,
+        }
+    }
+}
+
+thread_local! {
+    /// Unused buffers of each size.
+    static SPARE: RefCell<[Vec<Box<[u8]>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+}
+
+/// What a thread keeps of each size: enough for one QUIC stream's largest window.
+const SPARE_BYTES: usize = 2 << 20;

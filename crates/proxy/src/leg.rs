@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use tokio::io::AsyncWrite;
 
-use crate::buffer::Chunk;
+use crate::buffer::{Chunk, Size};
 
 /// One of the two streams of a proxied connection.
 ///
 /// `poll_shutdown` ends our direction on purpose. Dropping a leg before that must look like a
 /// failure to its peer.
 pub(crate) trait Leg: AsyncWrite + Unpin + Send {
-    /// The peer's next bytes, or the way in which they ended.
-    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>>;
+    /// The largest buffers that are worth filling for this leg.
+    const LARGEST_WRITE: Size = Size::Large;
+
+    /// The peer's next bytes, in a buffer of at most `size`, or the way in which they ended.
+    fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>>;
 
     /// Finds out what reads and writes do not show, because a stalled relay makes none.
     ///

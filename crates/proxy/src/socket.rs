@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use self::records::Records;
 use crate::Address;
-use crate::buffer::Chunk;
+use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Outlook, Peer};
 
 pub(crate) use self::wire::{Condition, Setting, Wire, tune};
@@ -27,10 +27,13 @@ pub struct Socket {
     wire: Box<dyn Wire>,
     /// rustls asks for 4 KiB at a time, which would cost a system call each.
     read_ahead: Option<Chunk>,
+    read_size: Size,
     records: Records,
     /// The kernel reports an error only once, and reads then see a false end. So it is kept here.
     failure: Option<ErrorKind>,
     written: u64,
+    /// Only the shutdown follows what is being written.
+    last_write: bool,
     ended: bool,
     /// What the last look found.
     seen: Option<Condition>,
@@ -43,9 +46,11 @@ impl Socket {
         Self {
             wire: Box::new(wire),
             read_ahead: None,
+            read_size: Size::Usual,
             records: Records::default(),
             failure: None,
             written: 0,
+            last_write: false,
             ended: false,
             seen: None,
             unanswered_since: None,
@@ -102,11 +107,26 @@ impl Socket {
         !self.wire.examine().queued
     }
 
+    pub(crate) fn read_ahead_by(&mut self, size: Size) {
+        self.read_size = size;
+    }
+
+    /// Lets the last write share a packet with the FIN.
+    pub(crate) fn expect_shutdown(&mut self) {
+        self.last_write = true;
+    }
+
+    /// Whether `bytes` should wait in the kernel for what follows them. A packet of their own
+    /// would wake the peer for nothing. rustls writes a client's `change_cipher_spec` by itself.
+    fn has_sequel(&self, bytes: &[u8]) -> bool {
+        self.last_write || (self.records.bytes() > 0 && bytes == CHANGE_CIPHER_SPEC)
+    }
+
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Chunk>>> {
         if let Some(chunk) = self.read_ahead.take() {
             return Poll::Ready(Ok(Some(chunk)));
         }
-        let read = ready!(Chunk::poll_read(&mut self.wire, cx));
+        let read = ready!(Chunk::poll_read(&mut self.wire, self.read_size, cx));
         Poll::Ready(match (self.note(read), self.failure) {
             // A broken pipe means that the peer had ended its stream first.
             (Ok(None), Some(failure)) if failure != ErrorKind::BrokenPipe => Err(failure.into()),
@@ -145,7 +165,8 @@ impl Socket {
 }
 
 impl Leg for Socket {
-    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+    fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+        self.read_size = size;
         (self.poll_chunk(cx)).map_ok(|chunk| chunk.map_or(Input::End, Input::Bytes))
     }
 
@@ -222,7 +243,11 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.wire).poll_write(cx, bytes));
+        let held = self.has_sequel(bytes).then(|| self.wire.write_held(bytes));
+        let written = match held.flatten() {
+            Some(written) => written,
+            None => ready!(Pin::new(&mut self.wire).poll_write(cx, bytes)),
+        };
         Poll::Ready(self.note_write(written))
     }
 
@@ -255,6 +280,7 @@ impl AsyncWrite for Socket {
     }
 }
 
+const CHANGE_CIPHER_SPEC: [u8; 6] = [20, 3, 3, 0, 1, 1];
 /// With less than this written to a socket, its reader cannot be far behind.
 const MUCH: u64 = 32 << 10;
 /// How long a peer may leave our packets unanswered.

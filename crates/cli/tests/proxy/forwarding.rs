@@ -111,9 +111,9 @@ fn bytes_that_wait_for_a_slow_reader_arrive_before_the_reset() {
     let (server, client) = site.pair(&backend, "");
     let (caller, mut served) = (connect(&client.address), accept());
     // More than the caller's receive window, less than the proxy's send buffer.
-    let data = random_bytes(3, 400_000);
+    let data = random_bytes(3, 160_000);
     served.write_all(&data).unwrap();
-    client.await_metric(r#"bytes_total{direction="decrypted"}"#, 400_000.0);
+    client.await_metric(r#"bytes_total{direction="decrypted"}"#, 160_000.0);
     reset(served);
     server.log("connection cut", "plaintext side");
     assert!(assert_reset(&caller) == data);

@@ -2,6 +2,7 @@
 
 mod access;
 mod clients;
+mod endings;
 mod forwarding;
 mod lifecycle;
 mod limits;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use self::frame::{Frame, Parser};
 use self::reorder::Reorder;
 use self::window::{ReceiveWindow, SendWindow};
-use crate::buffer::{CAPACITY, Chunk};
+use crate::buffer::{Chunk, Size};
 
 pub(super) use self::frame::{Version, Violation};
 pub(super) use self::window::Budget;
@@ -95,7 +95,7 @@ impl Channel {
 
     /// Frames as many of `bytes` as the peer has room for, if any, and says how many that was.
     pub(super) fn frame(&mut self, bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
-        let mut count = bytes.len().min(CAPACITY);
+        let mut count = bytes.len().min(Size::Usual.bytes());
         if let Some(windows) = &mut self.windows {
             count = windows.send.spend(count as u32) as usize;
         }
@@ -179,7 +179,7 @@ impl Incoming {
             bytes = last.append(bytes);
         }
         while !bytes.is_empty() {
-            let mut chunk = Chunk::empty();
+            let mut chunk = Chunk::empty(Size::Usual);
             bytes = chunk.append(bytes);
             self.payload.push_back(chunk);
         }

@@ -16,7 +16,7 @@ use weftls::quic::quinn::{Connection, ReadError, RecvStream, SendStream, WriteEr
 use weftls::quic::to_io_error;
 
 use super::channel::{Budget, Channel, Version, Violation};
-use crate::buffer::CAPACITY;
+use crate::buffer::Size;
 use crate::leg::{Input, Leg, Onward, Outlook, Peer};
 
 /// The ALPN protocols, in the order of preference.
@@ -100,7 +100,7 @@ impl Stream {
     pub(crate) async fn discard(&mut self) {
         let mut next = |cx: &mut Context<'_>| {
             self.upkeep(cx);
-            self.poll_input(cx)
+            self.poll_input(Size::Usual, cx)
         };
         while let Ok(Input::Bytes(_)) = poll_fn(&mut next).await {}
     }
@@ -123,7 +123,7 @@ impl Stream {
             if self.stop.is_some() || !self.channel.is_hungry() {
                 return;
             }
-            let read = pin!(self.receive.read_chunk(CAPACITY, in_order)).poll(cx);
+            let read = pin!(self.receive.read_chunk(Size::Usual.bytes(), in_order)).poll(cx);
             self.stop = match read {
                 Poll::Pending => return,
                 Poll::Ready(Ok(Some(piece))) => {
@@ -161,7 +161,10 @@ impl Stream {
 }
 
 impl Leg for Stream {
-    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+    /// Larger ones would save no packets, and would raise the bound on a tunnel's memory.
+    const LARGEST_WRITE: Size = Size::Usual;
+
+    fn poll_input(&mut self, _: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
         if self.version == Version::One {
             self.pull(cx);
         }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use prometheus_client::metrics::counter::Counter;
 
 use super::Rules;
-use crate::buffer::Chunk;
+use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Peer};
 
 pub(super) struct Side<'a, L> {
@@ -20,8 +20,8 @@ pub(super) struct Side<'a, L> {
     pub(super) unclean: bool,
     flow: Flow,
     forwarded: &'a Counter,
-    /// Bytes from this side have been written since the last look.
-    advanced: bool,
+    /// How many bytes from this side have been written since the last look.
+    written: u64,
     /// The leg's mark at the last look.
     mark: u64,
 }
@@ -65,7 +65,7 @@ impl<'a, L: Leg> Side<'a, L> {
             unclean: false,
             flow: Flow::Reading,
             forwarded,
-            advanced: false,
+            written: 0,
             mark: 0,
         }
     }
@@ -79,23 +79,27 @@ impl<'a, L: Leg> Side<'a, L> {
     }
 
     /// Does one read from this side or one write to `sink`. Ready means that there may be more.
-    pub(super) fn step(
+    pub(super) fn step<S: Leg>(
         &mut self,
-        sink: &mut Side<'_, impl Leg>,
+        sink: &mut Side<'_, S>,
         rules: Rules,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let writer = Pin::new(&mut *sink.leg);
         let next = match &mut self.flow {
             Flow::Reading => {
-                let input = ready!(self.leg.poll_input(cx));
+                let size = match self.written >= FAST {
+                    true => S::LARGEST_WRITE,
+                    false => Size::Usual,
+                };
+                let input = ready!(self.leg.poll_input(size, cx));
                 Ok(self.receive(input, sink, rules))
             }
             Flow::Writing(chunk) => match ready!(writer.poll_write(cx, chunk.bytes())) {
                 Ok(0) => Err(ErrorKind::WriteZero.into()),
                 Ok(count) => {
                     self.forwarded.inc_by(count as u64);
-                    self.advanced = true;
+                    self.written += count as u64;
                     if !chunk.consume(count) {
                         return Poll::Ready(());
                     }
@@ -110,7 +114,7 @@ impl<'a, L: Leg> Side<'a, L> {
                 ended => ended.map(|()| Flow::Done),
             },
             Flow::Discarding => {
-                match ready!(self.leg.poll_input(cx)) {
+                match ready!(self.leg.poll_input(Size::Usual, cx)) {
                     // One read for each turn, so that an endless sender delays nothing else.
                     Ok(Input::Bytes(_)) => cx.waker().wake_by_ref(),
                     _ => self.flow = Flow::Stopped,
@@ -148,7 +152,7 @@ impl<'a, L: Leg> Side<'a, L> {
             Flow::Writing(_) | Flow::Flushing | Flow::Ending
         );
         Delivery {
-            moved: mem::take(&mut source.advanced) || (present && taken),
+            moved: mem::take(&mut source.written) > 0 || (present && taken),
             waiting: blocked || (present && outlook.waiting),
             unsent: present && outlook.unsent,
         }
@@ -186,3 +190,7 @@ impl<'a, L: Leg> Side<'a, L> {
         }
     }
 }
+
+/// A direction that moves this much between two looks gets large buffers. It is more than the
+/// kernel usually takes for a reader that has stalled.
+const FAST: u64 = 4 << 20;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_rustls::TlsStream;
 
 use crate::Socket;
-use crate::buffer::Chunk;
+use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Onward, Outlook};
 
 pub(crate) struct Tls {
@@ -25,7 +25,13 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn new(stream: impl Into<TlsStream<Socket>>) -> Self {
-        let stream = stream.into();
+        let mut stream = stream.into();
+        // The relay writes one buffer at a time, which rustls should encrypt in one go.
+        let limit = Some(Size::Large.bytes());
+        match &mut stream {
+            TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(limit),
+            TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
+        }
         Self {
             received_at_look: stream.get_ref().0.records().bytes(),
             received_at_end: None,
@@ -52,8 +58,9 @@ impl Tls {
 }
 
 impl Leg for Tls {
-    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
-        let error = match ready!(Chunk::poll_read(&mut self.stream, cx)) {
+    fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
+        self.socket().read_ahead_by(size);
+        let error = match ready!(Chunk::poll_read(&mut self.stream, size, cx)) {
             Ok(chunk) => return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes))),
             Err(error) => error,
         };
@@ -120,6 +127,7 @@ impl AsyncWrite for Tls {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let received = self.socket().records().bytes();
         self.received_at_end.get_or_insert(received);
+        self.socket().expect_shutdown();
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -23,6 +23,11 @@ pub(crate) trait Wire:
     /// Ignores errors, which arise only on a connection that is already dead.
     fn set(&self, _setting: Setting) {}
 
+    /// Writes bytes that the kernel should send together with the next. `None` if it cannot now.
+    fn write_held(&self, _bytes: &[u8]) -> Option<io::Result<usize>> {
+        None
+    }
+
     fn local_address(&self) -> Option<SocketAddr> {
         None
     }
@@ -100,6 +105,16 @@ impl Wire for TcpStream {
             }
             Setting::StopReading => socket.shutdown(Shutdown::Read),
         };
+    }
+
+    #[cfg(target_os = "linux")]
+    fn write_held(&self, bytes: &[u8]) -> Option<io::Result<usize>> {
+        use rustix::net::{SendFlags, send};
+
+        match send(self, bytes, SendFlags::MORE | SendFlags::NOSIGNAL) {
+            Err(rustix::io::Errno::WOULDBLOCK) => None,
+            written => Some(written.map_err(Into::into)),
+        }
     }
 
     fn local_address(&self) -> Option<SocketAddr> {
