@@ -65,6 +65,9 @@ pub use crate::kx::Group;
 pub use crate::listener::{Accepted, Listener};
 pub use crate::policy::{Looma, Profile, Require};
 
+#[cfg(feature = "tokio")]
+#[doc(hidden)]
+pub mod admission;
 mod builder;
 mod clocks;
 mod config;

@@ -1,18 +1,20 @@
 //! A TCP listener that yields connections once they are authenticated.
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
+use crate::admission::{Admission, Slot};
 use crate::endpoint::Endpoint;
 use crate::handshake::ConnectionInfo;
 
@@ -28,25 +30,28 @@ impl Endpoint {
             endpoint: self.clone(),
             tcp,
             handshakes: JoinSet::new(),
-            by_age: VecDeque::new(),
-            pause: None,
+            admission: Admission::new(usize::MAX, MAX_PENDING),
+            arriving: None,
         }
     }
 }
 
 /// Authenticated connections, from [`Endpoint::listen`].
 ///
-/// A handshake gets 10 seconds. Past 512 at once, the oldest makes way as soon as it has had half
-/// a second, so idle clients cannot keep real ones out. Failures are logged through `tracing`, at
-/// debug level.
-#[derive(Debug)]
+/// A handshake gets 10 seconds. Past 512 at once, a client that has sent nothing in half a second
+/// makes way, or else one that has not finished in two, so idle clients cannot keep real ones out.
+/// Failures are logged through `tracing`, at debug level.
 pub struct Listener {
     endpoint: Endpoint,
     tcp: TcpListener,
     handshakes: JoinSet<Option<Accepted>>,
-    by_age: VecDeque<(Instant, AbortHandle)>,
-    pause: Option<Pin<Box<Sleep>>>,
+    admission: Arc<Admission>,
+    /// No further connection is accepted until this has finished.
+    arriving: Option<Arriving>,
 }
+
+/// A connection that waits for room, or a pause that yields none.
+type Arriving = Pin<Box<dyn Future<Output = Option<(TcpStream, SocketAddr, Slot)>> + Send + Sync>>;
 
 impl Listener {
     /// The next connection whose handshake has succeeded. Cancelling this loses none.
@@ -66,61 +71,60 @@ impl Listener {
                     return Poll::Ready(accepted);
                 }
             }
-            if let Some(pause) = &mut self.pause {
-                std::task::ready!(pause.as_mut().poll(context));
-                self.pause = None;
-            }
-            if let Some(time) = self.time_of_room() {
-                self.pause = Some(Box::pin(sleep_until(time.min(Instant::now() + PAUSE))));
+            if let Some(arriving) = &mut self.arriving {
+                let admitted = ready!(arriving.as_mut().poll(context));
+                self.arriving = None;
+                if let Some((tcp, address, slot)) = admitted {
+                    self.start(tcp, address, slot);
+                }
                 continue;
             }
-            match std::task::ready!(self.tcp.poll_accept(context)) {
-                Ok((tcp, address)) => self.start(tcp, address),
+            self.arriving = Some(match ready!(self.tcp.poll_accept(context)) {
+                Ok((tcp, address)) => {
+                    let admission = self.admission.clone();
+                    Box::pin(
+                        async move { Some((tcp, address, admission.admit(Some(address)).await?)) },
+                    )
+                }
                 // Mostly a lack of file descriptors, which trying again at once cannot cure.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
-                    self.pause = Some(Box::pin(sleep(PAUSE)));
+                    Box::pin(async {
+                        sleep(PAUSE).await;
+                        None
+                    })
                 }
-            }
+            });
         }
     }
 
-    /// When there will be room for another handshake, unless there is now.
-    fn time_of_room(&mut self) -> Option<Instant> {
-        if self.by_age.len() >= MAX_PENDING {
-            self.by_age
-                .retain(|(_, handshake)| !handshake.is_finished());
-        }
-        let (started, _) = self
-            .by_age
-            .front()
-            .filter(|_| self.by_age.len() >= MAX_PENDING)?;
-        Some(*started + GRACE).filter(|time| Instant::now() < *time)
-    }
-
-    fn start(&mut self, tcp: TcpStream, address: SocketAddr) {
-        if self.by_age.len() >= MAX_PENDING {
-            self.by_age
-                .pop_front()
-                .inspect(|(_, oldest)| oldest.abort());
-        }
+    fn start(&mut self, tcp: TcpStream, address: SocketAddr, mut slot: Slot) {
         let endpoint = self.endpoint.clone();
         let handshake = async move {
+            let evicted = || io::Error::other("evicted to make room for other clients");
             tcp.set_nodelay(true)?;
-            let (stream, info) = timeout(HANDSHAKE_TIMEOUT, endpoint.accept(tcp)).await??;
+            (slot.unless_evicted(tcp.readable()).await).ok_or_else(evicted)??;
+            slot.heard();
+            let accepted = slot.unless_evicted(endpoint.accept(tcp)).await;
+            let (stream, info) = accepted.ok_or_else(evicted)??;
             io::Result::Ok(Accepted {
                 stream,
                 info,
                 address,
             })
         };
-        let task = self.handshakes.spawn(async move {
-            let result = handshake.await;
-            result
+        self.handshakes.spawn(async move {
+            let result = timeout(HANDSHAKE_TIMEOUT, handshake).await;
+            (result.unwrap_or_else(|elapsed| Err(elapsed.into())))
                 .inspect_err(|error| tracing::debug!(%address, %error, "handshake failed"))
                 .ok()
         });
-        self.by_age.push_back((Instant::now(), task));
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Listener").field("tcp", &self.tcp)).finish_non_exhaustive()
     }
 }
 
@@ -187,7 +191,6 @@ impl AsyncWrite for Accepted {
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Half of the usual limit on file descriptors. A test holds both ends, so it gets fewer.
 const MAX_PENDING: usize = if cfg!(test) { 4 } else { 512 };
-const GRACE: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[cfg(test)]
