@@ -1,4 +1,4 @@
-//! Looma signatures of every kind, with their receipts and endorsements.
+//! Looma signatures of both forms and every kind, with their receipts and endorsements.
 
 #![no_main]
 
@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 use weftls_fuzz::Script;
 use weftls_looma::{
-    Clock, Endorsement, Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Signer,
-    SignerOptions,
+    ChainId, Clock, Endorsement, Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Recipient,
+    Signer, SignerOptions,
 };
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TALKS); }, |data: &[u8]| {
@@ -30,10 +30,15 @@ fn signature(talk: &Talk, mut script: Script<'_>) {
         verifier.verify(&peer, MESSAGE, signature).unwrap();
     }
     let (before, edited) = (verifier.stats(), script.edit(&rest[0]));
+    // These two read signatures that nothing has verified.
+    let set = ParameterSet::of_signature(&edited).unwrap_or(talk.set);
+    weftls_looma::key_spent_by(&edited, set);
     if verifier.verify(&peer, MESSAGE, &edited).is_ok() {
         assert!(talk.sent.contains(&edited), "a changed signature verified");
     } else {
-        assert_eq!(verifier.stats().held_batches, before.held_batches);
+        let after = verifier.stats();
+        assert_eq!(after.held_batches, before.held_batches);
+        assert_eq!(after.held_chains, before.held_chains);
         verifier.verify(&peer, MESSAGE, &rest[0]).unwrap();
     }
 }
@@ -96,6 +101,23 @@ impl Talk {
         }
         send(&far.1, &keyless.0);
         sent.push(send(&keyless.1, &far.0));
+
+        let send_second_form = |from: &Signer, to: &Instance| {
+            let recipient = Recipient::default().instance(Some(to.id(&OWNER)));
+            let (signature, _) = from.sign_for(MESSAGE, &recipient.signs_too(true)).unwrap();
+            to.verify(&peer(set, &is_signed), MESSAGE, &signature)
+                .unwrap();
+            signature
+        };
+        let newcomer = start(true);
+        for (instance, signer) in [&newcomer, &newcomer, &newcomer, &keyless] {
+            sent.push(send_second_form(signer, &far.0));
+            send_second_form(&far.1, instance);
+        }
+        assert!(
+            far.0
+                .omit_chain(&ChainId::of(CHAIN), &[newcomer.0.id(&OWNER)])
+        );
         for kind in 1..=3 {
             assert!(
                 sent.iter().any(|it| it[0] == kind),
@@ -139,7 +161,8 @@ fn is_signed(scheme: u16, message: &[u8], signature: &[u8]) -> bool {
 }
 
 fn peer(set: ParameterSet, check: &dyn Fn(u16, &[u8], &[u8]) -> bool) -> Peer<'_> {
-    Peer::new(OWNER, set, 128, check)
+    let expires = Stopped.wall() + Duration::from_secs(86_400);
+    Peer::new(OWNER, set, 128, check).with_chain(CHAIN, expires)
 }
 
 fn instance() -> Arc<Instance> {
@@ -159,6 +182,7 @@ impl Clock for Stopped {
 }
 
 const OWNER: OwnerId = OwnerId::from_bytes([7; 32]);
+const CHAIN: &[u8] = b"a chain";
 const SCHEME: u16 = 0x0904;
 const MESSAGE: &[u8] = b"transcript";
 /// The first signature has no receipts.
