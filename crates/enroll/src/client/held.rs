@@ -85,16 +85,21 @@ pub(super) fn trust(roots: &[Certificate], lists: &[RevocationList]) -> Result<T
 ///
 /// A list has to be signed by one of `issuers`, and replaces only an older one from the same key.
 pub(super) fn merge_lists(
-    held: &[RevocationList],
+    held: Option<&Held>,
     served: &[RevocationList],
     issuers: &[Certificate],
 ) -> (Vec<RevocationList>, Vec<String>) {
     let issuer_of = |list: &RevocationList| issuers.iter().find(|it| list.is_signed_by(it));
-    // A retired issuer's certificates may still be valid, so its last list runs its course.
+    // What an issuer has revoked may outlive its retirement, by about as long as ours live.
+    let oldest = UnixTime::now()
+        .as_secs()
+        .saturating_sub(2 * held.map_or(0, |it| it.life().as_secs()));
     let matters = |list: &&RevocationList| {
-        issuer_of(list).is_some() || list.next_update().is_some_and(|end| UnixTime::now() <= end)
+        let (_, signed_at) = list.number();
+        issuer_of(list).is_some() || signed_at >= oldest
     };
-    let mut lists = Vec::from_iter(held.iter().filter(matters).cloned());
+    let held = held.into_iter().flat_map(|held| &held.lists);
+    let mut lists = Vec::from_iter(held.filter(matters).cloned());
     let mut warnings = Vec::new();
     for list in served {
         let Some(issuer) = issuer_of(list) else {

@@ -206,9 +206,11 @@ impl Agent {
                 "no root of ours vouches for any of the CA's",
             ));
         }
-        let old = self.held.as_ref().map_or(&[][..], |held| &held.lists);
-        let (lists, mut warnings) =
-            merge_lists(old, self.lists.bundle.lists(), served.certificates());
+        let (lists, mut warnings) = merge_lists(
+            self.held.as_deref(),
+            self.lists.bundle.lists(),
+            served.certificates(),
+        );
         for root in served.roots().iter().filter(|it| !roots.contains(it)) {
             let name = root.subject();
             warnings.push(format!("no root of ours has signed the root \"{name}\""));

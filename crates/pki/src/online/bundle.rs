@@ -153,11 +153,6 @@ impl RevocationList {
         (self.crl.number, self.crl.this_update.as_secs())
     }
 
-    /// When it is due to be replaced.
-    pub fn next_update(&self) -> Option<rustls_pki_types::UnixTime> {
-        self.crl.next_update
-    }
-
     /// Whether `issuer`'s key signed it.
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
         self.crl.is_signed_by(&issuer.fields())
