@@ -1,6 +1,6 @@
 # Tests that need outside programs are marked #[ignore]. They start those programs themselves.
 source .ci/install.sh
-debian curl openssl default-jdk-headless
+debian curl openssl default-jdk-headless strace
 peers
 released
 

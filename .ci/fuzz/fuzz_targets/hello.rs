@@ -8,10 +8,15 @@ use weftls::rustls::{ClientConnection, ServerConfig, ServerConnection};
 use weftls::{Endpoint, Group, Looma};
 use weftls_fuzz::{Script, assert_printable, endpoints};
 
+#[path = "../../../crates/proxy/src/server_name.rs"]
+mod server_name;
+
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
     let mut script = Script(data);
     let valid = script.choose(&SITE.hellos);
     let edited = script.edit(valid);
+    let logged = server_name::requested(&edited);
+    assert!(logged.as_deref() == Some("server") || edited != *valid);
     let mut connection = ServerConnection::new(SITE.config.clone()).unwrap();
     let outcome = SITE.server.handshake().drive(|| {
         let mut input = &edited[..];
