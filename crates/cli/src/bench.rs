@@ -4,6 +4,7 @@ use crate::console::{note, print};
 
 use clap::Subcommand;
 
+mod fleet;
 mod handshake;
 mod instructions;
 mod kem;
@@ -36,6 +37,10 @@ enum Benchmark {
     Link(link::Args),
     /// LULA signing and verification
     Lula(lula::Args),
+    /// Renewals a second at `ca serve`, with few records and with many
+    Renewal(fleet::Args),
+    /// A week of a fleet in a minute, with rotations, a crash and a revocation
+    Week(fleet::week::Args),
     /// Instruction counts, which show a regression on a noisy machine; needs Valgrind
     Instructions(instructions::Args),
 }
@@ -52,6 +57,8 @@ impl Args {
             Benchmark::Kem(args) => args.run(),
             Benchmark::Link(args) => args.run(),
             Benchmark::Lula(args) => args.run(),
+            Benchmark::Renewal(args) => args.run(),
+            Benchmark::Week(args) => args.run(),
             Benchmark::Instructions(args) => args.run(),
         }?;
         let text = match self.json {
