@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{mem, process, thread};
 
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::callsite::Identifier;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -37,12 +39,16 @@ impl LogArgs {
             .with_writer(
                 (move || Enqueue(format))
                     .with_max_level(Level::DEBUG)
-                    .or_else(io::stderr),
+                    .or_else(|| Unqueued),
             )
             .log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+            Format::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
         let level = match self.log_level {
             Severity::Warn => LevelFilter::WARN,
@@ -153,6 +159,50 @@ impl Write for Enqueue {
         Ok(())
     }
 }
+
+/// Writes at once, and waits for as long as that takes.
+struct Unqueued;
+
+impl Write for Unqueued {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        static BACKSTOP: Once = Once::new();
+        BACKSTOP.call_once(|| drop(thread::Builder::new().spawn(exit_if_stuck)));
+        UNQUEUED_BEGUN.fetch_add(1, Ordering::Relaxed);
+        let written = io::stderr().write_all(line);
+        UNQUEUED_ENDED.fetch_add(1, Ordering::Relaxed);
+        written.map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A stalled reader can hold up every thread of the runtime in [`Unqueued`], and with them the
+/// signals and the drain. So this thread hears the signals too, and then ends a stuck process.
+fn exit_if_stuck() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
+    runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            interrupted = tokio::signal::ctrl_c() => interrupted,
+        }
+    })?;
+    loop {
+        let [begun, ended] =
+            [&UNQUEUED_BEGUN, &UNQUEUED_ENDED].map(|it| it.load(Ordering::Relaxed));
+        thread::sleep(PATIENCE);
+        if begun > ended && ended == UNQUEUED_ENDED.load(Ordering::Relaxed) {
+            process::exit(1);
+        }
+    }
+}
+
+static UNQUEUED_BEGUN: AtomicU64 = AtomicU64::new(0);
+static UNQUEUED_ENDED: AtomicU64 = AtomicU64::new(0);
 
 /// tracing-appender's queue will not do: it prints to standard output when it cannot flush.
 static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);

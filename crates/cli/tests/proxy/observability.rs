@@ -185,3 +185,36 @@ fn full_socket() -> (UnixStream, UnixStream) {
     full.set_nonblocking(false).unwrap();
     (full, other)
 }
+
+#[test]
+fn a_handshake_that_waits_for_its_audit_line_does_not_hold_up_the_exit() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let (full, _never_read) = full_socket();
+    let (target, own) = (backend.address(), identity("server"));
+    let script = format!(
+        "TOKIO_WORKER_THREADS=1 exec \"$0\" server --listen unix:tls.sock --target {target} {own} \
+         --allow-all --log-level trace 2>&0"
+    );
+    let server = Process::spawn_with_input(site.shell(&script), OwnedFd::from(full).into());
+    eventually("start", || site.path("tls.sock").exists());
+    let flags = "--override-server-name server --connect-timeout 2s";
+    site.probe("unix:tls.sock", "client", flags).unwrap_err();
+    server.signal(Signal::TERM);
+    assert!(server.finish().code.is_some());
+}
+
+#[test]
+fn the_counters_that_alerts_use_start_at_0() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let server = site.server(&backend, "--allow-all");
+    let (_, text) = http_get(&server.status_address, "/_metrics/prometheus");
+    assert_contains(
+        &text,
+        &[
+            "weftls_handshakes_total{result=\"policy\",peer_auth=\"none\",group=\"none\"} 0\n",
+            "weftls_connections_closed_total{result=\"cut\"} 0\n",
+            "weftls_classical_handshakes_total 0\n",
+            "weftls_reloads_total{result=\"failed\"} 0\n",
+        ],
+    );
+}
