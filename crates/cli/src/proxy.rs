@@ -27,7 +27,9 @@ impl ServerArgs {
     pub(crate) fn run(self) -> Result<()> {
         let CommonArgs { tls, daemon, .. } = &self.common;
         let route = self.route.route(&tls.policy, &daemon.limits)?;
-        self.common.run(route, Usage::Server, self.route.peers())
+        let service = self.route.service();
+        self.common
+            .run(route, Usage::Server, self.route.peers(), service)
     }
 }
 
@@ -43,7 +45,9 @@ impl ClientArgs {
     pub(crate) fn run(self) -> Result<()> {
         let CommonArgs { tls, daemon, .. } = &self.common;
         let route = self.route.route(&tls.policy, &daemon.limits)?;
-        self.common.run(route, Usage::Client, self.route.peers())
+        let service = self.route.service();
+        self.common
+            .run(route, Usage::Client, self.route.peers(), service)
     }
 }
 
@@ -59,7 +63,7 @@ struct CommonArgs {
 
 impl CommonArgs {
     /// Runs a process with one route, whose peers are expected to be `peers`.
-    fn run(&self, route: Route, usage: Usage, peers: Vec<String>) -> Result<()> {
+    fn run(&self, route: Route, usage: Usage, peers: Vec<String>, service: String) -> Result<()> {
         let configure = || {
             let identified = !route.policy.anonymous;
             if let Some(warning) = self.tls.credentials.unused_certificate(identified) {
@@ -67,6 +71,7 @@ impl CommonArgs {
             }
             let mut config = self.tls.config(identified.then_some(usage))?;
             config.routes.push(route);
+            config.service = Some(service);
             Ok(config)
         };
         (self.daemon).run(configure, async |supervisor| {

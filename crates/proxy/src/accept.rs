@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tracing::warn;
+use tracing::{Instrument, warn};
 
-use crate::Listener;
 use crate::admission::{Admission, Slot};
+use crate::listener::{Accepted, Listener};
 use crate::socket::Socket;
 
 /// A connection that has been given room.
@@ -22,7 +23,10 @@ pub(crate) struct Incoming {
 
 /// A running accept loop. Dropping it closes the listener and leaves open connections alone.
 #[derive(Debug)]
-pub(crate) struct AcceptLoop(pub(crate) JoinHandle<()>);
+pub(crate) struct AcceptLoop {
+    task: JoinHandle<()>,
+    stop: Option<oneshot::Sender<()>>,
+}
 
 impl AcceptLoop {
     /// Runs `serve` in a task of its own for each connection that `admission` has room for.
@@ -32,51 +36,84 @@ impl AcceptLoop {
         refused: Counter,
         serve: impl Fn(Incoming) -> F + Send + 'static,
     ) -> Self {
-        Self(tokio::spawn(async move {
+        let (stop, mut stopped) = oneshot::channel();
+        let accepting = async move {
             loop {
-                let (socket, source) = match listener.accept().await {
-                    Ok(accepted) => accepted,
-                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-                    Err(error) => {
-                        recover(&listener, &admission, &error).await;
-                        continue;
+                let accepted = tokio::select! {
+                    biased;
+                    _ = &mut stopped => break,
+                    accepted = listener.accept() => accepted,
+                };
+                match accepted {
+                    Ok(accepted) => {
+                        if let Some(incoming) = admit(accepted, &admission, &refused).await {
+                            tokio::spawn(serve(incoming));
+                        }
                     }
-                };
-                let Some(slot) = admission.admit(source).await else {
-                    socket.reset_unless_finished();
-                    refused.inc();
-                    warn!(
-                        remote = remote(source),
-                        open = admission.open(),
-                        "connection refused: --max-concurrent-conns reached"
-                    );
-                    continue;
-                };
-                tokio::spawn(serve(Incoming {
-                    socket,
-                    source,
-                    slot,
-                }));
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    Err(error) => recover(&listener, &admission, &error).await,
+                }
             }
-        }))
+            for accepted in listener.close() {
+                if let Some(incoming) = admit(accepted, &admission, &refused).await {
+                    tokio::spawn(serve(incoming));
+                }
+            }
+        };
+        Self {
+            task: tokio::spawn(accepting.in_current_span()),
+            stop: Some(stop),
+        }
     }
 
-    /// Returns once the listener is closed.
+    /// A loop of another kind, which is stopped by being dropped.
+    pub(crate) fn other(accepting: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self {
+            task: tokio::spawn(accepting.in_current_span()),
+            stop: None,
+        }
+    }
+
+    /// Returns once the listener is closed, and those who were in its queue are being served.
     pub(crate) async fn stop(mut self) {
-        self.0.abort();
-        let _ = (&mut self.0).await;
+        if self.stop.take().is_none() {
+            self.task.abort();
+        }
+        let _ = (&mut self.task).await;
     }
 }
 
 impl Drop for AcceptLoop {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }
 
 /// A connection's source, as the logs show it.
 pub(crate) fn remote(source: Option<SocketAddr>) -> String {
     source.map_or_else(|| "unix".into(), |source| source.to_string())
+}
+
+async fn admit(
+    (socket, source): Accepted,
+    admission: &Arc<Admission>,
+    refused: &Counter,
+) -> Option<Incoming> {
+    let Some(slot) = admission.admit(source).await else {
+        socket.reset_unless_finished();
+        refused.inc();
+        warn!(
+            remote = remote(source),
+            open = admission.open(),
+            "connection refused: --max-concurrent-conns reached"
+        );
+        return None;
+    };
+    Some(Incoming {
+        socket,
+        source,
+        slot,
+    })
 }
 
 /// Out of descriptors or memory, the listener stays readable, so an instant retry would spin.

@@ -1,9 +1,10 @@
 //! Where to listen and what to dial.
 
-use std::fmt;
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::{fmt, io};
 
 /// One end of a proxy, written `HOST:PORT`, `unix:PATH` or `systemd:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +39,24 @@ impl Address {
             Self::Ip(address) => Some(address.ip().to_string()),
             Self::Name(host, _) => Some(host.clone()),
             Self::Unix(_) | Self::Systemd(_) => None,
+        }
+    }
+
+    /// At least one IP address. IPv4 comes first, since that is how most reach `localhost`.
+    pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let mut addresses = match self {
+            Self::Ip(address) => return Ok(vec![*address]),
+            Self::Name(host, port) => {
+                Vec::from_iter(tokio::net::lookup_host((&**host, *port)).await?)
+            }
+            _ => return Err(io::Error::other("this needs a host and a port")),
+        };
+        let mut seen = HashSet::new();
+        addresses.retain(|address| seen.insert(*address));
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        match addresses.is_empty() {
+            true => Err(io::Error::other("the name has no address")),
+            false => Ok(addresses),
         }
     }
 }

@@ -30,6 +30,13 @@ pub struct Config {
     pub timed_reload: Option<Duration>,
     /// How long a drain waits for open connections. The default is five minutes.
     pub shutdown_timeout: Duration,
+    /// What this process has in common with its successors, such as the path of its file.
+    ///
+    /// On Linux, a process of the same user and service may start on its addresses while it runs,
+    /// and any may while it drains. With none, its addresses are its own until it exits.
+    pub service: Option<String>,
+    /// Takes addresses over from a running weftls of the same user, whatever its `service`.
+    pub take_over: bool,
 }
 
 impl Config {
@@ -43,6 +50,8 @@ impl Config {
             status: None,
             timed_reload: None,
             shutdown_timeout: Duration::from_secs(300),
+            service: None,
+            take_over: false,
         }
     }
 

@@ -66,6 +66,7 @@ mod admission;
 mod buffer;
 mod client;
 mod config;
+mod handover;
 mod handshake;
 mod leg;
 mod limits;

@@ -12,11 +12,11 @@ use socket2::{Domain, Type};
 use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
 
 use self::stream::PROTOCOLS;
-use crate::address::Address;
 use crate::udp::{FAREWELL, NO_ERROR};
 
 mod channel;
 pub(crate) mod client;
+pub(crate) mod port;
 pub(crate) mod server;
 pub(crate) mod stream;
 
@@ -58,21 +58,15 @@ pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
     Arc::new(config)
 }
 
-/// At least one address, IPv4 first: that is the one that a server on `localhost` binds.
-async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
-    let mut addresses = match address {
-        Address::Ip(address) => vec![*address],
-        Address::Name(host, port) => tokio::net::lookup_host((&**host, *port)).await?.collect(),
-        _ => return Err(io::Error::other("QUIC needs a host and a port")),
-    };
-    addresses.sort_by_key(SocketAddr::is_ipv6);
-    match addresses.is_empty() {
-        true => Err(io::Error::other("the name has no address")),
-        false => Ok(addresses),
-    }
+/// A client's socket.
+fn bind(address: SocketAddr) -> io::Result<quinn::Endpoint> {
+    let socket = udp_socket(address)?;
+    socket.bind(&address.into())?;
+    endpoint(socket, EndpointConfig::default())
 }
 
-fn bind(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<quinn::Endpoint> {
+/// A socket that is yet to be bound to `address`.
+fn udp_socket(address: SocketAddr) -> io::Result<socket2::Socket> {
     let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -80,11 +74,12 @@ fn bind(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<
     // One socket carries every stream. The kernel may grant less, which only costs speed.
     let _ = socket.set_recv_buffer_size(SOCKET_BUFFER);
     let _ = socket.set_send_buffer_size(SOCKET_BUFFER);
-    socket.bind(&address.into())?;
-    let runtime = Arc::new(quinn::TokioRuntime);
-    let mut config = EndpointConfig::default();
+    Ok(socket)
+}
+
+fn endpoint(socket: socket2::Socket, mut config: EndpointConfig) -> io::Result<quinn::Endpoint> {
     (config.max_udp_payload_size(MAX_DATAGRAM)).map_err(io::Error::other)?;
-    quinn::Endpoint::new(config, server, socket.into(), runtime)
+    quinn::Endpoint::new(config, None, socket.into(), Arc::new(quinn::TokioRuntime))
 }
 
 /// The client's first byte on a stream.

@@ -9,9 +9,10 @@ use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::{AcceptLoop, Incoming};
 use crate::address::Address;
+use crate::handover::Handover;
 use crate::limits::Limits;
 use crate::listener::{BindError, Listener};
-use crate::quic;
+use crate::quic::{self, port::Port};
 use crate::server::{self, Backend};
 use crate::shared::Shared;
 use crate::socket::Socket;
@@ -54,14 +55,23 @@ impl Service {
         backend: Backend,
         limits: Limits,
     ) -> Result<Self, BindError> {
+        let port = Port::bind(address, &Handover::default()).await?;
+        Ok(Self::on_port(port, endpoint, backend, limits))
+    }
+
+    pub(crate) fn on_port(
+        port: Port,
+        endpoint: Endpoint,
+        backend: Backend,
+        limits: Limits,
+    ) -> Self {
         let backend = Arc::new(backend);
-        let started = quic::server::start(address, endpoint, backend.clone(), limits);
-        let (shared, accepting) = started.await?;
+        let (shared, accepting) = quic::server::start(port, endpoint, backend.clone(), limits);
         let target = Target::Backend(backend);
-        Ok(Self {
+        Self {
             serving: Serving { shared, target },
             accepting,
-        })
+        }
     }
 
     /// Accepts plaintext and forwards it over TLS to `upstream`.

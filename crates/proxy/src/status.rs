@@ -75,10 +75,13 @@ impl Status {
 
     /// Answers requests on `listener` until the future is dropped.
     pub async fn serve(self, listener: Listener) -> Infallible {
-        let status = Arc::new(self);
+        Arc::new(self).answer(listener).await
+    }
+
+    pub(crate) async fn answer(self: Arc<Self>, listener: Listener) -> Infallible {
         let admission = Admission::new(MAX_CONNECTIONS, MAX_CONNECTIONS);
         let _accepting = AcceptLoop::spawn(listener, admission, Counter::default(), move |c| {
-            status.clone().converse(c)
+            self.clone().converse(c)
         });
         std::future::pending().await
     }
@@ -144,12 +147,16 @@ impl Status {
         let certificate_error = self.reloader.certificate_error();
         let ok = backend_error.is_none() && certificate_error.is_none() && !draining;
         let reloads = self.reloader.record();
+        let expiry = reloads.dates.identities.first().map(|it| it.not_after);
+        let time_left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
         let body = json!({
             "ok": ok,
             "draining": draining,
             "backend_ok": backend_error.is_none(),
             "backend_error": backend_error,
             "certificate_error": certificate_error,
+            "certificate_expires": expiry.map(timestamp),
+            "certificate_seconds_left": expiry.map(|it| time_left(it).as_secs()),
             "last_reload": timestamp(reloads.last_success),
             "reload_error": reloads.error,
             "listen_address": routes.first().map(|it| it.shared.address.to_string()),

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::Signal;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::info;
 use weftls::Endpoint;
@@ -16,7 +18,8 @@ use self::routes::Routes;
 use self::signals::{Either, Signals};
 use crate::address::Address;
 use crate::config::Config;
-use crate::listener::{BindError, Listener};
+use crate::handover::{Handover, SLOTS};
+use crate::listener::{BindError, Listener, Reserved};
 use crate::reload::Reloader;
 use crate::service::Service;
 use crate::status::Status;
@@ -36,6 +39,7 @@ pub struct Supervisor {
     signals: Signals,
     status: Status,
     routes: Routes,
+    handover: Handover,
     on_drain: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -65,6 +69,10 @@ impl Supervisor {
         let status = Status::of_process(&reloader);
         Ok(Self {
             routes: Routes::new(reloader.endpoint(), status.board()),
+            handover: Handover {
+                service: config.service.as_deref().map(Into::into),
+                forced: config.take_over,
+            },
             config,
             reloader,
             signals,
@@ -83,9 +91,9 @@ impl Supervisor {
         &mut self.status
     }
 
-    /// Listens for a service that is no route.
+    /// Listens for a service that is no route, beside a predecessor if there is one.
     pub async fn bind(&self, address: &Address) -> Result<Listener, BindError> {
-        Listener::bind(address).await
+        Reserved::new(address, &self.handover).await?.open()
     }
 
     /// Reports on `service`, and drains it with the routes.
@@ -100,11 +108,14 @@ impl Supervisor {
 
     /// Starts the routes, and returns once they have drained.
     pub async fn run(mut self) -> Result<(), RunError> {
-        let listener = match &self.config.status {
-            Some(address) => Some(Listener::bind(address).await?),
+        let reserved = match &self.config.status {
+            Some(address) => Some(Reserved::new(address, &self.handover).await?),
             None => None,
         };
-        self.routes.start(&self.config.routes).await?;
+        self.routes
+            .start(&self.config.routes, &self.handover)
+            .await?;
+        let listener = reserved.map(Reserved::open).transpose()?;
         self.routes
             .announce(listener.as_ref().map(Listener::address));
         systemd::ready();
@@ -116,16 +127,21 @@ impl Supervisor {
             status,
             routes,
             on_drain,
+            ..
         } = self;
+        let draining = Notify::new();
+        // Its collectors may own what they report on, so it outlives the port.
+        let status = Arc::new(status);
         let status = async {
-            match listener {
-                Some(listener) => status.serve(listener).await,
-                None => pending().await,
+            if let Some(listener) = listener {
+                serve_status(&status, listener, &draining).await;
             }
+            pending::<Infallible>().await
         };
         let life = async {
             signals.stop.next().await;
             systemd::stopping();
+            draining.notify_one();
             on_drain.into_iter().for_each(|action| action());
             drain(routes, config.shutdown_timeout, &mut signals.stop).await
         };
@@ -144,6 +160,26 @@ impl Supervisor {
 impl fmt::Debug for Supervisor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Supervisor").finish_non_exhaustive()
+    }
+}
+
+/// Serves the status port until we are draining and a successor answers there.
+async fn serve_status(status: &Arc<Status>, listener: Listener, draining: &Notify) {
+    let place = listener.place().cloned();
+    let succeeded = async {
+        let Some(place) = place else {
+            return pending().await;
+        };
+        let _seat = place.take_seat(SLOTS);
+        draining.notified().await;
+        let _draining = place.mark_draining();
+        while place.seated() < 2 {
+            sleep(MOMENT).await;
+        }
+    };
+    tokio::select! {
+        never = status.clone().answer(listener) => match never {},
+        () = succeeded => {}
     }
 }
 

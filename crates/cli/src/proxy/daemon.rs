@@ -1,5 +1,6 @@
 //! The flags of every long-running command, and its start.
 
+use std::env;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -30,6 +31,10 @@ impl DaemonArgs {
         let _logs = self.process.begin()?;
         let mut config = configure()?;
         self.process.apply(&mut config);
+        // KeyDist or a CA is told from its like by its address alone.
+        config
+            .service
+            .get_or_insert_with(|| env::args().nth(1).unwrap_or_default());
         self.start.run(config, extend)
     }
 }
@@ -96,12 +101,15 @@ pub(super) struct StartArgs {
     /// Check the settings and files, then exit without listening
     #[arg(long)]
     check: bool,
+    /// Start on the addresses of a running weftls even though its targets or its file differ
+    #[arg(long)]
+    take_over: bool,
 }
 
 impl StartArgs {
     pub(super) fn run(
         &self,
-        config: Config,
+        mut config: Config,
         extend: impl AsyncFnOnce(&mut Supervisor) -> Result<()>,
     ) -> Result<()> {
         if self.check {
@@ -109,6 +117,7 @@ impl StartArgs {
             console::confirm("the configuration is valid");
             return Ok(());
         }
+        config.take_over = self.take_over;
         let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
         let outcome = runtime.block_on(async {
             let mut supervisor = Supervisor::new(config)?;

@@ -50,6 +50,11 @@ impl ServerRoute {
         Ok(route)
     }
 
+    /// What a successor has in common with this process.
+    pub(super) fn service(&self) -> String {
+        format!("server {}", self.target)
+    }
+
     /// The peers that the rules name exactly.
     pub(super) fn peers(&self) -> Vec<String> {
         self.access.names()
@@ -93,6 +98,11 @@ impl ClientRoute {
         route.policy = self.verify.apply(policy.policy());
         route.policy.alpn = self.alpn.protocols(self.quic)?;
         Ok(route)
+    }
+
+    /// What a successor has in common with this process.
+    pub(super) fn service(&self) -> String {
+        format!("client {}", self.target)
     }
 
     /// The names that the servers are expected to have.

@@ -9,6 +9,8 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+mod restart;
+
 #[test]
 fn sigterm_stops_listening_and_drains() {
     let (site, backend) = (Site::new(), Backend::echo());

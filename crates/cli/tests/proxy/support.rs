@@ -5,10 +5,14 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub(crate) use self::net::{Backend, assert_reset, connect, echo, http_get, random_bytes, reset};
+pub(crate) use self::load::Load;
+pub(crate) use self::net::{
+    Backend, assert_reset, connect, echo, http_get, ping, random_bytes, reset,
+};
 pub(crate) use self::process::{Finished, Process, Proxy};
 pub(crate) use self::site::{Site, at, ecdsa, identity, named};
 
+mod load;
 mod net;
 mod process;
 mod site;

@@ -19,7 +19,7 @@ use weftls::{Endpoint, HandshakeError};
 use super::stream::{Link, Stream};
 use super::{
     Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
-    resolve, transport,
+    transport,
 };
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
@@ -257,7 +257,7 @@ impl Dialler {
 
     /// A closed UDP port does not answer, so each further address is tried without waiting long.
     async fn dial(&self) -> Result<Tunnel, ConnectError> {
-        let addresses = resolve(&self.upstream.address)
+        let addresses = (self.upstream.address.resolve())
             .await
             .map_err(ConnectError::Dial)?;
         let mut attempts = JoinSet::new();
@@ -286,7 +286,7 @@ impl Dialler {
             IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let mut socket = bind(SocketAddr::new(any, 0), None).map_err(ConnectError::Dial)?;
+        let mut socket = bind(SocketAddr::new(any, 0)).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
         let (connection, authentication) = loop {

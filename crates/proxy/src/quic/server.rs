@@ -1,7 +1,6 @@
 //! The server's end of the tunnels.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,35 +9,32 @@ use tokio::time::{Instant, interval_at, timeout};
 use tracing::{debug, info, warn};
 use weftls::Endpoint;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
-use weftls::quic::quinn::{self, Connection, Incoming};
+use weftls::quic::quinn::{Connection, Incoming};
 use weftls::quic::{Authentication, to_io_error};
 
+use super::port::Port;
 use super::stream::{Link, Stream};
-use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, transport};
+use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, transport};
 use crate::accept::AcceptLoop;
-use crate::address::Address;
 use crate::admission::{Admission, Slot};
 use crate::handshake::{ConnectError, Session};
 use crate::limits::Limits;
-use crate::listener::BindError;
+use crate::listener::canonical;
 use crate::proxy_protocol;
 use crate::server::Backend;
 use crate::shared::Shared;
 use crate::socket::Socket;
 
-/// Listens, and serves tunnels until the loop is dropped.
-pub(crate) async fn start(
-    address: &Address,
+/// Serves tunnels until the loop is dropped.
+pub(crate) fn start(
+    port: Port,
     endpoint: Endpoint,
     backend: Arc<Backend>,
     limits: Limits,
-) -> Result<(Arc<Shared>, AcceptLoop), BindError> {
+) -> (Arc<Shared>, AcceptLoop) {
     let mut config = endpoint.quic_server_config(PROTOCOLS);
     config.transport_config(transport(STREAMS_AT_FIRST));
-    let (socket, local) = listen(address, config).await.map_err(|cause| BindError {
-        address: address.clone(),
-        cause,
-    })?;
+    port.socket.set_server_config(Some(config));
 
     // Tunnels have a table of their own, so that strangers cannot crowd out a known client's
     // streams, and an idle tunnel takes no stream's place.
@@ -46,24 +42,22 @@ pub(crate) async fn start(
     let tunnels = Admission::new(max_tunnels, limits.max_pending);
     let shared = Arc::new(Shared {
         handshakes: tunnels,
-        ..Shared::new(local.into(), endpoint, limits, usize::MAX)
+        ..Shared::new(port.local.into(), endpoint, limits, usize::MAX)
     });
     shared
         .quic
-        .adopt(socket.clone(), std::future::pending::<()>());
+        .adopt(port.socket.clone(), std::future::pending::<()>());
     let listening = Listening {
-        socket,
-        local,
+        port,
         shared: shared.clone(),
         backend,
     };
-    Ok((shared, AcceptLoop(tokio::spawn(listening.run()))))
+    (shared, AcceptLoop::other(listening.run()))
 }
 
 /// Dropping this stops new tunnels, and new streams on the old ones.
 struct Listening {
-    socket: quinn::Endpoint,
-    local: SocketAddr,
+    port: Port,
     shared: Arc<Shared>,
     backend: Arc<Backend>,
 }
@@ -71,7 +65,7 @@ struct Listening {
 impl Listening {
     async fn run(self) {
         let shared = &self.shared;
-        while let Some(incoming) = self.socket.accept().await {
+        while let Some(incoming) = self.port.socket.accept().await {
             // Forged addresses never answer a Retry, so they can fill only so much of the table.
             let crowded = shared.handshakes.pending() >= shared.limits.max_pending.div_ceil(4);
             if crowded && !incoming.remote_address_validated() {
@@ -83,7 +77,7 @@ impl Listening {
             {
                 slot.heard();
                 let (shared, backend) = (shared.clone(), self.backend.clone());
-                tokio::spawn(serve(shared, backend, self.local, incoming, slot));
+                tokio::spawn(serve(shared, backend, self.port.local, incoming, slot));
             } else {
                 shared.metrics.closed("over_limit").inc();
                 let remote = canonical(incoming.remote_address()).to_string();
@@ -97,7 +91,8 @@ impl Listening {
 impl Drop for Listening {
     fn drop(&mut self) {
         // Clients get no answer, so they keep trying and may reach our successor.
-        self.socket.set_server_config(None);
+        self.port.socket.set_server_config(None);
+        self.port.mark_draining();
         self.shared.draining.store(true, Ordering::Relaxed);
     }
 }
@@ -243,33 +238,12 @@ impl Tunnel {
     }
 }
 
-async fn listen(
-    address: &Address,
-    config: quinn::ServerConfig,
-) -> io::Result<(quinn::Endpoint, SocketAddr)> {
-    let addresses = super::resolve(address).await?;
-    let address = addresses[0];
-    let socket = match bind(address, Some(config.clone())) {
-        // This kernel may have no IPv6.
-        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
-            bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), Some(config))
-        }
-        bound => bound,
-    }?;
-    let local = socket.local_addr()?;
-    Ok((socket, local))
-}
-
 fn server_name(connection: &Connection) -> Option<String> {
     connection
         .handshake_data()?
         .downcast::<HandshakeData>()
         .ok()?
         .server_name
-}
-
-fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 /// quinn sets memory aside for each, so the rest wait until the client has authenticated.

@@ -7,7 +7,9 @@ use weftls::Endpoint;
 use super::error::RunError;
 use crate::address::Address;
 use crate::config::{Role, Route};
-use crate::listener::Listener;
+use crate::handover::Handover;
+use crate::listener::Reserved;
+use crate::quic::port::Port;
 use crate::service::Service;
 use crate::status::Board;
 
@@ -31,25 +33,30 @@ impl Routes {
         self.board.show(self.running.iter());
     }
 
-    pub(super) async fn start(&mut self, routes: &[Route]) -> Result<(), RunError> {
+    pub(super) async fn start(
+        &mut self,
+        routes: &[Route],
+        handover: &Handover,
+    ) -> Result<(), RunError> {
+        let mut reserved = Vec::new();
         for route in routes {
             let endpoint = route.policy.build(self.keys.view())?;
-            let (listen, limits) = (&route.listen, route.limits.clone());
-            self.adopt(match route.role.clone() {
-                Role::Server(backend) => {
-                    Service::server(Listener::bind(listen).await?, endpoint, backend, limits)
+            reserved.push((route, endpoint, reserve(route, handover).await?));
+        }
+        for (route, endpoint, socket) in reserved {
+            let limits = route.limits.clone();
+            self.adopt(match (socket, route.role.clone()) {
+                (Socket::Udp(port), Role::Server(backend) | Role::QuicServer(backend)) => {
+                    Service::on_port(port, endpoint, backend, limits)
                 }
-                Role::QuicServer(backend) => {
-                    Service::quic_server(listen, endpoint, backend, limits).await?
+                (Socket::Stream(socket), Role::Server(backend) | Role::QuicServer(backend)) => {
+                    Service::server(socket.open()?, endpoint, backend, limits)
                 }
-                Role::Client(upstream) | Role::ExposedClient(upstream) => {
-                    let listener = Listener::bind(listen).await?;
-                    // Only now is it known where systemd's socket, or `localhost`, really is.
-                    if matches!(route.role, Role::Client(_)) && !listener.address().is_local() {
-                        return Err(RunError::Exposed(listener.address().clone()));
-                    }
-                    Service::client(listener, endpoint, upstream, limits)
-                }
+                (
+                    Socket::Stream(socket),
+                    Role::Client(upstream) | Role::ExposedClient(upstream),
+                ) => Service::client(socket.open()?, endpoint, upstream, limits),
+                (Socket::Udp(_), _) => unreachable!("only a server listens on UDP"),
             });
         }
         Ok(())
@@ -71,6 +78,23 @@ impl Routes {
         JoinSet::from_iter(self.running.into_iter().map(Service::drain))
             .join_all()
             .await;
+    }
+}
+
+enum Socket {
+    Stream(Reserved),
+    Udp(Port),
+}
+
+async fn reserve(route: &Route, handover: &Handover) -> Result<Socket, RunError> {
+    if let Role::QuicServer(_) = route.role {
+        return Ok(Socket::Udp(Port::bind(&route.listen, handover).await?));
+    }
+    let reserved = Reserved::new(&route.listen, handover).await?;
+    // Only now is it known where systemd's socket, or `localhost`, really is.
+    match matches!(route.role, Role::Client(_)) && !reserved.address().is_local() {
+        true => Err(RunError::Exposed(reserved.address().clone())),
+        false => Ok(Socket::Stream(reserved)),
     }
 }
 

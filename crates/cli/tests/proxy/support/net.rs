@@ -88,6 +88,13 @@ pub(crate) fn echo(address: &str, data: &[u8]) -> io::Result<Vec<u8>> {
     })
 }
 
+/// Sends one byte through an open connection to an echo backend, and gets it back.
+#[track_caller]
+pub(crate) fn ping(stream: &mut TcpStream) {
+    stream.write_all(b"x").unwrap();
+    stream.read_exact(&mut [0]).unwrap();
+}
+
 /// Returns the status code and the body.
 pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
     let mut stream = connect(address);

@@ -1,3 +1,4 @@
+use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, Waker};
@@ -7,11 +8,13 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 use weftls::pki::{Algorithm, Authority, Request};
+use weftls::quic::quinn;
 use weftls::quic::quinn::{RecvStream, SendStream};
 use weftls::{Builder, Credentials, Looma};
 
 use super::*;
-use crate::Service;
+use crate::quic::bind;
+use crate::{Address, Service};
 
 #[tokio::test]
 async fn a_stream_may_hold_1_25_mb_and_a_tunnel_256_mib() {
@@ -113,7 +116,8 @@ impl Rig {
             !asked.refuses.load(Ordering::Relaxed)
         });
         let endpoint = builder.build().unwrap();
-        let socket = bind(any_port(), Some(endpoint.quic_server_config(PROTOCOLS))).unwrap();
+        let socket = bind(any_port()).unwrap();
+        socket.set_server_config(Some(endpoint.quic_server_config(PROTOCOLS)));
         let address = socket.local_addr().unwrap();
         let accepting = async { endpoint.quic_accept(socket.accept().await.unwrap()).await };
         let (accepted, client) = tokio::join!(soon(accepting), dial(&endpoint, address));
@@ -161,10 +165,7 @@ fn builder() -> Builder {
 }
 
 async fn dial(endpoint: &Endpoint, address: SocketAddr) -> Connection {
-    let (socket, config) = (
-        bind(any_port(), None),
-        endpoint.quic_client_config(PROTOCOLS),
-    );
+    let (socket, config) = (bind(any_port()), endpoint.quic_client_config(PROTOCOLS));
     let connecting = socket.unwrap().connect_with(config, address, "orders");
     soon(connecting.unwrap()).await.unwrap()
 }
