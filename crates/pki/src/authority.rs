@@ -103,7 +103,7 @@ impl Authority {
         let name = cert.display().to_string();
         let all = Certificate::all_in(&name, &file::read(cert)?)?;
         let key_name = key.display().to_string();
-        let key = PrivateKey::unlock(&key_name, &file::read(key)?, passphrase)?;
+        let key = Self::read_key(key, passphrase)?;
         let chain = chain_of(&all, &key_name, |public| public == key.public_key());
         let chain = chain.map_err(|error| error.at(&name))?;
         if !chain[0].fields().may_issue() {
@@ -113,6 +113,19 @@ impl Authority {
         let authority = Self { key, chain };
         Trust::of_root(authority.root()).map_err(|error| error.at(name))?;
         Ok(authority)
+    }
+
+    pub(crate) fn read_key(
+        path: &Path,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<PrivateKey, Error> {
+        let (name, bytes) = (path.display().to_string(), file::read(path)?);
+        let is_encrypted = |block: &pem::Block| block.kind == pem::Kind::EncryptedKey;
+        if passphrase.is_none() && pem::parse(&name, &bytes)?.iter().any(is_encrypted) {
+            let cause = "the CA's key is encrypted; give its passphrase with --passphrase-file";
+            return Err(Error::unsupported(cause).at(name));
+        }
+        PrivateKey::unlock(&name, &bytes, passphrase)
     }
 
     /// Prepares an endpoint's files, the key first.

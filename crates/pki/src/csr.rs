@@ -38,7 +38,15 @@ impl Request {
                 key
             }
         };
-        let der = key.sign_x509(&body(&subject, key.public_key(), &alt_names))?;
+        let extensions = match alt_names.is_empty() {
+            true => Vec::new(),
+            false => x509::extension(
+                x509::SUBJECT_ALT_NAME,
+                false,
+                &asn1::sequence(&[&alt_names]),
+            ),
+        };
+        let der = key.sign_x509(&body(&subject, key.public_key(), &extensions))?;
         let csr = pem::encode("CERTIFICATE REQUEST", &der);
         let path = directory.join("tls.csr");
         staged.push(Staged::new(
@@ -56,7 +64,8 @@ pub(crate) struct Csr<'a> {
     pub(crate) subject: Name<'a>,
     pub(crate) spki: &'a [u8],
     pub(crate) alt_names: AltNames,
-    pub(crate) asks_to_be_ca: bool,
+    /// Those that it asks for.
+    pub(crate) extensions: Extensions<'a>,
 }
 
 impl<'a> Csr<'a> {
@@ -100,7 +109,7 @@ impl<'a> Csr<'a> {
             subject,
             spki,
             alt_names: AltNames::parse(extensions.alt_names)?,
-            asks_to_be_ca: extensions.is_ca,
+            extensions,
         })
     }
 
@@ -119,9 +128,9 @@ impl<'a> Csr<'a> {
 
     /// A leaf with the subject and names that it asks for. Its other extensions do not count.
     pub(crate) fn template(&self, validity: Validity) -> Result<Template, Error> {
-        if self.asks_to_be_ca {
+        if self.extensions.is_ca {
             return Err(Error::invalid(
-                "the request asks for a CA certificate, and only leaves are signed",
+                "the request asks for a CA certificate, and only leaves are signed here; see `weftls ca sign-intermediate`",
             ));
         }
         if self.alt_names.others > 0 {
@@ -150,13 +159,13 @@ impl<'a> Csr<'a> {
     }
 }
 
-pub(crate) fn body(subject: &[u8], key: PublicKey<'_>, alt_names: &[u8]) -> Vec<u8> {
+/// The part of a request that is signed. `extensions` are consecutive.
+pub(crate) fn body(subject: &[u8], key: PublicKey<'_>, extensions: &[u8]) -> Vec<u8> {
     let mut attributes = Vec::new();
-    if !alt_names.is_empty() {
-        let names = x509::extension(x509::SUBJECT_ALT_NAME, false, &asn1::sequence(&[alt_names]));
+    if !extensions.is_empty() {
         attributes = asn1::sequence(&[
             &asn1::encode(OID, &[EXTENSION_REQUEST]),
-            &asn1::encode(SET, &[&asn1::sequence(&[&names])]),
+            &asn1::encode(SET, &[&asn1::sequence(&[extensions])]),
         ]);
     }
     let attributes = asn1::encode(explicit(0), &[&attributes]);

@@ -11,6 +11,7 @@ mod issuing;
 mod lists;
 mod moving;
 mod names;
+mod outside;
 mod pruning;
 mod published;
 mod records;
@@ -21,6 +22,8 @@ mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use rustls_pki_types::UnixTime;
 
 pub use bars::Bar;
 pub use enrolment::{Applicant, Enrolled, Refusal, Terms};
@@ -33,7 +36,9 @@ pub use tokens::{TokenRecord, token_id};
 
 use self::files::Files;
 use crate::file::{self, Access, Existing, Staged};
-use crate::{Algorithm, Authority, Certificate, Error, ErrorKind, Passphrase, Request, online};
+use crate::{
+    Algorithm, Authority, Certificate, Error, ErrorKind, Passphrase, Request, Usage, online,
+};
 
 /// An [`Authority`] in a directory, with a record of what it has issued and revoked.
 ///
@@ -57,7 +62,7 @@ pub struct CaDirectory {
 pub struct Options {
     /// Where the records are, if not in the directory.
     pub store: Option<Arc<dyn Store>>,
-    /// For keys that are encrypted.
+    /// Opens the keys that are encrypted, and encrypts those that are made for a CA.
     pub passphrase: Option<Arc<Passphrase>>,
     /// Is told what an operator should know of an operation that goes on all the same.
     pub notes: Option<fn(&str)>,
@@ -66,9 +71,18 @@ pub struct Options {
 impl CaDirectory {
     /// Makes a root in `path`, which must not hold a CA already.
     pub fn create(path: impl AsRef<Path>, request: &Request) -> Result<Self, Error> {
-        let path = path.as_ref();
+        Self::create_with(path.as_ref(), request, Options::default())
+    }
+
+    /// Like [`create`](Self::create). The key is encrypted if `options` has a passphrase.
+    #[doc(hidden)]
+    pub fn create_with(path: &Path, request: &Request, options: Options) -> Result<Self, Error> {
         check_vacant(path)?;
-        let created = Self::new(path, Authority::new_root(request)?, Options::default());
+        let options = Options {
+            store: None,
+            ..options
+        };
+        let created = Self::new(path, Authority::new_root(request)?, options);
         file::commit_all(created.stage_self()?)?;
         // If this fails, the first command that needs the index makes it.
         let _ = created.index();
@@ -95,6 +109,15 @@ impl CaDirectory {
     pub fn reopen(&self) -> Result<Option<Self>, Error> {
         let load = || Self::load(&self.path, self.options.clone());
         self.is_outdated()?.then(load).transpose()
+    }
+
+    /// Says why access rules will not see some name of a `leaf` that this CA has just issued.
+    #[doc(hidden)]
+    pub fn caveat(&self, leaf: &Certificate) -> Option<String> {
+        let above = Vec::from_iter(self.chain().iter().map(|it| it.der().clone()));
+        let (trust, now) = (self.authority.trust(), UnixTime::now());
+        let verified = trust.verify(leaf.der(), &above, Usage::Client, now, |_| true);
+        verified.ok()?.peer(leaf.der()).ok()?.caveat()
     }
 
     /// The CA's own certificate.
@@ -155,25 +178,38 @@ impl CaDirectory {
     /// The key goes first: of two processes that make a CA in one place, one fails on it.
     fn stage_self(&self) -> Result<Vec<Staged>, Error> {
         file::create_directory(&self.path)?;
-        let stage = |name: &str, contents: &str, access| {
-            Staged::new(
-                &self.path.join(name),
-                contents.as_bytes(),
-                access,
-                Existing::Refuse,
-            )
-        };
+        let key = (self.authority.key).to_pem_under(self.options.passphrase.as_deref())?;
         let mut staged = vec![
-            stage("ca.key", &self.authority.key.to_pem(), Access::Secret)?,
-            stage("ca.crt", &to_pem(&self.authority.chain), Access::Public)?,
-            stage("version", &format!("{VERSION}\n"), Access::Public)?,
-            stage("ca.crl", &self.authority.crl(&[])?, Access::Public)?,
+            self.stage_new("ca.key", &key, Access::Secret)?,
+            self.stage_new("ca.crt", &to_pem(&self.authority.chain), Access::Public)?,
+        ];
+        staged.extend(self.stage_companions()?);
+        Ok(staged)
+    }
+
+    /// Those of the files that go with a new CA's key and certificate that are not there yet.
+    fn stage_companions(&self) -> Result<Vec<Staged>, Error> {
+        let mut files = vec![
+            ("version", format!("{VERSION}\n")),
+            ("ca.crl", self.authority.crl(&[])?),
         ];
         if self.authority.key.algorithm() == Algorithm::Lula {
             // Signing fills it as it goes.
-            staged.push(stage("ca.key.cache", "", Access::Public)?);
+            files.push(("ca.key.cache", String::new()));
         }
-        Ok(staged)
+        files.retain(|(name, _)| !self.path.join(name).exists());
+        let stage =
+            |(name, contents): &(&str, String)| self.stage_new(name, contents, Access::Public);
+        files.iter().map(stage).collect()
+    }
+
+    fn stage_new(&self, name: &str, contents: &str, access: Access) -> Result<Staged, Error> {
+        Staged::new(
+            &self.path.join(name),
+            contents.as_bytes(),
+            access,
+            Existing::Refuse,
+        )
     }
 
     fn begin(&self, lock: Lock) -> Result<Box<dyn Session + '_>, Error> {

@@ -31,9 +31,18 @@ impl CaLimits {
         self
     }
 
-    /// The limits of an existing CA, for its successor.
-    pub fn of(ca: &Certificate) -> Result<Self, Error> {
-        Self::read(&ca.fields().extensions)
+    /// These limits for an outside CA, with those that it asks for wherever they allow less.
+    /// Unless a path length was set, it issues only leaves.
+    pub(crate) fn narrowed_by(&self, asked: &Extensions<'_>) -> Result<Self, Error> {
+        let (mut limits, asked) = (self.clone(), Self::read(asked)?);
+        let levels = self.path_length.unwrap_or(0);
+        limits.path_length = Some(levels.min(asked.path_length.unwrap_or(levels)));
+        let own = &self.names.permitted;
+        let permitted = asked.names.permitted.into_iter();
+        let of_open_kinds = permitted.filter(|base| own.iter().all(|it| it.tag != base.tag));
+        limits.names.permitted.extend(of_open_kinds);
+        limits.names.excluded.extend(asked.names.excluded);
+        Ok(limits)
     }
 
     /// The extensions of a CA with these limits under `issuers`, whose path length it inherits.

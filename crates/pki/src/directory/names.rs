@@ -90,7 +90,7 @@ impl Names {
         match names.next() {
             Some(name) => Some(format!("the name \"{}\"", text::escape(&name))),
             None if asked.others > 0 => Some("a kind of name that is never granted".into()),
-            None if csr.asks_to_be_ca => Some("a CA certificate".into()),
+            None if csr.extensions.is_ca => Some("a CA certificate".into()),
             None => None,
         }
     }

@@ -77,6 +77,10 @@ impl CaDirectory {
             return Ok(new);
         }
         next.check_fit_to_succeed()?;
+        let old_limits = self.certificate().fields().extensions.name_constraints;
+        if old_limits.is_some() && old_limits != new.fields().extensions.name_constraints {
+            self.note("the new key does not have the same name constraints as the old one");
+        }
 
         let session = self.begin(Lock::Revoke)?;
         let mut lists = self.lists(&*session)?;

@@ -14,9 +14,8 @@ fn a_ca_with_name_constraints_vouches_only_within_them() {
         .permit(NameConstraint::ip("::1").unwrap());
     let request = Request::new("limited").limits(limits);
     let first = root("root").intermediate(&request).unwrap();
-    let inherited = CaLimits::of(first.certificate()).unwrap();
-    let successor = Authority::new_root(&request.limits(inherited)).unwrap();
-    for ca in [first, successor] {
+    let root = Authority::new_root(&request).unwrap();
+    for ca in [first, root] {
         for (request, accepted) in [
             (Request::new("a.dev.example"), true),
             (Request::new("a.db.dev.example"), false),
