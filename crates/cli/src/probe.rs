@@ -93,6 +93,9 @@ impl Args {
         let probe = runtime.block_on(upstream.probe(&endpoint, self.connect_timeout));
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
+        for warning in loaded.trust_warnings() {
+            console::note(format_args!("weftls: note: {warning}"));
+        }
         probe.with_context(|| self.address.to_string())
     }
 }

@@ -63,6 +63,11 @@ impl Reloader {
         &self.0.endpoint
     }
 
+    /// The [`warnings`](pki::Trust::warnings) about the roots and revocation lists in use.
+    pub fn trust_warnings(&self) -> Vec<String> {
+        self.0.record().dates.trust.warnings()
+    }
+
     /// Fails if peers would refuse one of our own certificates, as when it has expired, or if
     /// revocation lists are required and there is none.
     pub fn check_validity(&self) -> Result<(), LoadError> {

@@ -45,6 +45,9 @@ fn a_rotated_intermediate_without_a_list_is_reported_or_refused() {
     );
     let refusal = site.probe(&server.address, "old", "--require-crl");
     assert_contains(&refusal.unwrap_err(), &["has no revocation list"]);
+    site.write("old.crl", &old);
+    let probe = format!("probe {} {} --crl old.crl", server.address, identity("old"));
+    assert_contains(&site.run(&probe).stderr, &["revocation is not checked"]);
 
     site.write("all.crl", site.read("all.crl") + &new);
     for proxy in [&server, &strict] {
