@@ -1,7 +1,5 @@
 //! The cipher suites.
 
-use std::sync::LazyLock;
-
 use rustls::crypto::CipherSuiteCommon;
 use rustls::crypto::aws_lc_rs::cipher_suite::{
     TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
@@ -25,11 +23,17 @@ pub(crate) fn for_profile(profile: Option<Profile>) -> Vec<SupportedCipherSuite>
     }
 }
 
-static AES_128: LazyLock<Tls13CipherSuite> = LazyLock::new(|| {
-    let stock = TLS13_AES_128_GCM_SHA256.tls13().expect("its name says so");
+static AES_128: Tls13CipherSuite = {
+    #[allow(
+        irrefutable_let_patterns,
+        reason = "an application may turn on rustls's TLS 1.2"
+    )]
+    let SupportedCipherSuite::Tls13(stock) = TLS13_AES_128_GCM_SHA256 else {
+        unreachable!()
+    };
     Tls13CipherSuite {
         common: CipherSuiteCommon { ..stock.common },
         hkdf_provider: &HkdfSha256,
         ..*stock
     }
-});
+};
