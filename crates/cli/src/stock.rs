@@ -12,7 +12,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
-use weftls::Group;
+use weftls::{Builder, Group, Looma, Require};
 use weftls_pki::{Identity, Trust};
 
 /// A server that demands a client certificate from `clients`, if there are any.
@@ -45,6 +45,19 @@ pub(crate) fn client_config(
     };
     config.resumption = Resumption::disabled();
     Ok(config)
+}
+
+/// Each handshake issues one ticket, which is the least that keeps the client resuming.
+pub(crate) fn allow_resumption(client: &mut ClientConfig, server: &mut ServerConfig) {
+    client.resumption = Resumption::default();
+    server.send_tls13_tickets = 1;
+}
+
+/// Classical TLS with every gain of weftls that is not Looma's, such as remembered chain signatures
+/// and prepared key shares.
+pub(crate) fn tuned_classical(builder: Builder) -> Builder {
+    let classical = builder.require(Require::Any).groups([Group::X25519]);
+    classical.looma(Looma::Off)
 }
 
 pub(crate) fn server_builder(group: Group) -> Result<ConfigBuilder<ServerConfig, WantsVerifier>> {

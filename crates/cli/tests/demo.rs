@@ -41,24 +41,38 @@ fn the_demo_crosses_five_services_under_each_kind_of_handshake() {
 
 #[test]
 fn the_handshake_benchmark_measures_what_its_rows_say() {
-    let rows = "looma,looma-hybrid,looma-cold,ml-dsa-44-stock,ml-dsa-44-tuned,resumed-stock";
+    let rows = "looma,looma-intermediate,looma-first,looma-cold,looma-resumed,looma-mlkem768,\
+        looma-dual,looma-hybrid,ml-dsa-44-stock,ml-dsa-44-stock-intermediate,ml-dsa-44-tuned,\
+        ecdsa-stock,ecdsa-tuned,resumed-stock";
     let output = weftls(&format!("bench handshake --json --rounds 1 --only {rows}"));
     let report: serde_json::Value = serde_json::from_str(&output).unwrap();
-    let bytes = |name: &str| {
-        let row = report["rows"]
-            .as_array()
+    let figure = |name: &str, column: &str| {
+        let mut rows = report["rows"].as_array().unwrap().iter();
+        rows.find(|row| row["name"] == name).unwrap()[column]
+            .as_f64()
             .unwrap()
-            .iter()
-            .find(|row| row["name"] == name)
-            .unwrap();
-        assert!(row["p50_us"].as_f64() > Some(0.0) && row["background_us"].is_number());
-        row["client_bytes"].as_u64().unwrap() + row["server_bytes"].as_u64().unwrap()
     };
-    let stock = bytes("ml-dsa-44-stock");
-    assert!(bytes("looma") > stock + 2000 && bytes("looma-cold") > stock + 2000);
-    assert!(bytes("looma-hybrid") < stock);
-    assert!(bytes("ml-dsa-44-tuned").abs_diff(stock) < 200);
-    assert!(bytes("resumed-stock") < stock / 4);
+    for name in rows.split(',') {
+        assert!(figure(name, "p50_us") > 0.0);
+        assert!(figure(name, "cpu_us") > figure(name, "background_us"));
+        assert!(figure(name, "most_bytes") >= figure(name, "bytes"));
+    }
+    let more_than = |name, other| figure(name, "bytes") - figure(other, "bytes");
+    let stock = "ml-dsa-44-stock";
+    for name in ["looma-dual", "looma-first", "looma-cold"] {
+        assert!(more_than(name, stock) > 2000.0);
+    }
+    assert!(more_than("looma-hybrid", stock) < 0.0);
+    assert!(more_than("looma-mlkem768", "looma") < 0.0);
+    assert!(more_than("ml-dsa-44-stock-intermediate", stock) > 7000.0);
+    assert!(more_than("ml-dsa-44-tuned", stock).abs() < 200.0);
+    assert!(more_than("ecdsa-tuned", "ecdsa-stock").abs() < 200.0);
+    for name in ["resumed-stock", "looma-resumed"] {
+        assert!(figure(name, "bytes") < figure(stock, "bytes") / 4.0);
+    }
+    let ratio = &report["ratios"]["looma / ecdsa-stock"]["cpu_us"];
+    let expected = figure("looma", "cpu_us") / figure("ecdsa-stock", "cpu_us");
+    assert!((ratio.as_f64().unwrap() - expected).abs() < 1e-9);
 }
 
 #[test]

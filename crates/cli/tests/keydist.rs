@@ -199,13 +199,15 @@ fn the_load_benchmark_reports_peaks_tiers_and_a_picture() {
         "looma-peak",
         "ml-dsa-44-peak",
         "ecdsa-peak",
+        "ecdsa-tuned-peak",
         "looma-fan-out-peak",
     ] {
         assert!(row(name)["per_second"].as_f64().unwrap() > 0.0);
     }
     let shares = ["ready", "seed", "owner"].map(|tier| row("looma-peak")[tier].as_f64().unwrap());
     assert!((shares.iter().sum::<f64>() - 1.0).abs() < 1e-9 && shares[0] > 0.0);
-    assert!(row("ml-dsa-44-peak")["ready"].is_null());
+    assert!(row("ml-dsa-44-peak")["ready"].is_null() && row("ecdsa-tuned-peak")["ready"].is_null());
+    assert!(report["ratios"]["looma-peak / ml-dsa-44-peak"]["per_second"].as_f64() > Some(0.0));
     assert!(rows.iter().filter(|row| row["offered"].is_u64()).count() >= 6);
     assert_contains(
         &site.read("load.svg"),

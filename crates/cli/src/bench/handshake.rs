@@ -1,16 +1,21 @@
 //! `bench handshake`: mutual TLS 1.3 in memory, client and server on one thread.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use weftls::{Group, Looma, ParameterSet};
+use weftls::Group;
+use weftls_os::thread_cpu_time;
 use weftls_pki::Algorithm;
 
-use self::pair::Pair;
 pub(super) use self::pair::Parties;
+use self::pair::{PQ, Pair};
+use self::variants::{BASELINE, COMPARISONS, Turn, VARIANTS, Variant};
 use super::report::{Report, Row, Samples};
 use crate::background::{settled_background_cpu, wait_for_background};
 use crate::console::note;
 
 mod pair;
+mod variants;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +36,7 @@ impl Args {
         let mut runs = Vec::new();
         for variant in VARIANTS.iter().filter(wanted) {
             note(format_args!("preparing {}", variant.name));
-            let parties = Parties::new(variant.algorithm)?;
+            let parties = variant.parties()?;
             let pair = (variant.pair)(&parties)?;
             runs.push((variant, parties, Run::new(pair)?));
         }
@@ -39,33 +44,31 @@ impl Args {
         note("measuring");
         for _ in 0..self.rounds {
             for (variant, parties, run) in &mut runs {
-                if variant.turn == Turn::OneCold {
-                    let spent = std::mem::replace(&mut run.pair, (variant.pair)(parties)?);
-                    wait_for_background();
-                    // The endpoints should be cold, not a processor that has just been asleep.
-                    spent.handshake()?;
+                match variant.turn {
+                    Turn::Many => run.measure(TURN)?,
+                    Turn::One => run.measure(1)?,
+                    turn => run.measure_first((variant.pair)(parties)?, turn == Turn::Cold)?,
                 }
-                run.measure(if variant.turn == Turn::Many { TURN } else { 1 })?;
             }
         }
         let mut report = Report::default();
         for (variant, _, run) in &runs {
-            let row = run
-                .row(variant.name)
-                .with("background_us", background_us(&run.pair, self.rounds)?);
-            report.push(if variant.name == BASELINE {
-                row
-            } else {
-                row.against(BASELINE)
+            let row = run.row_with_background(variant.name, self.rounds)?;
+            report.push(match variant.name {
+                BASELINE => row,
+                _ => row.against(BASELINE),
             });
         }
-        for other in ["ml-dsa-44-tuned", "ecdsa-stock", "resumed-stock"] {
-            report.compare("looma", other);
+        for (name, rival) in COMPARISONS {
+            report.compare(name, rival, &["p50_us", "p99_us", "cpu_us", "bytes"]);
         }
-        report.note(
-            "Times are client plus server. background_us is other threads' CPU for each handshake.",
-        );
-        report.note("All use AES-128-GCM. The group is X25519MLKEM768, but x25519 for ecdsa-stock and x25519_hqc1 for lattice-free.");
+        report.note("Times and bytes are client plus server. cpu_us is the mean CPU time of all threads, of which background_us is other threads'.");
+        report.note("most_bytes adds each side's largest handshake, which for Looma is its first with a new batch.");
+        report.note("All use AES-128-GCM. The group is X25519MLKEM768, but x25519 for ECDSA, MLKEM768 for looma-mlkem768 and x25519_hqc1 for lattice-free.");
+        report.note(format!(
+            "weftls computes X25519 with {}.",
+            weftls_kex::x25519_backend()
+        ));
         Ok(report)
     }
 }
@@ -92,99 +95,37 @@ pub(super) fn group_rows() -> Result<Vec<Row>> {
     })))
 }
 
-struct Variant {
-    name: &'static str,
-    algorithm: Algorithm,
-    pair: fn(&Parties) -> Result<Pair>,
-    turn: Turn,
-}
-
-#[derive(PartialEq)]
-enum Turn {
-    Many,
-    /// For a variant that takes tens of milliseconds.
-    One,
-    /// One handshake between endpoints that have never met anyone.
-    OneCold,
-}
-
-const fn variant(
-    name: &'static str,
-    algorithm: Algorithm,
-    pair: fn(&Parties) -> Result<Pair>,
-) -> Variant {
-    Variant {
-        name,
-        algorithm,
-        pair,
-        turn: Turn::Many,
-    }
-}
-
-const VARIANTS: &[Variant] = {
-    use Algorithm::{EcdsaP256, FnDsa512, Lula, MlDsa44, SlhDsaSha2_128f};
-    &[
-        variant("looma", MlDsa44, |it| it.weftls(|builder| builder)),
-        variant("looma-hybrid", MlDsa44, |it| {
-            it.weftls(|builder| builder.looma(Looma::Hybrid))
-        }),
-        variant("looma-full", MlDsa44, |it| {
-            it.weftls(|builder| builder.looma_set(ParameterSet::Full))
-        }),
-        Variant {
-            turn: Turn::OneCold,
-            ..variant("looma-cold", MlDsa44, |it| it.without_remedies(Looma::Dual))
-        },
-        variant(BASELINE, MlDsa44, |it| it.stock(PQ)),
-        variant("ml-dsa-44-tuned", MlDsa44, |it| {
-            it.weftls(|builder| builder.looma(Looma::Off))
-        }),
-        variant("ecdsa-stock", EcdsaP256, |it| it.stock(Group::X25519)),
-        variant("resumed-stock", MlDsa44, |it| it.resumed(PQ)),
-        variant("lattice-free", Lula, |it| {
-            it.weftls(|builder| builder.groups([Group::X25519_HQC1]))
-        }),
-        variant("looma-fn-dsa-512", FnDsa512, |it| {
-            it.weftls(|builder| builder)
-        }),
-        variant("fn-dsa-512-stock", FnDsa512, |it| {
-            it.without_remedies(Looma::Off)
-        }),
-        Variant {
-            turn: Turn::One,
-            ..variant("slh-dsa-128f-stock", SlhDsaSha2_128f, |it| {
-                it.without_remedies(Looma::Off)
-            })
-        },
-    ]
-};
-
 /// The timings of one pair.
 struct Run {
     pair: Pair,
     total: Samples,
     client: Samples,
     server: Samples,
+    /// Of this thread, over all the handshakes.
+    cpu: Duration,
+    /// The client's and the server's, over all the handshakes.
     bytes: [usize; 2],
+    /// The same in each side's largest handshake.
+    most_bytes: [usize; 2],
 }
 
 impl Run {
     fn new(pair: Pair) -> Result<Self> {
-        // Enough for receipts and tickets to have gone both ways.
-        for _ in 0..3 {
-            pair.handshake()?;
-        }
+        pair.warm_up()?;
         let [total, client, server] = Default::default();
         Ok(Self {
             pair,
             total,
             client,
             server,
+            cpu: Duration::ZERO,
             bytes: [0; 2],
+            most_bytes: [0; 2],
         })
     }
 
     fn measure(&mut self, handshakes: usize) -> Result<()> {
+        let start = thread_cpu_time();
         for _ in 0..handshakes {
             let cost = self.pair.handshake()?;
             ensure!(
@@ -194,10 +135,43 @@ impl Run {
             self.total.record(cost.client + cost.server);
             self.client.record(cost.client);
             self.server.record(cost.server);
-            self.bytes[0] += cost.client_bytes;
-            self.bytes[1] += cost.server_bytes;
+            for (side, sent) in [cost.client_bytes, cost.server_bytes]
+                .into_iter()
+                .enumerate()
+            {
+                self.bytes[side] += sent;
+                self.most_bytes[side] = self.most_bytes[side].max(sent);
+            }
         }
+        self.cpu += thread_cpu_time() - start;
         Ok(())
+    }
+
+    /// Replaces the pair, and measures the new one's first handshake.
+    fn measure_first(&mut self, new: Pair, without_prepared_shares: bool) -> Result<()> {
+        let spent = std::mem::replace(&mut self.pair, new);
+        wait_for_background();
+        // The endpoints should be cold, not a processor that has just been asleep.
+        spent.handshake()?;
+        if !without_prepared_shares {
+            return self.measure(1);
+        }
+        weftls_kex::discard_prepared();
+        self.measure(1)?;
+        // All rows share those, so the next must find them as a busy process would.
+        (0..RESTOCKING).try_for_each(|_| spent.handshake().map(drop))?;
+        wait_for_background();
+        Ok(())
+    }
+
+    fn row_with_background(&self, name: &str, rounds: u32) -> Result<Row> {
+        let background_us = background_us(&self.pair, rounds)?;
+        let own_us = self.cpu.as_secs_f64() * 1e6 / self.total.count() as f64;
+        Ok(self
+            .row(name)
+            .with("most_bytes", self.most_bytes.iter().sum::<usize>())
+            .with("cpu_us", own_us + background_us)
+            .with("background_us", background_us))
     }
 
     fn row(&self, name: impl Into<String>) -> Row {
@@ -207,6 +181,7 @@ impl Run {
             .with("server_us", self.server.quantile_us(0.5))
             .with("client_bytes", self.bytes[0] / count)
             .with("server_bytes", self.bytes[1] / count)
+            .with("bytes", self.bytes.iter().sum::<usize>() / count)
             .with("count", count)
     }
 }
@@ -228,6 +203,6 @@ fn background_us(pair: &Pair, rounds: u32) -> Result<f64> {
         / f64::from(handshakes))
 }
 
-const BASELINE: &str = "ml-dsa-44-stock";
-const PQ: Group = Group::X25519MLKEM768;
 const TURN: usize = 20;
+/// Enough handshakes for the pool of prepared shares to reach its full depth.
+const RESTOCKING: usize = 100;

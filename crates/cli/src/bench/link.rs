@@ -172,7 +172,7 @@ impl Measured {
             .with("bytes_down", median_bytes(|it| it.bytes_down));
         match variant.signer {
             Signer::Stock => row,
-            Signer::Weftls(_) => row.against(variant.name(Signer::Stock)),
+            _ => row.against(variant.name(Signer::Stock)),
         }
     }
 }
@@ -276,6 +276,10 @@ mod tests {
                 let bytes = ["looma-hybrid", "stock", "looma-dual"]
                     .map(|signer| figure(&format!("mutual/hqc1/{signer}"), "bytes_down"));
                 assert!(bytes.is_sorted_by(|a, b| a + 500.0 < *b), "{bytes:?}");
+                for signer in ["stock-resumed", "looma-resumed"] {
+                    let bytes = figure(&format!("mutual/hqc1/{signer}"), "bytes_down");
+                    assert!((4433.0..4433.0 + 1312.0).contains(&bytes), "{bytes}");
+                }
             }
             assert!(
                 std::fs::read_to_string(&plot)

@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// How many clients call the one server, and how many servers the one client calls
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     peers: u16,
-    /// How long each rate is offered; the whole run takes about 80 times this
+    /// How long each rate is offered; the whole run takes about 110 times this
     #[arg(long, default_value = "500ms", value_name = "TIME", value_parser = step)]
     step: Duration,
     /// Measure only the peak rates
@@ -112,22 +112,18 @@ impl Args {
             report.push(curve.row(&"peak", &curve.peak));
         }
         for shape in Shape::ALL {
-            let peak = |scheme| {
-                let found = curves
-                    .iter()
-                    .find(|it| it.shape == shape && it.scheme == scheme);
-                found.map_or(f64::NAN, |curve| curve.peak.per_second())
-            };
-            report.note(format!(
-                "{}: Looma's peak is {:.2} times ML-DSA-44's and {:.2} times ECDSA's.",
-                shape.title(self.peers),
-                peak(Scheme::Looma) / peak(Scheme::MlDsa44),
-                peak(Scheme::Looma) / peak(Scheme::Ecdsa),
-            ));
+            let peak = |scheme| row_name(scheme, shape, &"peak");
+            for rival in Scheme::ALL.into_iter().filter(|it| *it != Scheme::Looma) {
+                report.compare(
+                    &peak(Scheme::Looma),
+                    &peak(rival),
+                    &["per_second", "cpu_us"],
+                );
+            }
         }
         report.note("Latency runs from the scheduled start to the server's first byte. cpu_us is the whole process's.");
         report.note("ready, seed and owner are the shares of Looma's signing tiers. fan-out rows have one client.");
-        report.note("All use AES-128-GCM. ML-DSA-44 and ECDSA are plain rustls. The group is X25519MLKEM768, but x25519 for ECDSA.");
+        report.note("All use AES-128-GCM. ml-dsa-44 and ecdsa are plain rustls, and ecdsa-tuned is weftls without Looma. The group is X25519MLKEM768, but x25519 for ECDSA.");
         report
     }
 }
@@ -143,10 +139,7 @@ struct Curve {
 
 impl Curve {
     fn row(&self, rate: &dyn std::fmt::Display, outcome: &Outcome) -> Row {
-        let name = match self.shape {
-            Shape::FanIn => format!("{}-{rate}", self.scheme.name()),
-            Shape::FanOut => format!("{}-fan-out-{rate}", self.scheme.name()),
-        };
+        let name = row_name(self.scheme, self.shape, rate);
         let mut row = Row::new(name, &outcome.samples())
             .with("per_second", outcome.per_second())
             .with("cpu_us", outcome.cpu_us());
@@ -157,6 +150,13 @@ impl Curve {
             }
         }
         row
+    }
+}
+
+fn row_name(scheme: Scheme, shape: Shape, rate: &dyn std::fmt::Display) -> String {
+    match shape {
+        Shape::FanIn => format!("{}-{rate}", scheme.name()),
+        Shape::FanOut => format!("{}-fan-out-{rate}", scheme.name()),
     }
 }
 

@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 #[derive(Default)]
 pub(crate) struct Report {
     rows: Vec<Row>,
+    /// Each names two rows, and gives their ratio by column.
+    comparisons: Vec<(String, Vec<(&'static str, f64)>)>,
     notes: Vec<String>,
 }
 
@@ -21,20 +23,24 @@ impl Report {
         self.notes.push(text.into());
     }
 
-    /// Notes how one row compares with a second baseline, if both were measured.
-    pub(crate) fn compare(&mut self, name: &str, baseline: &str) {
-        let ratio = |column| {
-            self.divide(self.row(name)?, baseline, column)
-                .map(significant)
-        };
-        if let Some((p50, p99)) = ratio("p50_us").zip(ratio("p99_us")) {
-            self.note(format!("{name} / {baseline}: {p50} at p50, {p99} at p99."));
+    /// Divides some columns of one row by those of another, if both rows were measured.
+    pub(crate) fn compare(&mut self, name: &str, baseline: &str, columns: &[&'static str]) {
+        let ratio = |&column| Some((column, self.divide(self.row(name)?, baseline, column)?));
+        let ratios = Vec::from_iter(columns.iter().filter_map(ratio));
+        if !ratios.is_empty() {
+            self.comparisons
+                .push((format!("{name} / {baseline}"), ratios));
         }
     }
 
     pub(crate) fn to_json(&self) -> String {
         let rows: Vec<Value> = self.rows.iter().map(|row| self.row_json(row)).collect();
-        json!({ "cpu": cpu_name(), "rows": rows, "notes": self.notes }).to_string()
+        let comparisons = self.comparisons.iter();
+        let ratios = Value::from_iter(
+            comparisons.map(|(rows, ratios)| (rows, Value::from_iter(ratios.clone()))),
+        );
+        json!({ "cpu": cpu_name(), "rows": rows, "ratios": ratios, "notes": self.notes })
+            .to_string()
     }
 
     pub(crate) fn to_table(&self) -> String {
@@ -70,6 +76,12 @@ impl Report {
         }
         let mut lines = vec![cpu_name()];
         lines.extend(align(&cells));
+        for (rows, ratios) in &self.comparisons {
+            let each = ratios
+                .iter()
+                .map(|(column, ratio)| format!("{column} {}", significant(*ratio)));
+            lines.push(format!("{rows}: {}", Vec::from_iter(each).join(", ")));
+        }
         lines.extend(self.notes.iter().cloned());
         lines.join("\n")
     }
@@ -263,7 +275,11 @@ mod tests {
                 .against("slow"),
         );
         report.push(Row::new("slow", &samples([100])));
+        report.compare("slow", "fast", &["p99_us", "bytes"]);
+        report.compare("slow", "absent", &["p99_us"]);
         let json: Value = serde_json::from_str(&report.to_json()).unwrap();
+        assert_eq!(json["ratios"], json!({"slow / fast": {"p99_us": 4.0}}));
+        assert!(report.to_table().ends_with("\nslow / fast: p99_us 4.00"));
         assert_eq!(json["rows"][0]["p50_ratio"], 0.25);
         assert_eq!(json["rows"][0]["bytes"], 7);
         assert!(

@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 use aws_lc_rs::signature::{KeyPair, ML_DSA_44, ML_DSA_44_SIGNING, ParsedPublicKey, PqdsaKeyPair};
 use weftls_hashsig::{Address, Backend, Hasher};
 use weftls_looma::{
-    Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Proof, Signer, SignerOptions, Tier,
+    Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Proof, Recipient, Signer, SignerOptions,
+    Tier,
 };
 
 use super::report::{Report, Row, Samples};
@@ -107,7 +108,8 @@ impl Looma {
 
             let mut signatures = Vec::with_capacity(RUN);
             for message in &messages {
-                let (signed, elapsed) = timed(|| self.signer.sign(message, None));
+                let (signed, elapsed) =
+                    timed(|| self.signer.sign_for(message, &Recipient::default()));
                 let (signature, tier) = signed?;
                 if tier == Tier::Ready {
                     self.ready.record(elapsed);
@@ -134,7 +136,7 @@ impl Looma {
         self.keygen.record_each(elapsed, BATCH_KEYS);
         for _ in 0..BATCH_KEYS / 4 {
             let message = message();
-            let (signed, elapsed) = timed(|| signer.sign(&message, None));
+            let (signed, elapsed) = timed(|| signer.sign_for(&message, &Recipient::default()));
             if signed?.1 == Tier::Seed {
                 self.seed.record(elapsed);
             }

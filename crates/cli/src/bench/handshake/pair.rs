@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rustls::client::Resumption;
 use rustls::{
     ClientConfig, ClientConnection, Connection, HandshakeKind, ServerConfig, ServerConnection,
 };
@@ -13,7 +12,7 @@ use weftls_pki::{Algorithm, Authority, Identity, Request, Trust};
 
 use crate::stock;
 
-/// A root and two leaves, all of one algorithm.
+/// An authority and two leaves, all of one algorithm.
 pub(crate) struct Parties {
     authority: Authority,
     client: Identity,
@@ -22,7 +21,17 @@ pub(crate) struct Parties {
 
 impl Parties {
     pub(crate) fn new(algorithm: Algorithm) -> Result<Self> {
-        let authority = Authority::generate("bench root", algorithm)?;
+        Self::under(Authority::generate("bench root", algorithm)?, algorithm)
+    }
+
+    /// Each side then sends two certificates.
+    pub(super) fn under_an_intermediate(algorithm: Algorithm) -> Result<Self> {
+        let root = Authority::generate("bench root", algorithm)?;
+        let request = Request::new("bench intermediate").algorithm(algorithm);
+        Self::under(root.intermediate(&request)?, algorithm)
+    }
+
+    fn under(authority: Authority, algorithm: Algorithm) -> Result<Self> {
         Ok(Self {
             client: authority.issue(&Request::new("client").algorithm(algorithm))?,
             server: authority.issue(&Request::new(SERVER).algorithm(algorithm))?,
@@ -39,21 +48,25 @@ impl Parties {
         })
     }
 
+    pub(super) fn weftls_resumed(&self) -> Result<Pair> {
+        Ok(Pair {
+            resumes: true,
+            ..self.weftls(|builder| builder.resumption(true))?
+        })
+    }
+
     /// Our signers and verifiers on rustls's own provider, with no memory of chain signatures.
     ///
-    /// With Looma off, this is "stock" for the algorithms that rustls lacks.
-    pub(super) fn without_remedies(&self, looma: Looma) -> Result<Pair> {
+    /// This is "stock" for the algorithms that rustls lacks.
+    pub(super) fn nearly_stock(&self) -> Result<Pair> {
         let endpoint = |identity| {
             builder(identity, self.authority.trust().without_signature_cache())
-                .looma(looma)
+                .looma(Looma::Off)
                 .build()
         };
-        let client = endpoint(&self.client)?.configure_client(stock::client_builder(super::PQ)?);
-        let server = endpoint(&self.server)?.configure_server(stock::server_builder(super::PQ)?);
-        Ok(Pair {
-            works_in_background: looma != Looma::Off,
-            ..Pair::new(client, server)
-        })
+        let client = endpoint(&self.client)?.configure_client(stock::client_builder(PQ)?);
+        let server = endpoint(&self.server)?.configure_server(stock::server_builder(PQ)?);
+        Ok(Pair::new(client, server))
     }
 
     pub(super) fn stock(&self, group: Group) -> Result<Pair> {
@@ -61,11 +74,9 @@ impl Parties {
         Ok(Pair::new(client, server))
     }
 
-    /// Each handshake issues one ticket, which is the least that keeps the client resuming.
-    pub(super) fn resumed(&self, group: Group) -> Result<Pair> {
-        let (mut client, mut server) = self.stock_configs(group)?;
-        client.resumption = Resumption::default();
-        server.send_tls13_tickets = 1;
+    pub(super) fn stock_resumed(&self) -> Result<Pair> {
+        let (mut client, mut server) = self.stock_configs(PQ)?;
+        stock::allow_resumption(&mut client, &mut server);
         Ok(Pair {
             resumes: true,
             ..Pair::new(client, server)
@@ -100,6 +111,12 @@ impl Pair {
             resumes: false,
             works_in_background: false,
         }
+    }
+
+    /// Enough for receipts and tickets to have gone both ways, and for shares to be prepared.
+    pub(crate) fn warm_up(&self) -> Result<()> {
+        let handshakes = if self.works_in_background { 12 } else { 3 };
+        (0..handshakes).try_for_each(|_| self.handshake().map(drop))
     }
 
     /// Times each side from the making of its connection until neither has more to say.
@@ -168,4 +185,5 @@ impl Side {
     }
 }
 
+pub(super) const PQ: Group = Group::X25519MLKEM768;
 const SERVER: &str = "server";

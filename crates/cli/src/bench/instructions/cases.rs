@@ -8,7 +8,7 @@ use rustls::pki_types::UnixTime;
 use weftls::Looma;
 use weftls_hashsig::{Address, Hasher};
 use weftls_hqc::{DecapsulationKey, EncapsulationKey, Level, Params, Revision};
-use weftls_looma::{Instance, Mode, ParameterSet, Peer, Tier};
+use weftls_looma::{Instance, Mode, ParameterSet, Peer, Recipient, Tier};
 use weftls_pki::{Algorithm, Authority, Request, Usage};
 
 use crate::background::wait_for_background;
@@ -27,8 +27,7 @@ fn handshakes() -> Result<()> {
     let parties = Parties::new(Algorithm::MlDsa44)?;
     for mode in [Looma::Dual, Looma::Hybrid] {
         let pair = parties.weftls(|builder| builder.looma(mode))?;
-        // The first few fill the caches, and carry the receipts.
-        (0..3).try_for_each(|_| pair.handshake().map(drop))?;
+        pair.warm_up()?;
         for _ in 0..16 {
             wait_for_background();
             count(&format!("handshake-{mode}"), || pair.handshake())?;
@@ -54,7 +53,9 @@ fn looma() -> Result<()> {
     let signer = stocked_signer(ParameterSet::Compact, &key)?;
     // A new signer has this many keys laid out.
     for message in [(); 8].map(|()| message()) {
-        let (_, tier) = count("looma-sign", || Ok(signer.sign(&message, None)?))?;
+        let (_, tier) = count("looma-sign", || {
+            Ok(signer.sign_for(&message, &Recipient::default())?)
+        })?;
         ensure!(tier == Tier::Ready, "no Looma key was ready");
     }
 
@@ -63,7 +64,7 @@ fn looma() -> Result<()> {
     let verifier = Instance::new(Mode::Dual);
     // The digest decides how many chain steps are left, so a steady figure takes many.
     for message in [(); 256].map(|()| message()) {
-        let (signature, _) = signer.sign(&message, None)?;
+        let (signature, _) = signer.sign_for(&message, &Recipient::default())?;
         count("looma-verify", || {
             Ok(verifier.verify(&peer, &message, &signature)?)
         })?;

@@ -116,13 +116,15 @@ fn milliseconds(result: &Measured) -> f64 {
 }
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart.
-const COLOURS: [(Signer, RGBColor); 4] = [
+const COLOURS: [(Signer, RGBColor); 6] = [
     (Signer::Stock, RGBColor(150, 150, 150)),
     (Signer::Weftls(Looma::Off), RGBColor(86, 180, 233)),
     (Signer::Weftls(Looma::Dual), RGBColor(230, 159, 0)),
     (Signer::Weftls(Looma::Hybrid), RGBColor(0, 114, 178)),
+    (Signer::StockResumed, RGBColor(0, 0, 0)),
+    (Signer::WeftlsResumed, RGBColor(0, 158, 115)),
 ];
 const FONT: &str = "sans-serif";
 const WIDTH: u32 = 960;
 const LABEL_WIDTH: u32 = 160;
-const GROUP_HEIGHT: u32 = 48;
+const GROUP_HEIGHT: u32 = 76;

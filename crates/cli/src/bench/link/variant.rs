@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rustls::HandshakeKind;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use weftls::quic::transport_config;
@@ -36,26 +38,37 @@ impl Pki {
 pub(super) enum Signer {
     Stock,
     Weftls(Looma),
+    /// Nobody signs: the client comes back with a ticket.
+    StockResumed,
+    WeftlsResumed,
 }
 
 impl Signer {
     /// Hybrid mode needs a client certificate. Without Looma, weftls differs from stock on the
-    /// wire only in the padding that it adds under QUIC.
+    /// wire only in the padding that it adds under QUIC. Resumption is measured over TCP only.
     pub(super) fn worth_comparing(mutual: bool, quic: bool) -> impl Iterator<Item = Self> {
         let modes = [
             quic.then_some(Looma::Off),
             Some(Looma::Dual),
             mutual.then_some(Looma::Hybrid),
         ];
+        let resumed = [Self::StockResumed, Self::WeftlsResumed];
         [Self::Stock]
             .into_iter()
             .chain(modes.into_iter().flatten().map(Self::Weftls))
+            .chain(resumed.into_iter().filter(move |_| !quic))
+    }
+
+    fn resumes(self) -> bool {
+        matches!(self, Self::StockResumed | Self::WeftlsResumed)
     }
 
     pub(super) fn name(self) -> String {
         match self {
             Self::Stock => "stock".into(),
             Self::Weftls(mode) => format!("looma-{mode}"),
+            Self::StockResumed => "stock-resumed".into(),
+            Self::WeftlsResumed => "looma-resumed".into(),
         }
     }
 }
@@ -72,6 +85,7 @@ pub(super) struct Sample {
     pub(super) both: Duration,
     pub(super) bytes_up: usize,
     pub(super) bytes_down: usize,
+    resumed: bool,
 }
 
 pub(super) struct Variant {
@@ -95,12 +109,20 @@ impl Variant {
     ) -> Result<Self> {
         let client_identity = mutual.then_some(&pki.client);
         let (server, client, endpoints) = match signer {
-            Signer::Stock => (
-                stock::server_config(&pki.server, mutual.then_some(&pki.trust), group)?,
-                stock::client_config(client_identity, &pki.trust, group)?,
-                None,
-            ),
-            Signer::Weftls(looma) => {
+            Signer::Stock | Signer::StockResumed => {
+                let mut server =
+                    stock::server_config(&pki.server, mutual.then_some(&pki.trust), group)?;
+                let mut client = stock::client_config(client_identity, &pki.trust, group)?;
+                if signer.resumes() {
+                    stock::allow_resumption(&mut client, &mut server);
+                }
+                (server, client, None)
+            }
+            Signer::Weftls(_) | Signer::WeftlsResumed => {
+                let looma = match signer {
+                    Signer::Weftls(mode) => mode,
+                    _ => Looma::default(),
+                };
                 let endpoint = |identity: Option<&Identity>| {
                     let trusting = Credentials::new(pki.trust.clone());
                     Endpoint::builder(
@@ -112,6 +134,7 @@ impl Variant {
                     .require(Require::Any)
                     .groups([group])
                     .looma(looma)
+                    .resumption(signer.resumes())
                     .client_auth(mutual)
                     .build()
                 };
@@ -140,9 +163,9 @@ impl Variant {
         format!("{sides}/{}/{}", self.group, signer.name())
     }
 
-    /// Fills the caches, and lets receipts travel both ways.
+    /// Fills the caches, and lets receipts and tickets travel.
     pub(super) async fn warm_up(&self) -> Result<()> {
-        for _ in 0..2 {
+        for _ in 0..3 {
             self.over_tcp(Link::IDEAL).await?;
         }
         Ok(())
@@ -163,6 +186,10 @@ impl Variant {
         });
         let sample = sample.await.context("the handshake did not finish")??;
         ensure!(fallbacks() == before, "Looma had no one-time key");
+        ensure!(
+            sample.resumed == self.signer.resumes(),
+            "the handshake was not of the kind being measured"
+        );
         Ok(sample)
     }
 
@@ -175,7 +202,15 @@ impl Variant {
                 .await?)
         };
         let accepting = async { Ok(TlsAcceptor::from(self.server.clone()).accept(far).await?) };
-        Ok(time(&relay, connecting, accepting).await?.0)
+        let (mut sample, mut connected, mut accepted) = time(&relay, connecting, accepting).await?;
+        sample.resumed = connected.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed);
+        if self.signer.resumes() {
+            // The next tickets follow the handshake. They hold nobody up, but their bytes count.
+            accepted.shutdown().await?;
+            connected.read_to_end(&mut Vec::new()).await?;
+            (sample.bytes_up, sample.bytes_down) = relay.bytes();
+        }
+        Ok(sample)
     }
 
     async fn over_quic(&self, link: Link, reconnect: bool) -> Result<Sample> {
@@ -235,6 +270,7 @@ async fn time<C, S>(
         both: start.elapsed(),
         bytes_up,
         bytes_down,
+        resumed: false,
     };
     Ok((sample, connected, accepted))
 }

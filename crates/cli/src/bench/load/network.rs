@@ -21,16 +21,18 @@ pub(super) enum Scheme {
     Looma,
     MlDsa44,
     Ecdsa,
+    EcdsaTuned,
 }
 
 impl Scheme {
-    pub(super) const ALL: [Self; 3] = [Self::Looma, Self::MlDsa44, Self::Ecdsa];
+    pub(super) const ALL: [Self; 4] = [Self::Looma, Self::MlDsa44, Self::Ecdsa, Self::EcdsaTuned];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Looma => "looma",
             Self::MlDsa44 => "ml-dsa-44",
             Self::Ecdsa => "ecdsa",
+            Self::EcdsaTuned => "ecdsa-tuned",
         }
     }
 }
@@ -55,7 +57,7 @@ impl Shape {
 /// Every party has a key of its own. Dropping this closes the listeners.
 pub(super) struct Network {
     pub(super) paths: Arc<[Path]>,
-    /// Empty unless the scheme is Looma.
+    /// Empty for plain rustls.
     endpoints: Vec<Endpoint>,
     _servers: JoinSet<()>,
 }
@@ -69,20 +71,24 @@ impl Network {
     ) -> Result<Self> {
         let (algorithm, group) = match scheme {
             Scheme::Looma | Scheme::MlDsa44 => (Algorithm::MlDsa44, Group::X25519MLKEM768),
-            Scheme::Ecdsa => (Algorithm::EcdsaP256, Group::X25519),
+            Scheme::Ecdsa | Scheme::EcdsaTuned => (Algorithm::EcdsaP256, Group::X25519),
         };
         let authority = Authority::generate("bench root", algorithm)?;
         let mut endpoints = Vec::new();
         let mut party = |name| -> Result<_> {
             let identity = authority.issue(&Request::new(name).algorithm(algorithm))?;
             let trust = authority.trust();
-            if scheme != Scheme::Looma {
+            if matches!(scheme, Scheme::MlDsa44 | Scheme::Ecdsa) {
                 return Ok((
                     stock::client_config(Some(&identity), &trust, group)?,
                     stock::server_config(&identity, Some(&trust), group)?,
                 ));
             }
-            let endpoint = Endpoint::builder(Credentials::new(trust).identity(identity)).build()?;
+            let builder = Endpoint::builder(Credentials::new(trust).identity(identity));
+            let endpoint = match scheme {
+                Scheme::EcdsaTuned => stock::tuned_classical(builder).build()?,
+                _ => builder.build()?,
+            };
             endpoints.push(endpoint.clone());
             Ok((endpoint.client_config(), endpoint.server_config()))
         };

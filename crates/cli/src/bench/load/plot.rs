@@ -70,6 +70,7 @@ fn draw_panel<'a>(
             Scheme::Looma => ("Looma", RGBColor(0, 114, 178)),
             Scheme::MlDsa44 => ("ML-DSA-44", RGBColor(213, 94, 0)),
             Scheme::Ecdsa => ("ECDSA P-256", RGBColor(110, 110, 110)),
+            Scheme::EcdsaTuned => ("ECDSA P-256, tuned", RGBColor(0, 158, 115)),
         };
         let solid = colour.filled().stroke_width(2);
         chart.draw_series(DashedLineSeries::new(
