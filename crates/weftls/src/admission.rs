@@ -14,8 +14,8 @@ use tokio::time::{Instant, timeout_at};
 /// The connections of one listener.
 #[derive(Debug)]
 pub struct Admission {
-    max_open: usize,
-    max_pending: usize,
+    /// A table that this one shares with others, and in which each connection needs room too.
+    parent: Option<Arc<Self>>,
     table: Mutex<Table>,
     /// Signalled when a connection closes or stops being pending.
     changed: Notify,
@@ -24,12 +24,25 @@ pub struct Admission {
 impl Admission {
     /// At most `max_open` connections, of which at most `max_pending` are strangers.
     pub fn new(max_open: usize, max_pending: usize) -> Arc<Self> {
-        Arc::new(Self {
-            max_open,
-            max_pending,
+        Self::within(None, max_open, max_pending)
+    }
+
+    /// The same inside `parent`, so that strangers here give way to clients of its other tables.
+    pub fn within(parent: Option<Arc<Self>>, max_open: usize, max_pending: usize) -> Arc<Self> {
+        let admission = Arc::new(Self {
+            parent,
             table: Mutex::default(),
             changed: Notify::new(),
-        })
+        });
+        admission.resize(max_open, max_pending);
+        admission
+    }
+
+    /// Changes the bounds for new connections.
+    pub fn resize(&self, max_open: usize, max_pending: usize) {
+        let mut table = self.table();
+        (table.max_open, table.max_pending) = (max_open, max_pending);
+        self.changed.notify_waiters();
     }
 
     /// Finds room for a new connection, or none if authenticated ones fill the table.
@@ -38,11 +51,19 @@ impl Admission {
     /// time and is evicted. A burst of real clients thus queues in the kernel and is served.
     pub async fn admit(self: &Arc<Self>, source: Option<SocketAddr>) -> Option<Slot> {
         let source = source.map(network);
+        let mut slot = self.admit_here(source).await?;
+        if let Some(parent) = &self.parent {
+            slot.in_parent = Some(Box::new(parent.admit_here(source).await?));
+        }
+        Some(slot)
+    }
+
+    async fn admit_here(self: &Arc<Self>, source: Option<IpAddr>) -> Option<Slot> {
         loop {
             let changed = self.changed.notified();
             let retry = {
                 let mut table = self.table();
-                if table.open < self.max_open && table.pending() < self.max_pending {
+                if table.open < table.max_open && table.pending() < table.max_pending {
                     return Some(self.insert(&mut table, source));
                 }
                 match table.evict_overdue() {
@@ -58,7 +79,8 @@ impl Admission {
 
     /// Evicts one stranger that has had its time, to free a file descriptor.
     pub fn shed(&self) -> bool {
-        matches!(self.table().evict_overdue(), Eviction::Done)
+        let evicted = matches!(self.table().evict_overdue(), Eviction::Done);
+        evicted || self.parent.as_ref().is_some_and(|parent| parent.shed())
     }
 
     /// Waits until no connection is open.
@@ -108,6 +130,7 @@ impl Admission {
             admission: self.clone(),
             id,
             evicted: Some(evicted),
+            in_parent: None,
         }
     }
 
@@ -122,6 +145,7 @@ pub struct Slot {
     admission: Arc<Admission>,
     id: u64,
     evicted: Option<oneshot::Receiver<()>>,
+    in_parent: Option<Box<Self>>,
 }
 
 impl Slot {
@@ -130,15 +154,18 @@ impl Slot {
         let Some(evicted) = &mut self.evicted else {
             return Some(work.await);
         };
+        let from_parent = self.in_parent.as_mut().and_then(|it| it.evicted.as_mut());
         tokio::select! {
             biased;
             output = work => Some(output),
             _ = evicted => None,
+            Some(_) = async { Some(from_parent?.await) } => None,
         }
     }
 
     /// The peer has sent something, which earns it more time.
     pub fn heard(&self) {
+        self.in_parent.iter().for_each(|it| it.heard());
         let mut table = self.admission.table();
         if let Some(stranger) = table.silent.remove(&self.id) {
             table.heard.insert(self.id, stranger);
@@ -147,6 +174,7 @@ impl Slot {
 
     /// The peer is known, and can no longer be evicted.
     pub fn trust(&mut self) {
+        self.in_parent.iter_mut().for_each(|it| it.trust());
         self.evicted = None;
         self.admission.table().forget(self.id);
         self.admission.changed.notify_waiters();
@@ -165,6 +193,8 @@ impl Drop for Slot {
 
 #[derive(Debug, Default)]
 struct Table {
+    max_open: usize,
+    max_pending: usize,
     open: usize,
     next_id: u64,
     /// The strangers that have sent nothing yet. Ids grow, so each map has its oldest first.
