@@ -110,14 +110,21 @@ impl Upstream {
         endpoint: &Endpoint,
         limit: Duration,
     ) -> Result<(TlsStream<Socket>, ConnectionInfo), ConnectError> {
-        let attempt = async {
+        let attempt = async || {
             let socket = Socket::dial(&self.address).await;
             let socket = socket.map_err(ConnectError::Dial)?;
             let (stream, info) = endpoint.connect(self.server_name.clone(), socket).await?;
             stream.get_ref().0.reset_unless_finished();
             Ok((stream, info))
         };
-        let outcome = timeout(limit, attempt).await;
+        let attempts = async {
+            match attempt().await {
+                // Both sides have noted it, and sign with their own keys next time.
+                Err(ConnectError::Handshake(error)) if error.is_clock_skew() => attempt().await,
+                outcome => outcome,
+            }
+        };
+        let outcome = timeout(limit, attempts).await;
         outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
     }
 }

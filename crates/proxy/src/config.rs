@@ -105,6 +105,8 @@ pub struct Policy {
     pub groups: Vec<Group>,
     /// See [`Builder::resumption`].
     pub resumption: bool,
+    /// See [`Builder::max_auth_age`].
+    pub max_auth_age: Option<Duration>,
     /// See [`Endpoint::with_alpn`].
     pub alpn: Vec<String>,
 }
@@ -117,6 +119,10 @@ impl Policy {
             .check_server_name(!self.ignore_server_name)
             .require(self.require)
             .resumption(self.resumption);
+        builder = self
+            .max_auth_age
+            .into_iter()
+            .fold(builder, Builder::max_auth_age);
         if !self.groups.is_empty() {
             builder = builder.groups(self.groups.clone());
         }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use weftls::pki::Algorithm;
 use weftls::{Group, Looma, ParameterSet, Profile, Require};
@@ -10,7 +11,7 @@ use weftls_proxy::{Config, CredentialFiles, Policy, Signing};
 
 use crate::enroll::OnlineArgs;
 use crate::trust::TrustArgs;
-use crate::values::usage;
+use crate::values::{timeout, usage};
 
 #[derive(clap::Args)]
 pub(crate) struct TlsArgs {
@@ -136,6 +137,9 @@ pub(super) struct PolicyArgs {
     /// Allow session resumption; expiry, revocation and access rules are checked again
     #[arg(long)]
     resumption: bool,
+    /// How long resumed sessions and QUIC tunnels may rest on one full handshake [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
+    max_auth_age: Option<Duration>,
 }
 
 impl PolicyArgs {
@@ -144,6 +148,7 @@ impl PolicyArgs {
         policy.require = self.require;
         policy.groups = self.groups.clone();
         policy.resumption = self.resumption;
+        policy.max_auth_age = self.max_auth_age;
         policy
     }
 }
@@ -154,7 +159,7 @@ pub(super) struct SigningArgs {
     /// cnsa2: only ML-DSA-87, ML-KEM-1024 and AES-256, and no Looma
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
-    /// Sign with one-time keys: off, dual or hybrid [default: dual]
+    /// Sign with one-time keys: off, dual or hybrid [default: hybrid]
     #[arg(long, value_name = "MODE")]
     looma: Option<Looma>,
     /// The size of the one-time keys: compact or full [default: as strong as our key]

@@ -289,9 +289,12 @@ impl Dialler {
         let mut socket = bind(SocketAddr::new(any, 0)).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
+        let mut met_skew = false;
         let (connection, authentication) = loop {
             match self.endpoint.quic_connect(&socket, address, &name).await {
                 Ok(connected) => break connected,
+                // Both sides have noted it, and sign with their own keys next time.
+                Err(error) if error.is_clock_skew() && !met_skew => met_skew = true,
                 // quinn gives up after 30 s of silence, and the connect timeout may be longer.
                 Err(error) => unless_timed_out(error)?,
             }

@@ -57,6 +57,21 @@ impl Process {
         )?;
         out.counter(
             (
+                "looma_chains_omitted",
+                "Handshakes in which our chain was left out",
+            ),
+            stats.chains_omitted,
+        )?;
+        out.gauge(
+            ("looma_held_chains", "Peers' chains that are held"),
+            stats.held_chains as u64,
+        )?;
+        out.gauge(
+            ("looma_held_chain_bytes", "Their size"),
+            stats.held_chain_bytes as u64,
+        )?;
+        out.counter(
+            (
                 "looma_reuses_refused",
                 "Peers' one-time keys that signed twice",
             ),
