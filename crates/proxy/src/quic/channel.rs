@@ -17,14 +17,14 @@ use self::reorder::Reorder;
 use self::window::{ReceiveWindow, SendWindow};
 use crate::buffer::{Chunk, Size};
 
-pub(super) use self::frame::{Version, Violation};
-pub(super) use self::window::Budget;
+pub(crate) use self::frame::{Version, Violation};
+pub(crate) use self::window::Budget;
 
 mod frame;
 mod reorder;
 mod window;
 
-pub(super) struct Channel {
+pub(crate) struct Channel {
     reorder: Reorder,
     incoming: Incoming,
     /// Version 1 has no windows.
@@ -35,7 +35,7 @@ pub(super) struct Channel {
 
 impl Channel {
     /// The stream's window may grow at the expense of `budget`, which a tunnel's streams share.
-    pub(super) fn new(version: Version, budget: &Arc<Budget>) -> Self {
+    pub(crate) fn new(version: Version, budget: &Arc<Budget>) -> Self {
         let windows = (version == Version::Two).then(|| Windows {
             send: SendWindow::new(),
             receive: ReceiveWindow::new(budget.clone()),
@@ -54,7 +54,7 @@ impl Channel {
     }
 
     /// Takes in the stream's bytes at `offset`. Pieces may come in any order, but only once.
-    pub(super) fn receive(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Violation> {
+    pub(crate) fn receive(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Violation> {
         let window = self.windows.as_ref().map_or(0, |it| it.receive.size());
         // The second half allows for the frames' headers.
         if !self.reorder.is_next(offset, bytes, 2 * window as usize)? {
@@ -69,17 +69,17 @@ impl Channel {
 
     /// Whether more bytes should be taken from QUIC. In version 1, leaving them there is the only
     /// way to hold the peer back.
-    pub(super) fn is_hungry(&self) -> bool {
+    pub(crate) fn is_hungry(&self) -> bool {
         self.windows.is_some() || (self.incoming.payload.len() < 2 && !self.incoming.ended)
     }
 
     /// The client's request or the server's answer, which comes before the frames.
-    pub(super) fn first_byte(&self) -> Option<u8> {
+    pub(crate) fn first_byte(&self) -> Option<u8> {
         self.incoming.first_byte
     }
 
     /// The next of the peer's payload.
-    pub(super) fn take(&mut self, round_trip: impl FnOnce() -> Duration) -> Option<Chunk> {
+    pub(crate) fn take(&mut self, round_trip: impl FnOnce() -> Duration) -> Option<Chunk> {
         let chunk = self.incoming.payload.pop_front()?;
         if let Some(windows) = &mut self.windows {
             let count = chunk.bytes().len() as u32;
@@ -89,12 +89,12 @@ impl Channel {
     }
 
     /// Whether the peer's clean end has arrived, perhaps behind payload that is not taken yet.
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.incoming.ended
     }
 
     /// Frames as many of `bytes` as the peer has room for, if any, and says how many that was.
-    pub(super) fn frame(&mut self, bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
+    pub(crate) fn frame(&mut self, bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
         let mut count = bytes.len().min(Size::Usual.bytes());
         if let Some(windows) = &mut self.windows {
             count = windows.send.spend(count as u32) as usize;
@@ -102,12 +102,12 @@ impl Channel {
         (count > 0).then(|| (Frame::Payload(&bytes[..count]).encode(), count))
     }
 
-    pub(super) fn end_frame() -> Vec<u8> {
+    pub(crate) fn end_frame() -> Vec<u8> {
         Frame::End.encode()
     }
 
     /// The frames about windows that are due to be sent. Mostly there are none.
-    pub(super) fn window_frames(&mut self) -> Vec<u8> {
+    pub(crate) fn window_frames(&mut self) -> Vec<u8> {
         let Some(Windows { send, receive }) = &mut self.windows else {
             return Vec::new();
         };
@@ -120,14 +120,14 @@ impl Channel {
     }
 
     /// Tells the peer whether its bytes have `moved` beyond us, and whether some are `waiting`.
-    pub(super) fn report(&mut self, moved: bool, waiting: bool) {
+    pub(crate) fn report(&mut self, moved: bool, waiting: bool) {
         if let Some(windows) = &mut self.windows {
             windows.receive.report(moved, waiting);
         }
     }
 
     /// A number that changes when our bytes move on at the far end, and whether some have yet to.
-    pub(super) fn look(&mut self) -> (u64, bool) {
+    pub(crate) fn look(&mut self) -> (u64, bool) {
         let Some(Windows { send, .. }) = &mut self.windows else {
             return (0, false);
         };
