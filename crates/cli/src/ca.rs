@@ -6,6 +6,7 @@ mod records;
 mod report;
 mod revoking;
 mod rotation;
+mod serve;
 mod tokens;
 
 use clap::Subcommand;
@@ -33,6 +34,8 @@ enum Command {
     Sign(issuing::Sign),
     /// Extend a certificate in place, keeping its key and names
     Renew(issuing::Renew),
+    /// Issue and renew certificates over the network (EST)
+    Serve(Box<serve::Serve>),
     /// Print a new token, with which a host can join
     Token(tokens::Create),
     /// List the tokens
@@ -51,6 +54,8 @@ enum Command {
     List(records::List),
     /// Remove the records of expired certificates and tokens
     Prune(records::Prune),
+    /// Move the records of DIR into a --store
+    Migrate(records::Migrate),
     /// As the old root, vouch for a new one
     Link(rotation::Link),
     /// Hand out a new root to the fleet, ahead of its use
@@ -70,6 +75,7 @@ impl Args {
             Command::Csr(command) => command.run(),
             Command::Sign(command) => command.run(),
             Command::Renew(command) => command.run(),
+            Command::Serve(command) => return command.run(),
             Command::Token(command) => command.run(),
             Command::Tokens(command) => command.run(),
             Command::Withdraw(command) => command.run(),
@@ -79,6 +85,7 @@ impl Args {
             Command::Crl(command) => command.run(),
             Command::List(command) => command.run(),
             Command::Prune(command) => command.run(),
+            Command::Migrate(command) => command.run(),
             Command::Link(command) => command.run(),
             Command::Announce(command) => command.run(),
             Command::Rotate(command) => command.run(),

@@ -4,6 +4,11 @@
 
 pub mod client;
 mod http;
+#[cfg(feature = "server")]
 pub mod kubernetes;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(feature = "server")]
+pub mod server;
 #[doc(hidden)]
 pub mod wire;

@@ -35,6 +35,29 @@ pub fn decode(body: &[u8]) -> Result<Vec<u8>, Error> {
     Base64::decode_vec(&text).map_err(|_| invalid("the body is not base64"))
 }
 
+/// The DER in the body of a request, which may also be PEM, as `openssl req` writes by default.
+pub fn decode_request(body: &[u8]) -> Result<Vec<u8>, Error> {
+    let (text, ..) = encoding_rs::UTF_8.decode(body);
+    let mut parts = text.split("-----");
+    // Before the first dashes, the label, the contents.
+    let base64 = parts.clone().nth(2).or(parts.next());
+    decode(base64.unwrap_or_default().as_bytes())
+}
+
+/// The secret in an `Authorization` header: a Basic password, or a Bearer token.
+pub fn password(header: &[u8]) -> Option<Zeroizing<String>> {
+    let (scheme, rest) = str::from_utf8(header).ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(Zeroizing::new(rest.trim().to_owned()));
+    }
+    let pair = scheme
+        .eq_ignore_ascii_case("basic")
+        .then_some(rest.trim())?;
+    let pair = Zeroizing::new(Base64::decode_vec(pair).ok()?);
+    let (_user, password) = str::from_utf8(&pair).ok()?.split_once(':')?;
+    Some(Zeroizing::new(password.trim().to_owned()))
+}
+
 /// The certificates or lists in the body of a reply.
 pub fn decode_bundle(body: &[u8]) -> Result<Bundle, Error> {
     Bundle::from_der(&decode(body)?)

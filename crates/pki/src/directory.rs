@@ -28,7 +28,7 @@ use rustls_pki_types::UnixTime;
 pub use bars::Bar;
 pub use enrolment::{Applicant, Enrolled, Refusal, Terms};
 pub use pruning::Pruned;
-pub use published::Published;
+pub use published::{Published, Revoked};
 pub use records::Record;
 pub use revoking::Selection;
 pub use store::{Change, Lock, Session, Store};
@@ -64,6 +64,8 @@ pub struct Options {
     pub store: Option<Arc<dyn Store>>,
     /// Opens the keys that are encrypted, and encrypts those that are made for a CA.
     pub passphrase: Option<Arc<Passphrase>>,
+    /// Who is at work, for the record of a revocation.
+    pub operator: Option<String>,
     /// Is told what an operator should know of an operation that goes on all the same.
     pub notes: Option<fn(&str)>,
 }

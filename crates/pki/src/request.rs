@@ -110,6 +110,12 @@ impl Request {
         self
     }
 
+    /// The common name.
+    #[doc(hidden)]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn subject(&self) -> Result<Vec<u8>, Error> {
         for value in self.organizational_units.iter().chain([&self.name]) {
             name::check_value(value)?;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use weftls_pki::directory::Lock;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
 
 use super::options::{Destination, Dir, Key, Lifetime, MoreNames};
@@ -28,7 +29,15 @@ impl Init {
             .name
             .unwrap_or_else(|| format!("weftls root {:08x}", fastrand::u32(..)));
         let request = self.lifetime.apply(self.key.apply(Request::new(name)));
+        let options = self.dir.options()?;
+        if let Some(store) = &options.store {
+            // A store that is out of reach should not leave a CA half made.
+            store.begin("", Lock::None)?;
+        }
         let ca = CaDirectory::create(&self.dir.dir, &request)?;
+        if options.store.is_some() {
+            self.dir.open_with(options)?;
+        }
         Ok(made(ca.certificate(), None) + &wrote(&self.dir.dir, &["ca.crt", "ca.key", "ca.crl"]))
     }
 }

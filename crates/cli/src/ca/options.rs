@@ -3,21 +3,35 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use weftls_enroll::postgres::Postgres;
 use weftls_pki::directory::Options;
 use weftls_pki::file::Existing;
-use weftls_pki::{Algorithm, CaDirectory, Certificate, Error, ErrorKind, Request};
+use weftls_pki::{Algorithm, CaDirectory, Certificate, Error, ErrorKind, Request, Trust};
 
 use super::report::note;
+use crate::values::usage;
 
 #[derive(clap::Args)]
 pub(super) struct Dir {
     /// The CA's directory
     #[arg(long)]
     pub(super) dir: PathBuf,
+    /// Keep the records in PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE [default: in DIR]
+    #[arg(
+        long,
+        env = "WEFTLS_CA_STORE",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    store: Option<String>,
+    /// The roots for a store that is reached over TLS [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "store")]
+    store_cacert: Option<PathBuf>,
 }
 
 impl Dir {
@@ -35,8 +49,29 @@ impl Dir {
     pub(super) fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.notes = Some(note);
+        options.operator = Some(operator());
+        if let Some(url) = &self.store {
+            let trust = self
+                .store_cacert
+                .as_ref()
+                .map(Trust::from_file)
+                .transpose()?;
+            let store = Postgres::new(url, trust.as_ref().map(Trust::roots)).map_err(usage)?;
+            options.store = Some(Arc::new(store));
+        }
         Ok(options)
     }
+}
+
+/// Who runs this command, as far as the system says. Under sudo, that is who ran sudo.
+fn operator() -> String {
+    let mut names = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .flat_map(std::env::var);
+    let uid = rustix::process::getuid().as_raw();
+    names
+        .next()
+        .map_or(format!("uid {uid}"), |name| format!("{name}, uid {uid}"))
 }
 
 #[derive(clap::Args)]

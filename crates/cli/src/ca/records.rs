@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
 use serde_json::{Value, json};
-use weftls_pki::Record;
+use weftls_pki::{CaDirectory, Record};
 
 use super::options::Dir;
 use super::report::{json_array, note, rfc3339};
@@ -100,6 +100,24 @@ impl Prune {
         let (records, tokens) = (pruned.records, pruned.tokens);
         Ok(format!(
             "removed {records} record(s) and {tokens} token(s)\n"
+        ))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("store", |arg| arg.required(true).help("Where to: postgres://USER:PASSWORD@HOST/DATABASE")))]
+pub(super) struct Migrate {
+    #[command(flatten)]
+    dir: Dir,
+}
+
+impl Migrate {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        let count = CaDirectory::migrate(&self.dir.dir, self.dir.options()?)?;
+        Ok(format!(
+            "moved the records of {count} certificate(s), with all tokens and revocations\n\
+             from now on, give --store to every command on {}\n",
+            self.dir.dir.display()
         ))
     }
 }

@@ -25,15 +25,16 @@ impl Entry {
     /// It has at least one certificate, leaf first.
     pub(super) fn parse(place: &str, bytes: &[u8]) -> Result<Self, Error> {
         Ok(Self {
-            certificates: Certificate::chain_in(place, bytes)?,
+            certificates: Certificate::all_in(place, bytes)?,
             ..Self::parse_fields(bytes)
         })
     }
 
     pub(super) fn parse_fields(bytes: &[u8]) -> Self {
-        let text = file::to_text(bytes);
-        let lines = text.lines().take_while(|line| !line.starts_with("-----"));
-        let fields = lines.filter_map(|line| line.split_once(':'));
+        // No field has two dashes in a row, and the certificates need not be decoded twice.
+        let end = bytes.windows(2).position(|pair| pair == b"--");
+        let text = file::to_text(&bytes[..end.unwrap_or(bytes.len())]);
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
         Self {
             fields: (fields.map(|(name, value)| (name.into(), value.trim().into()))).collect(),
             ..Self::default()

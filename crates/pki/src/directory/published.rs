@@ -1,13 +1,15 @@
 //! What the online CA tells everyone: its roots, its history and its revocation lists.
 
+use std::collections::BTreeSet;
+
 use rustls_pki_types::UnixTime;
 
-use super::CaDirectory;
 use super::entry::Entry;
 use super::lists::{Lists, RETIRED};
-use super::store::{Change, LINKS, LISTS, Lock, ROOTS, Session, TOP};
+use super::store::{Change, ISSUED, LINKS, LISTS, Lock, REVOKED_BY, ROOTS, Session, TOP};
+use super::{CaDirectory, records};
 use crate::online::{self, Bundle, RevocationList, link};
-use crate::{Certificate, Error};
+use crate::{Certificate, Error, file, text};
 
 /// The public state of a CA at one moment.
 #[derive(Clone, Debug)]
@@ -19,20 +21,29 @@ pub struct Published {
     pub history: Bundle,
     /// One for each issuing key in use.
     pub lists: Vec<RevocationList>,
+    /// The serial numbers on those lists.
+    pub revoked: BTreeSet<String>,
     /// Whether this directory's key has been retired, through a store that it shares.
     pub is_retired: bool,
     /// When to sign the lists that this directory has keys for, in seconds since 1970.
     due: u64,
-    stamp: Option<String>,
+    /// Of the lists, and of `ca.crt`.
+    stamps: [Option<String>; 2],
+}
+
+/// What is on record of a revocation, as text that is safe to print.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Revoked {
+    /// The certificate's subject.
+    pub subject: Option<String>,
+    /// The reason that was given.
+    pub reason: Option<&'static str>,
+    /// Who asked for it.
+    pub by: Option<String>,
 }
 
 impl Published {
-    /// Whether one of the lists names `certificate`.
-    pub fn revokes(&self, certificate: &Certificate) -> bool {
-        let serial = certificate.fields().serial;
-        (self.lists.iter()).any(|list| list.crl.revoked.contains_key(serial))
-    }
-
     /// Whether a list is missing, lacks a revocation, or has passed half its time.
     pub fn needs_signing(&self) -> bool {
         !self.is_retired && self.due <= UnixTime::now().as_secs()
@@ -41,14 +52,16 @@ impl Published {
 
 #[doc(hidden)]
 impl CaDirectory {
-    /// Reads the public state, unless it is still `known`, which costs next to nothing. Whatever
-    /// changes that state also signs the lists anew, so their stamp tells.
-    pub fn published(&self, known: Option<&Published>) -> Result<Option<Published>, Error> {
+    /// Whether `known` is still the public state, which costs next to nothing to find out.
+    /// Whatever changes that state also signs the lists anew or replaces `ca.crt`.
+    pub fn is_current(&self, known: &Published) -> Result<bool, Error> {
+        Ok(self.stamps(&*self.begin(Lock::None)?)? == known.stamps)
+    }
+
+    /// Reads the public state.
+    pub fn published(&self) -> Result<Published, Error> {
         let session = self.begin(Lock::None)?;
-        let stamp = session.stamp(TOP, LISTS)?;
-        if known.is_some_and(|known| known.stamp == stamp) {
-            return Ok(None);
-        }
+        let stamps = self.stamps(&*session)?;
         let lists = self.lists(&*session)?;
         let roots = Entry::read_all(&*session, ROOTS)?;
         let links = Entry::read_all(&*session, LINKS)?;
@@ -63,14 +76,43 @@ impl CaDirectory {
         let others = (in_use(&lists, &roots).into_iter().chain(root_links))
             .filter(|certificate| now <= certificate.not_after());
         let history = [&lists.issuers, &roots, &links].map(|entries| certificates(entries));
-        Ok(Some(Published {
+        let serials = (lists.signed.iter()).flat_map(|(_, list)| list.crl.revoked.keys());
+        Ok(Published {
+            revoked: serials.map(|serial| text::serial(serial)).collect(),
             current: Bundle::of_certificates(self.chain().iter().cloned().chain(others)),
             history: Bundle::of_certificates(history.concat()),
             lists: lists.signed.iter().map(|(_, list)| list.clone()).collect(),
             is_retired: lists.issuers[0].has(RETIRED),
             due: self.due(&lists),
-            stamp,
-        }))
+            stamps,
+        })
+    }
+
+    /// As much as can be read about one of the serial numbers that `published` revokes.
+    pub fn revocation(&self, published: &Published, serial: &str) -> Revoked {
+        let (Ok(session), Ok(number)) = (self.begin(Lock::None), hex::decode(serial)) else {
+            return Revoked::default();
+        };
+        let record = Entry::read(&*session, ISSUED, &records::name(&number));
+        let by = session.read(REVOKED_BY, serial).unwrap_or_default();
+        let mut entries = (published.lists.iter()).flat_map(|list| list.crl.revoked.get(&number));
+        Revoked {
+            subject: (record.unwrap_or_default()).map(|it| it.certificate().subject()),
+            reason: entries.next().map(|entry| entry.reason_name()),
+            by: by.map(|by| text::escape(file::to_text(&by).trim())),
+        }
+    }
+
+    /// Fails unless the store takes something as large as a record.
+    pub fn probe(&self) -> Result<(), Error> {
+        const HIDDEN: &str = ".probe";
+        let written = Change::put(ISSUED, HIDDEN, self.certificate().to_pem());
+        self.begin(Lock::Issue)?.commit(vec![written])?;
+        (self.begin(Lock::Issue)?).commit(vec![Change::remove(ISSUED, HIDDEN)])
+    }
+
+    fn stamps(&self, session: &dyn Session) -> Result<[Option<String>; 2], Error> {
+        Ok([session.stamp(TOP, LISTS)?, self.stamp.clone()])
     }
 
     /// Puts the root in the history, where a token that carries its hash will find it.

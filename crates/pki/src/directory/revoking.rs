@@ -6,7 +6,7 @@ use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
 use super::records::{self, ENROLMENT};
-use super::store::{ISSUED, Lock, Session};
+use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
 use super::{Bar, CaDirectory, issuing, lists};
 use crate::crl::{Reason, Revocation};
 use crate::{Certificate, Error, online, text};
@@ -44,11 +44,17 @@ impl CaDirectory {
         selection: &Selection,
         reason: Reason,
     ) -> Result<Vec<Certificate>, Error> {
-        // Nearly all the reading is done before anyone has to wait for it.
+        let spares_keys = reason == Reason::Superseded;
+        let must_search = !spares_keys || !matches!(selection, Selection::Certificates(_));
         let mut survey = Survey::new(selection);
-        survey.catch_up(&*self.begin(Lock::None)?)?;
+        if must_search {
+            // Nearly all the reading is done before anyone has to wait for it.
+            survey.catch_up(&*self.begin(Lock::None)?)?;
+        }
         let session = self.begin(Lock::Revoke)?;
-        survey.catch_up(&*session)?;
+        if must_search {
+            survey.catch_up(&*session)?;
+        }
 
         let (mut changes, mut covered) = (Vec::new(), Vec::new());
         if let Selection::Certificates(given) = selection {
@@ -67,7 +73,7 @@ impl CaDirectory {
             covered.clone_from(given);
         }
         let unread = self.note_damage(&survey);
-        let (time, spares_keys) = (UnixTime::now(), reason == Reason::Superseded);
+        let time = UnixTime::now();
         let mut names = survey.covered(time, spares_keys);
         names.retain(|name| changes.iter().all(|unwritten| unwritten.name != *name));
         let mut seen: HashSet<_> = covered.iter().map(Certificate::serial).collect();
@@ -93,6 +99,10 @@ impl CaDirectory {
         for serial in serials.chain(unread.as_deref()) {
             let standing = lists.revoke(serial, Revocation { time, reason });
             index.push(lists::put_revocation(serial, &standing));
+            if let Some(operator) = &self.options.operator {
+                let name = text::serial(serial);
+                changes.push(Change::put(REVOKED_BY, name, format!("{operator}\n")));
+            }
         }
         if !spares_keys {
             index.extend(covered.iter().map(lists::put_revoked_key));

@@ -99,13 +99,15 @@ pub(super) const TOP: &str = "";
 pub(super) const ISSUED: &str = "issued";
 pub(super) const REVOKED: &str = "revoked";
 pub(super) const REVOKED_KEYS: &str = "revoked-keys";
+pub(super) const REVOKED_BY: &str = "revoked-by";
 pub(super) const BARS: &str = "bars";
 pub(super) const TOKENS: &str = "tokens";
 pub(super) const SPENT: &str = "spent";
 pub(super) const ISSUERS: &str = "issuers";
 pub(super) const ROOTS: &str = "roots";
 pub(super) const LINKS: &str = "links";
-pub(super) const FOLDERS: [&str; 9] = [
+pub(super) const FOLDERS: [&str; 10] = [
+    REVOKED_BY,
     ISSUED,
     REVOKED,
     REVOKED_KEYS,

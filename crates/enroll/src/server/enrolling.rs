@@ -1,0 +1,234 @@
+//! One request for a certificate: who asks, what the CA says, and the line in the audit log.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::body::Bytes;
+use hyper::header::HeaderValue;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tracing::{info, warn};
+use weftls_pki::Certificate;
+use weftls_pki::directory::{Applicant, Enrolled, Refusal, Terms, token_id};
+
+use super::metrics::{Operation, Outcome};
+use super::throttle::Throttle;
+use super::view::{View, Views};
+use crate::kubernetes::{self, Cluster};
+use crate::wire::{self, Token};
+
+/// The other end of a connection.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) source: Option<SocketAddr>,
+    /// One whose key has signed the handshake. Anyone may have issued it.
+    pub(super) certificate: Option<Certificate>,
+}
+
+/// What a caller gets in place of a certificate.
+pub(super) struct Denial {
+    pub(super) status: StatusCode,
+    pub(super) cause: String,
+}
+
+impl Denial {
+    pub(super) fn new(status: StatusCode, cause: impl ToString) -> Self {
+        let cause = cause.to_string();
+        Self { status, cause }
+    }
+
+    fn unauthorized(cause: impl ToString) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, cause)
+    }
+
+    fn unavailable(cause: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+}
+
+pub(super) struct Desk {
+    pub(super) views: Arc<Views>,
+    terms: Terms,
+    kubernetes: Option<Cluster>,
+    workers: Arc<Semaphore>,
+    throttle: Throttle,
+}
+
+impl Desk {
+    pub(super) fn new(views: Arc<Views>, terms: Terms, kubernetes: Option<Cluster>) -> Self {
+        Self {
+            views,
+            terms,
+            kubernetes,
+            workers: Arc::new(Semaphore::new(WORKERS)),
+            throttle: Throttle::default(),
+        }
+    }
+
+    pub(super) async fn handle(
+        self: &Arc<Self>,
+        caller: &Caller,
+        operation: Operation,
+        authorization: Option<HeaderValue>,
+        body: Result<Bytes, Denial>,
+    ) -> Result<Certificate, Denial> {
+        let mut attempt = Attempt {
+            desk: self.clone(),
+            caller: caller.clone(),
+            operation,
+            who: "nobody".into(),
+        };
+        // A renewal guesses at nothing, so a neighbour's failures never hold a good one up.
+        if operation == Operation::Join && self.throttle.is_spent(caller.source, operation) {
+            return Err(attempt.throttled());
+        }
+        let view = self.views.latest().await;
+        let Ok(Ok(worker)) = timeout(QUEUE_TIMEOUT, self.workers.clone().acquire_owned()).await
+        else {
+            return attempt.conclude(Err(Denial::unavailable("too many requests are waiting")));
+        };
+        // This runs to its end, and so to the log, even if the caller hangs up.
+        let work = tokio::task::spawn_blocking(move || {
+            let _worker = worker;
+            let outcome = attempt.decide(&view, authorization, body);
+            attempt.conclude(outcome)
+        });
+        (work.await).unwrap_or_else(|_| Err(Denial::unavailable(TRY_LATER)))
+    }
+}
+
+struct Attempt {
+    desk: Arc<Desk>,
+    caller: Caller,
+    operation: Operation,
+    /// Who the caller says that it is, for the log.
+    who: String,
+}
+
+impl Attempt {
+    fn decide(
+        &mut self,
+        view: &View,
+        authorization: Option<HeaderValue>,
+        body: Result<Bytes, Denial>,
+    ) -> Result<Enrolled, Denial> {
+        let applicant = match self.operation {
+            Operation::Join => self.newcomer(authorization),
+            Operation::Renew => self.holder(),
+        };
+        let (body, applicant) = (body?, applicant?);
+        let request = wire::decode_request(&body);
+        let request = request.map_err(|cause| Denial::new(StatusCode::BAD_REQUEST, cause))?;
+        if view.published.is_retired {
+            return Err(Denial::unavailable("this replica's key has been retired"));
+        }
+        let enrolled = view.ca.enrol(&applicant, &request, &self.desk.terms);
+        enrolled.map_err(|refusal| match refusal {
+            Refusal::Malformed(cause) => Denial::new(StatusCode::BAD_REQUEST, cause),
+            Refusal::Unauthorized(cause) => Denial::unauthorized(cause),
+            Refusal::Forbidden(cause) => Denial::new(StatusCode::FORBIDDEN, cause),
+            Refusal::Failed(cause) => {
+                self.desk.views.doubt_writes();
+                Denial::unavailable(cause)
+            }
+        })
+    }
+
+    fn newcomer(&mut self, authorization: Option<HeaderValue>) -> Result<Applicant, Denial> {
+        let password = authorization.and_then(|value| wire::password(value.as_bytes()));
+        let password = password
+            .ok_or_else(|| Denial::unauthorized("give a token as the HTTP Basic password"))?;
+        let cluster = self.desk.kubernetes.as_ref();
+        let Some(cluster) = cluster.filter(|_| !password.starts_with(Token::PREFIX)) else {
+            let token: Token = password.parse().map_err(Denial::unauthorized)?;
+            self.who = format!("token {}", token_id(&token.hash()));
+            return Ok(Applicant::Token(token.hash()));
+        };
+        self.who = "a Kubernetes token".into();
+        let names = cluster.check(&password).map_err(|error| match error {
+            kubernetes::Error::Refused(_) => Denial::unauthorized(error),
+            _ => Denial::unavailable(error),
+        })?;
+        self.who = format!("the Kubernetes token of {}", names.name());
+        Ok(Applicant::Vouched(names))
+    }
+
+    fn holder(&mut self) -> Result<Applicant, Denial> {
+        let Some(old) = self.caller.certificate.clone() else {
+            let cause = "present the current certificate in the TLS handshake";
+            return Err(Denial::unauthorized(cause));
+        };
+        self.who = format!("serial {:.42}, {:.256}", old.serial(), old.subject());
+        Ok(Applicant::Holder(old))
+    }
+
+    fn conclude(&self, outcome: Result<Enrolled, Denial>) -> Result<Certificate, Denial> {
+        let (remote, operation, who) = (self.remote(), self.operation.name(), &self.who);
+        match outcome {
+            Ok(Enrolled {
+                certificate,
+                enrolment,
+                is_repeat,
+                ..
+            }) => {
+                let outcome = if is_repeat {
+                    Outcome::Repeated
+                } else {
+                    Outcome::Issued
+                };
+                self.count(outcome);
+                let (subject, serial) = (certificate.subject(), certificate.serial());
+                let uri = certificate.uris().first();
+                let event = outcome.name();
+                info!(target: "audit", operation, remote, who, subject, uri, serial, enrolment, "certificate {event}");
+                Ok(certificate)
+            }
+            // The cause may name files and hosts, which are no business of the caller's.
+            Err(Denial { status, cause }) if status.is_server_error() => {
+                self.count(Outcome::Failed);
+                warn!(operation, remote, who, error = cause, "cannot issue");
+                Err(Denial::unavailable(TRY_LATER))
+            }
+            Err(_)
+                if !self
+                    .desk
+                    .throttle
+                    .charge(self.caller.source, self.operation) =>
+            {
+                Err(self.throttled())
+            }
+            Err(denial) => {
+                self.count(Outcome::Refused);
+                let (status, error) = (denial.status.as_u16(), &denial.cause);
+                warn!(target: "audit", operation, remote, who, status, error, "request refused");
+                Err(denial)
+            }
+        }
+    }
+
+    fn throttled(&self) -> Denial {
+        self.count(Outcome::Throttled);
+        let (remote, operation) = (self.remote(), self.operation.name());
+        warn!(
+            operation,
+            remote, "request refused: too many failures from this address"
+        );
+        let cause = "too many attempts from this address have failed; try again in a second";
+        Denial::new(StatusCode::TOO_MANY_REQUESTS, cause)
+    }
+
+    fn count(&self, outcome: Outcome) {
+        self.desk.views.metrics.count(self.operation, outcome);
+    }
+
+    fn remote(&self) -> String {
+        (self.caller.source).map_or_else(|| "unix".into(), |source| source.to_string())
+    }
+}
+
+/// Enough that their writes reach the disk together.
+const WORKERS: usize = 16;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+const TRY_LATER: &str = "the CA cannot issue just now; its log says why";

@@ -1,0 +1,169 @@
+//! What the service does unasked: it renews its own certificate, signs lists and prunes.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+use weftls::rustls::pki_types::UnixTime;
+use weftls_pki::{Certificate, Error, Identity, Request};
+use weftls_proxy::CredentialSource;
+use zeroize::Zeroizing;
+
+use super::lock;
+use super::view::{View, Views};
+
+pub(super) struct Upkeep {
+    views: Arc<Views>,
+    names: Request,
+    lifetime: Duration,
+    own: Mutex<Own>,
+    next_signing: Mutex<Instant>,
+    next_pruning: Mutex<Instant>,
+}
+
+/// The service's identity, and the CA as it was when it signed that.
+struct Own {
+    identity: Identity,
+    chain: Vec<Certificate>,
+    root: Certificate,
+    /// In seconds since 1970.
+    renew_at: u64,
+}
+
+impl Upkeep {
+    /// The service's certificates last as long as those that it issues, within reason.
+    pub(super) fn new(
+        views: Arc<Views>,
+        names: Request,
+        lifetime: Duration,
+    ) -> Result<Self, Error> {
+        let lifetime = lifetime.clamp(Duration::from_secs(30), 24 * HOUR);
+        Ok(Self {
+            own: Mutex::new(Own::new(&views.current(), &names, lifetime)?),
+            views,
+            names,
+            lifetime,
+            next_signing: Mutex::new(Instant::now()),
+            next_pruning: Mutex::new(Instant::now() + FIRST_PRUNING),
+        })
+    }
+
+    fn renew(&self, view: &View) -> Result<(), Error> {
+        let is_due = {
+            let own = lock(&self.own);
+            own.renew_at <= UnixTime::now().as_secs()
+                || own.chain != view.ca.chain()
+                || view
+                    .published
+                    .revoked
+                    .contains(&own.identity.leaf().serial())
+        };
+        if is_due {
+            let renewed = Own::new(view, &self.names, self.lifetime)?;
+            *lock(&self.own) = renewed;
+        }
+        Ok(())
+    }
+
+    fn sign_lists(&self, view: &View) {
+        if view.published.needs_signing() && has_come(&self.next_signing, SIGNING_PAUSE) {
+            match view.ca.refresh_crl(None) {
+                Ok(()) => info!("revocation lists signed"),
+                Err(error) => warn!(
+                    error = error.to_string(),
+                    "cannot sign the revocation lists"
+                ),
+            }
+        }
+    }
+
+    /// It reads every record, so it has a thread of its own. It may be cut short at any point.
+    fn prune(&self, view: &View) {
+        if !has_come(&self.next_pruning, HOUR) {
+            return;
+        }
+        let ca = view.ca.clone();
+        let _ = thread::Builder::new().spawn(move || match ca.prune_enrolled() {
+            Ok(pruned) => info!(pruned.records, pruned.tokens, "pruned what has expired"),
+            Err(error) => warn!(error = error.to_string(), "cannot prune"),
+        });
+    }
+}
+
+impl CredentialSource for Upkeep {
+    fn is_prepared(&self) -> bool {
+        true
+    }
+
+    fn prepare(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        Ok(())
+    }
+
+    fn refresh(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let updated = self.views.update();
+        let view = self.views.current();
+        let renewed = self.renew(&view);
+        self.sign_lists(&view);
+        self.prune(&view);
+        Ok(updated.and(renewed)?)
+    }
+
+    fn due(&self) -> Duration {
+        TICK
+    }
+
+    fn read(&self, path: &Path) -> Option<Zeroizing<Vec<u8>>> {
+        let own = lock(&self.own);
+        let text = match path.to_str()? {
+            ROOT => own.root.to_pem(),
+            IDENTITY => {
+                let key = own.identity.private_key()?.to_pem();
+                [key.as_str(), &own.identity.chain_pem()].concat()
+            }
+            _ => return None,
+        };
+        Some(Zeroizing::new(text.into_bytes()))
+    }
+}
+
+impl fmt::Debug for Upkeep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upkeep").finish_non_exhaustive()
+    }
+}
+
+impl Own {
+    fn new(view: &View, names: &Request, lifetime: Duration) -> Result<Self, Error> {
+        let identity = view.ca.service_identity(names, lifetime)?;
+        let (subject, serial) = (identity.leaf().subject(), identity.leaf().serial());
+        info!(target: "audit", who = "the service itself", subject, serial, "certificate issued");
+        Ok(Self {
+            identity,
+            chain: view.ca.chain().to_vec(),
+            root: view.ca.root().clone(),
+            renew_at: UnixTime::now().as_secs() + lifetime.as_secs() / 2,
+        })
+    }
+}
+
+/// Whether `next` has passed. If so, it is put off by `interval`.
+fn has_come(next: &Mutex<Instant>, interval: Duration) -> bool {
+    let (mut next, now) = (lock(next), Instant::now());
+    let has_come = *next <= now;
+    if has_come {
+        *next = now + interval;
+    }
+    has_come
+}
+
+/// How messages refer to the two things that stand in for files.
+pub(super) const IDENTITY: &str = "the service's own certificate";
+pub(super) const ROOT: &str = "the CA's root";
+/// A new token names the new issuer at once after a rotation, so the service must not lag.
+const TICK: Duration = Duration::from_millis(250);
+const SIGNING_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_PRUNING: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(60 * 60);
