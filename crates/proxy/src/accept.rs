@@ -29,12 +29,12 @@ pub(crate) struct AcceptLoop {
 }
 
 impl AcceptLoop {
-    /// Runs `serve` in a task of its own for each connection that `admission` has room for.
-    pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(
+    /// Calls `serve` with each connection that `admission` has room for.
+    pub(crate) fn spawn(
         listener: Listener,
         admission: Arc<Admission>,
         refused: Counter,
-        serve: impl Fn(Incoming) -> F + Send + 'static,
+        serve: impl Fn(Incoming) + Send + 'static,
     ) -> Self {
         let (stop, mut stopped) = oneshot::channel();
         let accepting = async move {
@@ -47,7 +47,7 @@ impl AcceptLoop {
                 match accepted {
                     Ok(accepted) => {
                         if let Some(incoming) = admit(accepted, &admission, &refused).await {
-                            tokio::spawn(serve(incoming));
+                            serve(incoming);
                         }
                     }
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -56,7 +56,7 @@ impl AcceptLoop {
             }
             for accepted in listener.close() {
                 if let Some(incoming) = admit(accepted, &admission, &refused).await {
-                    tokio::spawn(serve(incoming));
+                    serve(incoming);
                 }
             }
         };

@@ -1,133 +1,148 @@
-//! The client proxy: plaintext in, TLS out.
+//! The client proxy: plaintext in, TLS or QUIC out.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::Poll;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufRead, AsyncWriteExt};
+use tokio::io::AsyncBufRead;
 use tokio::time::{Instant, timeout};
-use tokio_rustls::client::TlsStream;
-use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::Incoming;
-use crate::handshake::{ConnectError, Session, late_refusal};
-use crate::relay::Tls;
+use crate::address::Address;
+use crate::balance::{Depth, Pool, Target};
+use crate::handshake::{ConnectError, Session};
+use crate::quic::client::{Client, Opened};
+use crate::relay::{Cut, Tls};
 use crate::shared::Shared;
-use crate::socket::Socket;
-use crate::upstream::{Probe, Upstream};
+use crate::upstream::Upstream;
 
-impl Upstream {
-    /// Connects, sends no data, and finds out whether the server accepts us.
-    ///
-    /// A TLS 1.3 client finishes before the server has seen its certificate, and the protocol has
-    /// no word for "accepted". So this closes its side and waits for a verdict: an alert, or else
-    /// a ticket, data or a close. After a second and two more handshake times it stops waiting.
-    pub async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Result<Probe, ConnectError> {
-        self.await_verdict(endpoint, limit, PROBE_PATIENCE).await
-    }
+/// The servers of one route.
+pub(crate) struct Servers {
+    pub(crate) pool: Pool<Server>,
+}
 
-    /// A probe that is quick enough for a health check, which often has only a second.
-    pub(crate) async fn check(
-        &self,
-        endpoint: &Endpoint,
-        limit: Duration,
-    ) -> Result<(), ConnectError> {
-        self.await_verdict(endpoint, limit, CHECK_PATIENCE).await?;
-        Ok(())
-    }
-
-    async fn await_verdict(
-        &self,
-        endpoint: &Endpoint,
-        limit: Duration,
-        patience: Duration,
-    ) -> Result<Probe, ConnectError> {
-        if self.quic {
-            return crate::quic::client::probe(self, endpoint, limit, patience).await;
-        }
-        let started = Instant::now();
-        let (mut stream, info) = self.connect(endpoint, limit).await?;
-        let elapsed = started.elapsed();
-
-        let verdict = async {
-            // If the server has already hung up, its alert is still there to be read.
-            let _ = stream.shutdown().await;
-            poll_fn(|cx| {
-                let read = Pin::new(&mut stream).poll_fill_buf(cx).map_ok(drop);
-                match stream.get_ref().1.tls13_tickets_received() {
-                    0 => read,
-                    _ if matches!(&read, Poll::Ready(Err(e)) if late_refusal(e).is_some()) => read,
-                    _ => Poll::Ready(Ok(())),
-                }
-            })
-            .await
-        };
-        let confirmed = match timeout(patience + 2 * elapsed, verdict).await {
-            Ok(Ok(())) => true,
-            Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                return Err(match late_refusal(&error) {
-                    Some(refusal) => ConnectError::Rejected(refusal),
-                    None => ConnectError::Dropped(error),
-                });
-            }
-            Ok(Err(_)) | Err(_) => false,
-        };
-        Ok(Probe {
-            info,
-            elapsed,
-            confirmed,
-        })
+impl Servers {
+    pub(crate) fn new(upstreams: &[Upstream], shared: &Arc<Shared>) -> Self {
+        let servers = upstreams.iter().map(|it| Server::new(it.clone(), shared));
+        let pool = Pool::new(servers, shared.limits.connect_timeout);
+        Self { pool }
     }
 
     pub(crate) async fn serve(self: Arc<Self>, shared: Arc<Shared>, mut incoming: Incoming) {
         incoming.slot.trust();
         incoming.socket.reset_unless_finished();
-        // Boxed, so that an idle connection does not keep the handshake's memory.
-        if let Some(mut open) = Box::pin(self.open(&shared)).await {
-            let (stream, session) = &mut *open;
-            shared.forward(stream, &mut incoming.socket, session).await;
-        }
-    }
-
-    /// Opens the encrypted leg of one connection, and records how that went.
-    async fn open(&self, shared: &Shared) -> Option<Box<(Tls, Session)>> {
-        let started = Instant::now();
-        let remote = self.address.to_string();
-        let (stream, info) = self
-            .connect(&shared.endpoint, shared.limits.connect_timeout)
-            .await
-            .inspect_err(|error| error.record(&shared.metrics, &remote))
-            .ok()?;
-        let session = Session::record(&shared.metrics, remote, &info, started.elapsed());
-        Some(Box::new((Tls::new(stream), session)))
-    }
-
-    async fn connect(
-        &self,
-        endpoint: &Endpoint,
-        limit: Duration,
-    ) -> Result<(TlsStream<Socket>, ConnectionInfo), ConnectError> {
-        let attempt = async || {
-            let socket = Socket::dial(&self.address).await;
-            let socket = socket.map_err(ConnectError::Dial)?;
-            let (stream, info) = endpoint.connect(self.server_name.clone(), socket).await?;
-            stream.get_ref().0.reset_unless_finished();
-            Ok((stream, info))
+        // Boxed, so that an idle connection keeps neither the handshake's memory nor old targets.
+        let opening = Box::pin(async move { self.pool.connect(Server::open).await });
+        let Some((open, lease)) = opening.await else {
+            return;
         };
-        let attempts = async {
-            match attempt().await {
-                // Both sides have noted it, and sign with their own keys next time.
-                Err(ConnectError::Handshake(error)) if error.is_clock_skew() => attempt().await,
-                outcome => outcome,
+        match open {
+            Open::Tls(mut open) => {
+                let (stream, session) = &mut *open;
+                let cut = shared.forward(stream, &mut incoming.socket, session).await;
+                // Over TCP, this is all that shows of a server that has no backend for us.
+                if matches!(cut, Some(Cut::Encrypted(_))) && !stream.has_received() {
+                    lease.suspect();
+                }
             }
-        };
-        let outcome = timeout(limit, attempts).await;
-        outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
+            Open::Quic(stream) => Box::pin(stream.carry(&shared, incoming)).await,
+        }
     }
 }
 
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// One address of one server.
+pub(crate) struct Server {
+    upstream: Upstream,
+    shared: Arc<Shared>,
+    /// Made on first use, and only over QUIC.
+    tunnels: OnceLock<Box<Client>>,
+}
+
+impl Server {
+    fn new(upstream: Upstream, shared: &Arc<Shared>) -> Self {
+        Self {
+            upstream,
+            shared: shared.clone(),
+            tunnels: OnceLock::new(),
+        }
+    }
+
+    /// Opens the encrypted leg of one connection, and records a failure.
+    async fn open(self: Arc<Self>, wants_proof: bool) -> Result<Open, String> {
+        let opened = match self.upstream.quic {
+            true => self
+                .tunnels()
+                .open(&self.shared)
+                .await
+                .map(|it| Open::Quic(Box::new(it))),
+            false => self.open_tls(wants_proof).await,
+        };
+        opened.map_err(|error| {
+            error.record(&self.shared.metrics, &self.address().to_string());
+            error.to_string()
+        })
+    }
+
+    async fn open_tls(&self, wants_proof: bool) -> Result<Open, ConnectError> {
+        let (shared, started) = (&self.shared, Instant::now());
+        let connecting = (self.upstream).connect(&shared.endpoint, shared.limits.connect_timeout);
+        let (mut stream, info) = connecting.await?;
+        let (remote, elapsed) = (self.address().to_string(), started.elapsed());
+        let session = Session::record(&shared.metrics, remote, &info, elapsed);
+        if wants_proof {
+            // A refusal of our certificate, or a backend that is down, shows only after the
+            // handshake. Waiting for it before anything is sent leaves the next server a chance.
+            let word = poll_fn(|cx| Pin::new(&mut stream).poll_fill_buf(cx).map_ok(drop));
+            if let Ok(Err(error)) = timeout(PROOF_PATIENCE + elapsed, word).await {
+                return Err(ConnectError::late(error));
+            }
+        }
+        Ok(Open::Tls(Box::new((Tls::new(stream), session))))
+    }
+
+    fn tunnels(&self) -> &Client {
+        let new = || Box::new(Client::new(&self.upstream, &self.shared.endpoint));
+        self.tunnels.get_or_init(new)
+    }
+}
+
+impl Target for Server {
+    fn address(&self) -> &Address {
+        &self.upstream.address
+    }
+
+    fn at(&self, address: Address) -> Self {
+        let upstream = self.upstream.clone();
+        Self::new(
+            Upstream {
+                address,
+                ..upstream
+            },
+            &self.shared,
+        )
+    }
+
+    async fn check(&self, depth: Depth) -> Result<(), String> {
+        let (endpoint, limit) = (&self.shared.endpoint, self.shared.limits.connect_timeout);
+        let verdict = |patience| (self.upstream).await_verdict(endpoint, limit, patience, false);
+        let checked = match depth {
+            Depth::Quick => verdict(CHECK_PATIENCE).await.map(drop),
+            // Through the callers' tunnel, so that a dead one is replaced before they return.
+            Depth::Thorough if self.upstream.quic => {
+                self.tunnels().check(&self.shared, CHECK_PATIENCE).await
+            }
+            Depth::Thorough => verdict(limit + CHECK_PATIENCE).await.map(drop),
+        };
+        checked.map_err(|error| error.to_string())
+    }
+}
+
+enum Open {
+    Tls(Box<(Tls, Session)>),
+    Quic(Box<Opened>),
+}
+
+/// Short, because a health check often has only a second.
 const CHECK_PATIENCE: Duration = Duration::from_millis(250);
+const PROOF_PATIENCE: Duration = Duration::from_millis(50);

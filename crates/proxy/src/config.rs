@@ -10,6 +10,7 @@ use crate::address::Address;
 use crate::limits::Limits;
 use crate::reload::{CredentialFiles, LoadError, Reloader};
 use crate::server::Backend;
+use crate::shared::Kind;
 use crate::upstream::Upstream;
 
 /// What a [`Supervisor`](crate::Supervisor) runs.
@@ -163,16 +164,26 @@ impl Route {
     }
 }
 
-/// What a [`Route`] does with a connection.
+/// What a [`Route`] does with a connection, and the targets over which it spreads them.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Role {
     /// Accepts TLS and forwards plaintext.
-    Server(Backend),
+    Server(Vec<Backend>),
     /// Accepts QUIC and forwards each stream as plaintext.
-    QuicServer(Backend),
+    QuicServer(Vec<Backend>),
     /// Accepts plaintext on loopback or a unix socket, and forwards it encrypted.
-    Client(Upstream),
+    Client(Vec<Upstream>),
     /// The same on any address, so that plaintext may cross the network.
-    ExposedClient(Upstream),
+    ExposedClient(Vec<Upstream>),
+}
+
+impl Role {
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Server(_) => Kind::Server,
+            Self::QuicServer(_) => Kind::QuicServer,
+            Self::Client(_) | Self::ExposedClient(_) => Kind::Client,
+        }
+    }
 }

@@ -69,9 +69,24 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
-    /// Counts and logs a failed handshake.
+    /// A failure that came after our side of the handshake had finished.
+    pub(crate) fn late(error: io::Error) -> Self {
+        late_refusal(&error).map_or(Self::Dropped(error), Self::Rejected)
+    }
+
+    /// Counts and logs a failed handshake. What happened after one counts as a connection's end.
     pub(crate) fn record(&self, metrics: &Metrics, remote: &str) {
-        self.record_for(metrics, remote, None);
+        match self {
+            Self::Rejected(error) => {
+                metrics.closed("rejected").inc();
+                warn!(remote, error, "connection rejected");
+            }
+            Self::Dropped(_) => {
+                metrics.closed("cut").inc();
+                warn!(remote, error = self.to_string(), "connection cut");
+            }
+            _ => self.record_for(metrics, remote, None),
+        }
     }
 
     /// The same where the name that the client asked for is known.

@@ -13,7 +13,9 @@ use weftls::ConnectionInfo;
 
 use crate::accept::{Incoming, remote};
 use crate::admission::Slot;
+use crate::balance::{Depth, Lease, Pool, Target};
 use crate::handshake::{ConnectError, Session};
+use crate::limits::Limits;
 use crate::relay::Tls;
 use crate::shared::Shared;
 use crate::{Address, Socket, proxy_protocol, server_name};
@@ -39,6 +41,27 @@ impl Backend {
         self.proxy_protocol = enabled;
         self
     }
+}
+
+/// The backends of one route.
+pub(crate) struct Backends {
+    pub(crate) pool: Pool<Dialler>,
+    /// Whether any of them wants a PROXY header.
+    pub(crate) proxy_protocol: bool,
+}
+
+impl Backends {
+    pub(crate) fn new(backends: &[Backend], limits: &Limits) -> Self {
+        let limit = limits.connect_timeout;
+        let diallers = backends
+            .iter()
+            .cloned()
+            .map(|backend| Dialler { backend, limit });
+        Self {
+            pool: Pool::new(diallers, limit),
+            proxy_protocol: backends.iter().any(|it| it.proxy_protocol),
+        }
+    }
 
     pub(crate) async fn serve(self: Arc<Self>, shared: Arc<Shared>, incoming: Incoming) {
         let Incoming {
@@ -48,11 +71,13 @@ impl Backend {
         } = incoming;
         // Boxed, so that an idle connection does not keep the handshake's memory.
         let opening = Box::pin(async {
+            // Moved in, so that an open connection does not keep replaced targets either.
+            let this = self;
             let (stream, info, session) = authenticate(&shared, socket, source, &mut slot).await?;
             slot.trust();
             let (socket, tls) = stream.get_ref();
             socket.reset_unless_finished();
-            let header = match self.proxy_protocol {
+            let header = match this.proxy_protocol {
                 true => proxy_protocol::header(
                     source.zip(socket.local_address()),
                     tls.server_name(),
@@ -60,11 +85,11 @@ impl Backend {
                 ),
                 false => Vec::new(),
             };
-            let backend = self.open(&shared, &header, &session).await?;
+            let backend = this.open(&shared, &header, &session).await?;
             Some(Box::new((Tls::new(stream), backend, session)))
         });
         if let Some(mut open) = opening.await {
-            let (stream, backend, session) = &mut *open;
+            let (stream, (backend, _lease), session) = &mut *open;
             shared.forward(stream, backend, session).await;
         }
     }
@@ -75,38 +100,72 @@ impl Backend {
         shared: &Shared,
         header: &[u8],
         session: &Session,
-    ) -> Option<Socket> {
-        let dialled = self.dial(header, shared.limits.connect_timeout).await;
-        let report = |error: &io::Error| {
+    ) -> Option<(Socket, Lease<Dialler>)> {
+        let attempt = async |dialler: Arc<Dialler>| {
+            let dialled = dialler.dial(header).await;
+            dialled
+                .map_err(|error| error.to_string())
+                .inspect_err(|error| {
+                    warn!(
+                        remote = session.remote,
+                        peer = session.peer,
+                        backend = dialler.address().to_string(),
+                        error,
+                        "cannot reach the backend"
+                    );
+                })
+        };
+        let opened = self.pool.connect(|dialler, _| attempt(dialler)).await;
+        if opened.is_none() {
             shared.metrics.closed("backend_down").inc();
-            warn!(
-                remote = session.remote,
-                peer = session.peer,
-                backend = self.address.to_string(),
-                error = error.to_string(),
-                "cannot reach the backend"
-            );
-        };
-        dialled.inspect_err(report).ok()
+        }
+        opened
     }
+}
 
-    /// Whether the backend accepts a connection.
-    pub(crate) async fn check(&self, limit: Duration) -> io::Result<()> {
-        let header = match self.proxy_protocol {
-            true => proxy_protocol::local_header(),
-            false => Vec::new(),
-        };
-        self.dial(&header, limit).await?.shutdown().await
-    }
+/// Reaches one backend.
+pub(crate) struct Dialler {
+    backend: Backend,
+    limit: Duration,
+}
 
-    async fn dial(&self, header: &[u8], limit: Duration) -> io::Result<Socket> {
-        timeout(limit, async {
-            let mut socket = Socket::dial(&self.address).await?;
+impl Dialler {
+    async fn dial(&self, header: &[u8]) -> io::Result<Socket> {
+        timeout(self.limit, async {
+            let mut socket = Socket::dial(self.address()).await?;
             socket.reset_unless_finished();
-            socket.write_all(header).await?;
+            if self.backend.proxy_protocol {
+                socket.write_all(header).await?;
+            }
             Ok(socket)
         })
         .await?
+    }
+}
+
+impl Target for Dialler {
+    fn address(&self) -> &Address {
+        &self.backend.address
+    }
+
+    fn at(&self, address: Address) -> Self {
+        Self {
+            backend: Backend {
+                address,
+                ..self.backend
+            },
+            limit: self.limit,
+        }
+    }
+
+    async fn check(&self, _: Depth) -> Result<(), String> {
+        let checking = async {
+            self.dial(&proxy_protocol::local_header())
+                .await?
+                .shutdown()
+                .await
+        };
+        checking.await.map_err(|error| error.to_string())
     }
 }
 

@@ -9,12 +9,14 @@ use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::{AcceptLoop, Incoming};
 use crate::address::Address;
+use crate::config::Role;
 use crate::handover::Handover;
 use crate::limits::Limits;
 use crate::listener::{BindError, Listener};
 use crate::quic::{self, port::Port};
-use crate::server::{self, Backend};
-use crate::shared::Shared;
+use crate::server::{self, Backend, Backends};
+use crate::serving::{Handling, Serving, Work};
+use crate::shared::{Kind, Settings, Shared};
 use crate::socket::Socket;
 use crate::upstream::Upstream;
 
@@ -35,15 +37,8 @@ impl Service {
         backend: Backend,
         limits: Limits,
     ) -> Self {
-        let backend = Arc::new(backend);
-        let target = Target::Backend(backend.clone());
-        Self::spawn(
-            listener,
-            endpoint,
-            limits,
-            target,
-            move |shared, incoming| backend.clone().serve(shared, incoming),
-        )
+        let settings = Settings::unnamed(endpoint, limits);
+        Self::on_listener(listener, settings, &Role::Server(vec![backend]))
     }
 
     /// Accepts QUIC on a UDP port, and forwards each stream to `backend` as plaintext.
@@ -56,22 +51,11 @@ impl Service {
         limits: Limits,
     ) -> Result<Self, BindError> {
         let port = Port::bind(address, &Handover::default()).await?;
-        Ok(Self::on_port(port, endpoint, backend, limits))
-    }
-
-    pub(crate) fn on_port(
-        port: Port,
-        endpoint: Endpoint,
-        backend: Backend,
-        limits: Limits,
-    ) -> Self {
-        let backend = Arc::new(backend);
-        let (shared, accepting) = quic::server::start(port, endpoint, backend.clone(), limits);
-        let target = Target::Backend(backend);
-        Self {
-            serving: Serving { shared, target },
-            accepting,
-        }
+        Ok(Self::on_port(
+            port,
+            Settings::unnamed(endpoint, limits),
+            &[backend],
+        ))
     }
 
     /// Accepts plaintext and forwards it over TLS to `upstream`.
@@ -81,20 +65,8 @@ impl Service {
         upstream: Upstream,
         limits: Limits,
     ) -> Self {
-        let upstream = Arc::new(upstream);
-        let target = Target::Upstream(upstream.clone());
-        if upstream.quic {
-            let client = Arc::new(quic::client::Client::new(&upstream, &endpoint));
-            let serve = move |shared, incoming| client.clone().serve(shared, incoming);
-            return Self::spawn(listener, endpoint, limits, target, serve);
-        }
-        Self::spawn(
-            listener,
-            endpoint,
-            limits,
-            target,
-            move |shared, incoming| upstream.clone().serve(shared, incoming),
-        )
+        let settings = Settings::unnamed(endpoint, limits);
+        Self::on_listener(listener, settings, &Role::Client(vec![upstream]))
     }
 
     /// Accepts TLS, with the limits, logs and metrics of a server, and hands each authenticated
@@ -135,9 +107,25 @@ impl Service {
         let tunnels = shared.quic.draining();
         shared.draining.store(true, Ordering::Relaxed);
         self.accepting.stop().await;
-        tracing::info!(open = shared.admission.open(), "draining");
+        tracing::info!(parent: &shared.span, open = shared.admission.open(), "draining");
         shared.admission.emptied().await;
         tunnels.finish().await;
+    }
+
+    pub(crate) fn on_listener(listener: Listener, settings: Settings, role: &Role) -> Self {
+        let shared = Shared::new(role.kind(), listener.address().clone(), settings);
+        Self::accept(listener, Serving::new(shared, role))
+    }
+
+    pub(crate) fn on_port(port: Port, settings: Settings, backends: &[Backend]) -> Self {
+        let shared = Arc::new(Shared::new(Kind::QuicServer, port.local.into(), settings));
+        let backends = Arc::new(Backends::new(backends, &shared.limits));
+        let accepting = quic::server::start(port, shared.clone(), backends.clone());
+        let work = Work::Server(backends);
+        Self {
+            serving: Serving { shared, work },
+            accepting,
+        }
     }
 
     fn handled<F: Future<Output = ()> + Send>(
@@ -153,7 +141,7 @@ impl Service {
         let handler = Arc::new(handler);
         let serve = move |shared: Arc<Shared>, incoming: Incoming| {
             let handler = handler.clone();
-            async move {
+            Box::pin(async move {
                 let Incoming {
                     socket,
                     source,
@@ -166,70 +154,27 @@ impl Service {
                     }
                     slot.unless_evicted(handler(stream, info, source)).await;
                 }
-            }
+            }) as Handling
         };
-        Self::spawn(listener, endpoint, limits, Target::None, serve)
+        let settings = Settings::unnamed(endpoint, limits);
+        let shared = Arc::new(Shared::new(
+            Kind::Server,
+            listener.address().clone(),
+            settings,
+        ));
+        let work = Work::Handler(Arc::new(serve));
+        Self::accept(listener, Serving { shared, work })
     }
 
-    fn spawn<F: Future<Output = ()> + Send + 'static>(
-        listener: Listener,
-        endpoint: Endpoint,
-        limits: Limits,
-        target: Target,
-        serve: impl Fn(Arc<Shared>, Incoming) -> F + Send + 'static,
-    ) -> Self {
-        // A client's callers are local and never evicted, so only the total binds them.
-        let max_pending = match target {
-            Target::Upstream(_) => usize::MAX,
-            _ => limits.max_pending,
-        };
-        let address = listener.address().clone();
-        let shared = Arc::new(Shared::new(address, endpoint, limits, max_pending));
-        let accepting = AcceptLoop::spawn(
-            listener,
+    fn accept(listener: Listener, serving: Serving) -> Self {
+        let (shared, current) = (&serving.shared, serving.clone());
+        let (admission, refused) = (
             shared.admission.clone(),
             shared.metrics.closed("over_limit"),
-            {
-                let shared = shared.clone();
-                move |incoming| serve(shared.clone(), incoming)
-            },
         );
-        Self {
-            serving: Serving { shared, target },
-            accepting,
-        }
+        let serve = move |incoming| current.spawn(incoming);
+        let accepting =
+            (shared.span).in_scope(|| AcceptLoop::spawn(listener, admission, refused, serve));
+        Self { serving, accepting }
     }
-}
-
-/// A route at work.
-#[derive(Clone, Debug)]
-pub(crate) struct Serving {
-    pub(crate) shared: Arc<Shared>,
-    target: Target,
-}
-
-impl Serving {
-    /// Whether the target takes a connection.
-    pub(crate) async fn check(&self) -> Result<(), String> {
-        let limit = self.shared.limits.connect_timeout;
-        match &self.target {
-            Target::Backend(backend) => {
-                let checked = backend.check(limit).await;
-                checked.map_err(|error| format!("{}: {error}", backend.address))
-            }
-            Target::Upstream(upstream) => {
-                let checked = upstream.check(&self.shared.endpoint, limit).await;
-                checked.map_err(|error| format!("{}: {error}", upstream.address))
-            }
-            Target::None => Ok(()),
-        }
-    }
-}
-
-/// What a service forwards to.
-#[derive(Clone, Debug)]
-enum Target {
-    Backend(Arc<Backend>),
-    Upstream(Arc<Upstream>),
-    None,
 }

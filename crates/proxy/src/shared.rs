@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use tokio::time::timeout;
-use tracing::{debug, warn};
+use tracing::{Span, debug, error_span, warn};
 use weftls::Endpoint;
 
 use crate::address::Address;
@@ -17,36 +17,89 @@ use crate::relay::{Cut, Ended, relay};
 use crate::socket::Socket;
 use crate::udp::Sockets;
 
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub(crate) address: Address,
+/// The settings of a route, which a reload may replace.
+pub(crate) struct Settings {
+    pub(crate) name: Option<String>,
     pub(crate) endpoint: Endpoint,
     pub(crate) limits: Limits,
-    pub(crate) metrics: Metrics,
+}
+
+impl Settings {
+    pub(crate) fn unnamed(endpoint: Endpoint, limits: Limits) -> Self {
+        Self {
+            name: None,
+            endpoint,
+            limits,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Server,
+    QuicServer,
+    Client,
+}
+
+impl Kind {
+    /// The route's role, as logs, status and metrics name it.
+    pub(crate) fn role(self) -> &'static str {
+        match self {
+            Self::Server | Self::QuicServer => "server",
+            Self::Client => "client",
+        }
+    }
+
+    /// How many of the route's connections may be unauthenticated.
+    fn max_pending(self, limits: &Limits) -> usize {
+        match self {
+            Self::Server => limits.max_pending,
+            // A client's callers are local, and a tunnel's streams are authenticated already.
+            Self::QuicServer | Self::Client => usize::MAX,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) kind: Kind,
+    pub(crate) name: Option<String>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) limits: Limits,
+    /// Puts the route's name on each log line.
+    pub(crate) span: Span,
+
+    // The rest outlasts a change of settings.
+    pub(crate) address: Address,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) admission: Arc<Admission>,
     /// Where strangers wait. It is `admission` itself, except in a QUIC server.
     pub(crate) handshakes: Arc<Admission>,
-    pub(crate) quic: Sockets,
-    pub(crate) draining: AtomicBool,
+    pub(crate) quic: Arc<Sockets>,
+    pub(crate) draining: Arc<AtomicBool>,
 }
 
 impl Shared {
-    pub(crate) fn new(
-        address: Address,
-        endpoint: Endpoint,
-        limits: Limits,
-        max_pending: usize,
-    ) -> Self {
-        let admission = Admission::new(limits.max_open(), max_pending);
+    pub(crate) fn new(kind: Kind, address: Address, settings: Settings) -> Self {
+        let limits = settings.limits;
+        let admission = Admission::new(limits.max_open(), kind.max_pending(&limits));
         Self {
+            kind,
+            span: span(kind, settings.name.as_deref()),
+            name: settings.name,
+            endpoint: settings.endpoint,
             address,
-            endpoint,
-            limits,
-            metrics: Metrics::new(),
-            handshakes: admission.clone(),
+            metrics: Arc::new(Metrics::new()),
+            // Tunnels have a table of their own, so that strangers cannot crowd out a known
+            // client's streams, and an idle tunnel takes no stream's place.
+            handshakes: match kind {
+                Kind::QuicServer => Admission::new(max_tunnels(&limits), limits.max_pending),
+                Kind::Server | Kind::Client => admission.clone(),
+            },
             admission,
-            quic: Sockets::default(),
-            draining: AtomicBool::new(false),
+            quic: Arc::default(),
+            draining: Arc::default(),
+            limits,
         }
     }
 
@@ -56,7 +109,7 @@ impl Shared {
         encrypted: &mut impl Leg,
         plaintext: &mut Socket,
         session: &Session,
-    ) {
+    ) -> Option<Cut> {
         let copying = relay(
             encrypted,
             plaintext,
@@ -70,12 +123,14 @@ impl Shared {
         let cut = match outcome.unwrap_or(Err(Cut::Lifetime)) {
             Ok(Ended::Clean) => {
                 self.metrics.closed("clean").inc();
-                return debug!(remote, peer, "connection closed");
+                debug!(remote, peer, "connection closed");
+                return None;
             }
             // Many ordinary clients do this every time.
             Ok(Ended::Unclean) => {
                 self.metrics.closed("unclean").inc();
-                return debug!(remote, peer, "connection closed without a close_notify");
+                debug!(remote, peer, "connection closed without a close_notify");
+                return None;
             }
             Err(cut) => cut,
         };
@@ -85,7 +140,8 @@ impl Shared {
         };
         if let Some(error) = refusal {
             self.metrics.closed("rejected").inc();
-            return warn!(remote, peer, error, "connection rejected");
+            warn!(remote, peer, error, "connection rejected");
+            return Some(cut);
         }
         let result = match cut {
             Cut::Silent | Cut::Lifetime => "timeout",
@@ -93,5 +149,21 @@ impl Shared {
         };
         self.metrics.closed(result).inc();
         warn!(remote, peer, error = cut.to_string(), "connection cut");
+        Some(cut)
     }
 }
+
+/// It has the highest level, so that warnings keep it whatever else is filtered out.
+fn span(kind: Kind, name: Option<&str>) -> Span {
+    name.map_or_else(
+        Span::none,
+        |route| error_span!(parent: None, "route", role = kind.role(), route),
+    )
+}
+
+fn max_tunnels(limits: &Limits) -> usize {
+    limits.max_open().max(MIN_TUNNELS)
+}
+
+/// However few streams are allowed, this many clients may keep a tunnel ready.
+const MIN_TUNNELS: usize = 4096;

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 use weftls::pki::escape_json;
 
@@ -23,6 +23,7 @@ pub(crate) use self::board::Board;
 use self::process::Process;
 use crate::accept::{AcceptLoop, Incoming};
 use crate::admission::Admission;
+use crate::balance::Report;
 use crate::listener::Listener;
 use crate::reload::Reloader;
 use crate::service::Service;
@@ -81,7 +82,7 @@ impl Status {
     pub(crate) async fn answer(self: Arc<Self>, listener: Listener) -> Infallible {
         let admission = Admission::new(MAX_CONNECTIONS, MAX_CONNECTIONS);
         let _accepting = AcceptLoop::spawn(listener, admission, Counter::default(), move |c| {
-            self.clone().converse(c)
+            tokio::spawn(self.clone().converse(c));
         });
         std::future::pending().await
     }
@@ -139,7 +140,7 @@ impl Status {
         let routes = self.board.routes();
         let mut backend_error = (self.own_fault)();
         for route in routes.iter() {
-            backend_error = route.check().await.err().or(backend_error);
+            backend_error = route.clone().check().await.err().or(backend_error);
         }
         let draining = routes
             .iter()
@@ -161,6 +162,7 @@ impl Status {
             "reload_error": reloads.error,
             "listen_address": routes.first().map(|it| it.shared.address.to_string()),
             "open_connections": routes.iter().map(|it| it.shared.admission.open()).sum::<usize>(),
+            "targets": Vec::from_iter(routes.iter().flat_map(|it| it.targets()).map(describe_target)),
             "version": env!("CARGO_PKG_VERSION"),
         });
         let code = match ok {
@@ -175,6 +177,16 @@ impl std::fmt::Debug for Status {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Status").finish_non_exhaustive()
     }
+}
+
+fn describe_target(target: Report) -> Value {
+    json!({
+        "target": target.target,
+        "address": target.address,
+        "ok": target.fault.is_none(),
+        "error": target.fault,
+        "open_connections": target.open,
+    })
 }
 
 fn reply(code: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {

@@ -1,5 +1,6 @@
 //! The flags that describe one route.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,16 +9,16 @@ use weftls_proxy::{Address, Backend, Role, Route};
 use super::access::{AllowArgs, VerifyArgs};
 use super::daemon::LimitArgs;
 use super::tls::{AlpnArgs, PolicyArgs};
-use crate::values::{check_quic, duration, keep_plaintext_local, target};
+use crate::values::{check_quic, duration, keep_plaintext_local, target, usage};
 
 #[derive(clap::Args)]
 pub(super) struct ServerRoute {
     /// Where to accept TLS: HOST:PORT, unix:PATH or systemd:NAME
     #[arg(long, value_name = "ADDR")]
     listen: Address,
-    /// The plaintext backend: HOST:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", value_parser = target)]
-    target: Address,
+    /// The plaintext backend: HOST:PORT or unix:PATH; repeat it to spread connections over several
+    #[arg(long, required = true, value_name = "ADDR", value_parser = target)]
+    target: Vec<Address>,
     /// Allow a target that is not on loopback or a unix socket
     #[arg(long)]
     unsafe_target: bool,
@@ -37,12 +38,14 @@ pub(super) struct ServerRoute {
 
 impl ServerRoute {
     pub(super) fn route(&self, policy: &PolicyArgs, limits: &LimitArgs) -> Result<Route> {
-        keep_plaintext_local("target", &self.target, self.unsafe_target)?;
         check_quic(self.quic, &self.listen)?;
-        let backend = Backend::new(self.target.clone()).proxy_protocol(self.proxy_protocol);
+        let backends = each_target(&self.target, |target| {
+            keep_plaintext_local("target", target, self.unsafe_target)?;
+            Ok(Backend::new(target.clone()).proxy_protocol(self.proxy_protocol))
+        })?;
         let role = match self.quic {
-            true => Role::QuicServer(backend),
-            false => Role::Server(backend),
+            true => Role::QuicServer(backends),
+            false => Role::Server(backends),
         };
         let mut route = self.forwarding.route(&self.listen, role, limits);
         route.policy = self.access.apply(policy.policy());
@@ -52,7 +55,7 @@ impl ServerRoute {
 
     /// What a successor has in common with this process.
     pub(super) fn service(&self) -> String {
-        format!("server {}", self.target)
+        service("server", &self.target)
     }
 
     /// The peers that the rules name exactly.
@@ -66,9 +69,9 @@ pub(super) struct ClientRoute {
     /// Where to accept plaintext: HOST:PORT, unix:PATH or systemd:NAME
     #[arg(long, value_name = "ADDR")]
     listen: Address,
-    /// The TLS server: HOST:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", value_parser = target)]
-    target: Address,
+    /// The TLS server: HOST:PORT or unix:PATH; repeat it to spread connections over several
+    #[arg(long, required = true, value_name = "ADDR", value_parser = target)]
+    target: Vec<Address>,
     /// Allow listening on an address that is not loopback or a unix socket
     #[arg(long)]
     unsafe_listen: bool,
@@ -88,11 +91,13 @@ impl ClientRoute {
         if !matches!(self.listen, Address::Systemd(_)) {
             keep_plaintext_local("listen", &self.listen, self.unsafe_listen)?;
         }
-        check_quic(self.quic, &self.target)?;
-        let upstream = self.verify.upstream(&self.target)?.quic(self.quic);
+        let servers = each_target(&self.target, |target| {
+            check_quic(self.quic, target)?;
+            Ok(self.verify.upstream(target)?.quic(self.quic))
+        })?;
         let role = match self.unsafe_listen {
-            true => Role::ExposedClient(upstream),
-            false => Role::Client(upstream),
+            true => Role::ExposedClient(servers),
+            false => Role::Client(servers),
         };
         let mut route = self.forwarding.route(&self.listen, role, limits);
         route.policy = self.verify.apply(policy.policy());
@@ -102,12 +107,13 @@ impl ClientRoute {
 
     /// What a successor has in common with this process.
     pub(super) fn service(&self) -> String {
-        format!("client {}", self.target)
+        service("client", &self.target)
     }
 
     /// The names that the servers are expected to have.
     pub(super) fn peers(&self) -> Vec<String> {
-        self.verify.names(&self.target)
+        let names = self.target.iter().flat_map(|it| self.verify.names(it));
+        BTreeSet::from_iter(names).into_iter().collect()
     }
 }
 
@@ -139,3 +145,23 @@ impl ForwardingArgs {
         route
     }
 }
+
+/// Calls `make` once for each distinct target.
+fn each_target<T>(targets: &[Address], make: impl Fn(&Address) -> Result<T>) -> Result<Vec<T>> {
+    if targets.len() > MAX_TARGETS {
+        return Err(usage(format!(
+            "--target may be given at most {MAX_TARGETS} times"
+        )));
+    }
+    let is_first = |(place, target): &(usize, &Address)| !targets[..*place].contains(target);
+    let distinct = targets.iter().enumerate().filter(is_first);
+    distinct.map(|(_, target)| make(target)).collect()
+}
+
+fn service(role: &str, targets: &[Address]) -> String {
+    let targets = BTreeSet::from_iter(targets.iter().map(Address::to_string));
+    format!("{role} {}", Vec::from_iter(targets).join(" "))
+}
+
+/// Each new connection ranks them all.
+const MAX_TARGETS: usize = 256;

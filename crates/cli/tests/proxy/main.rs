@@ -1,6 +1,7 @@
 //! Drives the real `weftls server`, `client` and `probe` over loopback.
 
 mod access;
+mod balancing;
 mod clients;
 mod endings;
 mod forwarding;

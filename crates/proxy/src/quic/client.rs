@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{info, warn};
+use tracing::info;
 use weftls::quic::quinn::{self, Connection};
 use weftls::quic::{Authentication, to_io_error};
 use weftls::{Endpoint, HandshakeError};
@@ -40,39 +40,38 @@ impl Client {
         }
     }
 
-    pub(crate) async fn serve(self: Arc<Self>, shared: Arc<Shared>, mut incoming: Incoming) {
-        incoming.slot.trust();
-        incoming.socket.reset_unless_finished();
+    /// Opens a stream that the server has accepted.
+    pub(crate) async fn open(&self, shared: &Shared) -> Result<Opened, ConnectError> {
         let limit = shared.limits.connect_timeout;
-        // Boxed, so that an idle connection does not keep the handshake's memory.
-        let opened = timeout(limit, Box::pin(self.open(&shared))).await;
-        let (mut stream, current) = match opened.unwrap_or(Err(ConnectError::Timeout(limit))) {
-            Ok(opened) => opened,
-            Err(error) => return self.record(&shared, &error),
-        };
-        let _unsettled = shared.quic.streams.subscribe();
-        let Session { remote, peer } = &current.session;
-        info!(remote, peer, "stream");
-        shared
-            .forward(&mut stream, &mut incoming.socket, &current.session)
-            .await;
-        drop(incoming);
-        stream.settle(shared.limits.close_timeout).await;
+        let opened = timeout(limit, self.open_on_any_tunnel(shared)).await;
+        opened.unwrap_or(Err(ConnectError::Timeout(limit)))
     }
 
-    async fn open(&self, shared: &Shared) -> Result<(Stream, Arc<Current>), ConnectError> {
+    /// Opens a stream, and waits up to `patience` for it to end cleanly.
+    pub(crate) async fn check(
+        &self,
+        shared: &Shared,
+        patience: Duration,
+    ) -> Result<(), ConnectError> {
+        let mut opened = self.open(shared).await?;
+        let _ = opened.stream.shutdown().await;
+        let _ = timeout(patience, opened.stream.discard()).await;
+        Ok(())
+    }
+
+    async fn open_on_any_tunnel(&self, shared: &Shared) -> Result<Opened, ConnectError> {
         let mut attempts = 0;
         loop {
             attempts += 1;
             let current = self.current(shared).await?;
             let error = match current.tunnel.open().await {
-                Ok(stream) => return Ok((stream, current)),
+                Ok(stream) => return Ok(Opened { stream, current }),
                 Err(Declined::Stream(error)) => return Err(error),
                 Err(Declined::Tunnel(error)) => error,
             };
             if late_refusal(&error).is_some() || attempts == MAX_ATTEMPTS {
                 current.retired.store(true, Ordering::Relaxed);
-                return Err(lost(error));
+                return Err(ConnectError::late(error));
             }
             current.retire(&error);
         }
@@ -99,21 +98,22 @@ impl Client {
         };
         Ok(slot.insert(Arc::new(current)).clone())
     }
+}
 
-    /// Counts what happened after a handshake as a connection's end, as it is counted over TCP.
-    fn record(&self, shared: &Shared, error: &ConnectError) {
-        let (remote, cause) = (self.dialler.remote(), error.to_string());
-        match error {
-            ConnectError::Rejected(_) => {
-                shared.metrics.closed("rejected").inc();
-                warn!(remote, error = cause, "connection rejected");
-            }
-            ConnectError::Dropped(_) => {
-                shared.metrics.closed("cut").inc();
-                warn!(remote, error = cause, "connection cut");
-            }
-            _ => error.record(&shared.metrics, &remote),
-        }
+/// A stream that the server has accepted, and that has carried nothing yet.
+pub(crate) struct Opened {
+    stream: Stream,
+    current: Arc<Current>,
+}
+
+impl Opened {
+    pub(crate) async fn carry(mut self, shared: &Shared, mut incoming: Incoming) {
+        let _unsettled = shared.quic.streams.subscribe();
+        let session = &self.current.session;
+        info!(remote = session.remote, peer = session.peer, "stream");
+        (shared.forward(&mut self.stream, &mut incoming.socket, session)).await;
+        drop(incoming);
+        self.stream.settle().await;
     }
 }
 
@@ -145,7 +145,7 @@ pub(crate) async fn probe(
             })
         }
         Err(Declined::Stream(error)) => Err(error),
-        Err(Declined::Tunnel(error)) => Err(lost(error)),
+        Err(Declined::Tunnel(error)) => Err(ConnectError::late(error)),
     };
     tunnel.connection.close(NO_ERROR, b"");
     let _ = timeout(FAREWELL, tunnel.socket.wait_idle()).await;
@@ -314,10 +314,6 @@ fn unless_timed_out(error: HandshakeError) -> Result<(), ConnectError> {
         error if error.kind() == io::ErrorKind::TimedOut => Ok(()),
         error => Err((error.downcast()).map_or_else(ConnectError::Dial, ConnectError::Handshake)),
     }
-}
-
-fn lost(error: io::Error) -> ConnectError {
-    late_refusal(&error).map_or(ConnectError::Dropped(error), ConnectError::Rejected)
 }
 
 /// Tunnels that one stream may try: an old one, and a new one that a reload overtakes.

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, interval_at, timeout};
-use tracing::{debug, info, warn};
-use weftls::Endpoint;
+use tracing::{Instrument, debug, info, warn};
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
 use weftls::quic::quinn::{Connection, Incoming};
 use weftls::quic::{Authentication, to_io_error};
@@ -16,50 +15,35 @@ use super::port::Port;
 use super::stream::{Link, Stream};
 use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, transport};
 use crate::accept::AcceptLoop;
-use crate::admission::{Admission, Slot};
+use crate::admission::Slot;
+use crate::balance::Lease;
 use crate::handshake::{ConnectError, Session};
-use crate::limits::Limits;
 use crate::listener::canonical;
 use crate::proxy_protocol;
-use crate::server::Backend;
+use crate::server::{Backends, Dialler};
 use crate::shared::Shared;
 use crate::socket::Socket;
 
 /// Serves tunnels until the loop is dropped.
-pub(crate) fn start(
-    port: Port,
-    endpoint: Endpoint,
-    backend: Arc<Backend>,
-    limits: Limits,
-) -> (Arc<Shared>, AcceptLoop) {
-    let mut config = endpoint.quic_server_config(PROTOCOLS);
+pub(crate) fn start(port: Port, shared: Arc<Shared>, backend: Arc<Backends>) -> AcceptLoop {
+    let mut config = shared.endpoint.quic_server_config(PROTOCOLS);
     config.transport_config(transport(STREAMS_AT_FIRST));
     port.socket.set_server_config(Some(config));
-
-    // Tunnels have a table of their own, so that strangers cannot crowd out a known client's
-    // streams, and an idle tunnel takes no stream's place.
-    let max_tunnels = limits.max_open().max(MIN_TUNNELS);
-    let tunnels = Admission::new(max_tunnels, limits.max_pending);
-    let shared = Arc::new(Shared {
-        handshakes: tunnels,
-        ..Shared::new(port.local.into(), endpoint, limits, usize::MAX)
-    });
-    shared
-        .quic
-        .adopt(port.socket.clone(), std::future::pending::<()>());
+    (shared.quic).adopt(port.socket.clone(), std::future::pending::<()>());
+    let span = shared.span.clone();
     let listening = Listening {
         port,
-        shared: shared.clone(),
+        shared,
         backend,
     };
-    (shared, AcceptLoop::other(listening.run()))
+    span.in_scope(|| AcceptLoop::other(listening.run()))
 }
 
 /// Dropping this stops new tunnels, and new streams on the old ones.
 struct Listening {
     port: Port,
     shared: Arc<Shared>,
-    backend: Arc<Backend>,
+    backend: Arc<Backends>,
 }
 
 impl Listening {
@@ -77,7 +61,9 @@ impl Listening {
             {
                 slot.heard();
                 let (shared, backend) = (shared.clone(), self.backend.clone());
-                tokio::spawn(serve(shared, backend, self.port.local, incoming, slot));
+                tokio::spawn(
+                    serve(shared, backend, self.port.local, incoming, slot).in_current_span(),
+                );
             } else {
                 shared.metrics.closed("over_limit").inc();
                 let remote = canonical(incoming.remote_address()).to_string();
@@ -99,7 +85,7 @@ impl Drop for Listening {
 
 async fn serve(
     shared: Arc<Shared>,
-    backend: Arc<Backend>,
+    backend: Arc<Backends>,
     local: SocketAddr,
     incoming: Incoming,
     mut slot: Slot,
@@ -146,7 +132,7 @@ async fn serve(
 
 struct Tunnel {
     shared: Arc<Shared>,
-    backend: Arc<Backend>,
+    backend: Arc<Backends>,
     authentication: Authentication,
     session: Session,
     header: Vec<u8>,
@@ -164,7 +150,7 @@ impl Tunnel {
             tokio::select! {
                 stream = connection.accept_bi() => match stream {
                     Ok((send, receive)) => {
-                        tokio::spawn(self.clone().carry(link.stream(send, receive)));
+                        tokio::spawn(self.clone().carry(link.stream(send, receive)).in_current_span());
                     }
                     Err(error) => {
                         let cause = to_io_error(error).to_string();
@@ -202,16 +188,16 @@ impl Tunnel {
         )
         .await;
 
-        if let Ok((_slot, mut backend)) = admitted {
+        if let Ok((_slot, (mut backend, _lease))) = admitted {
             shared
                 .forward(&mut stream, &mut backend, &self.session)
                 .await;
         }
-        stream.settle(shared.limits.close_timeout).await;
+        stream.settle().await;
     }
 
     /// Decides on a stream as on a new connection, and dials the backend for it.
-    async fn admit(&self) -> Result<(Slot, Socket), Answer> {
+    async fn admit(&self) -> Result<(Slot, (Socket, Lease<Dialler>)), Answer> {
         let (shared, Session { remote, peer }) = (&self.shared, &self.session);
         if let Err(error) = self.authentication.recheck() {
             info!(remote, peer, cause = error.to_string(), "tunnel retired");
@@ -248,8 +234,6 @@ fn server_name(connection: &Connection) -> Option<String> {
 
 /// quinn sets memory aside for each, so the rest wait until the client has authenticated.
 const STREAMS_AT_FIRST: u32 = 64;
-/// However few streams are allowed, this many clients may keep a tunnel ready.
-const MIN_TUNNELS: usize = 4096;
 /// How soon a client that would now be refused loses a tunnel that it is not using.
 const IDLE_RECHECK: Duration = Duration::from_secs(60);
 

@@ -6,11 +6,9 @@ use std::pin::{Pin, pin};
 use std::slice;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
-use tokio::time::timeout;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
 use weftls::quic::quinn::{Connection, ReadError, RecvStream, SendStream, WriteError};
 use weftls::quic::to_io_error;
@@ -106,10 +104,10 @@ impl Stream {
     }
 
     /// Waits until the peer has what was sent, so that closing the tunnel loses nothing.
-    pub(crate) async fn settle(self, limit: Duration) {
+    pub(crate) async fn settle(self) {
         let mut send = self.into_send();
         let _ = send.finish();
-        let _ = timeout(limit, send.stopped()).await;
+        let _ = send.stopped().await;
     }
 
     fn into_send(self) -> SendStream {

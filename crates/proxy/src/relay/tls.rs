@@ -21,6 +21,7 @@ pub(crate) struct Tls {
     /// Key updates that we have sent since our last data, and when the last was due.
     heartbeats: u8,
     last_heartbeat: Instant,
+    has_received: bool,
 }
 
 impl Tls {
@@ -37,8 +38,14 @@ impl Tls {
             received_at_end: None,
             heartbeats: 0,
             last_heartbeat: Instant::now(),
+            has_received: false,
             stream,
         }
+    }
+
+    /// Whether the peer has sent any plaintext.
+    pub(crate) fn has_received(&self) -> bool {
+        self.has_received
     }
 
     fn socket(&mut self) -> &mut Socket {
@@ -61,7 +68,10 @@ impl Leg for Tls {
     fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
         self.socket().read_ahead_by(size);
         let error = match ready!(Chunk::poll_read(&mut self.stream, size, cx)) {
-            Ok(chunk) => return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes))),
+            Ok(chunk) => {
+                self.has_received |= chunk.is_some();
+                return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes)));
+            }
             Err(error) => error,
         };
         Poll::Ready(match error.kind() {

@@ -9,7 +9,10 @@ use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
-use crate::service::{Service, Serving};
+use crate::balance::Report;
+use crate::service::Service;
+use crate::serving::Serving;
+use crate::shared::Shared;
 
 #[derive(Clone, Default)]
 pub(crate) struct Board(Arc<Mutex<Arc<[Serving]>>>);
@@ -81,7 +84,24 @@ impl Collector for Board {
             "handshakes_pending",
             "Clients that have yet to authenticate",
             |route| gauge(route.shared.handshakes.pending()),
-        )
+        )?;
+
+        out.targets("target_up", "1 unless the target last failed", |it| {
+            gauge(it.fault.is_none().into())
+        })?;
+        out.targets(
+            "target_connections_open",
+            "Open connections and attempts",
+            |it| gauge(it.open as usize),
+        )?;
+        out.targets(
+            "target_connections",
+            "Connections that the target took",
+            |it| counter(it.connections),
+        )?;
+        out.targets("target_failures", "Attempts and checks that failed", |it| {
+            counter(it.failures)
+        })
     }
 }
 
@@ -105,6 +125,30 @@ impl Output<'_> {
         self.family(name, help, |route| [(Vec::new(), sample(route))])
     }
 
+    /// A metric with one sample for each address of each target.
+    fn targets<M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        sample: impl Fn(&Report) -> M,
+    ) -> fmt::Result {
+        // The encoder takes values as they are, and a unix socket's path may hold anything.
+        let quote = |text: &str| {
+            text.replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n")
+        };
+        self.family(name, help, |route| {
+            route.targets().into_iter().map(|it| {
+                let labels = vec![
+                    ("target", quote(&it.target)),
+                    ("address", quote(&it.address)),
+                ];
+                (labels, sample(&it))
+            })
+        })
+    }
+
     fn family<M: EncodeMetric + TypedMetric, I: IntoIterator<Item = (Labels, M)>>(
         &mut self,
         name: &str,
@@ -113,7 +157,11 @@ impl Output<'_> {
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
         for route in self.1.iter() {
-            for (labels, metric) in samples(route) {
+            let Shared { name, kind, .. } = &*route.shared;
+            for (mut labels, metric) in samples(route) {
+                if let Some(name) = name {
+                    labels.extend([("route", name.clone()), ("role", kind.role().into())]);
+                }
                 if labels.is_empty() {
                     // Only a lone route has none, and an empty set would be written as `{}`.
                     return metric.encode(family);

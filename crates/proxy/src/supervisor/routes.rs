@@ -10,7 +10,9 @@ use crate::config::{Role, Route};
 use crate::handover::Handover;
 use crate::listener::Reserved;
 use crate::quic::port::Port;
+use crate::server::Backend;
 use crate::service::Service;
+use crate::shared::Settings;
 use crate::status::Board;
 
 pub(super) struct Routes {
@@ -44,19 +46,16 @@ impl Routes {
             reserved.push((route, endpoint, reserve(route, handover).await?));
         }
         for (route, endpoint, socket) in reserved {
-            let limits = route.limits.clone();
-            self.adopt(match (socket, route.role.clone()) {
-                (Socket::Udp(port), Role::Server(backend) | Role::QuicServer(backend)) => {
-                    Service::on_port(port, endpoint, backend, limits)
+            let settings = Settings {
+                name: route.name.clone(),
+                endpoint,
+                limits: route.limits.clone(),
+            };
+            self.adopt(match socket {
+                Socket::Udp(port, backends) => Service::on_port(port, settings, &backends),
+                Socket::Stream(socket) => {
+                    Service::on_listener(socket.open()?, settings, &route.role)
                 }
-                (Socket::Stream(socket), Role::Server(backend) | Role::QuicServer(backend)) => {
-                    Service::server(socket.open()?, endpoint, backend, limits)
-                }
-                (
-                    Socket::Stream(socket),
-                    Role::Client(upstream) | Role::ExposedClient(upstream),
-                ) => Service::client(socket.open()?, endpoint, upstream, limits),
-                (Socket::Udp(_), _) => unreachable!("only a server listens on UDP"),
             });
         }
         Ok(())
@@ -83,12 +82,15 @@ impl Routes {
 
 enum Socket {
     Stream(Reserved),
-    Udp(Port),
+    Udp(Port, Vec<Backend>),
 }
 
 async fn reserve(route: &Route, handover: &Handover) -> Result<Socket, RunError> {
-    if let Role::QuicServer(_) = route.role {
-        return Ok(Socket::Udp(Port::bind(&route.listen, handover).await?));
+    if let Role::QuicServer(backends) = &route.role {
+        return Ok(Socket::Udp(
+            Port::bind(&route.listen, handover).await?,
+            backends.clone(),
+        ));
     }
     let reserved = Reserved::new(&route.listen, handover).await?;
     // Only now is it known where systemd's socket, or `localhost`, really is.

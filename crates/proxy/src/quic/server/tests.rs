@@ -10,11 +10,12 @@ use tokio::time::sleep;
 use weftls::pki::{Algorithm, Authority, Request};
 use weftls::quic::quinn;
 use weftls::quic::quinn::{RecvStream, SendStream};
-use weftls::{Builder, Credentials, Looma};
+use weftls::{Builder, Credentials, Endpoint, Looma};
 
 use super::*;
 use crate::quic::bind;
-use crate::{Address, Service};
+use crate::shared::{Kind, Settings};
+use crate::{Address, Backend, Limits, Service};
 
 #[tokio::test]
 async fn a_stream_may_hold_1_25_mb_and_a_tunnel_256_mib() {
@@ -126,8 +127,15 @@ impl Rig {
         let backend = TcpListener::bind(any_port()).await.unwrap();
         let limits = Limits::default().connect_timeout(Duration::from_secs(3600));
         let tunnel = Arc::new(Tunnel {
-            shared: Arc::new(Shared::new(address.into(), endpoint, limits, usize::MAX)),
-            backend: Arc::new(Backend::new(backend.local_addr().unwrap().into())),
+            backend: Arc::new(Backends::new(
+                &[Backend::new(backend.local_addr().unwrap().into())],
+                &limits,
+            )),
+            shared: Arc::new(Shared::new(
+                Kind::QuicServer,
+                address.into(),
+                Settings::unnamed(endpoint, limits),
+            )),
             authentication,
             session: Session {
                 remote: String::new(),

@@ -1,0 +1,233 @@
+//! One address that a route can connect to: its load, and whether it works.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tracing::{Instrument, info, warn};
+
+use crate::address::Address;
+
+/// What a pool needs of a backend or a server.
+pub(crate) trait Target: Send + Sync + Sized + 'static {
+    fn address(&self) -> &Address;
+
+    /// The same target, at one of the addresses of its name.
+    fn at(&self, address: Address) -> Self;
+
+    /// Connects, sends no data, and says what is wrong.
+    fn check(&self, depth: Depth) -> impl Future<Output = Result<(), String>> + Send;
+}
+
+/// How long a check waits for a server proxy to say that its own backend is down.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Depth {
+    /// A moment, because someone is waiting.
+    Quick,
+    /// As long as that server may spend dialling.
+    Thorough,
+}
+
+pub(super) struct Member<T> {
+    pub(super) target: Arc<T>,
+    /// Why it is set aside.
+    fault: Mutex<Option<String>>,
+    /// Whether it has worked since it was new, or last failed or looked as if it had.
+    proven: AtomicBool,
+    /// False for a route's only target, and for one that the route no longer has. There is no
+    /// choice to make about those, so they are not checked in the background.
+    has_rivals: AtomicBool,
+    is_watched: AtomicBool,
+    last_attempt: AtomicU64,
+    open: AtomicU64,
+    connections: AtomicU64,
+    failures: AtomicU64,
+}
+
+impl<T: Target> Member<T> {
+    pub(super) fn new(target: T) -> Arc<Self> {
+        Arc::new(Self {
+            target: Arc::new(target),
+            fault: Mutex::default(),
+            proven: AtomicBool::new(false),
+            has_rivals: AtomicBool::new(false),
+            is_watched: AtomicBool::new(false),
+            last_attempt: AtomicU64::new(0),
+            open: AtomicU64::new(0),
+            connections: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
+        })
+    }
+
+    /// The lowest is tried first: a working one, then the least loaded, then the least recent.
+    pub(super) fn rank(&self) -> (bool, u64, u64) {
+        let (open, last_attempt) = (self.open.load(Relaxed), self.last_attempt.load(Relaxed));
+        (self.is_set_aside(), open, last_attempt)
+    }
+
+    pub(super) fn lease(self: &Arc<Self>, attempt: u64) -> Lease<T> {
+        self.open.fetch_add(1, Relaxed);
+        self.last_attempt.store(attempt, Relaxed);
+        Lease {
+            member: self.clone(),
+            wants_proof: !self.is_proven(),
+        }
+    }
+
+    /// It has taken a caller's connection. A handshake alone is no proof that its backend is up.
+    pub(super) fn served(&self, is_proof: bool) {
+        self.connections.fetch_add(1, Relaxed);
+        if is_proof {
+            self.restore();
+        }
+    }
+
+    pub(super) fn failed(self: &Arc<Self>, cause: String) {
+        self.failures.fetch_add(1, Relaxed);
+        self.proven.store(false, Relaxed);
+        let was_working = self.locked_fault().replace(cause.clone()).is_none();
+        if was_working && self.has_rivals.load(Relaxed) {
+            let address = self.target.address().to_string();
+            warn!(address, error = cause, "target set aside");
+        }
+        self.watch(FIRST_PAUSE);
+    }
+
+    /// A check for the status page. It is too quick to bring back a target that has rivals.
+    pub(super) async fn check_quickly(self: Arc<Self>) -> bool {
+        // If nobody waits for the end of this check, a thorough one takes over.
+        let mut unfinished = Unfinished(Some(&self));
+        let outcome = self.target.check(Depth::Quick).await;
+        unfinished.0 = None;
+        match &outcome {
+            Ok(()) if self.has_rivals.load(Relaxed) => {}
+            Ok(()) => self.restore(),
+            Err(cause) => self.failed(cause.clone()),
+        }
+        outcome.is_ok()
+    }
+
+    pub(super) fn set_has_rivals(self: &Arc<Self>, has_rivals: bool) {
+        self.has_rivals.store(has_rivals, Relaxed);
+        if has_rivals && self.is_set_aside() {
+            self.watch(FIRST_PAUSE);
+        }
+    }
+
+    fn is_proven(&self) -> bool {
+        self.proven.load(Relaxed)
+    }
+
+    pub(super) fn is_set_aside(&self) -> bool {
+        self.locked_fault().is_some()
+    }
+
+    pub(super) fn fault(&self) -> Option<String> {
+        self.locked_fault().clone()
+    }
+
+    pub(super) fn report(&self, target: &Address) -> Report {
+        Report {
+            target: target.to_string(),
+            address: self.target.address().to_string(),
+            fault: self.fault(),
+            open: self.open.load(Relaxed),
+            connections: self.connections.load(Relaxed),
+            failures: self.failures.load(Relaxed),
+        }
+    }
+
+    fn restore(&self) {
+        self.proven.store(true, Relaxed);
+        if self.locked_fault().take().is_some() && self.has_rivals.load(Relaxed) {
+            info!(
+                address = self.target.address().to_string(),
+                "target is back"
+            );
+        }
+    }
+
+    /// Checks it after `pause`, and then until it works, unless that is already being done.
+    fn watch(self: &Arc<Self>, pause: Duration) {
+        if self.has_rivals.load(Relaxed) && !self.is_watched.swap(true, Relaxed) {
+            tokio::spawn(Self::check_until_back(Arc::downgrade(self), pause).in_current_span());
+        }
+    }
+
+    async fn check_until_back(member: Weak<Self>, mut pause: Duration) -> Option<()> {
+        loop {
+            sleep(pause).await;
+            let member = member.upgrade()?;
+            if !member.has_rivals.load(Relaxed) || member.is_proven() {
+                member.is_watched.store(false, Relaxed);
+                return None;
+            }
+            match member.target.check(Depth::Thorough).await {
+                Ok(()) => member.restore(),
+                Err(cause) => member.failed(cause),
+            }
+            pause = (2 * pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        }
+    }
+
+    fn locked_fault(&self) -> MutexGuard<'_, Option<String>> {
+        self.fault.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn suspect(self: &Arc<Self>) {
+        self.proven.store(false, Relaxed);
+        self.watch(Duration::ZERO);
+    }
+}
+
+impl<T> Member<T> {
+    /// The route no longer has this address.
+    pub(super) fn retire(&self) {
+        self.has_rivals.store(false, Relaxed);
+    }
+}
+
+/// Counts towards a target's load for as long as it is kept.
+pub(crate) struct Lease<T> {
+    pub(super) member: Arc<Member<T>>,
+    pub(super) wants_proof: bool,
+}
+
+impl<T: Target> Lease<T> {
+    /// The connection broke as it does when a server proxy cannot reach its backend. A backend
+    /// may also break one on purpose, so a check decides.
+    pub(crate) fn suspect(&self) {
+        self.member.suspect();
+    }
+}
+
+impl<T> Drop for Lease<T> {
+    fn drop(&mut self) {
+        self.member.open.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Unfinished<'a, T: Target>(Option<&'a Arc<Member<T>>>);
+
+impl<T: Target> Drop for Unfinished<'_, T> {
+    fn drop(&mut self) {
+        self.0.inspect(|member| member.suspect());
+    }
+}
+
+/// One address of one target, for the status page and the metrics.
+#[derive(Debug)]
+pub(crate) struct Report {
+    /// As it was configured.
+    pub(crate) target: String,
+    pub(crate) address: String,
+    pub(crate) fault: Option<String>,
+    pub(crate) open: u64,
+    pub(crate) connections: u64,
+    pub(crate) failures: u64,
+}
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);

@@ -1,0 +1,81 @@
+//! A route at work, under one version of its settings.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use crate::accept::Incoming;
+use crate::balance::Report;
+use crate::client::Servers;
+use crate::config::Role;
+use crate::server::Backends;
+use crate::shared::Shared;
+
+#[derive(Clone)]
+pub(crate) struct Serving {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) work: Work,
+}
+
+impl Serving {
+    pub(crate) fn new(shared: Shared, role: &Role) -> Self {
+        let shared = Arc::new(shared);
+        let work = match role {
+            Role::Server(backends) | Role::QuicServer(backends) => {
+                Work::Server(Arc::new(Backends::new(backends, &shared.limits)))
+            }
+            Role::Client(servers) | Role::ExposedClient(servers) => {
+                Work::Client(Arc::new(Servers::new(servers, &shared)))
+            }
+        };
+        Self { shared, work }
+    }
+
+    /// Serves one connection in a task of its own.
+    pub(crate) fn spawn(&self, incoming: Incoming) {
+        let (shared, span) = (self.shared.clone(), self.shared.span.clone());
+        match self.work.clone() {
+            Work::Server(backends) => {
+                tokio::spawn(backends.serve(shared, incoming).instrument(span))
+            }
+            Work::Client(servers) => tokio::spawn(servers.serve(shared, incoming).instrument(span)),
+            Work::Handler(handler) => tokio::spawn(handler(shared, incoming)),
+        };
+    }
+
+    /// Fails unless some target takes a connection.
+    pub(crate) async fn check(self) -> Result<(), String> {
+        let span = self.shared.span.clone();
+        match &self.work {
+            Work::Server(backends) => backends.pool.check().instrument(span).await,
+            Work::Client(servers) => servers.pool.check().instrument(span).await,
+            Work::Handler(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn targets(&self) -> Vec<Report> {
+        match &self.work {
+            Work::Server(backends) => backends.pool.reports(),
+            Work::Client(servers) => servers.pool.reports(),
+            Work::Handler(_) => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Debug for Serving {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}
+
+/// What is done with each connection.
+#[derive(Clone)]
+pub(crate) enum Work {
+    Server(Arc<Backends>),
+    Client(Arc<Servers>),
+    Handler(Arc<dyn Fn(Arc<Shared>, Incoming) -> Handling + Send + Sync>),
+}
+
+pub(crate) type Handling = Pin<Box<dyn Future<Output = ()> + Send>>;
