@@ -20,6 +20,7 @@ mod keydist;
 mod logging;
 mod lula;
 mod manual;
+mod openssl_config;
 mod probe;
 mod proxy;
 mod stock;
@@ -59,6 +60,8 @@ enum Command {
     Kem(kem::Args),
     /// Sign and verify files with LULA
     Lula(lula::Args),
+    /// Print an openssl.cnf that loads the OpenSSL provider
+    OpensslConfig(openssl_config::Args),
     /// Measure this build on this machine
     Bench(bench::Args),
     /// Print a completion script for a shell
@@ -101,6 +104,7 @@ fn run() -> anyhow::Result<()> {
         Command::Verify(args) => args.run(),
         Command::Kem(args) => args.run(),
         Command::Lula(args) => args.run(),
+        Command::OpensslConfig(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Completions(args) => args.run(Cli::command()),
         Command::Man(args) => args.run(Cli::command()),

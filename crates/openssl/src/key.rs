@@ -1,0 +1,167 @@
+//! Our view of an ML-DSA key.
+//!
+//! The host's keys stay OpenSSL's. OpenSSL gives us a copy when one first signs or verifies, and
+//! frees the copy with the original.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::{Arc, Mutex};
+
+use weftls_os::ForkLocal;
+use zeroize::Zeroizing;
+
+use crate::level::Level;
+use crate::provider::MlDsa;
+use crate::settings::Settings;
+use crate::signing::{OneTimeKeys, Permit};
+use crate::sys::abi::Selection;
+use crate::sys::connection::Connection;
+use crate::sys::params::{Param, Params, Questions};
+use crate::sys::stock::StockKey;
+
+#[derive(Clone)]
+pub(crate) struct Key {
+    material: Arc<Material>,
+    /// Only a key that we have made for one connection has this.
+    permit: Option<Arc<Mutex<Option<Permit>>>>,
+}
+
+impl Key {
+    /// The key with these values, or else the one that [`Self::give_to`] is handing over.
+    pub(crate) fn import(kind: &MlDsa, selection: Selection, values: Params<'_>) -> Option<Self> {
+        let level = kind.level;
+        let Some(public) = values.octets(PUBLIC) else {
+            return IN_TRANSIT
+                .take()
+                .filter(|key| key.level().name == level.name);
+        };
+        let secret = |name| {
+            let value = values.octets(name).filter(|_| selection.private())?;
+            Some(Zeroizing::new(value.to_vec()))
+        };
+        (public.len() == level.public_len.into()).then(|| Self {
+            material: Arc::new(Material {
+                kind: kind.clone(),
+                spki: level.spki(public),
+                private: secret(PRIVATE),
+                seed: secret(SEED),
+                stock: ForkLocal::empty(),
+                one_time_keys: OneTimeKeys::new(),
+            }),
+            permit: None,
+        })
+    }
+
+    /// The key with which a connection would sign. `None` if that signature would not come to us,
+    /// as with a key that stays inside an HSM.
+    pub(crate) fn of(connection: &Connection<'_>) -> Option<Self> {
+        IS_WANTED.set(true);
+        connection.rehearse_signing();
+        IS_WANTED.set(false);
+        IN_TRANSIT.take()
+    }
+
+    /// Called whenever a signature begins, so that [`Self::of`] learns the key.
+    pub(crate) fn note_use(&self) {
+        if IS_WANTED.get() {
+            IN_TRANSIT.set(Some(self.clone()));
+        }
+    }
+
+    /// Gives one connection a twin of this key that makes one Looma signature, and otherwise is the
+    /// same. The signature's context knows only its key, so the decision has to travel in that.
+    pub(crate) fn give_to(&self, connection: &mut Connection<'_>, permit: Permit) {
+        IN_TRANSIT.set(Some(Self {
+            material: self.material.clone(),
+            permit: Some(Arc::new(Mutex::new(Some(permit)))),
+        }));
+        // If this fails, the connection keeps its key and signs plainly.
+        connection.replace_own_key(self.level().name);
+        IN_TRANSIT.take();
+    }
+
+    /// Counts a handshake that could use Looma, and returns the means if they are ready.
+    pub(crate) fn ask_for_permit(&self, settings: &Settings) -> Option<Permit> {
+        let private = self.material.private.as_ref()?;
+        (self.material.one_time_keys).permit(self.level(), self.spki(), private, settings)
+    }
+
+    pub(crate) fn may_have_permit(&self) -> bool {
+        self.permit.is_some()
+    }
+
+    pub(crate) fn take_permit(&self) -> Option<Permit> {
+        self.permit.as_ref()?.lock().ok()?.take()
+    }
+
+    /// The same key in OpenSSL's own form, which is slow to make and so is made only when needed.
+    pub(crate) fn stock(&self) -> Option<Arc<StockKey>> {
+        let import = |_: Option<&_>| {
+            let values = Vec::from_iter(self.values(Selection::KEY_PAIR).chain([Param::END]));
+            let mut key = self.material.kind.keys.empty()?;
+            key.import(Selection::KEY_PAIR, Params::new(&values))?;
+            Some(Arc::new(key))
+        };
+        // A failure, for want of memory say, must not last.
+        (self.material.stock.get_or_make(import).clone()).or_else(|| import(None))
+    }
+
+    pub(crate) fn level(&self) -> &'static Level {
+        self.material.kind.level
+    }
+
+    pub(crate) fn spki(&self) -> &[u8] {
+        &self.material.spki
+    }
+
+    pub(crate) fn has(&self, selection: Selection) -> bool {
+        !selection.private() || self.material.private.is_some() || self.material.seed.is_some()
+    }
+
+    pub(crate) fn values(&self, selection: Selection) -> impl Iterator<Item = Param<'_>> {
+        (self.parts(selection)).map(|(name, value)| Param::octets(name, value))
+    }
+
+    pub(crate) fn answer(&self, mut questions: Questions<'_>) -> Option<()> {
+        let level = self.level();
+        questions.answer_int(c"bits", 8 * level.public_len)?;
+        questions.answer_int(c"security-bits", level.strength)?;
+        questions.answer_int(c"max-size", level.signature_len)?;
+        questions.answer_empty_text(c"mandatory-digest")?;
+        (self.parts(Selection::KEY_PAIR))
+            .try_for_each(|(name, value)| questions.answer_octets(name, value))
+    }
+
+    fn parts(&self, selection: Selection) -> impl Iterator<Item = (&'static CStr, &[u8])> {
+        let Material {
+            spki,
+            private,
+            seed,
+            ..
+        } = &*self.material;
+        let public = &spki[spki.len() - usize::from(self.level().public_len)..];
+        let secrets = [(PRIVATE, private), (SEED, seed)].into_iter();
+        let secrets = secrets.filter(move |_| selection.private());
+        let secrets = secrets.filter_map(|(name, value)| Some((name, &value.as_ref()?[..])));
+        secrets.chain(selection.public().then_some((PUBLIC, public)))
+    }
+}
+
+struct Material {
+    kind: MlDsa,
+    spki: Box<[u8]>,
+    private: Option<Zeroizing<Vec<u8>>>,
+    seed: Option<Zeroizing<Vec<u8>>>,
+    stock: ForkLocal<Option<Arc<StockKey>>>,
+    one_time_keys: OneTimeKeys,
+}
+
+thread_local! {
+    /// A key on its way between two of our functions, when one calls the other through OpenSSL.
+    static IN_TRANSIT: Cell<Option<Key>> = const { Cell::new(None) };
+    static IS_WANTED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) const PUBLIC: &CStr = c"pub";
+pub(crate) const PRIVATE: &CStr = c"priv";
+pub(crate) const SEED: &CStr = c"seed";

@@ -1,0 +1,29 @@
+//! An OpenSSL provider that gives unmodified programs Looma, HQC and prepared key shares.
+//!
+//! It has no Rust API. `docs/openssl.md` says how to use it and how it works. There are three layers:
+//!
+//! - `entry` holds the functions that OpenSSL calls. They convert arguments and decide nothing.
+//! - The modules beside this file make every decision, in safe Rust. Start with `handshake`.
+//! - `sys` wraps the functions of OpenSSL that we call. It finds them in the host program at run
+//!   time, so that one build serves every version.
+
+#![cfg(target_os = "linux")]
+#![deny(unsafe_code)]
+
+#[cfg(panic = "abort")]
+compile_error!("a panic must fail one operation, and not end the host program");
+
+#[allow(unsafe_code)]
+mod entry;
+mod handshake;
+mod key;
+mod level;
+mod memory;
+mod operation;
+mod provider;
+mod settings;
+mod share;
+mod signing;
+#[allow(unsafe_code)]
+mod sys;
+mod verifying;

@@ -1,0 +1,91 @@
+//! Checking a Looma signature, and the one moment at which we accept one.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+use weftls_looma::{Instance, Mode, OwnerId, ParameterSet, Peer, Proof};
+
+use crate::level::Level;
+
+/// libssl's word that the next verification on this thread is of a peer's `CertificateVerify`.
+#[derive(Clone, Copy)]
+pub(crate) struct Expected {
+    pub(crate) signer: Role,
+    /// Why that peer may not use Looma.
+    pub(crate) objection: Option<&'static str>,
+}
+
+impl Expected {
+    pub(crate) fn announce(self) {
+        EXPECTED.set(Some(self));
+    }
+
+    /// Every verification takes it, so it can serve only one.
+    pub(crate) fn take() -> Option<Self> {
+        EXPECTED.take()
+    }
+
+    /// The error says why the signature is refused.
+    pub(crate) fn verify_looma(
+        self,
+        level: &Level,
+        spki: &[u8],
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<Proof, String> {
+        if Role::signing(message) != Some(self.signer) {
+            return Err("it is not over a CertificateVerify".into());
+        }
+        let set = ParameterSet::of_signature(signature).ok_or("it is neither Looma nor ML-DSA")?;
+        if let Some(objection) = self.objection {
+            return Err(objection.into());
+        }
+        let by_owner = |scheme, message: &[u8], signature: &[u8]| {
+            scheme == level.scheme && level.verifies(spki, message, signature)
+        };
+        let peer = Peer::new(OwnerId::from_spki(spki), set, level.strength, &by_owner);
+        let verified = instance().verify(&peer, message, signature);
+        verified
+            .map(|it| it.proof())
+            .map_err(|error| error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Client,
+    Server,
+}
+
+impl Role {
+    /// Who signs this, if it is the content of a TLS 1.3 `CertificateVerify` (RFC 8446, 4.4.3).
+    pub(crate) fn signing(message: &[u8]) -> Option<Self> {
+        let rest = message
+            .strip_prefix(&[b' '; 64])?
+            .strip_prefix(b"TLS 1.3, ")?;
+        let (role, rest) = rest.split_first_chunk()?;
+        let hash = rest.strip_prefix(b" CertificateVerify\0")?;
+        match (role, hash.len()) {
+            (b"client", 32 | 48) => Some(Self::Client),
+            (b"server", 32 | 48) => Some(Self::Server),
+            _ => None,
+        }
+    }
+}
+
+/// Looma's state for the whole process, made at its first use. It notices a `fork` by itself.
+pub(crate) fn instance() -> &'static Arc<Instance> {
+    INSTANCE.get_or_init(|| Box::new(Instance::new(Mode::Dual)))
+}
+
+/// True for a minute after a sound signature was refused because the two clocks differ.
+pub(crate) fn clock_is_in_doubt() -> bool {
+    INSTANCE.get().is_some_and(|it| !it.accepts_looma())
+}
+
+static INSTANCE: OnceBox<Arc<Instance>> = OnceBox::new();
+
+thread_local! {
+    static EXPECTED: Cell<Option<Expected>> = const { Cell::new(None) };
+}

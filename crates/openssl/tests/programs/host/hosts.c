@@ -1,0 +1,99 @@
+/* The ways in which programs run libssl. These report their handshakes, to be searched for repeats. */
+
+#include <openssl/provider.h>
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "host.h"
+
+static SSL_CTX *client, *server;
+
+static void *shake_hands(void *mode) {
+    for (int turn = 0; turn < 12; turn++) {
+        struct pair *pair = new_pair(client, server);
+        for (enum side side = CLIENT; side <= SERVER; side++) {
+            SSL_set_mode(pair->end[side], (long)mode);
+            CHECK(turn > 0 || SSL_set1_groups_list(pair->end[side], "p521_hqc5"));
+        }
+        CHECK(complete(pair) && signed_as(&pair->wire[CLIENT], SERVER, "looma"));
+        report(pair->end[CLIENT], &pair->wire[CLIENT]);
+        free_pair(pair);
+    }
+    return NULL;
+}
+
+static void on_threads_with_small_stacks(void) {
+    pthread_t threads[3];
+    pthread_attr_t attributes;
+    CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, 128 << 10) == 0);
+    for (int at = 0; at < 3; at++)
+        CHECK(pthread_create(&threads[at], &attributes, shake_hands, NULL) == 0);
+    for (int at = 0; at < 3; at++)
+        CHECK(pthread_join(threads[at], NULL) == 0);
+}
+
+/* The parent has one-time keys and key shares in hand, and goes on to use them. */
+static void in_forked_children(void) {
+    for (int turn = 0; turn < 2; turn++) {
+        int status;
+        pid_t child = fork();
+        CHECK(child >= 0);
+        shake_hands(NULL);
+        if (child == 0)
+            exit(0);
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+    }
+}
+
+static void after_a_reload(void) {
+    SSL_CTX *old = server;
+    struct pair *open = new_pair(client, old);
+    server = new_context(NULL, SERVER, "server");
+    SSL_CTX_free(old);
+    shake_hands(NULL);
+    CHECK(complete(open));
+    report(open->end[CLIENT], &open->wire[CLIENT]);
+    free_pair(open);
+}
+
+static void in_a_library_context_that_comes_and_goes(void) {
+    OSSL_LIB_CTX *library = OSSL_LIB_CTX_new();
+    CHECK(OSSL_LIB_CTX_load_config(library, getenv("OPENSSL_CONF")));
+    SSL_CTX *own = new_context(library, SERVER, "server");
+    expect(client, own, "looma", "looma");
+    /* Looma signatures would now go to OpenSSL's own verifier, so the signal must not be listed. */
+    CHECK(EVP_set_default_properties(library, ""));
+    SSL_CTX *later = new_context(library, SERVER, "server");
+    expect(client, later, "plain", "plain");
+    SSL_CTX_free(later);
+    SSL_CTX_free(own);
+    OSSL_LIB_CTX_free(library);
+}
+
+static void with_the_hosts_own_properties(const char *properties, const char *how) {
+    SSL_CTX *own = SSL_CTX_new_ex(NULL, properties, TLS_server_method());
+    CHECK(SSL_CTX_use_certificate_file(own, "server/tls.crt", SSL_FILETYPE_PEM));
+    CHECK(SSL_CTX_use_PrivateKey_file(own, "server/tls.key", SSL_FILETYPE_PEM));
+    CHECK(SSL_CTX_load_verify_file(own, "server/ca.crt"));
+    SSL_CTX_set_verify(own, SSL_VERIFY_PEER, NULL);
+    expect(client, own, how, how);
+    SSL_CTX_free(own);
+}
+
+void hosts(void) {
+    client = new_context(NULL, CLIENT, "client");
+    server = new_context(NULL, SERVER, "server");
+
+    on_threads_with_small_stacks();
+    shake_hands((void *)SSL_MODE_ASYNC);
+    in_forked_children();
+    after_a_reload();
+    in_a_library_context_that_comes_and_goes();
+    in_a_library_context_that_comes_and_goes();
+    with_the_hosts_own_properties("provider=default", "plain");
+    with_the_hosts_own_properties("?provider=default", "looma");
+
+    SSL_CTX_free(client);
+    SSL_CTX_free(server);
+}
