@@ -1,7 +1,9 @@
 //! `weftls ca`.
 
 mod issuing;
+mod limits;
 mod options;
+mod outside;
 mod records;
 mod report;
 mod revoking;
@@ -32,6 +34,12 @@ enum Command {
     Csr(issuing::Csr),
     /// Sign a request: writes tls.crt and ca.crt
     Sign(issuing::Sign),
+    /// Make a CA's key, and a request for an outside CA to sign: writes DIR/ca.key and DIR/ca.csr
+    Request(outside::Request),
+    /// Install an outside CA's answer to that request: writes DIR/ca.crt
+    Install(outside::Install),
+    /// Sign an outside CA's request to be an intermediate under this one
+    SignIntermediate(outside::SignIntermediate),
     /// Extend a certificate in place, keeping its key and names
     Renew(issuing::Renew),
     /// Issue and renew certificates over the network (EST)
@@ -74,6 +82,9 @@ impl Args {
             Command::Intermediate(command) => command.run(),
             Command::Csr(command) => command.run(),
             Command::Sign(command) => command.run(),
+            Command::Request(command) => command.run(),
+            Command::Install(command) => command.run(),
+            Command::SignIntermediate(command) => command.run(),
             Command::Renew(command) => command.run(),
             Command::Serve(command) => return command.run(),
             Command::Token(command) => command.run(),

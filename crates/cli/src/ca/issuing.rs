@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use weftls_pki::directory::Lock;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
 
+use super::limits::Limits;
 use super::options::{Destination, Dir, Key, Lifetime, MoreNames};
 use super::report::{names, note, rfc3339, wrote};
 
@@ -20,6 +21,8 @@ pub(super) struct Init {
     key: Key,
     #[command(flatten)]
     lifetime: Lifetime,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 impl Init {
@@ -34,7 +37,8 @@ impl Init {
             // A store that is out of reach should not leave a CA half made.
             store.begin("", Lock::None)?;
         }
-        let ca = CaDirectory::create(&self.dir.dir, &request)?;
+        let request = request.limits(self.limits.into());
+        let ca = CaDirectory::create_with(&self.dir.dir, &request, options.clone())?;
         if options.store.is_some() {
             self.dir.open_with(options)?;
         }
@@ -89,13 +93,15 @@ pub(super) struct Intermediate {
     key: Key,
     #[command(flatten)]
     lifetime: Lifetime,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 impl Intermediate {
     pub(super) fn run(self) -> anyhow::Result<String> {
         let ca = self.dir.open()?;
         let request = self.lifetime.apply(self.key.apply(Request::new(self.name)));
-        let below = ca.intermediate(&request, &self.out)?;
+        let below = ca.intermediate(&request.limits(self.limits.into()), &self.out)?;
         Ok(made(below.certificate(), Some(&ca))
             + &wrote(&self.out, &["ca.crt", "ca.key", "ca.crl"]))
     }
@@ -199,6 +205,9 @@ pub(super) fn made(certificate: &Certificate, issuer: Option<&CaDirectory>) -> S
         note(&format!(
             "{algorithm} is not standardised, and only weftls peers accept it"
         ));
+    }
+    if let Some(caveat) = issuer.and_then(|issuer| issuer.caveat(certificate)) {
+        note(&format!("for access rules, {caveat}"));
     }
     if let Some(issuer) = issuer.map(CaDirectory::certificate) {
         if certificate.not_after() == issuer.not_after() {

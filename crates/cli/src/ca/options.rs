@@ -11,7 +11,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use weftls_enroll::postgres::Postgres;
 use weftls_pki::directory::Options;
 use weftls_pki::file::Existing;
-use weftls_pki::{Algorithm, CaDirectory, Certificate, Error, ErrorKind, Request, Trust};
+use weftls_pki::{
+    Algorithm, CaDirectory, Certificate, Error, ErrorKind, Passphrase, Request, Trust,
+};
 
 use super::report::note;
 use crate::values::usage;
@@ -21,6 +23,9 @@ pub(super) struct Dir {
     /// The CA's directory
     #[arg(long)]
     pub(super) dir: PathBuf,
+    /// The file whose first line is the passphrase of the CA's key; it encrypts new CA keys too
+    #[arg(long, env = "WEFTLS_CA_PASSPHRASE_FILE", value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
     /// Keep the records in PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE [default: in DIR]
     #[arg(
         long,
@@ -41,6 +46,9 @@ impl Dir {
 
     pub(super) fn open_with(&self, options: Options) -> anyhow::Result<CaDirectory> {
         CaDirectory::open_with(&self.dir, options).map_err(|error| match self.dir.exists() {
+            true if self.dir.join("ca.csr").exists() && !self.dir.join("ca.crt").exists() => {
+                anyhow!("{error}; `weftls ca install` takes the outside CA's answer")
+            }
             true => error.into(),
             false => anyhow!("{error}; `weftls ca init` makes a CA"),
         })
@@ -58,6 +66,9 @@ impl Dir {
                 .transpose()?;
             let store = Postgres::new(url, trust.as_ref().map(Trust::roots)).map_err(usage)?;
             options.store = Some(Arc::new(store));
+        }
+        if let Some(path) = &self.passphrase_file {
+            options.passphrase = Some(Passphrase::from_file(path)?.into());
         }
         Ok(options)
     }

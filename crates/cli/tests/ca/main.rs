@@ -3,6 +3,7 @@
 mod durability;
 mod lifecycle;
 mod openssl;
+mod outside;
 mod records;
 
 use std::collections::BTreeMap;

@@ -2,12 +2,13 @@
 
 use super::*;
 
-const CA: &str =
+pub(super) const CA: &str =
     "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign,cRLSign";
-const LEAF: &str = "-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+pub(super) const LEAF: &str =
+    "-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
 
 impl Shell {
-    fn try_openssl(&self, arguments: &str) -> Output {
+    pub(super) fn try_openssl(&self, arguments: &str) -> Output {
         let peers =
             std::env::var_os("WEFTLS_PEERS").expect("WEFTLS_PEERS names the folder of OpenSSL 3.5");
         let mut command = self.command(Path::new(&peers).join("openssl"));
@@ -19,12 +20,18 @@ impl Shell {
     }
 
     #[track_caller]
-    fn openssl(&self, arguments: &str) -> String {
+    pub(super) fn openssl(&self, arguments: &str) -> String {
         succeeded(arguments, self.try_openssl(arguments))
     }
 
     /// Makes `NAME.key` and `NAME.crt`, self-signed if `issuer` is `name`.
-    fn openssl_certificate(&self, name: &str, key: &str, issuer: &str, extensions: &str) {
+    pub(super) fn openssl_certificate(
+        &self,
+        name: &str,
+        key: &str,
+        issuer: &str,
+        extensions: &str,
+    ) {
         self.openssl(&format!("genpkey -algorithm {key} -out {name}.key"));
         let signer = match issuer == name {
             true => String::new(),
@@ -33,7 +40,7 @@ impl Shell {
         self.openssl(&format!("req -x509 -new -key {name}.key -subj /CN={name} -days 2 {signer} {extensions} -out {name}.crt"));
     }
 
-    fn join(&self, out: &str, files: &[&str]) {
+    pub(super) fn join(&self, out: &str, files: &[&str]) {
         self.write(
             out,
             files.iter().map(|file| self.read(file)).collect::<String>(),
