@@ -4,8 +4,8 @@
 //! passes the whole list to the signature check on every handshake.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
+use once_cell::race::OnceBox;
 use rustls_pki_types::UnixTime;
 
 use crate::algorithm::unsupported_signature;
@@ -26,8 +26,9 @@ pub(crate) struct Crl {
     pub(crate) next_update: Option<UnixTime>,
     /// By the contents of the serial number's INTEGER.
     pub(crate) revoked: BTreeMap<Vec<u8>, Revocation>,
-    /// The first keys under which the signature was checked, and whether it verified.
-    verdicts: [OnceLock<(Vec<u8>, bool)>; 16],
+    /// The first keys under which the signature was checked, and whether it verified. Filling a
+    /// slot never waits, so a forked child cannot hang on it.
+    verdicts: [OnceBox<(Vec<u8>, bool)>; 16],
 }
 
 #[derive(Clone, Copy)]
@@ -167,13 +168,13 @@ impl Crl {
     pub(crate) fn is_signed_by(&self, issuer: &Cert<'_>) -> bool {
         let verify =
             || PublicKey::from_spki(issuer.spki).is_ok_and(|key| key.has_signed(&self.signed()));
-        let mut known = self.verdicts.iter().filter_map(OnceLock::get);
+        let mut known = self.verdicts.iter().filter_map(OnceBox::get);
         let valid = match known.find(|(spki, _)| spki == issuer.spki) {
             Some((_, valid)) => *valid,
             None => {
                 let valid = verify();
                 if let Some(free) = self.verdicts.iter().find(|slot| slot.get().is_none()) {
-                    free.get_or_init(|| (issuer.spki.to_vec(), valid));
+                    let _ = free.set(Box::new((issuer.spki.to_vec(), valid)));
                 }
                 valid
             }

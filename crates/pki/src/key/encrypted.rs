@@ -27,7 +27,7 @@ impl Passphrase {
     /// Reads the first line of a file, which may be a pipe.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let text = file::to_text(&file::read(path.as_ref())?);
-        let line = text.lines().next().unwrap_or_default();
+        let line = text.split(['\r', '\n']).next().unwrap_or_default();
         Self::new(line).map_err(|error| error.at(path.as_ref().display()))
     }
 
