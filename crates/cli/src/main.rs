@@ -48,6 +48,8 @@ enum Command {
     Server(proxy::ServerArgs),
     /// Accept plaintext and forward it over TLS
     Client(proxy::ClientArgs),
+    /// Run many server and client routes from one file
+    Run(proxy::RunArgs),
     /// Connect once and report what was negotiated
     Probe(probe::Args),
     /// Distribute Looma batch records across a fleet
@@ -98,6 +100,7 @@ fn run() -> anyhow::Result<()> {
         Command::Enroll(args) => args.run(),
         Command::Server(args) => args.run(),
         Command::Client(args) => args.run(),
+        Command::Run(args) => args.run(),
         Command::Probe(args) => args.run(),
         Command::Keydist(args) => args.run(),
         Command::Inspect(args) => args.run(),

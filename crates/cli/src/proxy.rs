@@ -5,12 +5,14 @@ use weftls_pki::Usage;
 use weftls_proxy::Route;
 
 use self::daemon::DaemonArgs;
+pub(crate) use self::file::RunArgs;
 use self::keydist::KeydistArgs;
 use self::route::{ClientRoute, ServerRoute};
 use self::tls::TlsArgs;
 
 pub(crate) mod access;
 pub(crate) mod daemon;
+mod file;
 pub(crate) mod keydist;
 mod route;
 pub(crate) mod tls;

@@ -111,7 +111,12 @@ impl Server {
         let endpoint = tls.danger_defer_client_chain(true).build()?;
         let server = self.clone();
         let converse = move |stream, info, source| server.clone().converse(stream, info, source);
-        Ok(Service::public(listener, endpoint.with_alpn(["http/1.1"]), limits, converse))
+        Ok(Service::public(
+            listener,
+            endpoint.with_alpn(["http/1.1"]),
+            limits,
+            converse,
+        ))
     }
 
     /// Closes each connection as soon as its request has been answered.

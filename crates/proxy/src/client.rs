@@ -89,7 +89,12 @@ impl Server {
         let connecting = (self.upstream).connect(&shared.endpoint, shared.limits.connect_timeout);
         let (mut stream, info) = connecting.await?;
         let (remote, elapsed) = (self.address().to_string(), started.elapsed());
-        let session = Session::record(&shared.metrics, remote, &info, elapsed);
+        let session = shared.session(
+            remote,
+            &info,
+            stream.get_ref().1.peer_certificates(),
+            elapsed,
+        );
         if wants_proof {
             // A refusal of our certificate, or a backend that is down, shows only after the
             // handshake. Waiting for it before anything is sent leaves the next server a chance.

@@ -56,6 +56,19 @@ impl Config {
         }
     }
 
+    /// Whether a reload from `other` to this would change nothing.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let times = |it: &Self| (it.timed_reload, it.shutdown_timeout);
+        Arc::ptr_eq(&self.credentials, &other.credentials)
+            && times(self) == times(other)
+            && self.routes.len() == other.routes.len()
+            && self
+                .routes
+                .iter()
+                .zip(&other.routes)
+                .all(|(a, b)| a.is_same(b))
+    }
+
     /// Reads the credentials, and starts the endpoint whose keys the routes share.
     pub fn load(&self) -> Result<Reloader, LoadError> {
         Reloader::new(CredentialFiles::clone(&self.credentials), |credentials| {
@@ -149,6 +162,10 @@ pub struct Route {
     pub policy: Policy,
     /// Its timeouts and bounds.
     pub limits: Limits,
+    /// Resets open connections whose peer a reload has revoked or left without a rule or a root.
+    pub disconnect_revoked: bool,
+    /// Where it was written, such as a file and a line. Its errors start with this.
+    pub origin: Option<String>,
 }
 
 impl Route {
@@ -160,6 +177,25 @@ impl Route {
             role,
             policy: Policy::default(),
             limits: Limits::default(),
+            disconnect_revoked: false,
+            origin: None,
+        }
+    }
+
+    /// Whether the two differ at most in where they were written.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let origin = other.origin.clone();
+        Self {
+            origin,
+            ..self.clone()
+        } == *other
+    }
+
+    /// How a message names it.
+    pub(crate) fn title(&self) -> String {
+        match &self.name {
+            Some(name) => format!("[{}.{name}]", self.role.kind().role()),
+            None => "the route".into(),
         }
     }
 }
@@ -187,3 +223,6 @@ impl Role {
         }
     }
 }
+
+/// How many routes a process may have.
+pub const MAX_ROUTES: usize = 4096;

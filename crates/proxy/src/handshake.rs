@@ -1,6 +1,7 @@
 //! What the logs and metrics say about a handshake, in either role.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -10,11 +11,13 @@ use weftls::rustls::{self, AlertDescription};
 use weftls::{ConnectionInfo, HandshakeError, Require};
 
 use crate::metrics::Metrics;
+use crate::peers::Peer;
 
 /// What later log lines need to know about an authenticated connection.
 pub(crate) struct Session {
     pub(crate) remote: String,
     pub(crate) peer: String,
+    pub(crate) standing: Arc<Peer>,
 }
 
 impl Session {
@@ -24,6 +27,7 @@ impl Session {
         remote: String,
         info: &ConnectionInfo,
         elapsed: Duration,
+        standing: Arc<Peer>,
     ) -> Self {
         metrics.handshake_succeeded(info, elapsed);
         // A peer's text is logged as a string, never through `Display`, so that it is escaped.
@@ -40,7 +44,11 @@ impl Session {
             alpn = info.alpn().map(String::from_utf8_lossy).as_deref(),
             "connection"
         );
-        Self { remote, peer }
+        Self {
+            remote,
+            peer,
+            standing,
+        }
     }
 }
 

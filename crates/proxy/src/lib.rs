@@ -47,7 +47,7 @@
 
 pub use crate::access::{InvalidPattern, Rule, UriPattern};
 pub use crate::address::{Address, InvalidAddress};
-pub use crate::config::{Config, Policy, Role, Route, Signing};
+pub use crate::config::{Config, MAX_ROUTES, Policy, Role, Route, Signing};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
@@ -73,6 +73,7 @@ mod leg;
 mod limits;
 mod listener;
 mod metrics;
+mod peers;
 mod probe;
 mod proxy_protocol;
 mod quic;

@@ -98,7 +98,7 @@ const HANDSHAKE_RESULTS: [&str; 6] = [
     "evicted",
     "unreachable",
 ];
-const ENDINGS: [&str; 7] = [
+const ENDINGS: [&str; 8] = [
     "clean",
     "unclean",
     "cut",
@@ -106,4 +106,5 @@ const ENDINGS: [&str; 7] = [
     "backend_down",
     "over_limit",
     "rejected",
+    "dismissed",
 ];

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Type};
 use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
+use weftls::rustls::pki_types::CertificateDer;
 
 use self::stream::PROTOCOLS;
 use crate::udp::{FAREWELL, NO_ERROR};
@@ -56,6 +57,10 @@ pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
         .datagram_receive_buffer_size(None)
         .keep_alive_interval(Some(KEEP_ALIVE));
     Arc::new(config)
+}
+
+fn peer_chain(connection: &quinn::Connection) -> Option<Vec<CertificateDer<'static>>> {
+    Some(*connection.peer_identity()?.downcast().ok()?)
 }
 
 /// A client's socket.

@@ -42,7 +42,10 @@ impl Reloader {
         let loaded = Mutex::new(fingerprint(&hasher, &contents));
         drop(contents);
         Ok(Self(Arc::new(Inner {
-            files,
+            in_use: Mutex::new(InUse {
+                files: Arc::new(files),
+                through: endpoint.clone(),
+            }),
             endpoint,
             hasher,
             loaded,
@@ -50,6 +53,7 @@ impl Reloader {
                 dates,
                 last_success: SystemTime::now(),
                 error: None,
+                routes_error: None,
                 applied: 0,
                 unchanged: 0,
                 failed: 0,
@@ -85,7 +89,8 @@ impl Reloader {
     ///
     /// With a [`CredentialSource`], no interval means a minute, and the source paces the retries.
     pub async fn watch(&self, interval: Option<Duration>) -> Infallible {
-        let source = self.0.files.source.as_ref();
+        let source = self.0.in_use().files.source.clone();
+        let source = source.as_ref();
         let interval = interval.unwrap_or(source.map_or(Duration::MAX, |_| SOURCE_INTERVAL));
         loop {
             let failed = self.0.failed.notified();
@@ -100,6 +105,47 @@ impl Reloader {
             }
             self.reload().await;
         }
+    }
+
+    /// Takes the credentials from other `files`, if any are given and they load. From then on,
+    /// credentials have to suit the policy of the view `through`.
+    pub(crate) async fn switch(
+        &self,
+        files: Option<Arc<CredentialFiles>>,
+        through: Endpoint,
+    ) -> Result<(), LoadError> {
+        let Some(files) = files else {
+            self.0.in_use().through = through;
+            return Ok(());
+        };
+        let inner = self.0.clone();
+        let switched = tokio::task::spawn_blocking(move || inner.switch(InUse { files, through }));
+        switched
+            .await
+            .map_err(|error| Cause::Source(error.into()))?
+    }
+
+    /// Notes how reloading the routes went, and whether they changed.
+    pub(crate) fn record_routes(&self, outcome: Result<bool, String>) {
+        let mut record = self.0.record();
+        match &outcome {
+            Ok(true) => {
+                info!("configuration reloaded");
+                record.applied += 1;
+            }
+            Ok(false) => {}
+            Err(error) => {
+                if record.routes_error.as_ref() != Some(error) {
+                    warn!(
+                        error,
+                        "cannot reload; keeping the old configuration and retrying"
+                    );
+                }
+                record.failed += 1;
+            }
+        }
+        record.routes_error = outcome.err();
+        record.note_success();
     }
 
     pub(crate) fn record(&self) -> Record {
@@ -147,15 +193,36 @@ enum Cause {
 pub(crate) struct Record {
     pub(crate) dates: Dates,
     pub(crate) last_success: SystemTime,
-    pub(crate) error: Option<String>,
+    error: Option<String>,
+    routes_error: Option<String>,
     pub(crate) applied: u64,
     pub(crate) unchanged: u64,
     pub(crate) failed: u64,
 }
 
+impl Record {
+    /// Why the routes or the credentials do not load.
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.routes_error.as_deref().or(self.error.as_deref())
+    }
+
+    fn note_success(&mut self) {
+        if self.failure().is_none() {
+            self.last_success = SystemTime::now();
+        }
+    }
+}
+
+/// Where credentials come from, and the endpoint whose policy they have to suit.
+#[derive(Clone, Debug)]
+struct InUse {
+    files: Arc<CredentialFiles>,
+    through: Endpoint,
+}
+
 #[derive(Debug)]
 struct Inner {
-    files: CredentialFiles,
+    in_use: Mutex<InUse>,
     endpoint: Endpoint,
     hasher: RandomState,
     /// The fingerprint of the contents in use. Held throughout a reload, to keep them in order.
@@ -167,9 +234,14 @@ struct Inner {
 impl Inner {
     fn reload(&self) {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let in_use = self.in_use().clone();
         // A source that fails to renew may still have brought a revocation.
-        let refreshed = self.files.source.as_ref().map_or(Ok(()), |it| it.refresh());
-        let outcome = self.apply(&mut loaded);
+        let refreshed = in_use
+            .files
+            .source
+            .as_ref()
+            .map_or(Ok(()), |it| it.refresh());
+        let outcome = self.apply(&in_use, &mut loaded, false);
         let mut record = self.record();
         if let Ok(Some(dates)) = &outcome {
             info!("credentials reloaded");
@@ -200,23 +272,45 @@ impl Inner {
             }
         }
         record.error = None;
-        record.last_success = SystemTime::now();
+        record.note_success();
+    }
+
+    fn switch(&self, next: InUse) -> Result<(), LoadError> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        // Even the same bytes may now be read differently.
+        if let Some(dates) = self.apply(&next, &mut loaded, true)? {
+            dates.log_warnings();
+            let mut record = self.record();
+            (record.dates, record.error) = (dates, None);
+        }
+        *self.in_use() = next;
+        Ok(())
     }
 
     /// Returns the new credentials' dates, or none if the files are as they were.
-    fn apply(&self, loaded: &mut u64) -> Result<Option<Dates>, LoadError> {
-        let contents = self.files.read_settled()?;
+    fn apply(
+        &self,
+        in_use: &InUse,
+        loaded: &mut u64,
+        always: bool,
+    ) -> Result<Option<Dates>, LoadError> {
+        let InUse { files, through } = in_use;
+        let contents = files.read_settled()?;
         let found = fingerprint(&self.hasher, &contents);
-        if found == *loaded {
+        if found == *loaded && !always {
             return Ok(None);
         }
-        let (credentials, dates) = self.files.parse(&contents)?;
+        let (credentials, dates) = files.parse(&contents)?;
         let serving = self.record().dates.clone();
         dates.check_replacing(&serving)?;
-        let reloaded = self.endpoint.reload(credentials);
-        reloaded.map_err(|error| self.files.blame(error))?;
+        let reloaded = through.reload(credentials);
+        reloaded.map_err(|error| files.blame(error))?;
         *loaded = found;
         Ok(Some(dates))
+    }
+
+    fn in_use(&self) -> MutexGuard<'_, InUse> {
+        self.in_use.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
@@ -232,4 +326,4 @@ fn fingerprint(hasher: &RandomState, contents: &Contents<'_>) -> u64 {
 }
 
 const SOURCE_INTERVAL: Duration = Duration::from_secs(60);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_secs(1);

@@ -195,7 +195,12 @@ pub(crate) async fn authenticate(
     let outcome = timeout(limit, attempt).await;
     match outcome.unwrap_or(Err(ConnectError::Timeout(limit))) {
         Ok(Some((stream, info))) => {
-            let session = Session::record(&shared.metrics, remote, &info, started.elapsed());
+            let session = shared.session(
+                remote,
+                &info,
+                stream.get_ref().1.peer_certificates(),
+                started.elapsed(),
+            );
             Some((stream, info, session))
         }
         // Load balancers do this all day.

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::{fmt, mem};
 
+use tokio::sync::watch;
 use tokio_rustls::server::TlsStream;
 use weftls::{ConnectionInfo, Endpoint};
 
@@ -23,9 +25,9 @@ use crate::upstream::Upstream;
 /// A listener that is being served, in tasks of the current tokio runtime.
 ///
 /// Dropping it stops listening. Connections that are already open run on.
-#[derive(Debug)]
 pub struct Service {
     pub(crate) serving: Serving,
+    current: Current,
     accepting: AcceptLoop,
 }
 
@@ -120,12 +122,28 @@ impl Service {
     pub(crate) fn on_port(port: Port, settings: Settings, backends: &[Backend]) -> Self {
         let shared = Arc::new(Shared::new(Kind::QuicServer, port.local.into(), settings));
         let backends = Arc::new(Backends::new(backends, &shared.limits));
-        let accepting = quic::server::start(port, shared.clone(), backends.clone());
+        let (current, routes) = watch::channel((shared.clone(), backends.clone()));
+        let accepting = quic::server::start(port, routes);
         let work = Work::Server(backends);
         Self {
             serving: Serving { shared, work },
+            current: Current::Quic(current),
             accepting,
         }
+    }
+
+    /// Gives new connections other settings, on the same listener. Open ones keep theirs.
+    pub(crate) fn update(&mut self, settings: Settings, role: &Role) {
+        let shared = self.serving.shared.with(role.kind(), settings);
+        let old = mem::replace(&mut self.serving, Serving::new(shared, role));
+        match (&self.current, &self.serving.work) {
+            (Current::Stream(current), _) => drop(current.send_replace(self.serving.clone())),
+            (Current::Quic(current), Work::Server(backends)) => {
+                current.send_replace((self.serving.shared.clone(), backends.clone()));
+            }
+            (Current::Quic(_), _) => unreachable!("only a server keeps a UDP port"),
+        }
+        old.shared.is_replaced.store(true, Ordering::Relaxed);
     }
 
     fn handled<F: Future<Output = ()> + Send>(
@@ -167,14 +185,30 @@ impl Service {
     }
 
     fn accept(listener: Listener, serving: Serving) -> Self {
-        let (shared, current) = (&serving.shared, serving.clone());
+        let (shared, (current, latest)) = (&serving.shared, watch::channel(serving.clone()));
         let (admission, refused) = (
             shared.admission.clone(),
             shared.metrics.closed("over_limit"),
         );
-        let serve = move |incoming| current.spawn(incoming);
+        let serve = move |incoming| latest.borrow().spawn(incoming);
         let accepting =
             (shared.span).in_scope(|| AcceptLoop::spawn(listener, admission, refused, serve));
-        Self { serving, accepting }
+        Self {
+            serving,
+            current: Current::Stream(current),
+            accepting,
+        }
     }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Service").field(&self.serving).finish()
+    }
+}
+
+/// Tells the accept loop what to do with new connections.
+enum Current {
+    Stream(watch::Sender<Serving>),
+    Quic(watch::Sender<quic::server::Route>),
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use tokio::time::timeout;
 use tracing::{Span, debug, error_span, warn};
-use weftls::Endpoint;
+use weftls::pki::Usage;
+use weftls::rustls::pki_types::CertificateDer;
+use weftls::{ConnectionInfo, Endpoint};
 
 use crate::address::Address;
 use crate::admission::Admission;
@@ -13,6 +16,7 @@ use crate::handshake::{self, Session};
 use crate::leg::Leg;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
+use crate::peers::Peers;
 use crate::relay::{Cut, Ended, relay};
 use crate::socket::Socket;
 use crate::udp::Sockets;
@@ -22,6 +26,9 @@ pub(crate) struct Settings {
     pub(crate) name: Option<String>,
     pub(crate) endpoint: Endpoint,
     pub(crate) limits: Limits,
+    pub(crate) disconnect_revoked: bool,
+    /// The room for connections that it shares with other routes. This is never replaced.
+    pub(crate) budget: Option<Arc<Admission>>,
 }
 
 impl Settings {
@@ -30,6 +37,8 @@ impl Settings {
             name: None,
             endpoint,
             limits,
+            disconnect_revoked: false,
+            budget: None,
         }
     }
 }
@@ -68,6 +77,8 @@ pub(crate) struct Shared {
     pub(crate) limits: Limits,
     /// Puts the route's name on each log line.
     pub(crate) span: Span,
+    /// Set once new connections get other settings.
+    pub(crate) is_replaced: AtomicBool,
 
     // The rest outlasts a change of settings.
     pub(crate) address: Address,
@@ -75,6 +86,7 @@ pub(crate) struct Shared {
     pub(crate) admission: Arc<Admission>,
     /// Where strangers wait. It is `admission` itself, except in a QUIC server.
     pub(crate) handshakes: Arc<Admission>,
+    pub(crate) peers: Arc<Peers>,
     pub(crate) quic: Arc<Sockets>,
     pub(crate) draining: Arc<AtomicBool>,
 }
@@ -82,7 +94,17 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(kind: Kind, address: Address, settings: Settings) -> Self {
         let limits = settings.limits;
-        let admission = Admission::new(limits.max_open(), kind.max_pending(&limits));
+        let admission = Admission::within(
+            settings.budget,
+            limits.max_open(),
+            kind.max_pending(&limits),
+        );
+        let peers = Arc::<Peers>::default();
+        peers.set_judge(
+            settings
+                .disconnect_revoked
+                .then(|| settings.endpoint.clone()),
+        );
         Self {
             kind,
             span: span(kind, settings.name.as_deref()),
@@ -97,10 +119,58 @@ impl Shared {
                 Kind::Server | Kind::Client => admission.clone(),
             },
             admission,
+            is_replaced: AtomicBool::new(false),
+            peers,
             quic: Arc::default(),
             draining: Arc::default(),
             limits,
         }
+    }
+
+    /// The same route with other settings. Its bounds change at once.
+    pub(crate) fn with(&self, kind: Kind, settings: Settings) -> Self {
+        let Settings {
+            name,
+            endpoint,
+            limits,
+            ..
+        } = settings;
+        (self.admission).resize(limits.max_open(), kind.max_pending(&limits));
+        if kind == Kind::QuicServer {
+            (self.handshakes).resize(max_tunnels(&limits), limits.max_pending);
+        }
+        (self.peers).set_judge(settings.disconnect_revoked.then(|| endpoint.clone()));
+        Self {
+            kind,
+            span: span(kind, name.as_deref()),
+            name,
+            endpoint,
+            limits,
+            is_replaced: AtomicBool::new(false),
+            address: self.address.clone(),
+            metrics: self.metrics.clone(),
+            admission: self.admission.clone(),
+            handshakes: self.handshakes.clone(),
+            peers: self.peers.clone(),
+            quic: self.quic.clone(),
+            draining: self.draining.clone(),
+        }
+    }
+
+    /// Records a finished handshake with the peer that presented `chain`.
+    pub(crate) fn session(
+        &self,
+        remote: String,
+        info: &ConnectionInfo,
+        chain: Option<&[CertificateDer<'static>]>,
+        elapsed: Duration,
+    ) -> Session {
+        let usage = match self.kind {
+            Kind::Server | Kind::QuicServer => Usage::Client,
+            Kind::Client => Usage::Server,
+        };
+        let standing = self.peers.enter(chain.unwrap_or_default(), usage);
+        Session::record(&self.metrics, remote, info, elapsed, standing)
     }
 
     /// Carries one connection to its end, over any encrypted transport, and records how it went.
@@ -116,10 +186,22 @@ impl Shared {
             self.limits.rules(),
             &self.metrics.traffic,
         );
-        let lifetime = self.limits.max_lifetime.unwrap_or(std::time::Duration::MAX);
-        let outcome = timeout(lifetime, copying).await;
+        let lifetime = self.limits.max_lifetime.unwrap_or(Duration::MAX);
+        let Session {
+            remote,
+            peer,
+            standing,
+        } = session;
+        let outcome = tokio::select! {
+            biased;
+            error = standing.dismissed() => {
+                self.metrics.closed("dismissed").inc();
+                warn!(remote, peer, error, "connection ended");
+                return None;
+            }
+            outcome = timeout(lifetime, copying) => outcome,
+        };
 
-        let Session { remote, peer } = session;
         let cut = match outcome.unwrap_or(Err(Cut::Lifetime)) {
             Ok(Ended::Clean) => {
                 self.metrics.closed("clean").inc();

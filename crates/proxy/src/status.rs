@@ -2,8 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -15,7 +14,6 @@ use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use serde_json::{Value, json};
 use tokio::time::timeout;
 use weftls::pki::escape_json;
 
@@ -23,12 +21,13 @@ pub(crate) use self::board::Board;
 use self::process::Process;
 use crate::accept::{AcceptLoop, Incoming};
 use crate::admission::Admission;
-use crate::balance::Report;
 use crate::listener::Listener;
 use crate::reload::Reloader;
 use crate::service::Service;
+use crate::serving::Serving;
 
 mod board;
+mod health;
 mod process;
 
 /// The health and the metrics of a [`Service`], or of all that a supervisor runs.
@@ -121,7 +120,7 @@ impl Status {
             return response;
         }
         match request.uri().path() {
-            "/_status" => self.health().await,
+            "/_status" => self.health(&self.board.routes()).await,
             "/_metrics/prometheus" => {
                 let mut text = String::new();
                 match encode(&mut text, &self.registry) {
@@ -129,47 +128,37 @@ impl Status {
                     Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
                 }
             }
-            _ => {
-                let hint = "try /_status or /_metrics/prometheus\n";
-                reply(StatusCode::NOT_FOUND, TEXT, hint.into())
-            }
+            path => match self.route_at(path) {
+                Some(route) => self.health(&[route]).await,
+                None => {
+                    let hint = "try /_status, /_status/ROLE/NAME or /_metrics/prometheus\n";
+                    reply(StatusCode::NOT_FOUND, TEXT, hint.into())
+                }
+            },
         }
     }
 
-    async fn health(&self) -> Response<Full<Bytes>> {
-        let routes = self.board.routes();
-        let mut backend_error = (self.own_fault)();
-        for route in routes.iter() {
-            backend_error = route.clone().check().await.err().or(backend_error);
-        }
-        let draining = routes
-            .iter()
-            .any(|it| it.shared.draining.load(Ordering::Relaxed));
-        let certificate_error = self.reloader.certificate_error();
-        let ok = backend_error.is_none() && certificate_error.is_none() && !draining;
-        let reloads = self.reloader.record();
-        let expiry = reloads.dates.identities.first().map(|it| it.not_after);
-        let time_left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
-        let body = json!({
-            "ok": ok,
-            "draining": draining,
-            "backend_ok": backend_error.is_none(),
-            "backend_error": backend_error,
-            "certificate_error": certificate_error,
-            "certificate_expires": expiry.map(timestamp),
-            "certificate_seconds_left": expiry.map(|it| time_left(it).as_secs()),
-            "last_reload": timestamp(reloads.last_success),
-            "reload_error": reloads.error,
-            "listen_address": routes.first().map(|it| it.shared.address.to_string()),
-            "open_connections": routes.iter().map(|it| it.shared.admission.open()).sum::<usize>(),
-            "targets": Vec::from_iter(routes.iter().flat_map(|it| it.targets()).map(describe_target)),
-            "version": env!("CARGO_PKG_VERSION"),
-        });
-        let code = match ok {
+    /// The health of the process with all of `routes`.
+    async fn health(&self, routes: &[Serving]) -> Response<Full<Bytes>> {
+        let report = health::report(routes, &self.reloader, (self.own_fault)()).await;
+        let code = match report["ok"] == true {
             true => StatusCode::OK,
             false => StatusCode::SERVICE_UNAVAILABLE,
         };
-        reply(code, "application/json", escape_json(&format!("{body}\n")))
+        reply(
+            code,
+            "application/json",
+            escape_json(&format!("{report}\n")),
+        )
+    }
+
+    /// The route that a path such as `/_status/server/orders` names.
+    fn route_at(&self, path: &str) -> Option<Serving> {
+        let (role, name) = path.strip_prefix("/_status/")?.split_once('/')?;
+        let is_named = |it: &&Serving| {
+            it.shared.kind.role() == role && it.shared.name.as_deref() == Some(name)
+        };
+        self.board.routes().iter().find(is_named).cloned()
     }
 }
 
@@ -179,26 +168,12 @@ impl std::fmt::Debug for Status {
     }
 }
 
-fn describe_target(target: Report) -> Value {
-    json!({
-        "target": target.target,
-        "address": target.address,
-        "ok": target.fault.is_none(),
-        "error": target.fault,
-        "open_connections": target.open,
-    })
-}
-
 fn reply(code: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = code;
     let content_type = HeaderValue::from_static(content_type);
     response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
-}
-
-fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
 const MAX_CONNECTIONS: usize = 32;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::future::pending;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -15,17 +15,21 @@ use weftls::Endpoint;
 
 pub use self::error::RunError;
 use self::routes::Routes;
+use self::running::Running;
 use self::signals::{Either, Signals};
 use crate::address::Address;
 use crate::config::Config;
 use crate::handover::{Handover, SLOTS};
 use crate::listener::{BindError, Listener, Reserved};
+use crate::peers::Watchlist;
 use crate::reload::Reloader;
 use crate::service::Service;
 use crate::status::Status;
 
 mod error;
+mod plan;
 mod routes;
+mod running;
 mod signals;
 mod systemd;
 
@@ -34,25 +38,28 @@ mod systemd;
 /// SIGTERM and SIGINT start a drain, SIGHUP and SIGUSR1 reload, and SIGUSR2 discards the one-time
 /// keys. Under systemd it reports each state and answers the watchdog.
 pub struct Supervisor {
-    config: Config,
-    reloader: Reloader,
+    running: Running,
     signals: Signals,
     status: Status,
-    routes: Routes,
-    handover: Handover,
+    watchlist: Watchlist,
     on_drain: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Supervisor {
     /// Fails if `config` could not work, as far as that can be told without listening.
     pub fn check(config: &Config) -> Result<(), RunError> {
+        plan::check_addresses(config)?;
         // A host that has yet to join has no files to look at.
         if !config.credentials.is_prepared() {
             return Ok(());
         }
         let reloader = config.load()?;
         reloader.check_validity()?;
-        routes::check(&config.routes, reloader.endpoint())
+        for route in &config.routes {
+            let built = route.policy.build(reloader.endpoint().view());
+            built.map_err(|error| RunError::from(error).of(route))?;
+        }
+        Ok(())
     }
 
     /// Takes over the signals, raises the limit on open files and loads the credentials.
@@ -67,23 +74,39 @@ impl Supervisor {
         raise_file_limit();
         let reloader = config.load()?;
         let status = Status::of_process(&reloader);
-        Ok(Self {
-            routes: Routes::new(reloader.endpoint(), status.board()),
+        let watchlist = Watchlist::default();
+        let running = Running {
+            routes: Routes::new(status.board(), &watchlist),
             handover: Handover {
                 service: config.service.as_deref().map(Into::into),
                 forced: config.take_over,
             },
             config,
             reloader,
+            source: None,
+            status: None,
+        };
+        Ok(Self {
+            running,
             signals,
             status,
+            watchlist,
             on_drain: Vec::new(),
         })
     }
 
+    /// Calls `source` at each reload, on a thread that may block, and applies all of what it gives
+    /// or none.
+    ///
+    /// The routes and the two times can change. So can the credentials, if they are no longer the
+    /// same [`Arc`]. The rest stays as it was at the start.
+    pub fn follow(&mut self, source: impl FnMut() -> Result<Config, String> + Send + 'static) {
+        self.running.source = Some(Arc::new(Mutex::new(source)));
+    }
+
     /// The endpoint whose keys the routes share, with the [`Config::policy`].
     pub fn endpoint(&self) -> &Endpoint {
-        self.reloader.endpoint()
+        self.running.reloader.endpoint()
     }
 
     /// The status page, for a service to add its own metrics and faults to.
@@ -93,12 +116,12 @@ impl Supervisor {
 
     /// Listens for a service that is no route, beside a predecessor if there is one.
     pub async fn bind(&self, address: &Address) -> Result<Listener, BindError> {
-        Reserved::new(address, &self.handover).await?.open()
+        Reserved::new(address, &self.running.handover).await?.open()
     }
 
     /// Reports on `service`, and drains it with the routes.
     pub fn add(&mut self, service: Service) {
-        self.routes.adopt(service);
+        self.running.routes.adopt(service);
     }
 
     /// Calls `action` when the drain starts, to end connections that would never end themselves.
@@ -107,29 +130,25 @@ impl Supervisor {
     }
 
     /// Starts the routes, and returns once they have drained.
-    pub async fn run(mut self) -> Result<(), RunError> {
-        let reserved = match &self.config.status {
-            Some(address) => Some(Reserved::new(address, &self.handover).await?),
-            None => None,
-        };
-        self.routes
-            .start(&self.config.routes, &self.handover)
-            .await?;
-        let listener = reserved.map(Reserved::open).transpose()?;
-        self.routes
-            .announce(listener.as_ref().map(Listener::address));
-        systemd::ready();
-
+    pub async fn run(self) -> Result<(), RunError> {
         let Self {
-            config,
-            reloader,
+            mut running,
             mut signals,
             status,
-            routes,
+            watchlist,
             on_drain,
-            ..
         } = self;
-        let draining = Notify::new();
+        let reserved = match &running.config.status {
+            Some(address) => Some(Reserved::new(address, &running.handover).await?),
+            None => None,
+        };
+        let started = running.start().await?;
+        let listener = reserved.map(Reserved::open).transpose()?;
+        running.status = listener.as_ref().map(|it| it.address().clone());
+        (running.routes).announce(&started, true, running.status.as_ref());
+        systemd::ready();
+
+        let (reloader, draining) = (running.reloader.clone(), Notify::new());
         // Its collectors may own what they report on, so it outlives the port.
         let status = Arc::new(status);
         let status = async {
@@ -139,18 +158,26 @@ impl Supervisor {
             pending::<Infallible>().await
         };
         let life = async {
-            signals.stop.next().await;
+            tokio::select! {
+                () = signals.stop.next() => {}
+                never = running.follow(&mut signals.reload) => match never {},
+            }
             systemd::stopping();
             draining.notify_one();
             on_drain.into_iter().for_each(|action| action());
-            drain(routes, config.shutdown_timeout, &mut signals.stop).await
+            // The routes stay as they are from here on, but a revocation still counts.
+            let Running { routes, config, .. } = running;
+            tokio::select! {
+                outcome = drain(routes, config.shutdown_timeout, &mut signals.stop) => outcome,
+                never = reloader.watch(config.timed_reload) => match never {},
+                never = reload_on(signals.reload, &reloader) => match never {},
+            }
         };
         tokio::select! {
             outcome = life => outcome,
             never = status => match never {},
-            never = reloader.watch(config.timed_reload) => match never {},
+            never = watchlist.watch(&reloader) => match never {},
             never = reloader.warn_of_expiry() => match never {},
-            never = reload_on(signals.reload, &reloader) => match never {},
             never = discard_keys_on(signals.discard, reloader.endpoint()) => match never {},
             never = systemd::keep_alive() => match never {},
         }
@@ -202,9 +229,7 @@ async fn drain(routes: Routes, limit: Duration, stop: &mut Either) -> Result<(),
 async fn reload_on(mut signal: Either, reloader: &Reloader) -> Infallible {
     loop {
         signal.next().await;
-        systemd::reloading();
         reloader.reload().await;
-        systemd::ready();
     }
 }
 

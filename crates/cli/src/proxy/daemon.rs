@@ -137,7 +137,10 @@ fn status_address(text: &str) -> Result<Address> {
     if text.starts_with("https://") {
         bail!("the status port speaks plain HTTP: write http://HOST:PORT");
     }
-    let address = text.strip_prefix("http://").unwrap_or(text);
+    let address = match text.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
+        _ => text,
+    };
     Ok(address.trim_end_matches('/').parse()?)
 }
 

@@ -129,6 +129,9 @@ struct ForwardingArgs {
     /// Reset each connection at this age; 0 is never
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     max_conn_lifetime: Duration,
+    /// After a reload, reset the connections of peers that are revoked or have lost their rule
+    #[arg(long)]
+    disconnect_revoked: bool,
 }
 
 impl ForwardingArgs {
@@ -138,6 +141,7 @@ impl ForwardingArgs {
             .close_timeout(self.close_timeout)
             .allow_unclean_close(self.allow_unclean_close);
         let mut route = Route::new(listen.clone(), role);
+        route.disconnect_revoked = self.disconnect_revoked;
         route.limits = match self.max_conn_lifetime {
             Duration::ZERO => limits,
             lifetime => limits.max_lifetime(lifetime),

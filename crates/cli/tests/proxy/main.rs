@@ -14,6 +14,7 @@ mod probe;
 mod quic;
 mod released;
 mod reload;
+mod routes;
 mod startup;
 mod support;
 mod trust;

@@ -19,7 +19,7 @@ use weftls::{Endpoint, HandshakeError};
 use super::stream::{Link, Stream};
 use super::{
     Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
-    transport,
+    peer_chain, transport,
 };
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
@@ -92,7 +92,12 @@ impl Client {
         );
         let (remote, info) = (self.dialler.remote(), tunnel.authentication.info());
         let current = Current {
-            session: Session::record(&shared.metrics, remote, info, started.elapsed()),
+            session: shared.session(
+                remote,
+                info,
+                peer_chain(&tunnel.connection).as_deref(),
+                started.elapsed(),
+            ),
             tunnel,
             retired: AtomicBool::new(false),
         };
@@ -169,12 +174,12 @@ impl Current {
             false => STREAMS_PER_OLD_TUNNEL,
         };
         let has_room = Arc::strong_count(self) <= capacity as usize;
-        has_room && !self.retired.load(Ordering::Relaxed)
+        has_room && !self.session.standing.is_dismissed() && !self.retired.load(Ordering::Relaxed)
     }
 
     fn retire(&self, cause: &impl ToString) {
         if !self.retired.swap(true, Ordering::Relaxed) {
-            let Session { remote, peer } = &self.session;
+            let Session { remote, peer, .. } = &self.session;
             info!(remote, peer, cause = cause.to_string(), "tunnel retired");
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, interval_at, timeout};
 use tracing::{Instrument, debug, info, warn};
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
@@ -13,7 +14,7 @@ use weftls::quic::{Authentication, to_io_error};
 
 use super::port::Port;
 use super::stream::{Link, Stream};
-use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, transport};
+use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, peer_chain, transport};
 use crate::accept::AcceptLoop;
 use crate::admission::Slot;
 use crate::balance::Lease;
@@ -24,32 +25,48 @@ use crate::server::{Backends, Dialler};
 use crate::shared::Shared;
 use crate::socket::Socket;
 
+/// The settings and the backends for new tunnels.
+pub(crate) type Route = (Arc<Shared>, Arc<Backends>);
+
 /// Serves tunnels until the loop is dropped.
-pub(crate) fn start(port: Port, shared: Arc<Shared>, backend: Arc<Backends>) -> AcceptLoop {
-    let mut config = shared.endpoint.quic_server_config(PROTOCOLS);
-    config.transport_config(transport(STREAMS_AT_FIRST));
-    port.socket.set_server_config(Some(config));
-    (shared.quic).adopt(port.socket.clone(), std::future::pending::<()>());
-    let span = shared.span.clone();
-    let listening = Listening {
-        port,
-        shared,
-        backend,
-    };
-    span.in_scope(|| AcceptLoop::other(listening.run()))
+pub(crate) fn start(port: Port, mut routes: watch::Receiver<Route>) -> AcceptLoop {
+    let route = routes.borrow_and_update().clone();
+    (route.0.quic).adopt(port.socket.clone(), std::future::pending::<()>());
+    let span = route.0.span.clone();
+    let listening = Listening { port, route };
+    listening.configure();
+    span.in_scope(|| AcceptLoop::other(listening.run(routes)))
 }
 
 /// Dropping this stops new tunnels, and new streams on the old ones.
 struct Listening {
     port: Port,
-    shared: Arc<Shared>,
-    backend: Arc<Backends>,
+    route: Route,
 }
 
 impl Listening {
-    async fn run(self) {
-        let shared = &self.shared;
-        while let Some(incoming) = self.port.socket.accept().await {
+    fn configure(&self) {
+        let mut config = self.route.0.endpoint.quic_server_config(PROTOCOLS);
+        config.transport_config(transport(STREAMS_AT_FIRST));
+        self.port.socket.set_server_config(Some(config));
+    }
+
+    async fn next(&mut self, routes: &mut watch::Receiver<Route>) -> Option<Incoming> {
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = routes.changed() => {
+                    self.route = routes.borrow_and_update().clone();
+                    self.configure();
+                }
+                incoming = self.port.socket.accept() => return incoming,
+            }
+        }
+    }
+
+    async fn run(mut self, mut routes: watch::Receiver<Route>) {
+        while let Some(incoming) = self.next(&mut routes).await {
+            let (shared, backend) = &self.route;
             // Forged addresses never answer a Retry, so they can fill only so much of the table.
             let crowded = shared.handshakes.pending() >= shared.limits.max_pending.div_ceil(4);
             if crowded && !incoming.remote_address_validated() {
@@ -60,10 +77,14 @@ impl Listening {
                 .await
             {
                 slot.heard();
-                let (shared, backend) = (shared.clone(), self.backend.clone());
-                tokio::spawn(
-                    serve(shared, backend, self.port.local, incoming, slot).in_current_span(),
+                let serving = serve(
+                    shared.clone(),
+                    backend.clone(),
+                    self.port.local,
+                    incoming,
+                    slot,
                 );
+                tokio::spawn(serving.instrument(shared.span.clone()));
             } else {
                 shared.metrics.closed("over_limit").inc();
                 let remote = canonical(incoming.remote_address()).to_string();
@@ -79,7 +100,7 @@ impl Drop for Listening {
         // Clients get no answer, so they keep trying and may reach our successor.
         self.port.socket.set_server_config(None);
         self.port.mark_draining();
-        self.shared.draining.store(true, Ordering::Relaxed);
+        self.route.0.draining.store(true, Ordering::Relaxed);
     }
 }
 
@@ -119,8 +140,19 @@ async fn serve(
         }
         false => Vec::new(),
     };
+    let chain = peer_chain(&connection);
+    let session = shared.session(
+        source.to_string(),
+        info,
+        chain.as_deref(),
+        started.elapsed(),
+    );
+    // The socket has one configuration, which a reload may have changed amid this handshake.
+    if session.standing.check(&shared.endpoint).is_err() {
+        return connection.close(NO_ERROR, b"");
+    }
     let tunnel = Arc::new(Tunnel {
-        session: Session::record(&shared.metrics, source.to_string(), info, started.elapsed()),
+        session,
         shared,
         backend,
         authentication,
@@ -142,7 +174,7 @@ struct Tunnel {
 
 impl Tunnel {
     async fn run(self: Arc<Self>, connection: Connection, period: Duration) {
-        let Session { remote, peer } = &self.session;
+        let Session { remote, peer, .. } = &self.session;
         let link = Link::new(&connection);
         // One timer for the tunnel's life, so that opening streams cannot put the check off.
         let mut rechecks = interval_at(Instant::now() + period, period);
@@ -159,7 +191,7 @@ impl Tunnel {
                 },
                 _ = rechecks.tick() => {
                     let idle = Arc::strong_count(&self.carrying) == 1;
-                    if idle && self.authentication.recheck().is_err() {
+                    if idle && self.recheck().is_err() {
                         connection.close(NO_ERROR, b"");
                     }
                 }
@@ -196,11 +228,19 @@ impl Tunnel {
         stream.settle().await;
     }
 
+    /// Fails once a new handshake might not give the same result.
+    fn recheck(&self) -> Result<(), String> {
+        if self.shared.is_replaced.load(Ordering::Relaxed) || self.session.standing.is_dismissed() {
+            return Err("the route or its rules have changed".into());
+        }
+        self.authentication.recheck().map_err(|it| it.to_string())
+    }
+
     /// Decides on a stream as on a new connection, and dials the backend for it.
     async fn admit(&self) -> Result<(Slot, (Socket, Lease<Dialler>)), Answer> {
-        let (shared, Session { remote, peer }) = (&self.shared, &self.session);
-        if let Err(error) = self.authentication.recheck() {
-            info!(remote, peer, cause = error.to_string(), "tunnel retired");
+        let (shared, Session { remote, peer, .. }) = (&self.shared, &self.session);
+        if let Err(cause) = self.recheck() {
+            info!(remote, peer, cause, "tunnel retired");
             return Err(Answer::Reconnect);
         }
         // The slot comes first, so that a drain either waits for this stream or is seen by it.

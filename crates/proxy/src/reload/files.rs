@@ -23,7 +23,7 @@ pub struct CredentialFiles {
     partners: Vec<(String, PathBuf)>,
     crls: Vec<PathBuf>,
     require_crl: bool,
-    usage: Option<Usage>,
+    usages: Vec<Usage>,
     identities: Vec<(PathBuf, PathBuf)>,
     pub(super) source: Option<Arc<dyn CredentialSource>>,
 }
@@ -37,7 +37,7 @@ impl CredentialFiles {
             partners: Vec::new(),
             crls: Vec::new(),
             require_crl: false,
-            usage: None,
+            usages: Vec::new(),
             identities: Vec::new(),
             source: None,
         }
@@ -67,9 +67,9 @@ impl CredentialFiles {
         self
     }
 
-    /// Sets the role that our own certificates must be fit for. By default either will do.
+    /// Adds a role that our own certificates must be fit for. By default either will do.
     pub fn presented_as(mut self, usage: Usage) -> Self {
-        self.usage = Some(usage);
+        self.usages.push(usage);
         self
     }
 
@@ -139,7 +139,7 @@ impl CredentialFiles {
         for (cert, key) in &self.identities {
             let [cert_bytes, key_bytes] = [cert, key].map(|path| &contents[path.as_path()]);
             let identity = Identity::from_bytes(&name(cert), cert_bytes, &name(key), key_bytes)?;
-            identities.push(Validity::of(&identity, name(cert), &trust, self.usage));
+            identities.push(Validity::of(&identity, name(cert), &trust, &self.usages));
             credentials = credentials.identity(identity);
         }
         let dates = Dates {

@@ -35,7 +35,7 @@ impl Dates {
     /// Roots and lists that turn against the certificate in use are no reason to refuse them.
     pub(super) fn check_replacing(&self, old: &Self) -> Result<(), LoadError> {
         for (old, new) in old.identities.iter().zip(&self.identities) {
-            let kept = Validity::of(&old.identity, String::new(), &self.trust, old.usage);
+            let kept = Validity::of(&old.identity, String::new(), &self.trust, &old.usages);
             if kept.check_all().is_ok() {
                 new.check_all()?;
             }
@@ -74,18 +74,16 @@ pub(crate) struct Validity {
     refusal: Option<String>,
     warnings: Vec<String>,
     identity: Identity,
-    usage: Option<Usage>,
+    usages: Vec<Usage>,
 }
 
 impl Validity {
-    pub(super) fn of(
-        identity: &Identity,
-        file: String,
-        trust: &Trust,
-        usage: Option<Usage>,
-    ) -> Self {
+    pub(super) fn of(identity: &Identity, file: String, trust: &Trust, usages: &[Usage]) -> Self {
         let start = identity.leaf().not_before();
-        let check_at = |time| trust.check_own(identity, usage, time);
+        let check_at = |time| {
+            let check = |usage: Option<&Usage>| trust.check_own(identity, usage.copied(), time);
+            (usages.iter().skip(1)).try_fold(check(usages.first())?, |_, usage| check(Some(usage)))
+        };
         let (not_after, refusal, warnings) = match check_at(UnixTime::now().max(start)) {
             Ok(own) => (own.not_after, None, own.warnings),
             // If it was good once, that tells when it ended.
@@ -103,7 +101,7 @@ impl Validity {
             refusal,
             warnings,
             identity: identity.clone(),
-            usage,
+            usages: usages.to_vec(),
         }
     }
 

@@ -107,7 +107,7 @@ impl Process {
         )?;
         out.gauge(
             ("reload_failing", "1 while the files cannot be loaded"),
-            record.error.is_some().into(),
+            record.failure().is_some().into(),
         )?;
         out.gauge(
             (

@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::address::Address;
+use crate::config::Route;
 use crate::listener::BindError;
 use crate::reload::LoadError;
 
@@ -25,6 +26,12 @@ pub enum RunError {
          use loopback or a unix socket, or pass --unsafe-listen"
     )]
     Exposed(Address),
+    /// The routes do not go together.
+    #[error("{0}")]
+    Invalid(String),
+    /// One of the other errors, in a route whose [origin](Route::origin) is known.
+    #[error("{0}: {1}")]
+    InRoute(String, Box<Self>),
     /// The signal handlers could not be installed.
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
@@ -34,4 +41,13 @@ pub enum RunError {
     /// Connections were still open at the end of the drain's time.
     #[error("--shutdown-timeout passed; open connections were reset")]
     DrainTimedOut,
+}
+
+impl RunError {
+    pub(super) fn of(self, route: &Route) -> Self {
+        match &route.origin {
+            Some(origin) => Self::InRoute(origin.clone(), Box::new(self)),
+            None => self,
+        }
+    }
 }

@@ -1,69 +1,101 @@
-//! The routes that are running.
+//! The routes that are running, and changes to them.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 use tracing::info;
 use weftls::Endpoint;
 
-use super::error::RunError;
+use super::plan::{Plan, Socket, Step};
 use crate::address::Address;
-use crate::config::{Role, Route};
-use crate::handover::Handover;
-use crate::listener::Reserved;
-use crate::quic::port::Port;
-use crate::server::Backend;
+use crate::admission::Admission;
+use crate::config::Route;
+use crate::limits::room_for_connections;
+use crate::peers::Watchlist;
 use crate::service::Service;
 use crate::shared::Settings;
 use crate::status::Board;
 
 pub(super) struct Routes {
-    keys: Endpoint,
     board: Board,
-    running: Vec<Service>,
+    watchlist: Watchlist,
+    /// The room for connections that named routes share. A lone route has it all.
+    budget: Arc<Admission>,
+    running: Vec<(Route, Service)>,
+    /// Services that are no routes.
+    others: Vec<Service>,
+    /// Routes that have been removed, and are draining.
+    leaving: JoinSet<()>,
 }
 
 impl Routes {
-    pub(super) fn new(keys: &Endpoint, board: &Board) -> Self {
+    pub(super) fn new(board: &Board, watchlist: &Watchlist) -> Self {
         Self {
-            keys: keys.clone(),
             board: board.clone(),
+            watchlist: watchlist.clone(),
+            budget: Admission::new(0, usize::MAX),
             running: Vec::new(),
+            others: Vec::new(),
+            leaving: JoinSet::new(),
         }
     }
 
     pub(super) fn adopt(&mut self, service: Service) {
-        self.running.push(service);
-        self.board.show(self.running.iter());
+        self.others.push(service);
     }
 
-    pub(super) async fn start(
-        &mut self,
-        routes: &[Route],
-        handover: &Handover,
-    ) -> Result<(), RunError> {
-        let mut reserved = Vec::new();
-        for route in routes {
-            let endpoint = route.policy.build(self.keys.view())?;
-            reserved.push((route, endpoint, reserve(route, handover).await?));
-        }
-        for (route, endpoint, socket) in reserved {
-            let settings = Settings {
-                name: route.name.clone(),
-                endpoint,
-                limits: route.limits.clone(),
-            };
-            self.adopt(match socket {
-                Socket::Udp(port, backends) => Service::on_port(port, settings, &backends),
-                Socket::Stream(socket) => {
-                    Service::on_listener(socket.open()?, settings, &route.role)
+    /// Each route, and the address that it really has.
+    pub(super) fn running(&self) -> Vec<(&Route, &Address)> {
+        let running = self.running.iter();
+        Vec::from_iter(running.map(|(route, service)| (route, service.address())))
+    }
+
+    /// Carries out a plan that was made for the routes as they are.
+    ///
+    /// Routes that it leaves out get `drain_time` to finish. Returns the places of the new ones.
+    pub(super) fn apply(&mut self, plan: Plan, drain_time: Duration) -> Vec<usize> {
+        // A listener has a socket and a mark.
+        let room = room_for_connections(2 * plan.0.len());
+        self.budget.resize(room, usize::MAX);
+
+        let mut old = Vec::from_iter(mem::take(&mut self.running).into_iter().map(Some));
+        let mut take = |place: usize| old[place].take().expect("a plan uses each route once").1;
+        let mut added = Vec::new();
+        for (route, step) in plan.0 {
+            let service = match step {
+                Step::Keep(place) => take(place),
+                Step::Update(place, endpoint) => {
+                    let mut service = take(place);
+                    service.update(self.settings(&route, endpoint), &route.role);
+                    info!(parent: &service.serving.shared.span, "route changed");
+                    service
                 }
-            });
+                Step::Add(socket, endpoint) => {
+                    added.push(self.running.len());
+                    self.start(&route, socket, endpoint)
+                }
+            };
+            self.running.push((route, service));
         }
-        Ok(())
+        let routes = self.running.iter().map(|(_, service)| service);
+        self.board.show(routes.chain(&self.others));
+
+        while self.leaving.try_join_next().is_some() {}
+        for (_, service) in old.into_iter().flatten() {
+            self.leaving.spawn(remove(service, drain_time));
+        }
+        added
     }
 
-    pub(super) fn announce(&self, status: Option<&Address>) {
-        for service in &self.running {
+    /// Logs where the routes in these `places` listen, and at the start the other services too.
+    pub(super) fn announce(&self, places: &[usize], with_others: bool, status: Option<&Address>) {
+        let routes = places.iter().map(|place| &self.running[*place].1);
+        for service in routes.chain(self.others.iter().filter(|_| with_others)) {
             info!(
+                parent: &service.serving.shared.span,
                 listen = service.address().to_string(),
                 status = status.map(Address::to_string),
                 pid = std::process::id(),
@@ -73,37 +105,49 @@ impl Routes {
     }
 
     /// Dropping the future cuts what is still open.
-    pub(super) async fn drain(self) {
-        JoinSet::from_iter(self.running.into_iter().map(Service::drain))
-            .join_all()
-            .await;
+    pub(super) async fn drain(mut self) {
+        let routes = self.running.into_iter().map(|(_, service)| service);
+        for service in routes.chain(self.others) {
+            self.leaving.spawn(service.drain());
+        }
+        self.leaving.join_all().await;
+    }
+
+    fn start(&self, route: &Route, socket: Socket, endpoint: Endpoint) -> Service {
+        let settings = self.settings(route, endpoint);
+        let service = match socket {
+            Socket::Stream(listener) => Service::on_listener(listener, settings, &route.role),
+            Socket::Udp(port, backends) => Service::on_port(port, settings, &backends),
+        };
+        self.watchlist.add(&service.serving.shared.peers);
+        service
+    }
+
+    fn settings(&self, route: &Route, endpoint: Endpoint) -> Settings {
+        Settings {
+            name: route.name.clone(),
+            endpoint,
+            limits: route.limits.clone(),
+            disconnect_revoked: route.disconnect_revoked,
+            budget: route.name.as_ref().map(|_| self.budget.clone()),
+        }
     }
 }
 
-enum Socket {
-    Stream(Reserved),
-    Udp(Port, Vec<Backend>),
-}
-
-async fn reserve(route: &Route, handover: &Handover) -> Result<Socket, RunError> {
-    if let Role::QuicServer(backends) = &route.role {
-        return Ok(Socket::Udp(
-            Port::bind(&route.listen, handover).await?,
-            backends.clone(),
-        ));
+/// Drains a route that has been removed, and resets what is still open after `limit`.
+async fn remove(service: Service, limit: Duration) {
+    let shared = service.serving.shared.clone();
+    let overdue = async {
+        sleep(limit).await;
+        // Again and again, for those who were still in their handshakes.
+        let end = Instant::now() + 2 * shared.limits.connect_timeout;
+        while Instant::now() < end {
+            (shared.peers).dismiss_all("its route was removed, and --shutdown-timeout has passed");
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        () = service.drain() => info!(parent: &shared.span, "route removed"),
+        () = overdue => {}
     }
-    let reserved = Reserved::new(&route.listen, handover).await?;
-    // Only now is it known where systemd's socket, or `localhost`, really is.
-    match matches!(route.role, Role::Client(_)) && !reserved.address().is_local() {
-        true => Err(RunError::Exposed(reserved.address().clone())),
-        false => Ok(Socket::Stream(reserved)),
-    }
-}
-
-/// Fails if a route's policy cannot be applied to `keys`.
-pub(super) fn check(routes: &[Route], keys: &Endpoint) -> Result<(), RunError> {
-    for route in routes {
-        route.policy.build(keys.view())?;
-    }
-    Ok(())
 }

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
-use weftls::pki::{Algorithm, Authority, Request};
+use weftls::pki::{Algorithm, Authority, Request, Usage};
 use weftls::quic::quinn;
 use weftls::quic::quinn::{RecvStream, SendStream};
 use weftls::{Builder, Credentials, Endpoint, Looma};
 
 use super::*;
+use crate::peers::Peers;
 use crate::quic::bind;
 use crate::shared::{Kind, Settings};
 use crate::{Address, Backend, Limits, Service};
@@ -140,6 +141,7 @@ impl Rig {
             session: Session {
                 remote: String::new(),
                 peer: String::new(),
+                standing: Arc::<Peers>::default().enter(&[], Usage::Client),
             },
             header: Vec::new(),
             carrying: Arc::default(),

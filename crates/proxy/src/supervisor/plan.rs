@@ -1,0 +1,206 @@
+//! Gets a set of routes ready without touching those that run, so that all apply or none does.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path;
+
+use weftls::Endpoint;
+
+use super::error::RunError;
+use crate::address::Address;
+use crate::config::{Config, MAX_ROUTES, Role, Route};
+use crate::handover::Handover;
+use crate::listener::{BindError, Listener, Reserved};
+use crate::quic::port::Port;
+use crate::server::Backend;
+use crate::shared::Kind;
+
+/// The routes to be, and how each comes about. `L` is a stream listener, reserved or open.
+pub(super) struct Plan<L = Listener>(pub(super) Vec<(Route, Step<L>)>);
+
+/// A number is the place of the running route whose listener is kept.
+pub(super) enum Step<L = Listener> {
+    Keep(usize),
+    Update(usize, Endpoint),
+    Add(Socket<L>, Endpoint),
+}
+
+pub(super) enum Socket<L = Listener> {
+    Stream(L),
+    Udp(Port, Vec<Backend>),
+}
+
+impl Plan<Reserved> {
+    /// Builds the policies and reserves the addresses that `running` does not have yet.
+    pub(super) async fn new(
+        config: &Config,
+        running: &[(&Route, &Address)],
+        keys: &Endpoint,
+        handover: &Handover,
+    ) -> Result<Self, RunError> {
+        check_addresses(config)?;
+        let kept = match_listeners(&config.routes, running);
+        let stays = HashSet::<&usize>::from_iter(kept.iter().flatten());
+        let leaving = (running.iter().enumerate()).filter(|(place, _)| !stays.contains(place));
+        let vacated = Vec::from_iter(leaving.filter_map(|(_, (_, address))| port(address)));
+
+        let (mut steps, mut actual) = (Vec::new(), Vec::new());
+        for (route, kept) in config.routes.iter().zip(&kept) {
+            let step = async {
+                let build = || route.policy.build(keys.view());
+                let (step, address) = match *kept {
+                    Some(place) if route.is_same(running[place].0) => {
+                        (Step::Keep(place), running[place].1.clone())
+                    }
+                    Some(place) => (Step::Update(place, build()?), running[place].1.clone()),
+                    None => {
+                        // As when a route moves from 127.0.0.1 to 0.0.0.0, and is in its own way.
+                        let is_ours = port(&route.listen).is_some_and(|it| vacated.contains(&it));
+                        let handover = Handover {
+                            forced: handover.forced || is_ours,
+                            ..handover.clone()
+                        };
+                        let endpoint = build()?;
+                        let (socket, address) = reserve(route, &handover).await?;
+                        (Step::Add(socket, endpoint), address)
+                    }
+                };
+                // Only now is it known where systemd's socket, or `localhost`, really is.
+                match matches!(route.role, Role::Client(_)) && !address.is_local() {
+                    true => Err(RunError::Exposed(address)),
+                    false => Ok((step, address)),
+                }
+            };
+            let (step, address) = step.await.map_err(|error| error.of(route))?;
+            steps.push((route.clone(), step));
+            actual.push((route, address));
+        }
+        check_distinct(actual, config.status.as_ref())?;
+        Ok(Self(steps))
+    }
+
+    /// Starts to take connections on the new addresses.
+    pub(super) fn open(self) -> Result<Plan, BindError> {
+        let open = |(route, step): (Route, Step<Reserved>)| {
+            let step = match step {
+                Step::Keep(place) => Step::Keep(place),
+                Step::Update(place, endpoint) => Step::Update(place, endpoint),
+                Step::Add(Socket::Stream(it), endpoint) => {
+                    Step::Add(Socket::Stream(it.open()?), endpoint)
+                }
+                Step::Add(Socket::Udp(it, to), endpoint) => {
+                    Step::Add(Socket::Udp(it, to), endpoint)
+                }
+            };
+            Ok((route, step))
+        };
+        self.0
+            .into_iter()
+            .map(open)
+            .collect::<Result<_, _>>()
+            .map(Plan)
+    }
+}
+
+/// Fails if there are too many routes, or two have one name or one address.
+pub(super) fn check_addresses(config: &Config) -> Result<(), RunError> {
+    let mut names = HashSet::new();
+    for (count, route) in config.routes.iter().enumerate() {
+        let cause = match &route.name {
+            _ if count == MAX_ROUTES => format!("a process may have at most {MAX_ROUTES} routes"),
+            None if config.routes.len() > 1 => "each of several routes needs a name".into(),
+            name if !names.insert((route.role.kind().role(), name)) => {
+                "another route has this name".into()
+            }
+            _ => continue,
+        };
+        return Err(RunError::Invalid(cause).of(route));
+    }
+    let listens = config.routes.iter().map(|it| (it, it.listen.clone()));
+    check_distinct(listens.collect(), config.status.as_ref())
+}
+
+/// The kernel would not object, since a process may share its ports with its successor.
+fn check_distinct(
+    listens: Vec<(&Route, Address)>,
+    status: Option<&Address>,
+) -> Result<(), RunError> {
+    let mut taken = HashMap::<_, Vec<(Address, Option<&Route>)>>::new();
+    if let Some(status) = status {
+        taken.insert((false, port(status)), vec![(plain(status), None)]);
+    }
+    for (route, address) in listens {
+        let rivals = taken.entry((is_udp(route), port(&address))).or_default();
+        let own = plain(&address);
+        if let Some((_, rival)) = rivals.iter().find(|(other, _)| overlap(&own, other)) {
+            let rival = rival.map_or("the status port".into(), Route::title);
+            let cause = format!("cannot listen on {address}: it is in use by {rival}");
+            return Err(RunError::Invalid(cause).of(route));
+        }
+        rivals.push((own, Some(route)));
+    }
+    Ok(())
+}
+
+/// One spelling for each address, as far as that needs no lookup.
+fn plain(address: &Address) -> Address {
+    match address {
+        Address::Name(_, port) if address.is_local() => {
+            SocketAddr::from((Ipv4Addr::LOCALHOST, *port)).into()
+        }
+        Address::Unix(path) => Address::Unix(path::absolute(path).unwrap_or(path.clone())),
+        _ => address.clone(),
+    }
+}
+
+/// For two addresses with the same port.
+fn overlap(first: &Address, second: &Address) -> bool {
+    // `[::]` takes IPv4 as well.
+    let covers = |all: &SocketAddr, one: &SocketAddr| {
+        all.ip().is_unspecified() && (all.is_ipv6() || one.is_ipv4())
+    };
+    match (first, second) {
+        _ if port(first) == Some(0) => false,
+        (Address::Ip(a), Address::Ip(b)) => a == b || covers(a, b) || covers(b, a),
+        _ => first == second,
+    }
+}
+
+/// For each route, the running one on the same address, whose listener it keeps. So a route that
+/// is renamed, or swaps ports with another, refuses nobody.
+fn match_listeners(routes: &[Route], running: &[(&Route, &Address)]) -> Vec<Option<usize>> {
+    let key = |route: &Route| {
+        // "Any port" is a different one for each route.
+        let title = (port(&route.listen) == Some(0)).then(|| route.title());
+        (is_udp(route), plain(&route.listen).to_string(), title)
+    };
+    let places = running.iter().enumerate();
+    let mut places = HashMap::<_, _>::from_iter(places.map(|(place, (it, _))| (key(it), place)));
+    routes.iter().map(|it| places.remove(&key(it))).collect()
+}
+
+async fn reserve(
+    route: &Route,
+    handover: &Handover,
+) -> Result<(Socket<Reserved>, Address), BindError> {
+    if let Role::QuicServer(backends) = &route.role {
+        let port = Port::bind(&route.listen, handover).await?;
+        let address = port.local.into();
+        return Ok((Socket::Udp(port, backends.clone()), address));
+    }
+    let reserved = Reserved::new(&route.listen, handover).await?;
+    let address = reserved.address().clone();
+    Ok((Socket::Stream(reserved), address))
+}
+
+fn is_udp(route: &Route) -> bool {
+    route.role.kind() == Kind::QuicServer
+}
+
+fn port(address: &Address) -> Option<u16> {
+    match address {
+        Address::Ip(address) => Some(address.port()),
+        Address::Name(_, port) => Some(*port),
+        Address::Unix(_) | Address::Systemd(_) => None,
+    }
+}

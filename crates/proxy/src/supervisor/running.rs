@@ -1,0 +1,122 @@
+//! Keeps the routes in step with their configuration.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::error::RunError;
+use super::plan::Plan;
+use super::routes::Routes;
+use super::signals::Either;
+use super::systemd;
+use crate::address::Address;
+use crate::config::Config;
+use crate::handover::Handover;
+use crate::reload::{RETRY_INTERVAL, Reloader};
+
+/// Gives the configuration as it is now, or says what is wrong with it. It may block.
+pub(super) type Source = Arc<Mutex<dyn FnMut() -> Result<Config, String> + Send>>;
+
+/// What runs, and what it was made from.
+pub(super) struct Running {
+    pub(super) config: Config,
+    pub(super) routes: Routes,
+    pub(super) reloader: Reloader,
+    pub(super) handover: Handover,
+    pub(super) source: Option<Source>,
+    /// Where the status port really is.
+    pub(super) status: Option<Address>,
+}
+
+impl Running {
+    /// Starts the first routes, and returns their places.
+    pub(super) async fn start(&mut self) -> Result<Vec<usize>, RunError> {
+        let added = self.apply(self.config.clone()).await?;
+        // It was meant for the predecessor, and not for whoever a later route may collide with.
+        self.handover.forced = false;
+        Ok(added)
+    }
+
+    /// Reloads on each signal, at the configured interval, and each second while that fails.
+    pub(super) async fn follow(&mut self, signal: &mut Either) -> Infallible {
+        let (reloader, mut is_failing) = (self.reloader.clone(), false);
+        loop {
+            let interval = self.config.timed_reload;
+            let until_interval_changes = async {
+                while self.config.timed_reload == interval {
+                    let wait = interval.filter(|_| self.source.is_some());
+                    let wait = wait.into_iter().chain(is_failing.then_some(RETRY_INTERVAL));
+                    let signalled = tokio::select! {
+                        () = signal.next() => true,
+                        () = sleep_for(wait.min()) => false,
+                    };
+                    if signalled {
+                        systemd::reloading();
+                    }
+                    is_failing = !self.reread().await;
+                    // A mistake in the routes must not hold up a certificate or a revocation.
+                    if signalled {
+                        reloader.reload().await;
+                        systemd::ready();
+                    }
+                }
+            };
+            tokio::select! {
+                () = until_interval_changes => {}
+                never = reloader.watch(interval) => match never {},
+            }
+        }
+    }
+
+    /// Applies the source's configuration if it has changed. False if that fails.
+    async fn reread(&mut self) -> bool {
+        let Some(source) = self.source.clone() else {
+            return true;
+        };
+        let rereading = async {
+            let read = move || source.lock().unwrap_or_else(PoisonError::into_inner)();
+            let config = spawn_blocking(read).await.map_err(|it| it.to_string())??;
+            if config.is_same(&self.config) {
+                return Ok(false);
+            }
+            let added = self.apply(config).await.map_err(|it| it.to_string())?;
+            self.routes.announce(&added, false, self.status.as_ref());
+            Ok(true)
+        };
+        let outcome = rereading.await;
+        let succeeded = outcome.is_ok();
+        self.reloader.record_routes(outcome);
+        succeeded
+    }
+
+    /// Nothing changes unless everything can. Returns the places of the new routes.
+    async fn apply(&mut self, config: Config) -> Result<Vec<usize>, RunError> {
+        let keys = self.reloader.endpoint();
+        let plan = Plan::new(&config, &self.routes.running(), keys, &self.handover).await?;
+
+        // Credentials have to suit the strictest route that presents them.
+        let presenting = config.routes.iter().filter(|it| !it.policy.anonymous);
+        let strictest = match presenting.map(|it| it.policy.require).max() {
+            Some(require) => keys.view().require(require).build()?,
+            None => keys.clone(),
+        };
+        let files = config.credentials.clone();
+        let files = Some(files).filter(|it| !Arc::ptr_eq(it, &self.config.credentials));
+        self.reloader.switch(files, strictest).await?;
+
+        let added = self.routes.apply(plan.open()?, config.shutdown_timeout);
+        self.config = config;
+        Ok(added)
+    }
+}
+
+async fn sleep_for(time: Option<Duration>) {
+    match time {
+        Some(time) => sleep(time).await,
+        None => pending().await,
+    }
+}
