@@ -126,6 +126,12 @@ impl<'a> Csr<'a> {
         }
     }
 
+    /// The [proven](Self::proven_key) key, if it is also written in the one way that a CA accepts.
+    pub(crate) fn key_to_certify(&self) -> Result<PublicKey<'a>, Error> {
+        let key = self.proven_key()?;
+        key.check_usual_encoding().map(|()| key)
+    }
+
     /// A leaf with the subject and names that it asks for. Its other extensions do not count.
     pub(crate) fn template(&self, validity: Validity) -> Result<Template, Error> {
         if self.extensions.is_ca {

@@ -66,8 +66,7 @@ impl CaDirectory {
         let in_csr = |error: Error| error.at(csr.as_ref().display());
         let der = Csr::read_file(csr.as_ref())?;
         let csr = Csr::parse(&der).map_err(in_csr)?;
-        let key = csr.proven_key().map_err(in_csr)?;
-        key.check_usual_encoding().map_err(in_csr)?;
+        let key = csr.key_to_certify().map_err(in_csr)?;
         let template = match (names, lifetime) {
             (Some(names), Some(lifetime)) => Template::leaf(&names.clone().valid_for(lifetime))?,
             (Some(names), None) => Template::leaf(names)?,
