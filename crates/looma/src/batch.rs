@@ -202,5 +202,6 @@ impl Key {
     }
 }
 
-/// More peers than keys, since those that preload a batch give receipts before they see it used.
+/// This is more than a batch has keys, because a peer that preloads a batch gives a receipt for it
+/// without having been sent any of its keys.
 const MAX_HOLDERS: usize = 3_584;

@@ -198,7 +198,7 @@ impl Inventory {
         if !taken && self.groups.len() < MAX_GROUPS {
             self.groups.push(Group {
                 peer,
-                // The shared lane stands behind it, so it needs no standing reserve.
+                // When it runs out, the shared lane takes over, so it needs no reserve while idle.
                 lane: Lane::new(Reserve {
                     idle: 0,
                     ..self.reserve

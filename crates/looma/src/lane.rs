@@ -89,7 +89,7 @@ impl Lane {
         });
     }
 
-    /// Half a batch before need, so that the next is made and published in time.
+    /// Whether to make a batch now. It is made half a batch early, so that it is published in time.
     pub(crate) fn needs_batch(&self, now: Duration) -> bool {
         let fresh = self.stocks.iter().filter(|stock| now < stock.renew_at);
         let keys = self.reserve.batch_keys;
@@ -158,7 +158,7 @@ impl Lane {
         Some(key)
     }
 
-    /// Keeps as many batches as would be spent while one is made and published.
+    /// Sizes the reserve to the number of batches that would be spent while one is made and published.
     fn follow_demand(&mut self, now: Duration) {
         if let Some(last) = self.last_exhausted.replace(now) {
             let lead = PUBLISHING_TIME + 4 * self.making_time;

@@ -169,7 +169,8 @@ impl Signer {
     pub(crate) fn pool(&self) -> &Pool {
         let renew = |_: &RunningPool| {
             let (pool, worker) = self.config.new_pool();
-            // With no thread the pool stays empty, and the owner key signs. A pinned core is the parent's.
+            // If no thread can start, the pool stays empty and the owner key signs. The thread is
+            // not pinned, because the parent's is still on that core.
             let _ = worker.spawn(None);
             pool
         };

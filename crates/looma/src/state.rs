@@ -70,15 +70,16 @@ impl State {
         (now, self.generation.load(Acquire))
     }
 
-    /// Another thread may have dealt with the jump, or this one may only have been held up between
-    /// its two readings.
+    /// Reads the clocks again under the lock, before dropping any keys. Another thread may have dealt
+    /// with the jump already, or this one may only have been held up between its two readings.
     #[cold]
     fn confirm_jump(&self, clock: &dyn Clock) -> (Now, u64) {
         let mut nonce = lock(&self.nonce);
         let now = Now::read(clock);
         if now.offset().abs_diff(self.clock_offset.load(Acquire)) > CLOCK_JUMP_MS {
             self.next_generation(&mut nonce);
-            // Last, so that whoever sees no jump any more also sees the new generation.
+            // The offset is stored last. A thread that sees it, and so sees no jump, must also see
+            // the new generation.
             self.clock_offset.store(now.offset(), Release);
         }
         (now, self.generation.load(Acquire))
@@ -128,7 +129,8 @@ impl State {
 
     /// Makes a new batch known, and says whether anyone was listening.
     pub(crate) fn announce(&self, batch: &Arc<Batch>) -> bool {
-        // Listed first: a listener that comes too late to be told finds the batch there.
+        // The batch is listed before the listeners are told. One that registers in between then
+        // still finds it, through `live_endorsements`.
         let mut batches = write(&self.own_batches);
         batches.retain(|_, batch| batch.strong_count() > 0);
         batches.insert(batch.endorsement.batch_id(), Arc::downgrade(batch));
@@ -228,6 +230,6 @@ fn draw_nonce() -> InstanceNonce {
     nonce
 }
 
-/// Slewing moves both clocks alike, so any drift between them is a step.
+/// NTP's gradual corrections move both clocks alike, so any change between them is a real jump.
 const CLOCK_JUMP_MS: u64 = 1000;
 const SKEW_PAUSE: Duration = Duration::from_secs(60);

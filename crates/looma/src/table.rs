@@ -37,7 +37,7 @@ impl Limits {
 /// One number for each [`Standing`].
 pub(crate) type Counts = [u32; 3];
 
-/// Why a batch is held. It only ever rises.
+/// Why a batch is held. A batch only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Standing {
     /// Its endorsement came ahead of any signature.
@@ -87,7 +87,8 @@ impl Table {
         let mut index = write(&self.index);
         match index.batches.get(&held.id) {
             Some(entry) if entry.standing != Standing::Preloaded => return entry.held.clone(),
-            // A preloaded record has no spent keys, and gives way to the signer's own endorsement.
+            // A preloaded record is replaced. It has no spent keys to lose, and the signer may be
+            // sending another valid endorsement of the same header.
             _ => index.remove(&held.id),
         }
         index.insert(held.clone(), Standing::Used, &self.limits, now);
@@ -135,7 +136,7 @@ impl Table {
 struct Index {
     batches: HashMap<BatchId, Entry>,
     counts: Counts,
-    /// These two have an entry only while `batches` has one for it.
+    /// An owner or an instance is listed here only while `batches` has a batch of it.
     owners: HashMap<OwnerId, Counts>,
     instances: HashMap<InstanceId, Known>,
     inserted: u64,
@@ -213,7 +214,7 @@ impl Index {
         }
     }
 
-    /// Raises a batch to [`Standing::Receipted`], and says whether it stands there now.
+    /// Promises to keep a batch if there is room, and says whether it is now promised.
     fn receipt(&mut self, id: &BatchId, limits: &Limits) -> bool {
         let Some(entry) = self.batches.get(id).cloned() else {
             return false;

@@ -29,8 +29,9 @@ pub(crate) struct Digits {
 }
 
 impl Digits {
-    /// `fields` is the signature up to its batch id. `batch` is that id or, in its place, the hash
-    /// of the endorsement, which fixes it. The Merkle path is left out, as the root fixes that.
+    /// `fields` is the signature up to its batch id. `batch` is the hash of the endorsement if the
+    /// signature carries one, and else the batch id. The Merkle path need not be hashed, because
+    /// only one path leads to the root.
     pub(crate) fn of(
         set: ParameterSet,
         nonce: &[u8],

@@ -7,6 +7,7 @@ mod endings;
 mod forwarding;
 mod lifecycle;
 mod limits;
+mod looma;
 mod observability;
 mod peers;
 mod policy;

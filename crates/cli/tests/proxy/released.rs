@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const TODAY: &str = env!("CARGO_BIN_EXE_weftls");
+pub(crate) const TODAY: &str = env!("CARGO_BIN_EXE_weftls");
 
-fn released() -> String {
+pub(crate) fn released() -> String {
     std::env::var("WEFTLS_RELEASED").expect("WEFTLS_RELEASED is not set")
 }
 

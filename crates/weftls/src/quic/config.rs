@@ -28,7 +28,8 @@ pub(super) struct ServerCrypto {
 impl ServerCrypto {
     pub(super) fn new(endpoint: &Endpoint, protocols: &[&[u8]]) -> Self {
         let mut tls = server_tls(endpoint);
-        // A client under a profile has to list AES-128 too, and will refuse it.
+        // Under a profile our own order has to win. A client lists AES-128 because rustls makes it,
+        // but will refuse that suite if we choose it.
         tls.ignore_client_order = endpoint.shared.policy.profile.is_some();
         tls.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         Self {
@@ -80,7 +81,7 @@ impl ClientCrypto {
         }
     }
 
-    /// quinn takes the token only after the session has started, and its store cannot peek.
+    /// Whether quinn will send a token. Its store cannot peek, so this takes one and puts it back.
     fn has_token(&self, server_name: &str) -> bool {
         let token = self.tokens.take(server_name);
         token

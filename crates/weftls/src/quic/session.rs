@@ -30,20 +30,20 @@ use crate::verifier::Role;
 pub(super) struct Session {
     shared: Arc<Shared>,
     tls: Connection,
-    /// Until it has finished.
+    /// `None` once the handshake has finished.
     handshake: Option<Handshake>,
     own_chains: Fingerprint,
     outcome: Option<Outcome>,
     initial: Arc<QuicServerConfig>,
     version: u32,
-    /// Where the peer's next bytes belong. quinn refuses new bytes from anywhere else.
+    /// The packet space of the peer's next handshake bytes. quinn refuses new bytes from any other.
     space: Space,
     next_secrets: Option<Secrets>,
     announced: bool,
 }
 
 impl Session {
-    /// `initial` has accepted `version`.
+    /// The caller has checked that `initial` supports `version`.
     pub(super) fn start(
         shared: &Arc<Shared>,
         tls: Connection,
@@ -180,7 +180,8 @@ impl crypto::Session for Session {
                 .unwrap_or(AlertDescription::HandshakeFailure);
             return Err(TransportErrorCode::crypto(alert.into()).into());
         }
-        // A resuming client has its ticket's parameters long before it has the protocol.
+        // quinn is told once that `handshake_data` is ready. On a client, transport parameters do not
+        // show that: a resuming one has its ticket's long before the server has chosen a protocol.
         let known = self.tls.alpn_protocol().is_some()
             || !self.tls.is_handshaking()
             || self.side().is_server() && self.tls.quic_transport_parameters().is_some();
@@ -194,7 +195,8 @@ impl crypto::Session for Session {
     }
 
     fn write_handshake(&mut self, output: &mut Vec<u8>) -> Option<Keys> {
-        // quinn calls this after each packet, and only then stops taking bytes under the old keys.
+        // The space changes here and not in `read`, because quinn goes on delivering bytes under
+        // the old keys until it has made this call, which it does after each packet.
         if !self.tls.is_handshaking() {
             self.space = Space::ApplicationData;
         }
