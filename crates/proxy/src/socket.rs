@@ -111,15 +111,9 @@ impl Socket {
         self.read_size = size;
     }
 
-    /// Lets the last write share a packet with the FIN.
+    /// Lets the last write share a packet with the FIN, which spares the peer a wake-up.
     pub(crate) fn expect_shutdown(&mut self) {
         self.last_write = true;
-    }
-
-    /// Whether `bytes` should wait in the kernel for what follows them. A packet of their own
-    /// would wake the peer for nothing. rustls writes a client's `change_cipher_spec` by itself.
-    fn has_sequel(&self, bytes: &[u8]) -> bool {
-        self.last_write || (self.records.bytes() > 0 && bytes == CHANGE_CIPHER_SPEC)
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Chunk>>> {
@@ -243,7 +237,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let held = self.has_sequel(bytes).then(|| self.wire.write_held(bytes));
+        let held = self.last_write.then(|| self.wire.write_held(bytes));
         let written = match held.flatten() {
             Some(written) => written,
             None => ready!(Pin::new(&mut self.wire).poll_write(cx, bytes)),
@@ -280,7 +274,6 @@ impl AsyncWrite for Socket {
     }
 }
 
-const CHANGE_CIPHER_SPEC: [u8; 6] = [20, 3, 3, 0, 1, 1];
 /// With less than this written to a socket, its reader cannot be far behind.
 const MUCH: u64 = 32 << 10;
 /// How long a peer may leave our packets unanswered.

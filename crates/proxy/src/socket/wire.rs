@@ -23,7 +23,7 @@ pub(crate) trait Wire:
     /// Ignores errors, which arise only on a connection that is already dead.
     fn set(&self, _setting: Setting) {}
 
-    /// Writes bytes that the kernel should send together with the next. `None` if it cannot now.
+    /// Writes bytes that the kernel should send together with the FIN. `None` if it cannot now.
     fn write_held(&self, _bytes: &[u8]) -> Option<io::Result<usize>> {
         None
     }
