@@ -59,14 +59,12 @@ impl Socket {
 
     /// Connects, resolving a name afresh and trying its addresses in turn.
     pub(crate) async fn dial(address: &Address) -> io::Result<Self> {
-        let stream = match address {
-            Address::Ip(address) => TcpStream::connect(address).await?,
-            Address::Name(host, port) => dial::by_name(host, *port).await?,
-            Address::Unix(path) => return Ok(UnixStream::connect(path).await?.into()),
-            Address::Systemd(_) => return Err(io::Error::other("systemd sockets only listen")),
-        };
-        stream.set_nodelay(true)?;
-        Ok(stream.into())
+        match address {
+            Address::Ip(address) => dial::connect(*address).await,
+            Address::Name(host, port) => dial::by_name(host, *port).await,
+            Address::Unix(path) => Ok(UnixStream::connect(path).await?.into()),
+            Address::Systemd(_) => Err(io::Error::other("systemd sockets only listen")),
+        }
     }
 
     /// Makes closing send a reset, until the write side has been shut down in good order.

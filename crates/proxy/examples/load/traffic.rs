@@ -10,6 +10,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 pub(crate) async fn start_backend() -> Result<SocketAddr> {
+    serve(answer).await
+}
+
+/// Runs `answer` for each connection to a free port.
+pub(crate) async fn serve<F>(answer: fn(TcpStream) -> F) -> Result<SocketAddr>
+where
+    F: Future<Output = std::io::Result<()>> + Send + 'static,
+{
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
     tokio::spawn(async move {

@@ -4,17 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
-pub(crate) async fn start() -> io::Result<SocketAddr> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(answer(stream));
-        }
-    });
-    Ok(address)
+pub(crate) async fn start() -> anyhow::Result<SocketAddr> {
+    crate::traffic::serve(answer).await
 }
 
 /// Answers `/bulk` with 64 MiB, and any other path with 100 bytes.
