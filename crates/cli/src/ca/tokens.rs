@@ -5,8 +5,8 @@ use std::time::Duration;
 use rustls::pki_types::UnixTime;
 use serde_json::json;
 use weftls_enroll::wire::{Fingerprint, Token};
-use weftls_pki::CaDirectory;
 use weftls_pki::directory::{TokenRecord, token_id};
+use weftls_pki::{CaDirectory, Certificate};
 
 use super::options::{Dir, MoreNames, lifetime};
 use super::report::{json_array, rfc3339};
@@ -31,7 +31,7 @@ pub(super) struct Create {
 impl Create {
     pub(super) fn run(self) -> anyhow::Result<String> {
         let ca = self.dir.open()?;
-        let token = Token::generate(fingerprint(&ca))?;
+        let token = Token::generate(fingerprint(&ca)?)?;
         let request = self.more_names.request(self.name);
         ca.add_token(&token.hash(), &request, self.expires_in, self.uses)?;
         Ok([token.expose(), "\n"].concat())
@@ -112,10 +112,23 @@ pub(super) struct Identify {
 
 impl Identify {
     pub(super) fn run(self) -> anyhow::Result<String> {
-        Ok(format!("{}\n", fingerprint(&self.dir.open()?)))
+        Ok(format!("{}\n", fingerprint(&self.dir.open()?)?))
     }
 }
 
-fn fingerprint(ca: &CaDirectory) -> Fingerprint {
-    Fingerprint::of(ca.root(), ca.certificate())
+/// Names the oldest root in use. Links lead only forward, so a newcomer that started from a newer
+/// one would refuse the peers that have not renewed yet.
+fn fingerprint(ca: &CaDirectory) -> anyhow::Result<Fingerprint> {
+    let current = ca.published()?.current;
+    let reach = |root: &&Certificate| {
+        let vouched = current.vouched_roots(std::slice::from_ref(root));
+        (vouched.contains(ca.root()), vouched.len())
+    };
+    let roots = current.roots();
+    // The last of equals wins.
+    let oldest = roots.iter().chain([ca.root()]).max_by_key(reach);
+    Ok(Fingerprint::of(
+        oldest.unwrap_or(ca.root()),
+        ca.certificate(),
+    ))
 }
