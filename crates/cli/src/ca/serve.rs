@@ -12,9 +12,12 @@ use weftls_enroll::server::{Server, Settings};
 use weftls_pki::{Algorithm, CaDirectory, Request};
 use weftls_proxy::{Address, Config};
 
+use self::kubernetes::KubernetesArgs;
 use super::options::{Dir, lifetime};
 use crate::proxy::daemon::DaemonArgs;
 use crate::values::duration;
+
+mod kubernetes;
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
@@ -47,6 +50,8 @@ pub(super) struct Serve {
     /// Key exchange groups, in order of preference [default: X25519MLKEM768 first]
     #[arg(long, value_delimiter = ',', value_name = "G,...")]
     groups: Vec<Group>,
+    #[command(flatten)]
+    kubernetes: KubernetesArgs,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -102,6 +107,7 @@ impl Serve {
             settings.terms.allowed = Algorithm::is_post_quantum;
         }
         settings.crls.clone_from(&self.crl);
+        settings.kubernetes = self.kubernetes.cluster()?;
         Ok(settings)
     }
 

@@ -179,7 +179,7 @@ pub(super) struct Keys {
 impl Keys {
     pub(super) fn new(source: KeySource) -> Result<Self, Error> {
         if let Some(roots) = &source.roots {
-            Trust::from_file(roots).map_err(|error| Error::Setting(error.to_string()))?;
+            Trust::from_file(roots).map_err(|error| Error::NoKeys(error.to_string()))?;
         }
         let mut cache = Cache::default();
         if let Place::File(_) = source.place {
