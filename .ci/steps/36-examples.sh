@@ -41,3 +41,8 @@ expect 'localhost said: hello' quinn_echo
 serve "$weftls" server --listen 127.0.0.1:0 --target 127.0.0.1:1 --allow-all --groups x25519_hqc1 \
   --cert tls.crt --key tls.key --cacert ca.crt
 expect 'x25519_hqc1' only_hqc "$address"
+
+"$weftls" ca token --dir ../ca --name localhost >token
+serve "$weftls" ca serve --dir ../ca --listen 127.0.0.1:0 --ip 127.0.0.1
+serve "$examples/enrolled_server" "$address" token 127.0.0.1:0
+expect 'hello from the fleet' blocking_client "$address"

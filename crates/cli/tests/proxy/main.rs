@@ -4,6 +4,7 @@ mod access;
 mod balancing;
 mod clients;
 mod endings;
+mod fleet;
 mod forwarding;
 mod lifecycle;
 mod limits;

@@ -1,0 +1,211 @@
+//! Service-account tokens, from an issuer that the test plays.
+
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents};
+use aws_lc_rs::{hmac, rsa};
+use serde_json::{Value, json};
+use weftls_enroll::kubernetes::{Cluster, Error, KeySource};
+
+use super::*;
+
+#[test]
+fn a_pod_joins_only_once_it_knows_the_ca() {
+    let (site, key) = (Site::new(), Key::rsa());
+    site.write("jwks.json", jwks(&[("one", &key)]));
+    let flags = "--kubernetes-jwks jwks.json --kubernetes-issuer https://cluster.test \
+                 --kubernetes-trust-domain shop.test";
+    let fleet = Fleet::at(site, flags);
+    fleet.site.write("pod.token", key.token("one", json!({})));
+    assert_contains(&fleet.enroll("pod", "").failure(), &["--ca-fingerprint"]);
+    assert_eq!(fleet.front.connections(), 0);
+
+    let wrong = format!("--ca-fingerprint {}", "ab".repeat(32));
+    assert_contains(&fleet.enroll("pod", &wrong).failure(), &["no root with"]);
+    let fingerprint = fleet.site.run("ca fingerprint --dir ca").success();
+    let known = format!("--ca-fingerprint {fingerprint}");
+    fleet.enroll("pod", &known).success();
+    fleet.enroll("pod", "--force").success();
+    let certificate = fleet.certificate("pod");
+    assert_eq!(certificate.uris(), [URI]);
+    assert!(certificate.dns_names().is_empty());
+
+    fleet
+        .site
+        .write("next.token", key.token("one", json!({"aud": "vault"})));
+    let refused = fleet.enroll("next", "--cacert root/ca.crt").failure();
+    assert_contains(&refused, &["401", "another audience"]);
+
+    let revoke = format!("ca revoke --dir ca --uri {URI}");
+    fleet.site.run(&revoke).success();
+    let refused = fleet.enroll("pod", "--force").failure();
+    assert_contains(&refused, &["revoked", "barred"]);
+}
+
+#[test]
+fn every_claim_and_the_signature_are_checked() {
+    let (site, key) = (Site::new(), Key::ecdsa());
+    let published_secret = Key::Hmac(b"everyone can read this");
+    site.write(
+        "jwks",
+        jwks(&[("one", &key), ("shared", &published_secret)]),
+    );
+    let cluster = cluster(KeySource::file(site.path("jwks"))).namespace("shop");
+    let with = |changes| key.token("one", changes);
+    for good in [json!({"aud": "weftls"}), json!({"nbf": at(30).as_secs()})] {
+        assert!(cluster.check(&with(good)).is_ok());
+    }
+
+    let good = with(json!({}));
+    let (_, claims) = good.rsplit_once('.').unwrap().0.split_once('.').unwrap();
+    for (token, cause) in [
+        (with(json!({"exp": at(-2).as_secs()})), "expired"),
+        (with(json!({"exp": null})), "no \"exp\""),
+        (with(json!({"nbf": at(3000).as_secs()})), "not valid yet"),
+        (with(json!({"iss": "https://other.test"})), "another issuer"),
+        (with(json!({"iss": null})), "no \"iss\""),
+        (
+            with(json!({"aud": ["https://cluster.test"]})),
+            "another audience",
+        ),
+        (with(json!({"aud": null})), "no \"aud\""),
+        (with(json!({"sub": "alice"})), "not a service account"),
+        (
+            with(json!({"sub": "system:serviceaccount:shop:a/../b"})),
+            "not a service account",
+        ),
+        (
+            with(json!({"sub": "system:serviceaccount:lab:billing"})),
+            "namespace lab",
+        ),
+        (Key::ecdsa().token("one", json!({})), "not signed by"),
+        (published_secret.token("shared", json!({})), "not signed by"),
+        (published_secret.token("one", json!({})), "not signed by"),
+        (
+            format!("{}.{claims}.", encode(r#"{"alg":"none"}"#)),
+            "not a signed JWT",
+        ),
+    ] {
+        let refusal = cluster.check(&token).unwrap_err();
+        assert!(matches!(refusal, Error::Refused(_)), "{refusal}");
+        assert_contains(&refusal.to_string(), &[cause]);
+    }
+}
+
+#[test]
+fn keys_at_a_url_follow_the_issuer_and_outlast_an_outage() {
+    let (site, old, new) = (Site::new(), Key::ecdsa(), Key::ecdsa());
+    let published = Arc::new(Mutex::new(jwks(&[("old", &old)])));
+    let served = published.clone();
+    let issuer = Backend::new(move |mut stream| {
+        let mut request = [0; 4096];
+        let count = stream.read(&mut request)?;
+        let known = String::from_utf8_lossy(&request[..count]).contains("Bearer reader\r\n");
+        let (status, body) = (if known { 200 } else { 401 }, served.lock().unwrap());
+        let length = body.len();
+        write!(
+            stream,
+            "HTTP/1.1 {status} \r\nContent-Length: {length}\r\n\r\n{body}"
+        )
+    });
+    let classical = Site::with(weftls::pki::Algorithm::EcdsaP256);
+    let tls = classical.server(&issuer, "--disable-authentication --require any");
+    let source = KeySource::url(&format!("https://{}/openid/v1/jwks", tls.address)).unwrap();
+    site.write("reader", "reader\n");
+    let source = source.token_file(site.path("reader"));
+
+    let (old, renewed) = (old.token("old", json!({})), new.token("new", json!({})));
+    let suspicious = cluster(source.clone().roots(site.path("server/ca.crt")));
+    assert!(matches!(suspicious.check(&old), Err(Error::NoKeys(_))));
+
+    let cluster = cluster(source.roots(classical.path("server/ca.crt")));
+    eventually("the first keys", || cluster.check(&old).is_ok());
+    *published.lock().unwrap() = jwks(&[("new", &new)]);
+    eventually("the new key", || cluster.check(&renewed).is_ok());
+    assert!(cluster.check(&old).is_err());
+
+    drop(tls);
+    eventually("the outage", || {
+        matches!(cluster.check(&old), Err(Error::NoKeys(_)))
+    });
+    assert!(cluster.check(&renewed).is_ok());
+    assert!(KeySource::url("http://cluster.test/jwks").is_err());
+}
+
+fn cluster(keys: KeySource) -> Cluster {
+    Cluster::new("https://cluster.test", "weftls", "shop.test", keys).unwrap()
+}
+
+enum Key {
+    Rsa(RsaKeyPair),
+    Ecdsa(EcdsaKeyPair),
+    Hmac(&'static [u8]),
+}
+
+impl Key {
+    fn rsa() -> Self {
+        Self::Rsa(RsaKeyPair::generate(rsa::KeySize::Rsa2048).unwrap())
+    }
+
+    fn ecdsa() -> Self {
+        Self::Ecdsa(EcdsaKeyPair::generate(&signature::ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
+    }
+
+    /// A token of the account `shop/billing`, with `changes` to its claims. Null removes one.
+    fn token(&self, id: &str, changes: Value) -> String {
+        let mut claims = json!({
+            "iss": "https://cluster.test",
+            "aud": ["weftls"],
+            "sub": "system:serviceaccount:shop:billing",
+            "exp": at(3600).as_secs(),
+        });
+        let fields = claims.as_object_mut().unwrap();
+        fields.extend(changes.as_object().unwrap().clone());
+        fields.retain(|_, value| !value.is_null());
+        let header = json!({"alg": self.public()["alg"], "kid": id});
+        let signed = [header, claims]
+            .map(|part| encode(part.to_string()))
+            .join(".");
+        let (message, random) = (signed.as_bytes(), SystemRandom::new());
+        let signature = match self {
+            Self::Rsa(key) => {
+                let mut signature = [0; 256];
+                let padding = &signature::RSA_PKCS1_SHA256;
+                key.sign(padding, &random, message, &mut signature).unwrap();
+                encode(signature)
+            }
+            Self::Ecdsa(key) => encode(key.sign(&random, message).unwrap()),
+            Self::Hmac(key) => encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message)),
+        };
+        format!("{signed}.{signature}")
+    }
+
+    fn public(&self) -> Value {
+        match self {
+            Self::Rsa(key) => {
+                let key = RsaPublicKeyComponents::<Vec<u8>>::from(key.public_key());
+                json!({"kty": "RSA", "alg": "RS256", "n": encode(key.n), "e": encode(key.e)})
+            }
+            Self::Ecdsa(key) => {
+                let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+                json!({"kty": "EC", "alg": "ES256", "crv": "P-256", "x": encode(x), "y": encode(y)})
+            }
+            Self::Hmac(key) => json!({"kty": "oct", "alg": "HS256", "k": encode(key)}),
+        }
+    }
+}
+
+fn jwks(keys: &[(&str, &Key)]) -> String {
+    let keys = keys.iter().map(|(id, key)| {
+        let mut fields = key.public();
+        (fields["kid"], fields["use"]) = (json!(id), json!("sig"));
+        fields
+    });
+    json!({"keys": Vec::from_iter(keys)}).to_string()
+}
+
+fn encode(bytes: impl AsRef<[u8]>) -> String {
+    let base64 = weftls_enroll::wire::encode(bytes.as_ref()).replace(['\n', '='], "");
+    base64.replace('+', "-").replace('/', "_")
+}
+
+const URI: &str = "spiffe://shop.test/ns/shop/sa/billing";

@@ -1,0 +1,108 @@
+//! Follows the two procedures in docs/fleet.md, with traffic after every step.
+//!
+//! Certificates last a day here, and the test renews them where the manual says to wait.
+
+use super::*;
+
+#[test]
+fn the_intermediate_rotates_as_the_manual_says() {
+    let fleet = follow("## Rotate the intermediate");
+    for host in HOSTS {
+        assert_eq!(fleet.certificate(host).issuer(), "CN=issuer-2", "{host}");
+        assert_eq!(fleet.roots(host), ["CN=root-1"], "{host}");
+    }
+}
+
+#[test]
+fn the_root_rotates_as_the_manual_says() {
+    let fleet = follow("## Rotate the root");
+    for host in HOSTS {
+        assert_eq!(fleet.certificate(host).issuer(), "CN=issuer-3", "{host}");
+        assert_eq!(fleet.roots(host), ["CN=root-2"], "{host}");
+    }
+}
+
+#[test]
+fn hosts_renew_at_once_when_the_root_revokes_their_intermediate() {
+    let fleet = Fleet::new("--crl root/ca.crl");
+    let (server, client) = fleet.pair("--timed-reload 100ms");
+    let copy = fleet.site.command("cp", "-r hosts/billing stolen -L");
+    Process::spawn(copy).finish().success();
+    fleet.site.write("old.crt", fleet.site.read("ca/ca.crt"));
+    for line in [
+        "ca intermediate --dir root --name issuer-2 --out issuer-2",
+        "ca rotate --dir ca --to issuer-2",
+        "ca revoke --dir root --cert old.crt",
+    ] {
+        fleet.site.run(line).success();
+    }
+    for proxy in [&server, &client] {
+        eventually("a renewal", || proxy.logs("certificate received").len() > 1);
+    }
+    eventually("traffic", || works(&client));
+    let refused = fleet.site.probe(&server.address, "stolen", "");
+    assert_contains(&refused.unwrap_err(), &["revoked"]);
+}
+
+/// `sleeper` is off throughout. `late` has a token from before, and `newcomer` joins halfway.
+const HOSTS: [&str; 5] = ["orders", "billing", "sleeper", "late", "newcomer"];
+
+fn follow(heading: &str) -> Fleet {
+    let fleet = Fleet::new("");
+    let (server, client) = fleet.pair("--timed-reload 1h");
+    fleet.join("sleeper");
+    fleet.token("late", "");
+    let settle = || {
+        for proxy in [&server, &client] {
+            // The first reload to finish may have begun earlier.
+            (0..2).for_each(|_| proxy.reload());
+            assert!(works(&client));
+        }
+    };
+
+    for line in commands(heading) {
+        if line.starts_with("ca rotate") && heading.contains("root") {
+            eventually("the new root has reached the proxies", || {
+                settle();
+                fleet.roots("orders").len() == 2 && fleet.roots("billing").len() == 2
+            });
+        }
+        if line.starts_with("ca retire") {
+            assert_eq!(fleet.site.run(&line).code, Some(1), "it is too early");
+            let old = fleet.certificate("orders").issuer();
+            eventually("the service has rotated", || {
+                fleet.enroll("billing", "--force").success();
+                fleet.certificate("billing").issuer() != old
+            });
+            settle();
+            fleet.join("newcomer");
+            let probe = fleet.site.probe(&server.address, "hosts/newcomer", "");
+            assert_eq!(probe.unwrap()["peer"], "orders");
+            fleet.enroll("orders", "--force").success();
+            settle();
+        }
+        let line = line.replace("--notice 1h", "--notice 0s");
+        let line = line.replace("ca retire", "ca retire --force");
+        fleet.site.run(&line).success();
+        settle();
+    }
+
+    eventually("only one root is left", || {
+        settle();
+        fleet.roots("orders").len() == 1 && fleet.roots("billing").len() == 1
+    });
+    for host in ["sleeper", "late", "newcomer"] {
+        fleet.enroll(host, "--force").success();
+        let folder = format!("hosts/{host}");
+        fleet.site.probe(&server.address, &folder, "").unwrap();
+    }
+    fleet
+}
+
+/// The `weftls` commands in one section of the manual.
+fn commands(heading: &str) -> Vec<String> {
+    let (_, section) = MANUAL.split_once(heading).unwrap();
+    let lines = section.lines().take_while(|line| !line.starts_with("## "));
+    let commands = lines.filter_map(|line| line.trim_start().strip_prefix("weftls "));
+    commands.map(str::to_owned).collect()
+}

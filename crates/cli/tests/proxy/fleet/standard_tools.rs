@@ -1,0 +1,31 @@
+//! EST clients that are not ours.
+
+use super::*;
+
+#[test]
+#[ignore = "needs OpenSSL 3.5 and curl"]
+fn curl_and_openssl_enrol_and_renew_as_the_manual_says() {
+    let fleet = Fleet::new("");
+    fleet.token("billing", "");
+    fleet.site.write("ca.crt", fleet.site.read("root/ca.crt"));
+    let (_, script) = MANUAL.split_once("EST=").unwrap();
+    let (script, _) = script.split_once("```").unwrap();
+    let script = script.replace("ca.internal:8443", fleet.front.address());
+
+    let mut shell = fleet.site.command("bash", "-e -o pipefail -c");
+    let peers = std::env::var("WEFTLS_PEERS").expect("WEFTLS_PEERS is set");
+    shell.arg(format!("PATH={peers}:$PATH; EST={script}"));
+    shell.env("no_proxy", "*");
+    Process::spawn(shell).finish().success();
+
+    let trust = Trust::from_file(fleet.site.path("ca.crt")).unwrap();
+    let authorities = Certificate::chain_from_file(fleet.site.path("authorities.crt")).unwrap();
+    for name in ["first", "next"] {
+        let [chain, key] = ["crt", "key"].map(|kind| fleet.site.path(&format!("{name}.{kind}")));
+        let leaf = Identity::from_files(chain, key).unwrap().leaf().clone();
+        assert_eq!(leaf.dns_names(), ["billing"]);
+        let (issuer, now) = ([authorities[0].der().clone()], UnixTime::now());
+        let verified = trust.verify(leaf.der(), &issuer, Usage::Client, now, |_| true);
+        assert!(verified.unwrap().is_post_quantum());
+    }
+}
