@@ -9,8 +9,8 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, warn};
+use weftls::admission::{Admission, Slot};
 
-use crate::admission::{Admission, Slot};
 use crate::listener::{Accepted, Listener};
 use crate::socket::Socket;
 

@@ -62,7 +62,6 @@ pub use crate::upstream::{Probe, Upstream};
 mod accept;
 mod access;
 mod address;
-mod admission;
 mod balance;
 mod buffer;
 mod client;

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout};
 use tokio_rustls::server::TlsStream;
 use tracing::{debug, warn};
 use weftls::ConnectionInfo;
+use weftls::admission::Slot;
 
 use crate::accept::{Incoming, remote};
-use crate::admission::Slot;
 use crate::balance::{Depth, Lease, Pool, Target};
 use crate::handshake::{ConnectError, Session};
 use crate::limits::Limits;

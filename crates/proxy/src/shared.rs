@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tracing::{Span, debug, error_span, warn};
+use weftls::admission::Admission;
 use weftls::pki::Usage;
 use weftls::rustls::pki_types::CertificateDer;
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::address::Address;
-use crate::admission::Admission;
 use crate::handshake::{self, Session};
 use crate::leg::Leg;
 use crate::limits::Limits;

@@ -15,12 +15,12 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
+use weftls::admission::Admission;
 use weftls::pki::escape_json;
 
 pub(crate) use self::board::Board;
 use self::process::Process;
 use crate::accept::{AcceptLoop, Incoming};
-use crate::admission::Admission;
 use crate::listener::Listener;
 use crate::reload::Reloader;
 use crate::service::Service;

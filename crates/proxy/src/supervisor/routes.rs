@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 use weftls::Endpoint;
+use weftls::admission::Admission;
 
 use super::plan::{Plan, Socket, Step};
 use crate::address::Address;
-use crate::admission::Admission;
 use crate::config::Route;
 use crate::limits::room_for_connections;
 use crate::peers::Watchlist;
