@@ -76,7 +76,7 @@ impl Crl {
         Err(Error::unsupported(format!("{what} is not supported")))
     }
 
-    /// Leaves in `unknown` a critical extension that it does not understand.
+    /// Leaves in `unknown` an extension that it can neither understand nor ignore.
     fn read<'a>(der: &'a [u8], unknown: &mut Option<&'a [u8]>) -> Option<Self> {
         let mut fields = Reader::sequence(Signed::parse(der)?.body)?;
         let _version = fields.element(INTEGER);
@@ -109,7 +109,7 @@ impl Crl {
                 } = Extension::read(&mut extensions)?;
                 match id {
                     REASON_CODE => reason = *asn1::only(ENUMERATED, value)?.first()?,
-                    _ if critical => *unknown = Some(id),
+                    _ if critical || id == CERTIFICATE_ISSUER => *unknown = Some(id),
                     _ => {}
                 }
             }
@@ -133,7 +133,7 @@ impl Crl {
                 }
                 CRL_NUMBER => crl.number = der::Decode::from_der(value).ok(),
                 ISSUING_DISTRIBUTION_POINT => crl.scope = Some(value.to_vec()),
-                _ if critical => *unknown = Some(id),
+                _ if critical || id == DELTA_INDICATOR => *unknown = Some(id),
                 _ => {}
             }
         }
@@ -164,12 +164,17 @@ impl Crl {
         self.names_issuer(&cert.issuer.canonical()) && ids.is_none_or(|(own, other)| own == other)
     }
 
-    /// Verifies the signature once for each key, since a list may be long.
+    /// Whether `issuer` has signed it, and is allowed to.
     pub(crate) fn is_signed_by(&self, issuer: &Cert<'_>) -> bool {
+        self.has_signature_of(issuer) && issuer.permits(CRL_SIGN)
+    }
+
+    /// Verifies the signature once for each key, since a list may be long.
+    pub(crate) fn has_signature_of(&self, issuer: &Cert<'_>) -> bool {
         let verify =
             || PublicKey::from_spki(issuer.spki).is_ok_and(|key| key.has_signed(&self.signed()));
         let mut known = self.verdicts.iter().filter_map(OnceBox::get);
-        let valid = match known.find(|(spki, _)| spki == issuer.spki) {
+        match known.find(|(spki, _)| spki == issuer.spki) {
             Some((_, valid)) => *valid,
             None => {
                 let valid = verify();
@@ -178,8 +183,7 @@ impl Crl {
                 }
                 valid
             }
-        };
-        valid && issuer.permits(CRL_SIGN)
+        }
     }
 
     /// Says why it does not count as signed by `issuer`.

@@ -157,7 +157,7 @@ impl Lists {
                     return Err(ChainError::revoked(cert, revocation.time));
                 }
                 covered |= list.crl.covers(cert);
-            } else if list.crl.has_key_id_of(issuer) && !list.is_from_namesake(issuer, bundle) {
+            } else if list.is_meant_for(issuer, bundle) {
                 return Err(ChainError::bad_crl(list.crl.fault_under(issuer)));
             }
         }
@@ -206,6 +206,15 @@ impl List {
             self.matched.store(true, Ordering::Relaxed);
         }
         is_signed
+    }
+
+    /// Whether a list that does not count as signed by `issuer` is that CA's all the same.
+    ///
+    /// If its key made the signature, then this certificate forbids lists. Ignoring the list would
+    /// let a revoked peer in by sending that certificate in place of a newer one.
+    fn is_meant_for(&self, issuer: &Cert<'_>, bundle: &Bundle) -> bool {
+        self.crl.has_signature_of(issuer)
+            || self.crl.has_key_id_of(issuer) && !self.is_from_namesake(issuer, bundle)
     }
 
     /// Two CAs may share a name, and then a list with no key identifier claims to be from both.

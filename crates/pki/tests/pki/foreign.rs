@@ -93,8 +93,10 @@ fn a_list_with_a_critical_extension_is_refused_unless_that_only_gives_its_scope(
     };
     let [critical, optional] =
         [true, false].map(|critical| move |id| extension(id, critical, &[0x30, 0]));
-    refused(load(&critical(CERTIFICATE_ISSUER), &[]), &["indirect"]);
-    refused(load(&[], &critical(DELTA_INDICATOR)), &["delta"]);
+    for marked in [critical, optional] {
+        refused(load(&marked(CERTIFICATE_ISSUER), &[]), &["indirect"]);
+        refused(load(&[], &marked(DELTA_INDICATOR)), &["delta"]);
+    }
     refused(load(&[], &critical(99)), &["critical extension 2.5.29.99"]);
     for trust in [
         load(&optional(99), &optional(99)),

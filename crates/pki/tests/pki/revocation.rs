@@ -115,6 +115,25 @@ fn the_list_of_an_earlier_root_of_the_same_name_does_no_harm() {
     .unwrap();
 }
 
+/// A CA that lacked cRLSign has been certified again with it, and both certificates are about.
+#[test]
+fn a_list_is_not_escaped_through_another_certificate_for_its_key() {
+    let top = Party::root("root", &[ca(None)]);
+    let key_id = |id| extension(14, false, &[4, 1, id]);
+    let new = top.issue("middle", &[ca(None), key_id(1)]);
+    let leaf = new.issue("leaf", &[]);
+    let from_new = extension(35, false, &sequence(&[&[0x80, 1, 1]]));
+    for (old_id, revokes) in [(1, true), (2, true), (1, false), (2, false)] {
+        let old = top.certify(&new, &[ca(None), key_usage(KEY_CERT_SIGN), key_id(old_id)]);
+        let list = new.list(&new.name, revokes, &from_new);
+        for bundle in [&[&top, &new][..], &[&top, &old, &new], &[&new, &old]] {
+            let trust = trusting(bundle).with_crl_bytes("ca.crl", &list).unwrap();
+            let outcome = check(&trust, &leaf, std::slice::from_ref(&old));
+            assert_eq!(outcome.is_err(), revokes, "{old_id}: {outcome:?}");
+        }
+    }
+}
+
 #[test]
 fn a_list_revokes_however_it_spells_its_issuer() {
     let top = Party::root("Acme Caf\u{e9} CA", &[ca(None)]);
