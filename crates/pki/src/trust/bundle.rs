@@ -148,17 +148,19 @@ impl Bundle {
         }
     }
 
-    /// An intermediate beside a root probably belongs under it, by way of a CA that was left out.
+    /// An intermediate beside another anchor may belong under it, by way of a CA that was left out.
     fn warn_of_gaps(&mut self, name: &str) {
-        let (roots, others): (Vec<_>, Vec<_>) =
-            self.anchors.iter().partition(|it| it.is_self_signed);
-        for other in others.iter().filter(|_| !roots.is_empty()) {
-            let cert = other.certificate.fields();
-            if !roots.iter().any(|it| it.certificate.spki() == cert.spki) {
+        for member in self.anchors.iter().filter(|it| !it.is_self_signed) {
+            let cert = member.certificate.fields();
+            let has_its_key = |it: &Member| it.certificate.spki() == cert.spki;
+            let is_its_root = |it: &Member| it.is_self_signed && has_its_key(it);
+            let may_be_above =
+                |it: &Member| !has_its_key(it) && (it.is_self_signed || it.issuer != member.issuer);
+            if self.anchors.iter().any(may_be_above) && !self.anchors.iter().any(is_its_root) {
                 self.warnings.push(format!(
                     "{name}: the intermediate {} is trusted by itself, because its issuer \"{}\" \
-                     is not in the bundle; if it is under one of the roots, add that issuer, or a \
-                     peer can escape the root's constraints and revocations",
+                     is not in the bundle; if it is under another CA there, add that issuer, or a \
+                     peer can escape that CA's constraints and revocations",
                     cert.label(),
                     cert.issuer
                 ));
@@ -173,11 +175,14 @@ fn is_issued_by(certificate: &Certificate, issuer: &Certificate) -> bool {
     if cert.spki == above.spki && cert.subject == above.subject {
         return false;
     }
-    match Algorithm::of_signature(cert.signed.algorithm) {
-        Some(_) => issuer.public_key().has_signed(&cert.signed),
-        // The issuer alone would not admit this certificate, so in doubt it is no anchor.
-        None => !cert.is_self_signed() && above.has_key_id(cert.extensions.authority_key_id),
-    }
+    // Not every sound signature verifies here: its algorithm may be unknown, or the key too short.
+    // The issuer alone would then not admit this certificate, so in doubt it is no anchor.
+    let is_in_doubt = match (cert.extensions.authority_key_id).zip(above.extensions.subject_key_id)
+    {
+        Some((wanted, own)) => wanted == own,
+        None => Algorithm::of_signature(cert.signed.algorithm).is_none(),
+    };
+    is_in_doubt && !cert.is_self_signed() || issuer.public_key().has_signed(&cert.signed)
 }
 
 /// Every index that is reached from `start` through `issuers`.

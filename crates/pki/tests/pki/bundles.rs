@@ -86,6 +86,29 @@ fn an_intermediate_of_another_hierarchy_stays_an_anchor_with_a_warning() {
 }
 
 #[test]
+fn a_possible_gap_draws_a_warning_even_with_no_root() {
+    let top = Party::root("root", &[ca(None)]);
+    let [upper, sibling] = ["upper", "sibling"].map(|name| top.issue(name, &[ca(None)]));
+    let lower = upper.issue("gap", &[ca(None)]).issue("lower", &[ca(None)]);
+    let warnings = trusting(&[&upper, &lower]).warnings().concat();
+    assert!(warnings.contains("\"CN=lower\" is trusted by itself"));
+    assert!(trusting(&[&upper, &sibling]).warnings().is_empty());
+}
+
+/// As when the root's key is too short for any signature to verify under it.
+#[test]
+fn an_intermediate_that_names_the_key_of_a_root_is_never_an_anchor() {
+    let key_id = extension(14, false, &[4, 1, 7]);
+    let top = Party::root("root", &[ca(None), key_id, permit(&dns("dev"))]);
+    let issuer_id = extension(35, false, &sequence(&[&[0x80, 1, 7]]));
+    let mut middle = top.issue("middle", &[ca(None), issuer_id]);
+    middle.der = flip_last_bit(&middle.der);
+    let leaf = middle.issue("leaf", &[alt_names(&[dns("a.prod")])]);
+    let outcome = check(&trusting(&[&top, &middle]), &leaf, &[]);
+    refused(outcome, &["does not verify"]);
+}
+
+#[test]
 fn a_root_does_not_depend_on_its_cross_certificate() {
     let [old, new] = ["old", "new"].map(|name| Party::root(name, &[ca(None)]));
     let cross = old.certify(&new, &[ca(None)]).expired(&old);
