@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use rustls_pki_types::DnsName;
 
@@ -180,22 +181,22 @@ impl Constraints {
 pub(crate) struct GeneralName {
     pub(crate) tag: u8,
     contents: Vec<u8>,
-    /// For a directory name, the form in which it is compared.
-    canonical: Vec<u8>,
+    /// For a directory name, the form in which it is compared. That is slow to make, so it
+    /// waits for a comparison, which a stranger's certificate never reaches.
+    canonical: OnceLock<Vec<u8>>,
 }
 
 impl GeneralName {
     pub(crate) fn new(tag: u8, contents: impl Into<Vec<u8>>) -> Self {
-        let contents = contents.into();
-        let canonical = match tag {
-            DIRECTORY_NAME => Name(&contents).canonical(),
-            _ => Vec::new(),
-        };
         Self {
             tag,
-            contents,
-            canonical,
+            contents: contents.into(),
+            canonical: OnceLock::new(),
         }
+    }
+
+    fn canonical(&self) -> &[u8] {
+        (self.canonical).get_or_init(|| Name(&self.contents).canonical())
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -228,7 +229,7 @@ impl GeneralName {
                 let agrees = bytes.all(|((own, network), mask)| (own ^ network) & mask == 0);
                 Some(name.contents.len() == network.len() && agrees)
             }
-            DIRECTORY_NAME => Some(name.canonical.starts_with(&self.canonical)),
+            DIRECTORY_NAME => Some(name.canonical().starts_with(self.canonical())),
             _ => None,
         }
     }

@@ -271,9 +271,11 @@ impl ChainError {
         let top = top(presented);
         let (label, issuer) = (top.label(), top.issuer);
         let mut unusable = bundle.unusable.iter();
-        let canonical = issuer.canonical();
-        let is_respelled =
-            |it: &Member| it.subject != issuer.0 && it.canonical_subject == canonical;
+        // A stranger chose this name, and a long one is slow to fold.
+        let canonical = (issuer.0.len() <= MAX_FOLDED_NAME).then(|| issuer.canonical());
+        let is_respelled = |it: &Member| {
+            it.subject != issuer.0 && Some(&it.canonical_subject) == canonical.as_ref()
+        };
         let sentence = match unusable.find(|(subject, _)| subject == issuer.0) {
             Some((_, cause)) => {
                 format!(
@@ -364,3 +366,5 @@ fn upwards<'a, 'der>(presented: &'a [Cert<'der>]) -> impl Iterator<Item = &'a Ce
     };
     iter::successors(presented.first(), issuer_of).take(presented.len())
 }
+
+const MAX_FOLDED_NAME: usize = 1024;

@@ -22,7 +22,8 @@ pub(super) struct StandIns<'a>(Vec<(Vec<u8>, Cert<'a>)>);
 impl<'a> StandIns<'a> {
     /// What webpki is shown of an intermediate: nearly always the certificate itself.
     pub(super) fn for_issuer(&mut self, cert: &Cert<'a>) -> CertificateDer<'a> {
-        match supported_constraints(cert) {
+        // A copy of a leaf could be presented as a leaf, which no CA has signed.
+        match supported_constraints(cert).filter(|_| cert.extensions.is_ca) {
             Some(supported) => self.copy(cert, x509::NAME_CONSTRAINTS, &supported),
             None => cert.der.into(),
         }

@@ -106,6 +106,16 @@ fn a_constraint_cannot_be_removed_from_a_signed_certificate() {
 }
 
 #[test]
+fn an_altered_leaf_cannot_borrow_the_signature_of_the_real_one() {
+    let top = Party::root("root", &[ca(None)]);
+    let real = top.issue("leaf", &[permit(&uri("shop"))]);
+    let mut altered = top.certify(&real, &[extension(30, true, &sequence(&[]))]);
+    altered.der = flip_last_bit(&altered.der);
+    let outcome = check(&trusting(&[&top]), &altered, &[real]);
+    refused(outcome, &["does not verify"]);
+}
+
+#[test]
 fn a_common_name_outside_a_constraint_does_not_count() {
     let top = Party::root("root", &[ca(None)]);
     for (constraint, common_name, counts) in [
