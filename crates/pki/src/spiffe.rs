@@ -34,8 +34,8 @@ pub(crate) fn fault(cert: &Cert<'_>, uris: &[String]) -> Option<&'static str> {
     if cert.extensions.is_ca || usage & (KEY_CERT_SIGN | CRL_SIGN) != 0 {
         return Some("it may sign certificates or revocation lists");
     }
-    let parts = uri.split_once("://").and_then(|(_, id)| id.split_once('/'));
-    match parts {
+    let id = (uri.split_once(':')).and_then(|(_, rest)| rest.strip_prefix("//"));
+    match id.and_then(|id| id.split_once('/')) {
         Some((domain, path)) if is_trust_domain(domain) && !path.is_empty() => None,
         _ => Some("its URI is not of the form spiffe://DOMAIN/PATH"),
     }

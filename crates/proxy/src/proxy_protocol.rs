@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use weftls::ConnectionInfo;
+use weftls::pki::Certificate;
 
 /// The header for a client's connection. `route` is its source and destination, if it used TCP.
 pub(crate) fn header(
@@ -34,11 +35,14 @@ pub(crate) fn header(
     put_text(&mut ssl, SSL_GROUP, Some(&info.group().to_string()));
     put(&mut body, SSL, &ssl);
 
-    // With several URIs, none of them is the identity.
-    if let Some([uri]) = peer.map(|peer| peer.uris()) {
-        put_text(&mut body, CLIENT_URI, Some(uri));
-    }
+    put_text(&mut body, CLIENT_URI, peer.and_then(identity_uri));
     frame(COMMAND_PROXY, family, &body)
+}
+
+/// A backend may admit by it, so it has to be one that our own rules would count. With several
+/// URIs, none of them is the identity.
+fn identity_uri(peer: &Certificate) -> Option<&str> {
+    (peer.identifying_uris().next()).filter(|_| peer.uris().len() == 1)
 }
 
 /// The header for a connection of the proxy's own, such as a health check.
@@ -113,7 +117,24 @@ const CLIENT_CERT_SESSION: u8 = 0x04;
 
 #[cfg(test)]
 mod tests {
+    use weftls::pki::{Algorithm, Authority, Request};
+
     use super::*;
+
+    #[test]
+    fn only_a_sole_uri_that_counts_is_passed_on() {
+        let ca = Authority::generate("root", Algorithm::Ed25519).unwrap();
+        for (uris, passed) in [
+            (&["spiffe://shop/a"][..], true),
+            (&["urn:a"], true),
+            (&["spiffe://shop"], false),
+            (&["urn:a", "spiffe://shop/a"], false),
+        ] {
+            let request = uris.iter().copied().fold(Request::new("a"), Request::uri);
+            let peer = ca.issue(&request).unwrap();
+            assert_eq!(identity_uri(peer.leaf()), passed.then_some(uris[0]));
+        }
+    }
 
     #[test]
     fn addresses_take_the_narrowest_family() {

@@ -17,6 +17,7 @@ fn a_spiffe_id_counts_only_in_a_proper_svid() {
         (&[id, "urn:a"], DIGITAL_SIGNATURE, &["urn:a"]),
         (&["spiffe://shop"], DIGITAL_SIGNATURE, &[]),
         (&["SPIFFE://bank@shop/a"], DIGITAL_SIGNATURE, &[]),
+        (&["spiffe:bank/x://shop/a"], DIGITAL_SIGNATURE, &[]),
         (
             &["urn:a", "urn:b"],
             DIGITAL_SIGNATURE | CRL_SIGN,
