@@ -42,6 +42,9 @@ impl Provider {
         let hybrid = stock.key_type(c"X25519MLKEM768");
         let hybrid = hybrid.ok_or("this OpenSSL has no X25519MLKEM768")?;
 
+        // On processors that lack our own back ends, every process would have to wait for aws-lc's
+        // generator to start. See also `sys::fork`.
+        settings.prepared_shares &= weftls_kex::x25519_backend() != "aws-lc";
         if (settings.needs_ml_dsa() || settings.prepared_shares) && !is_preferred(library) {
             let wanted = PREFERENCES.join(",");
             warn(&format!(

@@ -12,6 +12,7 @@ use weftls_os::ForkLocal;
 
 use crate::level::Level;
 use crate::settings::Settings;
+use crate::sys::fork::without_forks;
 use crate::sys::stack::with_room;
 use crate::verifying::instance;
 
@@ -103,7 +104,8 @@ impl OwnerKey for Owner {
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
         let mut signature = vec![0; self.level.signature_len.into()];
-        (self.key.sign(message, &mut signature)).map_err(|_| "ML-DSA failed to sign")?;
+        without_forks(|| self.key.sign(message, &mut signature))
+            .map_err(|_| "ML-DSA failed to sign")?;
         Ok(signature)
     }
 }

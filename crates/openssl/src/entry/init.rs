@@ -14,7 +14,7 @@ use crate::share::hqc_groups;
 use crate::sys::abi::{self, Algorithm, Dispatch, Opaque, functions, operation};
 use crate::sys::crypto::{Crypto, LibraryContext};
 use crate::sys::params::{Callback, INTEGER, Param, Params, Questions, Receiver, TEXT_POINTER};
-use crate::sys::stack;
+use crate::sys::{fork, stack};
 
 /// It succeeds even if we then stay out of the way, because a failure would make OpenSSL drop the
 /// rest of the configuration.
@@ -62,6 +62,9 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
         let crypto = Crypto::containing(core.get_params as *const c_void)?;
         LibraryContext::new(crypto, (core.library_context)(handle))
     };
+    if !fork::install_handlers() {
+        return Err("there is no memory for a fork handler".into());
+    }
     // aws-lc's generator takes tens of milliseconds to start, which a short-lived process would feel.
     weftls_kex::prefer_system_randomness();
     // These two are slow only once. A server that forks for each connection pays here, in the parent.

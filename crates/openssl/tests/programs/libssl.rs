@@ -29,6 +29,12 @@ fn scenarios_pass_under_valgrind() {
     run_scenarios("WEFTLS_PEERS", &valgrind);
 }
 
+#[test]
+#[ignore = "needs OpenSSL 3.6"]
+fn no_child_hangs_on_a_lock_of_a_background_thread() {
+    site().run("default", "host forks");
+}
+
 fn run_scenarios(version: &str, wrapper: &str) {
     let site = site_on(version);
     site.issue("other", "");

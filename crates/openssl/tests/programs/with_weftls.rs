@@ -51,6 +51,20 @@ fn every_hqc_group_works_in_both_roles() {
 }
 
 #[test]
+#[ignore = "needs OpenSSL 3.6"]
+fn openssls_own_quic_uses_looma() {
+    let site = site();
+    let (_server, port) = weftls_server(&site, "--quic");
+    let files = "-cert client/tls.crt -key client/tls.key -CAfile client/ca.crt";
+    let line =
+        format!("openssl s_client -quic -alpn weftls-tunnel/1 -connect 127.0.0.1:{port} {files}");
+    site.start("eager", &line).wait_for(|_| {
+        let log = std::fs::read_to_string(site.path("log")).ok()?;
+        (log.contains("verified looma") && log.contains("signed looma")).then_some(())
+    });
+}
+
+#[test]
 #[ignore = "needs OpenSSL 3.6 and faketime"]
 fn a_clock_that_is_off_costs_only_looma() {
     let site = site();
@@ -74,8 +88,9 @@ fn weftls_server(site: &Site, flags: &str) -> (Process, u16) {
     });
     let line =
         format!("weftls server --listen 127.0.0.1:{port} --target {target} --allow-cn client");
-    let server = site.start("stock", &format!("{line} {} {flags}", identity("server")));
-    (server.listening_on(port), port)
+    let mut server = site.start("stock", &format!("{line} {} {flags}", identity("server")));
+    server.wait_for(|it| it.output().find("listening"));
+    (server, port)
 }
 
 /// What weftls, as a client, says of a server with the provider.

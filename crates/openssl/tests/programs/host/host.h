@@ -56,3 +56,6 @@ void negotiation(void);
 void refusals(void);
 void hosts(void);
 void outside_tls(void);
+
+/* hosts.c, for a configuration that does not wait for the first batch. */
+void forks(void);

@@ -7,6 +7,12 @@
 
 #include "host.h"
 
+#if __has_include(<valgrind/valgrind.h>)
+#include <valgrind/valgrind.h>
+#else
+#define VALGRIND_CLO_CHANGE(option)
+#endif
+
 static SSL_CTX *client, *server;
 
 static void *shake_hands(void *mode) {
@@ -40,8 +46,11 @@ static void in_forked_children(void) {
         pid_t child = fork();
         CHECK(child >= 0);
         shake_hands(NULL);
-        if (child == 0)
+        if (child == 0) {
+            /* A child leaks its parent's state on purpose, as another thread may have been changing it. */
+            VALGRIND_CLO_CHANGE("--leak-check=no");
             exit(0);
+        }
         CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
 }
@@ -79,6 +88,34 @@ static void with_the_hosts_own_properties(const char *properties, const char *ho
     SSL_CTX_set_verify(own, SSL_VERIFY_PEER, NULL);
     expect(client, own, how, how);
     SSL_CTX_free(own);
+}
+
+static void fork_a_child_that_only_exits(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        alarm(30), exit(0);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* Three generations. Each forks all the while that its background thread makes the first batch. */
+void forks(void) {
+    client = new_context(NULL, CLIENT, "client");
+    server = new_context(NULL, SERVER, "server");
+    for (int generation = 0; generation < 3; generation++) {
+        for (bool is_ready = false; !is_ready;) {
+            struct pair *pair = new_pair(client, server);
+            CHECK(complete(pair));
+            is_ready = signed_as(&pair->wire[CLIENT], SERVER, "looma");
+            free_pair(pair);
+            for (int turn = 0; turn < 20; turn++)
+                fork_a_child_that_only_exits();
+        }
+        int status;
+        pid_t child = fork();
+        if (child != 0)
+            exit(waitpid(child, &status, 0) != child || status != 0);
+    }
 }
 
 void hosts(void) {

@@ -1,6 +1,7 @@
 /* Each identity is a folder with tls.crt, tls.key and ca.crt. Every socket is on loopback.
  *
  *   host scenarios                              runs every scenario, in memory
+ *   host forks                                  forks while the provider's threads work
  *   host serve IDENTITY [postgres]              prints its port, and reports one connection
  *   host connect IDENTITY PORT [postgres|mqtt]  reports one connection
  *   host load IDENTITY PORT THREADS             connects until its input ends, or for two minutes
@@ -128,6 +129,8 @@ int main(int count, char **words) {
         request = MQTT, request_len = sizeof MQTT - 1;
     if (strcmp(command, "scenarios") == 0)
         return scenarios(), 0;
+    if (strcmp(command, "forks") == 0)
+        return forks(), 0;
     if (strcmp(command, "time") == 0 && count == 5)
         return time_handshakes(words[2], words[3], atoi(words[4])), 0;
     CHECK(count > 2);

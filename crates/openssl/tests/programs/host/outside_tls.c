@@ -100,12 +100,12 @@ static void a_hybrid_key_is_an_ordinary_key(void) {
 }
 
 /* The key is made as libssl makes it. */
-static void a_key_share_is_used_once(const char *type, const char *group) {
+static void a_key_share_is_used_once(void) {
     static unsigned char answer[16384], secret[128];
     size_t len = sizeof answer, secret_len = sizeof secret, no_room = 1;
-    EVP_PKEY_CTX *maker = EVP_PKEY_CTX_new_from_name(NULL, type, NULL);
+    EVP_PKEY_CTX *maker = EVP_PKEY_CTX_new_from_name(NULL, "weftls-hqc", NULL);
     EVP_PKEY *key = NULL;
-    CHECK(EVP_PKEY_keygen_init(maker) && EVP_PKEY_CTX_set_group_name(maker, group) && EVP_PKEY_keygen(maker, &key));
+    CHECK(EVP_PKEY_keygen_init(maker) && EVP_PKEY_CTX_set_group_name(maker, "hqc1") && EVP_PKEY_keygen(maker, &key));
     EVP_PKEY_CTX *exchange = EVP_PKEY_CTX_new(key, NULL);
     CHECK(EVP_PKEY_encapsulate_init(exchange, NULL) == 1);
     CHECK(EVP_PKEY_encapsulate(exchange, answer, &no_room, secret, &secret_len) <= 0);
@@ -124,6 +124,5 @@ void outside_tls(void) {
     ml_dsa_is_unchanged("level65");
     ml_dsa_is_unchanged("level87");
     a_hybrid_key_is_an_ordinary_key();
-    a_key_share_is_used_once("X25519MLKEM768", "");
-    a_key_share_is_used_once("weftls-hqc", "hqc1");
+    a_key_share_is_used_once();
 }
