@@ -121,9 +121,11 @@ impl Token {
     /// How every token starts, whatever its version.
     pub const PREFIX: &str = "weftls";
 
-    /// Makes a token with a new secret of 256 bits.
+    /// Makes a token with a new secret of 144 bits.
+    ///
+    /// A longer one would not fit the 174 bytes that strongSwan has for a user and a password.
     pub fn generate(fingerprint: Fingerprint) -> Result<Self, Error> {
-        let mut secret = Zeroizing::new([0; 32]);
+        let mut secret = Zeroizing::new([0; SECRET_LEN / 4 * 3]);
         getrandom::fill(&mut *secret).map_err(|_| invalid("the system has no randomness"))?;
         // Unlike `hex`, this encoder looks nothing up by the secret.
         let secret = Zeroizing::new(base64ct::Base64UrlUnpadded::encode_string(&*secret));
@@ -175,7 +177,7 @@ fn invalid(cause: &str) -> Error {
 }
 
 const VERSION: &str = "weftls1.";
-const SECRET_LEN: usize = 43;
+const SECRET_LEN: usize = 24;
 
 #[cfg(test)]
 mod tests {

@@ -44,7 +44,7 @@ pub(super) async fn respond(
     let Document { body, tag } = choose(&view);
     let mut response = match holds(request.headers(), tag) {
         true => reply(StatusCode::NOT_MODIFIED, Bytes::new(), []),
-        false => message(body.clone(), media_type),
+        false => message(body.clone(), media_type, request.headers()),
     };
     let headers = response.headers_mut();
     headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
@@ -67,7 +67,7 @@ async fn enrol(
     let Denial { status, cause } = match desk.handle(caller, operation, authorization, body).await {
         Ok(leaf) => {
             let body = wire::encode(&Bundle::of_certificates([leaf]).to_der());
-            return message(body.into(), CERTS_ONLY);
+            return message(body.into(), CERTS_ONLY, &head.headers);
         }
         Err(denial) => denial,
     };
@@ -112,7 +112,13 @@ fn holds(headers: &HeaderMap, tag: &str) -> bool {
         .any(|known| known.trim().trim_start_matches("W/") == tag)
 }
 
-fn message(body: Bytes, media_type: &'static str) -> Reply {
+fn message(body: Bytes, media_type: &'static str, asked_with: &HeaderMap) -> Reply {
+    // OpenSSL, behind curl, needs the base64 in lines. strongSwan, which names no agent, cannot
+    // read lines.
+    let body = match asked_with.contains_key(header::USER_AGENT) {
+        true => body,
+        false => body.iter().copied().filter(|byte| *byte != b'\n').collect(),
+    };
     // RFC 8951 makes this needless, but clients from before it look for it.
     let encoding = (
         HeaderName::from_static("content-transfer-encoding"),

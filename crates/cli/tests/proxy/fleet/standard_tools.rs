@@ -29,3 +29,34 @@ fn curl_and_openssl_enrol_and_renew_as_the_manual_says() {
         assert!(verified.unwrap().is_post_quantum());
     }
 }
+
+/// It has nothing post-quantum, so the CA is an ECDSA one.
+#[test]
+#[ignore = "needs strongSwan's pki"]
+fn strongswan_enrols_and_renews() {
+    let site = Site::new();
+    site.run("ca init --dir ca --algorithm ecdsa-p256")
+        .success();
+    let service = serve(&site, "ca", "");
+    let token = site.run("ca token --dir ca --name gateway").success();
+    site.write("strongswan.conf", "libtls {\n version_max = 1.3\n}\n");
+    let pki = |line: &str| {
+        let mut command = site.command("pki", &format!("{line} --outform pem"));
+        command.env("STRONGSWAN_CONF", site.path("strongswan.conf"));
+        Process::spawn(command).finish().success()
+    };
+    let ca = format!("--url https://{} --cacert ca/ca.crt", service.address);
+    assert_eq!(pki(&format!("--estca {ca}")), site.read("ca/ca.crt"));
+
+    for (name, proof) in [
+        ("first", format!("--userpass gateway:{token}")),
+        ("next", "--cert first.crt --key first.key".to_owned()),
+    ] {
+        let (chain, key) = (format!("{name}.crt"), format!("{name}.key"));
+        site.write(&key, pki("--gen --type ecdsa --size 256"));
+        site.write("request", pki(&format!("--req --in {key} --dn CN=gateway")));
+        site.write(&chain, pki(&format!("--est {ca} --in request {proof}")));
+        let identity = Identity::from_files(site.path(&chain), site.path(&key)).unwrap();
+        assert_eq!(identity.leaf().dns_names(), ["gateway"]);
+    }
+}
