@@ -1,6 +1,7 @@
 //! Where and when a thread runs.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How far a background thread stands back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,10 @@ pub enum Priority {
 pub fn lower_thread_priority(priority: Priority) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
+        // SAFETY: this request takes no arguments and touches no memory.
+        if IS_WARY.load(Relaxed) && unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let policy = match priority {
             Priority::Batch => libc::SCHED_BATCH,
             Priority::Idle => libc::SCHED_IDLE,
@@ -36,6 +41,16 @@ pub fn lower_thread_priority(priority: Priority) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
+
+/// From now on, [`lower_thread_priority`] refuses on a thread whose system calls are filtered.
+///
+/// Call this inside somebody else's program. A filter cannot be asked what it allows, and systemd's
+/// `SystemCallFilter=~@resources` kills a process that changes a thread's priority.
+pub fn keep_priorities_if_filtered() {
+    IS_WARY.store(true, Relaxed);
+}
+
+static IS_WARY: AtomicBool = AtomicBool::new(false);
 
 /// Confines the calling thread to one core. Linux only: elsewhere this is `Unsupported`.
 pub fn pin_thread(core: usize) -> io::Result<()> {

@@ -38,7 +38,7 @@ pub use stack::wiping_stack;
 pub use {
     boxed::SecretBox,
     clock::{coarse_monotonic_time, coarse_wall_time, process_cpu_time, thread_cpu_time},
-    cpu::{Priority, lower_thread_priority, pin_thread, prefetch},
+    cpu::{Priority, keep_priorities_if_filtered, lower_thread_priority, pin_thread, prefetch},
     fork::{ForkLocal, fork_generation},
     secret::{SecretBytes, forbid_core_dumps},
     socket::{TcpProgress, tcp_progress, unix_backlog},

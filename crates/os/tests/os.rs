@@ -247,6 +247,47 @@ mod linux {
         };
         thread::spawn(check).join().unwrap();
     }
+
+    #[test]
+    fn a_wary_process_survives_a_filter_that_forbids_priorities() {
+        let survives = |is_wary| {
+            passes_in_child(libc::fork, || {
+                forbid_core_dumps().unwrap();
+                if is_wary {
+                    keep_priorities_if_filtered();
+                }
+                die_on(libc::SYS_sched_setscheduler);
+                let _ = lower_thread_priority(Priority::Batch);
+            })
+        };
+        assert!(survives(true) && !survives(false));
+    }
+
+    fn die_on(call: libc::c_long) {
+        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, c_ulong};
+        let step = |code: u32, k, jf| libc::sock_filter {
+            code: code as u16,
+            jt: 0,
+            jf,
+            k,
+        };
+        let mut steps = [
+            step(BPF_LD | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JEQ, call as u32, 1),
+            step(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0),
+            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ];
+        let program = libc::sock_fprog {
+            len: steps.len() as u16,
+            filter: steps.as_mut_ptr(),
+        };
+        let [no, yes, mode]: [c_ulong; 3] = [0, 1, libc::SECCOMP_MODE_FILTER.into()];
+        // SAFETY: the calls only read the program.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, yes, no, no, no), 0);
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, mode, &program), 0);
+        }
+    }
 }
 
 #[test]
