@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, warn};
 
 use self::member::Member;
-pub(crate) use self::member::{Depth, Lease, Report, Target};
+pub(crate) use self::member::{Depth, Lease, Report, Standing, Target};
 use self::names::Name;
 
 mod member;
@@ -46,16 +46,15 @@ impl<T: Target> Pool<T> {
 
     /// Runs `attempt` on the best target, and on further ones while that fails or hangs.
     ///
-    /// An attempt keeps to the connect timeout and records its own failure. Its flag asks for
-    /// proof that the target works, which is worth a short wait where there is another to try.
+    /// An attempt keeps to the connect timeout and records its own failure.
     pub(crate) async fn connect<C, F: Future<Output = Result<C, String>>>(
         &self,
-        attempt: impl Fn(Arc<T>, bool) -> F,
+        attempt: impl Fn(Arc<T>, Standing) -> F,
     ) -> Option<(C, Lease<T>)> {
         let mut members = self.members().await;
         if let [only] = &members[..] {
             let lease = only.lease(0);
-            let outcome = attempt(only.target.clone(), false).await;
+            let outcome = attempt(only.target.clone(), Standing::Alone).await;
             let connection = outcome.map_err(|cause| only.failed(cause)).ok()?;
             only.served(true);
             return Some((connection, lease));
@@ -72,7 +71,7 @@ impl<T: Target> Pool<T> {
     async fn race<C, F: Future<Output = Result<C, String>>>(
         &self,
         members: &[Arc<Member<T>>],
-        attempt: impl Fn(Arc<T>, bool) -> F,
+        attempt: impl Fn(Arc<T>, Standing) -> F,
     ) -> Option<(C, Lease<T>)> {
         let usual = Duration::from_micros(self.usual_micros.load(Ordering::Relaxed));
         // A short timeout still has to leave room for a second try.
@@ -89,7 +88,7 @@ impl<T: Target> Pool<T> {
             let next = waiting.next();
             if let Some(member) = next {
                 let lease = member.lease(self.attempts.fetch_add(1, Ordering::Relaxed) + 1);
-                let work = Box::pin(attempt(member.target.clone(), lease.wants_proof));
+                let work = Box::pin(attempt(member.target.clone(), lease.standing));
                 running.push((work, lease, Instant::now()));
             } else if running.is_empty() {
                 return None;
@@ -111,7 +110,7 @@ impl<T: Target> Pool<T> {
             match outcome {
                 Err(cause) => lease.member.failed(cause),
                 Ok(connection) => {
-                    lease.member.served(lease.wants_proof);
+                    lease.member.served(lease.standing == Standing::Unproven);
                     let micros = (3 * usual + since.elapsed()).as_micros() / 4;
                     self.usual_micros.store(micros as u64, Ordering::Relaxed);
                     // Those that began earlier have been overtaken.

@@ -10,9 +10,10 @@ use tokio::time::{Instant, timeout};
 
 use crate::accept::Incoming;
 use crate::address::Address;
-use crate::balance::{Depth, Pool, Target};
+use crate::balance::{Depth, Pool, Standing, Target};
 use crate::handshake::{ConnectError, Session};
 use crate::quic::client::{Client, Opened};
+use crate::quic::refusal::unless_refused;
 use crate::relay::{Cut, Tls};
 use crate::shared::Shared;
 use crate::upstream::Upstream;
@@ -69,14 +70,16 @@ impl Server {
     }
 
     /// Opens the encrypted leg of one connection, and records a failure.
-    async fn open(self: Arc<Self>, wants_proof: bool) -> Result<Open, String> {
-        let opened = match self.upstream.quic {
-            true => self
-                .tunnels()
-                .open(&self.shared)
-                .await
-                .map(|it| Open::Quic(Box::new(it))),
-            false => self.open_tls(wants_proof).await,
+    async fn open(self: Arc<Self>, standing: Standing) -> Result<Open, String> {
+        let stream = async {
+            let opened = self.tunnels().open(&self.shared).await;
+            opened.map(|it| Open::Quic(Box::new(it)))
+        };
+        let opened = match (self.upstream.quic, standing) {
+            (false, _) => self.open_tls(standing == Standing::Unproven).await,
+            // With no other to try, it is better to wait for this server's successor.
+            (true, Standing::Alone) => stream.await,
+            (true, _) => unless_refused(self.address(), stream).await,
         };
         opened.map_err(|error| {
             error.record(&self.shared.metrics, &self.address().to_string());
@@ -131,13 +134,17 @@ impl Target for Server {
     async fn check(&self, depth: Depth) -> Result<(), String> {
         let (endpoint, limit) = (&self.shared.endpoint, self.shared.limits.connect_timeout);
         let verdict = |patience| (self.upstream).await_verdict(endpoint, limit, patience, false);
-        let checked = match depth {
-            Depth::Quick => verdict(CHECK_PATIENCE).await.map(drop),
+        let checked = match (self.upstream.quic, depth) {
+            (false, Depth::Quick) => verdict(CHECK_PATIENCE).await.map(drop),
+            (false, Depth::Thorough) => verdict(limit + CHECK_PATIENCE).await.map(drop),
+            (true, Depth::Quick) => unless_refused(self.address(), verdict(CHECK_PATIENCE))
+                .await
+                .map(drop),
             // Through the callers' tunnel, so that a dead one is replaced before they return.
-            Depth::Thorough if self.upstream.quic => {
-                self.tunnels().check(&self.shared, CHECK_PATIENCE).await
+            (true, Depth::Thorough) => {
+                let checking = self.tunnels().check(&self.shared, CHECK_PATIENCE);
+                unless_refused(self.address(), checking).await
             }
-            Depth::Thorough => verdict(limit + CHECK_PATIENCE).await.map(drop),
         };
         checked.map_err(|error| error.to_string())
     }
@@ -150,4 +157,4 @@ enum Open {
 
 /// Short, because a health check often has only a second.
 const CHECK_PATIENCE: Duration = Duration::from_millis(250);
-const PROOF_PATIENCE: Duration = Duration::from_millis(50);
+const PROOF_PATIENCE: Duration = Duration::from_millis(100);

@@ -4,7 +4,7 @@
 //! plaintext. Until then it can move to a new tunnel without losing or repeating anything.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use crate::udp::{FAREWELL, NO_ERROR};
 mod channel;
 pub(crate) mod client;
 pub(crate) mod port;
+pub(crate) mod refusal;
 pub(crate) mod server;
 pub(crate) mod stream;
 
@@ -61,6 +62,16 @@ pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
 
 fn peer_chain(connection: &quinn::Connection) -> Option<Vec<CertificateDer<'static>>> {
     Some(*connection.peer_identity()?.downcast().ok()?)
+}
+
+/// Where to bind a socket that talks to `server`.
+fn source_for(server: SocketAddr) -> SocketAddr {
+    let any = match server.ip() {
+        ip if ip.is_loopback() && ip.is_ipv4() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    SocketAddr::new(any, 0)
 }
 
 /// A client's socket.

@@ -117,6 +117,29 @@ fn with_every_target_down_each_cause_is_named() {
 }
 
 #[test]
+fn closed_udp_ports_are_refusals_too() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let servers = [(); 2].map(|()| site.server(&backend, "--allow-all --quic"));
+    let client = site.client(&targets(servers.each_ref()), "--quic --connect-timeout 1h");
+    calls(&client, 2);
+    drop(servers);
+    assert_reset(&connect(&client.address));
+    let line = client.log("no target is reachable", "").to_string();
+    assert_eq!(line.matches("refused").count(), 2, "{line}");
+}
+
+#[test]
+fn a_replica_that_refuses_our_certificate_is_passed_over() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let servers = ["--allow-cn other", "--allow-all"].map(|rule| site.server(&backend, rule));
+    let client = site.client(&targets(servers.each_ref()), "");
+    // On a busy machine the refusal can come too late for the first caller.
+    let _ = echo(&client.address, b"hi");
+    client.log("target set aside", "access rules");
+    calls(&client, 4);
+}
+
+#[test]
 fn a_name_stands_for_its_addresses() {
     let (site, backend) = (Site::new(), Backend::echo());
     let server = site.server(&backend, "--allow-all");

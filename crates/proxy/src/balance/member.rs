@@ -30,6 +30,17 @@ pub(crate) enum Depth {
     Thorough,
 }
 
+/// What is known of the target of an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// There is no other.
+    Alone,
+    /// It has been working.
+    Proven,
+    /// It is new or in doubt, so proof that it works is worth a short wait.
+    Unproven,
+}
+
 pub(super) struct Member<T> {
     pub(super) target: Arc<T>,
     /// Why it is set aside.
@@ -72,7 +83,11 @@ impl<T: Target> Member<T> {
         self.last_attempt.store(attempt, Relaxed);
         Lease {
             member: self.clone(),
-            wants_proof: !self.is_proven(),
+            standing: if self.is_proven() {
+                Standing::Proven
+            } else {
+                Standing::Unproven
+            },
         }
     }
 
@@ -192,7 +207,7 @@ impl<T> Member<T> {
 /// Counts towards a target's load for as long as it is kept.
 pub(crate) struct Lease<T> {
     pub(super) member: Arc<Member<T>>,
-    pub(super) wants_proof: bool,
+    pub(super) standing: Standing,
 }
 
 impl<T: Target> Lease<T> {

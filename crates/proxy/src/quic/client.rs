@@ -1,7 +1,7 @@
 //! The client's end of the tunnels, and the probe.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +19,7 @@ use weftls::{Endpoint, HandshakeError};
 use super::stream::{Link, Stream};
 use super::{
     Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
-    peer_chain, transport,
+    peer_chain, source_for, transport,
 };
 use crate::accept::Incoming;
 use crate::handshake::{ConnectError, Session, late_refusal};
@@ -286,12 +286,7 @@ impl Dialler {
     }
 
     async fn dial_address(&self, address: SocketAddr) -> Result<Tunnel, ConnectError> {
-        let any = match address.ip() {
-            ip if ip.is_loopback() && ip.is_ipv4() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
-            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let mut socket = bind(SocketAddr::new(any, 0)).map_err(ConnectError::Dial)?;
+        let mut socket = bind(source_for(address)).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
         let mut met_skew = false;

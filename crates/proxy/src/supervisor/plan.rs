@@ -42,6 +42,8 @@ impl Plan<Reserved> {
         let kept = match_listeners(&config.routes, running);
         let stays = HashSet::<&usize>::from_iter(kept.iter().flatten());
         let leaving = (running.iter().enumerate()).filter(|(place, _)| !stays.contains(place));
+        // Not over UDP, where the new socket would take the packets of the old one's tunnels.
+        let leaving = leaving.filter(|(_, (route, _))| !is_udp(route));
         let vacated = Vec::from_iter(leaving.filter_map(|(_, (_, address))| port(address)));
 
         let (mut steps, mut actual) = (Vec::new(), Vec::new());
@@ -57,7 +59,7 @@ impl Plan<Reserved> {
                         // As when a route moves from 127.0.0.1 to 0.0.0.0, and is in its own way.
                         let is_ours = port(&route.listen).is_some_and(|it| vacated.contains(&it));
                         let handover = Handover {
-                            forced: handover.forced || is_ours,
+                            forced: handover.forced || is_ours && !is_udp(route),
                             ..handover.clone()
                         };
                         let endpoint = build()?;
