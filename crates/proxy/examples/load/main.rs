@@ -15,6 +15,7 @@ use crate::pair::{Bench, Pair};
 mod pair;
 mod process;
 mod rival;
+mod routes;
 mod soak;
 mod traffic;
 mod web;
@@ -45,6 +46,14 @@ enum Measurement {
     Connections {
         #[arg(long, default_value_t = 15)]
         rounds: usize,
+        /// Compare with this other build of weftls instead
+        #[arg(long)]
+        against: Option<PathBuf>,
+    },
+    /// The start, the idle memory and the threads of one process with many routes, then reloads
+    Routes {
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
+        count: u16,
     },
     /// The memory and CPU of idle proxies, then the memory of idle connections
     Idle {
@@ -60,7 +69,7 @@ enum Measurement {
         #[arg(long, default_value_t = 1_000_000)]
         count: u64,
         /// How many disturbances to spread over them
-        #[arg(long, default_value_t = 280, value_parser = clap::value_parser!(u64).range(soak::MIN_ROUNDS..))]
+        #[arg(long, default_value_t = 288, value_parser = clap::value_parser!(u64).range(soak::MIN_ROUNDS..))]
         rounds: u64,
         /// Report on the rounds so far once this much time has passed, such as 10m
         #[arg(long, value_parser = humantime::parse_duration)]
@@ -92,7 +101,8 @@ async fn main() -> Result<()> {
             let haproxy = haproxy.canonicalize().unwrap_or(haproxy);
             rival::run(&bench, &haproxy, rounds, seconds).await
         }
-        Measurement::Connections { rounds } => connections(&bench, rounds).await,
+        Measurement::Connections { rounds, against } => connections(&bench, rounds, against).await,
+        Measurement::Routes { count } => routes::run(&bench, count.into()).await,
         Measurement::Idle { count, seconds } => {
             let room = maximum.unwrap_or(u64::MAX).saturating_sub(200) / 2;
             idle(&bench, count.min(room), Duration::from_secs(seconds)).await
@@ -108,10 +118,16 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
+async fn connections(bench: &Bench, rounds: usize, against: Option<PathBuf>) -> Result<()> {
     const COUNT: usize = 300;
-    let names = ["weftls", "weftls --looma off"];
-    let pairs = [bench.weftls(&[])?, bench.weftls(&["--looma", "off"])?];
+    let (name, other) = match against {
+        Some(program) => (
+            "the other build",
+            bench.weftls_at(&program.canonicalize()?, &[])?,
+        ),
+        None => ("--looma off", bench.weftls(&["--looma", "off"])?),
+    };
+    let (names, pairs) = (["weftls", name], [bench.weftls(&[])?, other]);
     let mut rates = [const { Vec::new() }; 2];
     // Counted over the whole run, so that work done between a pair's turns is charged to it.
     let cpu_before = pairs.iter().map(Pair::cpu).collect::<Result<Vec<_>>>()?;
@@ -131,7 +147,7 @@ async fn connections(bench: &Bench, rounds: usize) -> Result<()> {
         let (name, rate, cpu) = (names[n], rates[n], cpu[n]);
         println!("{name:20}{rate:6.0} a second {cpu:6.0} µs of CPU each");
     }
-    println!("CPU, weftls / --looma off: {:.2}", cpu[0] / cpu[1]);
+    println!("CPU, weftls / {name}: {:.2}", cpu[0] / cpu[1]);
     Ok(())
 }
 

@@ -41,6 +41,11 @@ impl Bench {
 
     /// A weftls pair with ML-DSA-44 certificates, and default settings but for `flags`.
     pub(crate) fn weftls(&self, flags: &[&str]) -> Result<Pair> {
+        self.weftls_at(&self.weftls, flags)
+    }
+
+    /// The same with another build.
+    pub(crate) fn weftls_at(&self, program: &Path, flags: &[&str]) -> Result<Pair> {
         self.pair(|role, listen, target| {
             let peer = match role {
                 "server" => "--allow-cn client",
@@ -50,10 +55,25 @@ impl Bench {
                 "{role} --listen {listen} --target {target} {peer} \
                  --cert {role}/tls.crt --key {role}/tls.key --cacert {role}/ca.crt"
             );
-            let mut command = Command::new(&self.weftls);
+            let mut command = Command::new(program);
             command.args(line.split(' ')).args(flags);
             Ok(command)
         })
+    }
+
+    pub(crate) fn backend(&self) -> SocketAddr {
+        self.backend
+    }
+
+    pub(crate) fn write_routes(&self, text: &str) -> Result<()> {
+        Ok(fs::write(self.dir.path().join("routes.toml"), text)?)
+    }
+
+    /// Starts `weftls run`, and returns once its `last` route listens.
+    pub(crate) fn run_routes(&self, last: SocketAddr) -> Result<Process> {
+        let mut command = Command::new(&self.weftls);
+        command.args(["run", "--config", "routes.toml"]);
+        self.start(command, last)
     }
 
     /// An HAProxy pair: mutual TLS 1.3 with ECDSA P-256, X25519 and AES-128-GCM, with no

@@ -10,13 +10,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
-pub(crate) struct Process(Child);
+pub(crate) struct Process(Child, PathBuf);
 
 impl Process {
     /// Returns once `listen` accepts connections. For QUIC only the log can tell.
     pub(crate) fn start(command: &mut Command, log: PathBuf, listen: SocketAddr) -> Result<Self> {
         let child = command.stderr(File::create(&log)?).spawn();
-        let mut process = Self(child.with_context(|| format!("cannot run {command:?}"))?);
+        let mut process = Self(
+            child.with_context(|| format!("cannot run {command:?}"))?,
+            log.clone(),
+        );
         for _ in 0..6000 {
             if process.0.try_wait()?.is_some() {
                 break;
@@ -57,6 +60,20 @@ impl Process {
         let status = self.read("status")?;
         let (_, rest) = status.split_once("VmRSS:").context("a proxy has died")?;
         Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+    }
+
+    /// The name of each thread.
+    pub(crate) fn threads(&self) -> Result<Vec<String>> {
+        let name = |task: std::io::Result<fs::DirEntry>| {
+            Ok(fs::read_to_string(task?.path().join("comm"))?.trim().into())
+        };
+        fs::read_dir(format!("/proc/{}/task", self.0.id()))?
+            .map(name)
+            .collect()
+    }
+
+    pub(crate) fn log(&self) -> Result<String> {
+        Ok(fs::read_to_string(&self.1)?)
     }
 
     fn read(&self, file: &str) -> Result<String> {

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use self::callers::{Callers, Lane};
 use self::ledger::Ledger;
 use self::node::{Node, Site};
-use crate::{describe, median};
+use crate::median;
 
 mod callers;
 mod ledger;
@@ -33,8 +33,9 @@ pub(crate) fn run(
     for (round, event) in (1..=rounds).zip(EVENTS.into_iter().cycle()) {
         (fleet.round(event, count * round / rounds))
             .with_context(|| format!("round {round}, {event:?}"))?;
-        let [server, client] = [SERVER, CLIENT].map(|n| fleet.proxies[n].process.resident_kib());
-        let resident = [server?, client?];
+        let lasting = [SERVER, CLIENT, HOST].map(|n| fleet.proxies[n].process.resident_kib());
+        let [server, client, host] = lasting;
+        let resident = [server?, client?, host?];
         memory.push(resident);
         if round % rounds.div_ceil(10) == 0 {
             eprintln!("{:8} connections: {}", fleet.done(), describe(resident));
@@ -61,9 +62,11 @@ enum Event {
     StartKeyDist,
     KillServer,
     ReplaceKeys,
+    EditRoutes,
+    HangServer,
 }
 
-const EVENTS: [Event; 7] = [
+const EVENTS: [Event; 9] = [
     Event::RenewCertificates,
     Event::KillClient,
     Event::KillKeyDist,
@@ -71,15 +74,19 @@ const EVENTS: [Event; 7] = [
     Event::StartKeyDist,
     Event::KillServer,
     Event::ReplaceKeys,
+    Event::EditRoutes,
+    Event::HangServer,
 ];
 /// One pass through the events for each quarter of the run.
 pub(crate) const MIN_ROUNDS: u64 = 4 * EVENTS.len() as u64;
 
 struct Fleet {
     keydist: Node,
-    proxies: [Node; 5],
-    /// Between lasting proxies, from the mortal client, and to the mortal server.
-    lanes: [Lane; 3],
+    proxies: [Node; 6],
+    /// Between lasting proxies, from the mortal client, to the mortal server, and from the host
+    /// with many routes to both servers.
+    lanes: [Lane; 4],
+    edits: usize,
     ledger: Ledger,
     site: Site,
 }
@@ -88,6 +95,8 @@ const SERVER: usize = 0;
 const CLIENT: usize = 1;
 const MORTAL_CLIENT: usize = 2;
 const MORTAL_SERVER: usize = 3;
+const HOST: usize = 5;
+const BALANCED_LANE: usize = 3;
 
 impl Fleet {
     fn start(weftls: &Path, backend: SocketAddr) -> Result<Self> {
@@ -101,10 +110,12 @@ impl Fleet {
         let client = |to: &Node| proxy("client", "--override-server-name server", to.listen);
         let (lasting, mortal) = (server()?, server()?);
         let [first, second, third] = [client(&lasting)?, client(&lasting)?, client(&mortal)?];
+        let host = Node::start_host(&site, [lasting.listen, mortal.listen])?;
         Ok(Self {
             keydist,
-            lanes: [&first, &second, &third].map(|client| Lane::new(client.listen)),
-            proxies: [lasting, first, second, mortal, third],
+            lanes: [&first, &second, &third, &host].map(|client| Lane::new(client.listen)),
+            proxies: [lasting, first, second, mortal, third, host],
+            edits: 0,
             ledger: Ledger::default(),
             site,
         })
@@ -114,7 +125,7 @@ impl Fleet {
     fn round(&mut self, event: Event, goal: u64) -> Result<()> {
         let (callers, halfway) = (Callers::start(&self.lanes), self.done().midpoint(goal));
         callers.wait_for(|| self.done() >= halfway)?;
-        self.disturb(event)?;
+        self.disturb(event, &callers)?;
         let marks = self.lanes.each_ref().map(Lane::done);
         let recovered = || (self.lanes.iter().zip(marks)).all(|(lane, mark)| lane.done() > mark);
         callers.wait_for(|| self.done() >= goal && recovered())?;
@@ -123,7 +134,7 @@ impl Fleet {
         (self.proxies.iter_mut()).try_for_each(|proxy| proxy.balance(ledger))
     }
 
-    fn disturb(&mut self, event: Event) -> Result<()> {
+    fn disturb(&mut self, event: Event, callers: &Callers) -> Result<()> {
         match event {
             Event::RenewCertificates => self.reload(Site::renew),
             Event::ReplaceKeys => self.reload(Site::issue),
@@ -132,8 +143,29 @@ impl Fleet {
             }
             Event::KillKeyDist => self.keydist.kill(&mut self.ledger),
             Event::StartKeyDist => self.keydist.restart(&self.site),
-            Event::KillClient => self.bounce(MORTAL_CLIENT, 1),
-            Event::KillServer => self.bounce(MORTAL_SERVER, 2),
+            Event::KillClient => self.lanes[1].outage(|| {
+                self.proxies[MORTAL_CLIENT].kill(&mut self.ledger)?;
+                self.proxies[MORTAL_CLIENT].restart(&self.site)
+            }),
+            // The host may lose what the replica held as it died, but nothing while it is dead.
+            Event::KillServer => self.lanes[2].outage(|| {
+                let (lane, server) = (&self.lanes[BALANCED_LANE], &mut self.proxies[MORTAL_SERVER]);
+                lane.outage(|| server.kill(&mut self.ledger))?;
+                goes_on(lane, callers)?;
+                server.restart(&self.site)
+            }),
+            Event::HangServer => {
+                let server = &self.proxies[MORTAL_SERVER].process;
+                server.signal(Signal::STOP)?;
+                goes_on(&self.lanes[BALANCED_LANE], callers)?;
+                server.signal(Signal::CONT)
+            }
+            Event::EditRoutes => {
+                self.edits += 1;
+                let replicas = [SERVER, MORTAL_SERVER].map(|n| self.proxies[n].listen);
+                (self.site).write_routes(self.proxies[HOST].listen, replicas, self.edits)?;
+                self.proxies[HOST].reload()
+            }
         }
     }
 
@@ -141,13 +173,6 @@ impl Fleet {
         change(&self.site, "server")?;
         change(&self.site, "client")?;
         self.proxies.iter().try_for_each(Node::reload)
-    }
-
-    fn bounce(&mut self, proxy: usize, lane: usize) -> Result<()> {
-        self.lanes[lane].outage(|| {
-            self.proxies[proxy].kill(&mut self.ledger)?;
-            self.proxies[proxy].restart(&self.site)
-        })
     }
 
     fn done(&self) -> u64 {
@@ -160,6 +185,11 @@ impl Fleet {
         let cut: u64 = self.lanes.iter().map(Lane::cut).sum();
         println!("{keys} one-time keys from {batches} batches; none repeated");
         println!("{cut} other attempts failed, each through a proxy that was killed");
+
+        let (balanced, edits) = (self.lanes[BALANCED_LANE].done(), self.edits);
+        println!(
+            "{balanced} connections were spread over replicas, amid {edits} edits of the routes"
+        );
 
         // A fleet that had quietly fallen back to something else would prove nothing.
         ensure!(keys >= 8 * batches, "the logs do not name batches");
@@ -188,17 +218,28 @@ impl Fleet {
     }
 }
 
+/// Waits for some more connections on `lane`.
+fn goes_on(lane: &Lane, callers: &Callers) -> Result<()> {
+    let before = lane.done();
+    callers.wait_for(|| lane.done() > before + 20)
+}
+
+fn describe(resident: [f64; 3]) -> String {
+    let [server, client, host] = resident.map(|kib| kib / 1024.0);
+    format!("server {server:.1} MiB, client {client:.1} MiB, host {host:.1} MiB resident")
+}
+
 /// Compares the last quarter with the second. In the first, pools and tables fill.
-fn check_flat(memory: &[[f64; 2]]) -> Result<()> {
+fn check_flat(memory: &[[f64; 3]]) -> Result<()> {
     let quarter = memory.len() / 4;
     let typical =
-        |samples: &[[f64; 2]]| [0, 1].map(|n| median(samples.iter().map(|it| it[n]).collect()));
+        |samples: &[[f64; 3]]| [0, 1, 2].map(|n| median(samples.iter().map(|it| it[n]).collect()));
     let early = typical(&memory[quarter..2 * quarter]);
     let late = typical(&memory[memory.len() - quarter..]);
     println!("second quarter: {}", describe(early));
     println!("last quarter:   {}", describe(late));
     ensure!(
-        (0..2).all(|n| late[n] - early[n] <= MAX_GROWTH_KIB),
+        (0..3).all(|n| late[n] - early[n] <= MAX_GROWTH_KIB),
         "memory grew"
     );
     Ok(())

@@ -55,6 +55,31 @@ impl Site {
         Ok(())
     }
 
+    /// Each `edit` changes the rule and the targets of the busy route, and which others exist.
+    pub(super) fn write_routes(
+        &self,
+        listen: SocketAddr,
+        mut replicas: [SocketAddr; 2],
+        edit: usize,
+    ) -> Result<()> {
+        replicas.rotate_left(edit % 2);
+        let ([first, second], seconds) = (replicas, PATIENCE.as_secs());
+        let mut text = format!(
+            "cert = 'client/tls.crt'\nkey = 'client/tls.key'\ncacert = 'client/ca.crt'\n\
+             status = 'unix:host.status'\nconnect-timeout = '{seconds}s'\nlog-level = 'trace'\n\
+             override-server-name = 'server'\ndisconnect-revoked = true\n\
+             [client.busy]\nlisten = '{listen}'\ntarget = ['{first}', '{second}']\n\
+             verify-cn = ['server', 'edit-{edit}']\n"
+        );
+        for n in edit..edit + 3 {
+            text += &format!("[client.c{n}]\nlisten = 'unix:c{n}.sock'\ntarget = '{first}'\n");
+            text += &format!(
+                "[server.s{n}]\nlisten = 'unix:s{n}.sock'\ntarget = 'unix:c{n}.sock'\nallow-all = true\n"
+            );
+        }
+        Ok(std::fs::write(self.dir.path().join("routes.toml"), text)?)
+    }
+
     fn launch(&self, arguments: &str, listen: SocketAddr) -> Result<(Process, Log)> {
         let log = self.dir.path().join(format!("{}.log", listen.port()));
         let mut command = Command::new(&self.weftls);
@@ -79,14 +104,29 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn start(site: &Site, role: &str, flags: &str) -> Result<Self> {
-        // Outgoing connections come from 127.0.0.1, so none takes this port during an outage.
-        let listen = TcpListener::bind("127.0.0.2:0")?.local_addr()?;
+        let listen = free_port()?;
         let (status, seconds) = (format!("{}.status", listen.port()), PATIENCE.as_secs());
         let arguments = format!(
             "{role} --listen {listen} {flags} --status unix:{status} \
              --cert {role}/tls.crt --key {role}/tls.key --cacert {role}/ca.crt \
              --connect-timeout {seconds}s --log-level trace"
         );
+        Self::launch(site, arguments, listen, &status)
+    }
+
+    /// A `weftls run` with a client's identity, one of whose routes is spread over `replicas`.
+    pub(super) fn start_host(site: &Site, replicas: [SocketAddr; 2]) -> Result<Self> {
+        let listen = free_port()?;
+        site.write_routes(listen, replicas, 0)?;
+        Self::launch(
+            site,
+            "run --config routes.toml".into(),
+            listen,
+            "host.status",
+        )
+    }
+
+    fn launch(site: &Site, arguments: String, listen: SocketAddr, status: &str) -> Result<Self> {
         let (process, log) = site.launch(&arguments, listen)?;
         let status = site.dir.path().join(status);
         Ok(Self {
@@ -150,6 +190,11 @@ impl Node {
         );
         Ok(metrics)
     }
+}
+
+/// Outgoing connections come from 127.0.0.1, so none takes this port during an outage.
+fn free_port() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.2:0")?.local_addr()?)
 }
 
 pub(super) struct Metrics(String);
