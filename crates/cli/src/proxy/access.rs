@@ -107,7 +107,9 @@ impl VerifyArgs {
     pub(crate) fn upstream(&self, target: &Address) -> anyhow::Result<Upstream> {
         let name = match (&self.override_server_name, target.host()) {
             (Some(name), _) => name.clone(),
-            (None, Some(host)) => server_name(&host).map_err(usage)?,
+            (None, Some(host)) => {
+                server_name(&host).map_err(|why| usage(format!("--target {target}: {why}")))?
+            }
             (None, None) if self.goes_by_uri() => server_name("localhost")?,
             (None, None) => {
                 return Err(usage(format!(
@@ -174,7 +176,7 @@ fn uri(text: &str) -> anyhow::Result<Uri> {
 
 fn server_name(text: &str) -> anyhow::Result<ServerName<'static>> {
     ServerName::try_from(text.to_owned())
-        .map_err(|_| anyhow::anyhow!("{text:?} is not a DNS name or an IP address"))
+        .map_err(|_| anyhow::anyhow!("the name is not a DNS name or an IP address"))
 }
 
 const ALLOW_RULES: [&str; 5] = ["allow_cn", "allow_ou", "allow_dns", "allow_ip", "allow_uri"];

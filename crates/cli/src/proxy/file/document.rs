@@ -18,7 +18,8 @@ impl Document {
         let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
         let table = DeTable::parse(&text).map_err(|error| {
             let line = lines.of(error.span().unwrap_or_default());
-            Mistake::new(line, error.message())
+            let hint = hint(text.lines().nth(line - 1).unwrap_or_default());
+            Mistake::new(line, format!("{}{hint}", error.message()))
         })?;
 
         let (mut top, mut routes) = (Vec::new(), Vec::new());
@@ -110,6 +111,17 @@ impl Mistake {
     pub(super) fn new(line: usize, cause: impl Into<String>) -> Self {
         let cause = cause.into();
         Self { line, cause }
+    }
+}
+
+/// What may be behind a syntax error in `line`, and is easy to overlook.
+fn hint(line: &str) -> &'static str {
+    if line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+        "; the line has a no-break space or a curly quote"
+    } else if line.contains('\\') {
+        "; write paths with /, since \\ starts an escape"
+    } else {
+        ""
     }
 }
 

@@ -53,6 +53,7 @@ fn a_mistake_is_given_with_its_file_line_and_cause() {
         ("[\"billing\"]", "'a'\nclose-timeout = 10", 9, "unit"),
         ("[\"billing\"]", "'a'\ngroups = 'X25519'", 5, "require any"),
         ("[\"billing\"]", "billing", 8, "quote"),
+        ("[\"billing\"]", "\u{a0}'a'", 8, "no-break space"),
         ("127.0.0.3:8443", "127.0.0.3", 14, "the port is missing"),
         ("127.0.0.1:8080", "0.0.0.0:8080", 7, "set unsafe-target"),
         (
