@@ -84,8 +84,9 @@ impl CaDirectory {
             store: None,
             ..options
         };
-        let created = Self::new(path, Authority::new_root(request)?, options);
+        let mut created = Self::new(path, Authority::new_root(request)?, options);
         file::commit_all(created.stage_self()?)?;
+        created.stamp = files::stamp(&path.join("ca.crt"))?;
         // If this fails, the first command that needs the index makes it.
         let _ = created.index();
         Ok(created)

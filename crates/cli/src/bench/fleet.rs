@@ -109,7 +109,7 @@ fn fill(ca: &CaDirectory, count: usize) -> anyhow::Result<()> {
         let hosts = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for host in hosts.take_while(|host| *host < count) {
             let applicant = Applicant::Vouched(Request::new(format!("other-{host}")));
-            ca.enrol(&applicant, &request, &Terms::default())?;
+            ca.enrol(&applicant, &request, &Terms::default(), |_| true)?;
         }
         Ok(())
     });

@@ -1,6 +1,6 @@
 //! One request for a certificate: who asks, what the CA says, and the line in the audit log.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,17 +53,23 @@ pub(super) struct Desk {
     terms: Terms,
     kubernetes: Option<Cluster>,
     workers: Arc<Semaphore>,
-    throttle: Throttle,
+    /// By network, so that renewals and joins do not use up each other's.
+    failures: Throttle<(Option<IpAddr>, Operation)>,
+    /// By enrolment.
+    quotas: Throttle<String>,
 }
 
 impl Desk {
     pub(super) fn new(views: Arc<Views>, terms: Terms, kubernetes: Option<Cluster>) -> Self {
+        // A record stays until a day after it can no longer renew.
+        let kept = (terms.lifetime.saturating_add(terms.grace)).saturating_add(DAY);
         Self {
             views,
             terms,
             kubernetes,
             workers: Arc::new(Semaphore::new(WORKERS)),
-            throttle: Throttle::default(),
+            failures: Throttle::new(FAILURES, FAILURE_INTERVAL),
+            quotas: Throttle::new(QUOTA, kept.min(DAY * 36_500) / QUOTA),
         }
     }
 
@@ -81,7 +87,7 @@ impl Desk {
             who: "nobody".into(),
         };
         // A renewal guesses at nothing, so a neighbour's failures never hold a good one up.
-        if operation == Operation::Join && self.throttle.is_spent(caller.source, operation) {
+        if operation == Operation::Join && self.failures.is_spent(attempt.source()) {
             return Err(attempt.throttled());
         }
         let view = self.views.latest().await;
@@ -124,11 +130,15 @@ impl Attempt {
         if view.published.is_retired {
             return Err(Denial::unavailable("this replica's key has been retired"));
         }
-        let enrolled = view.ca.enrol(&applicant, &request, &self.desk.terms);
+        let has_quota = |account: &str| self.desk.quotas.charge(account.to_owned());
+        let enrolled = view
+            .ca
+            .enrol(&applicant, &request, &self.desk.terms, has_quota);
         enrolled.map_err(|refusal| match refusal {
             Refusal::Malformed(cause) => Denial::new(StatusCode::BAD_REQUEST, cause),
             Refusal::Unauthorized(cause) => Denial::unauthorized(cause),
             Refusal::Forbidden(cause) => Denial::new(StatusCode::FORBIDDEN, cause),
+            Refusal::Excessive(cause) => Denial::new(StatusCode::TOO_MANY_REQUESTS, cause),
             Refusal::Failed(cause) => {
                 self.desk.views.doubt_writes();
                 Denial::unavailable(cause)
@@ -191,14 +201,7 @@ impl Attempt {
                 warn!(operation, remote, who, error = cause, "cannot issue");
                 Err(Denial::unavailable(TRY_LATER))
             }
-            Err(_)
-                if !self
-                    .desk
-                    .throttle
-                    .charge(self.caller.source, self.operation) =>
-            {
-                Err(self.throttled())
-            }
+            Err(_) if !self.desk.failures.charge(self.source()) => Err(self.throttled()),
             Err(denial) => {
                 self.count(Outcome::Refused);
                 let (status, error) = (denial.status.as_u16(), &denial.cause);
@@ -223,6 +226,15 @@ impl Attempt {
         self.desk.views.metrics.count(self.operation, outcome);
     }
 
+    /// What one host can send from: an IPv4 address, or an IPv6 /64.
+    fn source(&self) -> (Option<IpAddr>, Operation) {
+        let network = (self.caller.source).map(|source| match source.ip().to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        });
+        (network, self.operation)
+    }
+
     fn remote(&self) -> String {
         (self.caller.source).map_or_else(|| "unix".into(), |source| source.to_string())
     }
@@ -230,5 +242,11 @@ impl Attempt {
 
 /// Enough that their writes reach the disk together.
 const WORKERS: usize = 16;
+const FAILURES: u32 = 30;
+const FAILURE_INTERVAL: Duration = Duration::from_millis(500);
+/// An enrolment has at most twice this many records, and a list has room for them all. With no
+/// bound, a thief could renew until the certificates were too many to revoke.
+const QUOTA: u32 = 50_000;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 const TRY_LATER: &str = "the CA cannot issue just now; its log says why";

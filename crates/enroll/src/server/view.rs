@@ -159,9 +159,9 @@ impl Views {
         let is_current = ca.is_current(&old.published);
         let read = is_current.and_then(|it| (!it).then(|| ca.published()).transpose());
         if let Ok(Some(published)) = &read {
-            log_changes(&old, &ca, published);
-            let view = View::new(ca, published.clone(), old.above.clone());
+            let view = View::new(ca.clone(), published.clone(), old.above.clone());
             *lock(&self.current) = Arc::new(view);
+            log_changes(&old, &ca, published);
         }
         report(&self.read_fault, "read", read.err());
         reopened.map(drop)

@@ -11,6 +11,7 @@ use super::records::{self, ENROLMENT};
 use super::store::{Lock, Session};
 use super::{CaDirectory, TokenRecord, issuing, lists};
 use crate::csr::Csr;
+use crate::name::Name;
 use crate::online::{SERVICE_PURPOSE, has_purpose};
 use crate::{Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Request, text};
 
@@ -73,6 +74,8 @@ pub enum Refusal {
     Unauthorized(String),
     /// The applicant is known, and may not have this.
     Forbidden(String),
+    /// The applicant has to wait for its quota.
+    Excessive(String),
     /// The fault is the CA's, and a later attempt may succeed.
     Failed(String),
 }
@@ -88,6 +91,7 @@ impl fmt::Display for Refusal {
         let (Self::Malformed(cause)
         | Self::Unauthorized(cause)
         | Self::Forbidden(cause)
+        | Self::Excessive(cause)
         | Self::Failed(cause)) = self;
         f.write_str(cause)
     }
@@ -98,11 +102,15 @@ impl std::error::Error for Refusal {}
 #[doc(hidden)]
 impl CaDirectory {
     /// Certifies the key in a PKCS#10 request, in a time that does not grow with the records.
+    ///
+    /// Before anything is signed, `has_quota` is asked about the enrolment that would grow, or
+    /// about the subject of one who is vouched for. A token has its own count.
     pub fn enrol(
         &self,
         applicant: &Applicant,
         request: &[u8],
         terms: &Terms,
+        has_quota: impl Fn(&str) -> bool,
     ) -> Result<Enrolled, Refusal> {
         let malformed = |error: Error| Refusal::Malformed(error.to_string());
         let csr = Csr::parse(request).map_err(malformed)?;
@@ -120,6 +128,11 @@ impl CaDirectory {
         if !(terms.allowed)(key.algorithm()) {
             let cause = format!("this CA certifies no {} key", key.algorithm());
             return Err(Refusal::Forbidden(cause));
+        }
+        let account = (grant.enrolment).unwrap_or_else(|| Name(&grant.names.subject).to_string());
+        if grant.token.is_none() && !has_quota(&account) {
+            let cause = "this holder has had too many certificates of late";
+            return Err(Refusal::Excessive(cause.into()));
         }
         let certificate = match grant.earlier {
             Some(earlier) => earlier,

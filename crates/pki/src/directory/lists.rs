@@ -3,7 +3,8 @@
 //! A revocation takes effect when `ca.crl` is replaced. The entries in `revoked` and
 //! `revoked-keys` follow it, and whoever finds them behind brings them up to date before issuing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
@@ -34,12 +35,11 @@ pub(super) type Revocations = BTreeMap<Vec<u8>, Revocation>;
 
 impl Lists {
     /// Adds a revocation. An earlier one stands, unless it had spared the key.
-    pub(super) fn revoke(&mut self, serial: &[u8], new: Revocation) -> Revocation {
+    pub(super) fn revoke(&mut self, serial: &[u8], new: Revocation) {
         let known = self.revoked.entry(serial.to_vec()).or_insert(new);
         if spares_key(known) && !spares_key(&new) {
             *known = new;
         }
-        *known
     }
 
     /// Whether a peer that has the published lists refuses `certificate`.
@@ -72,14 +72,16 @@ impl CaDirectory {
     pub(super) fn lists(&self, session: &dyn Session) -> Result<Lists, Error> {
         let issuers = self.issuers(session)?;
         let signed = read_lists(session, &issuers)?;
-        self.gather(session, issuers, signed)
+        gather(session, issuers, signed, |text| self.note(text))
     }
 
     /// For showing the records, which a damaged list must not prevent.
     pub(super) fn lists_as_far_as_readable(&self, session: &dyn Session) -> Result<Lists, Error> {
         let issuers = self.issuers(session)?;
         let signed = read_lists(session, &issuers).inspect_err(|error| self.note(error));
-        self.gather(session, issuers, signed.unwrap_or_default())
+        gather(session, issuers, signed.unwrap_or_default(), |text| {
+            self.note(text)
+        })
     }
 
     /// Has each issuer in use sign a list. Each names every revoked serial number, whoever issued
@@ -122,10 +124,17 @@ impl CaDirectory {
         changes: Vec<Change>,
     ) -> Result<(), Error> {
         session.commit(changes)?;
-        // If this fails, the next issuer tries again and reports why.
-        let _ = self.index();
-        self.copy_lists();
+        self.follow_lists();
         Ok(())
+    }
+
+    pub(super) fn follow_lists(&self) {
+        self.copy_lists();
+        if let Err(cause) = self.index() {
+            self.note(format_args!(
+                "the list is in force, but nothing can be renewed until the records have caught up with it: {cause}"
+            ));
+        }
     }
 
     /// Keeps the directory's `ca.crl` in step with a store that is elsewhere.
@@ -166,25 +175,30 @@ impl CaDirectory {
         let Some(stamp) = unindexed_stamp(&*session)? else {
             return Ok(());
         };
-        let lists = self.lists(&*session)?;
+        // Whoever made the lists has been told of any damage.
+        let issuers = self.issuers(&*session)?;
+        let signed = read_lists(&*session, &issuers)?;
+        let lists = gather(&*session, issuers, signed, |_| ())?;
         let keys = session.names(REVOKED_KEYS)?;
-        let mut keys: std::collections::HashSet<_> = keys.into_iter().collect();
+        let mut keys: HashSet<_> = keys.into_iter().collect();
         let names: Vec<_> = lists.revoked.keys().map(|it| records::name(it)).collect();
         let mut changes = Vec::new();
-        records::visit(&*session, &names, |_, entry| {
-            let Ok(entry) = entry.inspect_err(|error| self.note(error)) else {
-                return;
-            };
-            let (certificate, serial) = (entry.certificate(), entry.certificate().fields().serial);
-            let Some(revocation) = lists.revoked.get(serial) else {
+        records::visit(&*session, &names, |name, entry| {
+            let serial = hex::decode(name.trim_end_matches(".crt")).unwrap_or_default();
+            let Some(revocation) = lists.revoked.get(&serial) else {
                 return;
             };
             let is_behind = |known: Revocation| known.reason != revocation.reason;
-            if (lists.recorded.get(serial)).is_none_or(|known| known.is_some_and(is_behind)) {
-                changes.push(put_revocation(serial, revocation));
+            if (lists.recorded.get(&serial)).is_none_or(|known| known.is_some_and(is_behind)) {
+                changes.push(put_revocation(&serial, revocation));
             }
-            if !spares_key(revocation) && keys.insert(key_name(certificate)) {
-                changes.push(put_revoked_key(certificate));
+            // A damaged record does not tell its key. It is tried again with the next list.
+            if let Ok(certificate) = entry.as_ref().map(Entry::certificate)
+                && !spares_key(revocation)
+                && keys.insert(key_name(certificate))
+            {
+                let serial = certificate.serial() + "\n";
+                changes.push(Change::put(REVOKED_KEYS, key_name(certificate), serial));
             }
         })?;
         changes.push(Change::put(TOP, INDEXED, stamp));
@@ -213,44 +227,44 @@ impl CaDirectory {
         issuers.insert(0, own);
         Ok(issuers)
     }
+}
 
-    fn gather(
-        &self,
-        session: &dyn Session,
-        issuers: Vec<Entry>,
-        signed: Vec<(usize, RevocationList)>,
-    ) -> Result<Lists, Error> {
-        let mut lists = Lists {
-            issuers,
-            signed: signed.clone(),
-            revoked: BTreeMap::new(),
-            recorded: BTreeMap::new(),
-        };
-        for (serial, revocation) in signed.iter().flat_map(|(_, list)| &list.crl.revoked) {
-            lists.revoke(serial, *revocation);
-        }
-        for (name, bytes) in store::read_folder(session, REVOKED)? {
-            let place = session.place(REVOKED, &name);
-            let Ok(serial) = hex::decode(&name) else {
-                self.note(format_args!(
-                    "{place} is not named by a serial number, and is ignored"
-                ));
-                continue;
-            };
-            let revocation = bytes.ok().and_then(|bytes| parse_revocation(&bytes));
-            if let Some(revocation) = revocation {
-                lists.revoke(&serial, revocation);
-            } else {
-                self.note(format_args!(
-                    "{place} lacks a line such as \"2030-01-31T12:00:00Z key-compromise\", and still counts as a revocation"
-                ));
-                let (time, reason) = (UnixTime::now(), Reason::Unspecified as u8);
-                (lists.revoked.entry(serial.clone())).or_insert(Revocation { time, reason });
-            }
-            lists.recorded.insert(serial, revocation);
-        }
-        Ok(lists)
+fn gather(
+    session: &dyn Session,
+    issuers: Vec<Entry>,
+    signed: Vec<(usize, RevocationList)>,
+    note: impl Fn(fmt::Arguments<'_>),
+) -> Result<Lists, Error> {
+    let mut lists = Lists {
+        issuers,
+        signed: signed.clone(),
+        revoked: BTreeMap::new(),
+        recorded: BTreeMap::new(),
+    };
+    for (serial, revocation) in signed.iter().flat_map(|(_, list)| &list.crl.revoked) {
+        lists.revoke(serial, *revocation);
     }
+    for (name, bytes) in store::read_folder(session, REVOKED)? {
+        let place = session.place(REVOKED, &name);
+        let Ok(serial) = hex::decode(&name) else {
+            note(format_args!(
+                "{place} is not named by a serial number, and is ignored"
+            ));
+            continue;
+        };
+        let revocation = bytes.ok().and_then(|bytes| parse_revocation(&bytes));
+        if let Some(revocation) = revocation {
+            lists.revoke(&serial, revocation);
+        } else {
+            note(format_args!(
+                "{place} lacks a line such as \"2030-01-31T12:00:00Z key-compromise\", and still counts as a revocation"
+            ));
+            let (time, reason) = (UnixTime::now(), Reason::Unspecified as u8);
+            (lists.revoked.entry(serial.clone())).or_insert(Revocation { time, reason });
+        }
+        lists.recorded.insert(serial, revocation);
+    }
+    Ok(lists)
 }
 
 /// Why `key` may not be certified, if it may not. Needs an indexed session.
@@ -271,7 +285,7 @@ pub(super) fn is_revoked(session: &dyn Session, certificate: &Certificate) -> Re
     Ok(session.stamp(REVOKED, &name)?.is_some())
 }
 
-pub(super) fn put_revocation(serial: &[u8], revocation: &Revocation) -> Change {
+fn put_revocation(serial: &[u8], revocation: &Revocation) -> Change {
     let (time, reason) = (text::time(revocation.time), revocation.reason_name());
     Change::put(
         REVOKED,
@@ -280,12 +294,7 @@ pub(super) fn put_revocation(serial: &[u8], revocation: &Revocation) -> Change {
     )
 }
 
-pub(super) fn put_revoked_key(certificate: &Certificate) -> Change {
-    let serial = certificate.serial() + "\n";
-    Change::put(REVOKED_KEYS, key_name(certificate), serial)
-}
-
-pub(super) fn spares_key(revocation: &Revocation) -> bool {
+fn spares_key(revocation: &Revocation) -> bool {
     revocation.reason == Reason::Superseded as u8
 }
 

@@ -7,9 +7,9 @@ use rustls_pki_types::UnixTime;
 
 use super::CaDirectory;
 use super::records::{self, ENROLMENT};
-use super::store::{BATCH, Change, GRACE, ISSUED, Lock, REVOKED, REVOKED_BY, Session, TOP};
+use super::store::{BATCH, Change, GRACE, ISSUED, Lock, REVOKED, Session, TOP};
 use crate::online::{SERVICE_PURPOSE, has_purpose};
-use crate::{Error, file, text};
+use crate::{Error, file};
 
 /// How much a pruning removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +88,6 @@ impl CaDirectory {
                 lists.revoked.remove(*serial);
                 changes.push(Change::remove(ISSUED, *name));
                 changes.push(Change::remove(REVOKED, hex::encode_upper(serial)));
-                changes.push(Change::remove(REVOKED_BY, text::serial(serial)));
             }
             changes.push(self.sign_lists(&lists, None)?);
             self.publish(session, changes)?;

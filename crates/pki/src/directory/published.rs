@@ -94,12 +94,16 @@ impl CaDirectory {
             return Revoked::default();
         };
         let record = Entry::read(&*session, ISSUED, &records::name(&number));
-        let by = session.read(REVOKED_BY, serial).unwrap_or_default();
-        let mut entries = (published.lists.iter()).flat_map(|list| list.crl.revoked.get(&number));
+        let entry = (published.lists.iter()).find_map(|list| list.crl.revoked.get(&number));
+        let by = entry.and_then(|it| {
+            session
+                .read(REVOKED_BY, &it.time.as_secs().to_string())
+                .ok()?
+        });
         Revoked {
             subject: (record.unwrap_or_default()).map(|it| it.certificate().subject()),
-            reason: entries.next().map(|entry| entry.reason_name()),
-            by: by.map(|by| text::escape(file::to_text(&by).trim())),
+            reason: entry.map(|entry| entry.reason_name()),
+            by: by.map(|by| text::escape(&file::to_text(&by).trim().replace('\n', " or "))),
         }
     }
 

@@ -7,7 +7,7 @@ use rustls_pki_types::UnixTime;
 use super::entry::Entry;
 use super::records::{self, ENROLMENT};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
-use super::{Bar, CaDirectory, issuing, lists};
+use super::{Bar, CaDirectory, issuing};
 use crate::crl::{Reason, Revocation};
 use crate::{Certificate, Error, online, text};
 
@@ -77,13 +77,18 @@ impl CaDirectory {
         let mut names = survey.covered(time, spares_keys);
         names.retain(|name| changes.iter().all(|unwritten| unwritten.name != *name));
         let mut seen: HashSet<_> = covered.iter().map(Certificate::serial).collect();
-        let mut failure = None;
-        records::visit(&*session, &names, |_, entry| match entry {
-            Ok(entry) if !seen.insert(entry.certificate().serial()) => {}
-            Ok(entry) => covered.push(entry.certificate().clone()),
-            Err(error) => failure = Some(error),
-        })?;
-        failure.map_or(Ok(()), Err)?;
+        let mut found = Vec::new();
+        records::visit(&*session, &names, |_, entry| found.push(entry))?;
+        for entry in found {
+            let entry = entry?;
+            let certificate = entry.certificate();
+            if seen.insert(certificate.serial()) {
+                // The index looks for it by serial number, and someone may have renamed the file.
+                let name = records::name(certificate.fields().serial);
+                changes.extend((!survey.records.contains_key(&name)).then(|| records::put(&entry)));
+                covered.push(certificate.clone());
+            }
+        }
         if covered.is_empty() && unread.is_none() {
             self.check_not_sought(selection)?;
         }
@@ -95,25 +100,25 @@ impl CaDirectory {
         let mut lists = self.lists(&*session)?;
         let reason = reason as u8;
         let serials = covered.iter().map(|it| it.fields().serial);
-        let mut index = Vec::new();
         for serial in serials.chain(unread.as_deref()) {
-            let standing = lists.revoke(serial, Revocation { time, reason });
-            index.push(lists::put_revocation(serial, &standing));
-            if let Some(operator) = &self.options.operator {
-                let name = text::serial(serial);
-                changes.push(Change::put(REVOKED_BY, name, format!("{operator}\n")));
-            }
+            lists.revoke(serial, Revocation { time, reason });
         }
-        if !spares_keys {
-            index.extend(covered.iter().map(lists::put_revoked_key));
-            if let Selection::Named(bar) = selection {
-                changes.push(bar.put());
-            }
+        if let (Selection::Named(bar), false) = (selection, spares_keys) {
+            changes.push(bar.put());
         }
+        changes.extend(self.name_operator(&*session, time));
         changes.push(self.sign_lists(&lists, None)?);
-        changes.extend(index);
         self.publish(session, changes)?;
         Ok(covered)
+    }
+
+    /// Adds the operator to the entry for the revocations of this second.
+    fn name_operator(&self, session: &dyn Session, time: UnixTime) -> Option<Change> {
+        let (operator, name) = (self.options.operator.as_ref()?, time.as_secs().to_string());
+        let earlier = session.read(REVOKED_BY, &name).unwrap_or_default();
+        let (earlier, line) = (earlier.unwrap_or_default(), format!("{operator}\n"));
+        (!earlier.ends_with(line.as_bytes()))
+            .then(|| Change::put(REVOKED_BY, name, [earlier, line.into()].concat()))
     }
 
     /// Tells of the records that cannot be read. Returns the chosen serial number if it is one.

@@ -91,7 +91,7 @@ impl CaDirectory {
         changes.extend(no_longer_announced);
 
         let files = self.stage_successor(&next)?;
-        let _held = file::lock_directories(&files);
+        let held = file::lock_directories(&files);
         if self.is_outdated()? {
             return Err(Error::invalid("another command has just changed this CA"));
         }
@@ -101,6 +101,8 @@ impl CaDirectory {
         changes.push(self.sign_lists(&lists, None)?);
         session.commit(changes)?;
         files.into_iter().try_for_each(Staged::commit)?;
+        drop(held);
+        self.follow_lists();
         Ok(new)
     }
 

@@ -1,0 +1,103 @@
+//! What a client of the online CA may conclude from what it is sent, and what the CA asks first.
+
+use std::fs;
+
+use weftls_pki::directory::{Applicant, Refusal, Terms};
+use weftls_pki::online::{self, Bundle};
+use weftls_pki::{CaDirectory, Certificate, PrivateKey};
+
+use super::*;
+
+fn sent(certificates: &[&Certificate]) -> Bundle {
+    let bundle = Bundle::of_certificates(certificates.iter().copied().cloned());
+    Bundle::from_der(&bundle.to_der()).unwrap()
+}
+
+#[test]
+fn a_new_root_counts_only_through_links_from_a_trusted_one() {
+    let [first, second, third, stranger] = ["first", "second", "third", "stranger"].map(root);
+    let link = |from: &Authority, to: &Authority| from.link_root(to.root()).unwrap();
+    let (one, two) = (link(&first, &second), link(&second, &third));
+    let trusted = [first.root().clone()];
+    let vouched = |all: &[&Certificate]| sent(all).vouched_roots(&trusted);
+
+    let all = [third.root(), stranger.root(), &two, &one];
+    assert_eq!(vouched(&all), [third.root().clone()]);
+    assert_eq!(vouched(&all[..3]), []);
+    assert_eq!(vouched(&[second.root(), &link(&stranger, &second)]), []);
+    assert_eq!(vouched(&[second.root(), &link(&second, &first)]), []);
+    // A link for the next issuing CA is made by the online key.
+    let next_issuer = first.link_issuer(second.root()).unwrap();
+    assert_eq!(vouched(&[second.root(), &next_issuer]), []);
+}
+
+#[test]
+fn an_intermediate_cannot_replace_the_roots() {
+    let (real, forged) = (root("real"), root("forged"));
+    let online = real.intermediate(&Request::new("online")).unwrap();
+    let (own, link) = (
+        online.certificate(),
+        online.link_root(forged.root()).unwrap(),
+    );
+    for trusted in [&[real.root()][..], &[real.root(), own]] {
+        let trusted = sent(trusted).certificates().to_vec();
+        assert_eq!(
+            sent(&[own, forged.root(), &link]).vouched_roots(&trusted),
+            []
+        );
+    }
+}
+
+#[test]
+fn only_the_service_of_the_pinned_issuer_passes_for_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let top = CaDirectory::create(scratch.path().join("top"), &Request::new("top")).unwrap();
+    let [ours, sibling] = ["ours", "sibling"]
+        .map(|name| (top.intermediate(&Request::new(name), scratch.path().join(name))).unwrap());
+    let names = Request::new("ca.internal");
+    let service = |ca: &CaDirectory| {
+        ca.service_identity(&names, Duration::from_secs(60))
+            .unwrap()
+    };
+    let (known, pin) = (
+        [ours.chain(), sibling.chain()].concat(),
+        online::key_hash(ours.certificate()),
+    );
+    let check = |leaf: &Certificate| Bundle::default().check_service(leaf, &known, Some(&pin));
+
+    check(service(&ours).leaf()).unwrap();
+    refused(check(service(&sibling).leaf()), &["not our issuing CA"]);
+
+    let request = online::nameless_request(&PrivateKey::generate(Algorithm::Ed25519).unwrap());
+    let (request, mut terms) = (request.unwrap(), Terms::default());
+    terms.renew_unenrolled = true;
+    let ask = |applicant, quota| ours.enrol(&applicant, &request, &terms, |_| quota);
+    let workload = ask(Applicant::Vouched(names.clone()), true)
+        .unwrap()
+        .certificate;
+    refused(check(&workload), &["id-kp-cmcRA"]);
+    let own = Applicant::Holder(service(&ours).leaf().clone());
+    refused(ask(own, true), &["the service's own"]);
+    let below = ours.intermediate(&Request::new("below"), scratch.path().join("below"));
+    let below = Applicant::Holder(below.unwrap().certificate().clone());
+    refused(ask(below, true), &["only leaves"]);
+    let over_quota = ask(Applicant::Holder(workload), false);
+    assert!(matches!(over_quota, Err(Refusal::Excessive(_))));
+}
+
+#[test]
+fn a_crash_between_the_two_renames_of_a_rotation_leaves_the_old_ca() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (path, next) = (scratch.path().join("ca"), scratch.path().join("next"));
+    let old = CaDirectory::create(&path, &Request::new("old")).unwrap();
+    old.intermediate(&Request::new("next"), &next).unwrap();
+    old.rotate(&next, Duration::ZERO).unwrap();
+    fs::write(path.join("ca.crt"), old.certificate().to_pem()).unwrap();
+
+    let reopened = CaDirectory::open(&path).unwrap();
+    assert_eq!(reopened.certificate(), old.certificate());
+    reopened.rotate(&next, Duration::ZERO).unwrap();
+    let rotated = CaDirectory::open(&path).unwrap();
+    assert_eq!(rotated.certificate().subject(), "CN=next");
+    assert_eq!(rotated.published().unwrap().lists.len(), 2);
+}
