@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::fmt;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, Pool};
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::OnceCell;
 use tokio_postgres::config::{Host, SslMode};
@@ -79,9 +80,14 @@ impl Postgres {
 
 impl Store for Postgres {
     fn begin(&self, ca: &str, lock: Lock) -> Result<Box<dyn Session + '_>, Error> {
+        let connecting = async {
+            // The pool's own words add nothing.
+            let cause = |it: PoolError| io::Error::other(explain(it.source().unwrap_or(&it)));
+            self.pool.get().await.map_err(cause)
+        };
         let session = Transaction {
             store: self,
-            client: Some(self.wait(PATIENCE, self.pool.get())?),
+            client: Some(self.wait(PATIENCE, connecting)?),
             ca: ca.to_owned(),
             is_clean: true.into(),
             is_open: (lock != Lock::None).into(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
 use serde_json::{Value, json};
-use weftls_pki::{CaDirectory, Record};
+use weftls_pki::{CaDirectory, ErrorKind, Record};
 
 use super::options::Dir;
 use super::report::{json_array, note, rfc3339};
@@ -27,9 +27,14 @@ impl List {
         let now = UnixTime::now();
         let (mut rows, mut unread, mut pending) = (Vec::new(), 0, false);
         for record in self.dir.open()?.records()? {
-            let Ok(record) = record.inspect_err(|error| note(&error.to_string())) else {
-                unread += 1;
-                continue;
+            let record = match record {
+                Ok(record) => record,
+                Err(error) => {
+                    note(&error.to_string());
+                    // A damaged record stays so. One that could not be read may be fine.
+                    unread += usize::from(matches!(error.kind(), ErrorKind::Io(_)));
+                    continue;
+                }
             };
             let certificate = record.certificate();
             let (expiry, serial) = (certificate.not_after(), certificate.serial());

@@ -5,6 +5,13 @@ mod lifecycle;
 mod openssl;
 mod outside;
 mod records;
+mod service;
+
+#[path = "../proxy"]
+mod proxy {
+    #[allow(dead_code, unused_imports, reason = "only a part is used here")]
+    pub(crate) mod support;
+}
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,6 +43,7 @@ impl Shell {
     fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.0).env_remove("CACERT_PATH");
+        command.env_remove("WEFTLS_CA_STORE");
         command
     }
 

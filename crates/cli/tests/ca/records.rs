@@ -2,12 +2,11 @@
 
 use std::fs::{File, TryLockError};
 use std::process::{Child, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::*;
+use crate::proxy::support::eventually;
 
 const VERIFY_WEB: &str = "verify web/tls.crt --cacert ca/ca.crt --crl ca/ca.crl";
 
@@ -15,15 +14,6 @@ fn spawn(shell: &Shell, arguments: &str) -> Child {
     let mut command = shell.command(WEFTLS);
     let command = command.args(arguments.split(' ')).stdout(Stdio::piped());
     command.stderr(Stdio::piped()).spawn().unwrap()
-}
-
-#[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline);
-        thread::sleep(Duration::from_millis(10));
-    }
 }
 
 fn list(shell: &Shell) -> Value {
@@ -36,13 +26,15 @@ fn no_issuer_overtakes_a_waiting_revoker() {
     let slow_issuer = File::open(shell.path("ca/lock")).unwrap();
     slow_issuer.lock_shared().unwrap();
     let revoker = spawn(&shell, "ca revoke --dir ca --name web");
-    wait_until(|| {
+    eventually("the revoker waits", || {
         let gate = File::open(shell.path("ca/lock.gate")).unwrap();
         matches!(gate.try_lock(), Err(TryLockError::WouldBlock))
     });
     let mut renewer = spawn(&shell, "ca renew --dir ca --cert web/tls.crt");
     // It stages its file just before it asks for the lock.
-    wait_until(|| shell.snapshot("web").len() > 3 || renewer.try_wait().unwrap().is_some());
+    eventually("the renewal is ready", || {
+        shell.snapshot("web").len() > 3 || renewer.try_wait().unwrap().is_some()
+    });
     drop(slow_issuer);
     succeeded("revoke", revoker.wait_with_output().unwrap());
     let renewal = renewer.wait_with_output().unwrap();
@@ -57,7 +49,11 @@ fn a_renewal_that_loses_to_a_new_key_renews_that_key() {
     let issuer = File::open(shell.path("web")).unwrap();
     issuer.lock().unwrap();
     let renewer = spawn(&shell, "ca renew --dir ca --cert web/tls.crt");
-    wait_until(|| fs::read_dir(shell.path("web")).unwrap().count() > 3);
+    eventually("the renewal is ready", || {
+        fs::read_dir(shell.path("web")).unwrap().count() > 3
+    });
+    // It waits without the CA's lock.
+    shell.ok("ca crl --dir ca");
     for file in ["tls.key", "tls.crt"] {
         fs::copy(shell.path("new").join(file), shell.path("web").join(file)).unwrap();
     }
@@ -91,7 +87,7 @@ fn damage_elsewhere_does_not_stop_a_revocation() {
         shell.fails(&VERIFY_WEB.replace("web", name), &["revoked"]);
     }
     assert_eq!(list(&shell).as_array().unwrap().len(), 3);
-    assert_eq!(shell.run("ca list --dir ca").status.code(), Some(1));
+    contains(&shell.ok("ca list --dir ca"), &["notes.txt"]);
 }
 
 #[test]

@@ -78,12 +78,11 @@ impl CaDirectory {
             true => file::read(&path),
             false => Ok(Zeroizing::default()),
         };
-        rewrite(&path, read, |old| {
-            let session = self.begin_indexed(Lock::Issue)?;
-            check_key(&*session, key).map_err(in_csr)?;
+        self.rewrite(&path, read, |old| {
             let contents = keeping_key(&path.display().to_string(), old, &chain)?;
             let staged = (self.authority).stage(&contents, None, out.as_ref(), existing)?;
-            Ok((session, first_record(&chain[0]), staged))
+            let check = |session: &dyn Session| check_key(session, key).map_err(in_csr);
+            Ok((first_record(&chain[0]), staged, check))
         })
         .map(|record| record.certificate().clone())
     }
@@ -99,7 +98,7 @@ impl CaDirectory {
     ) -> Result<Certificate, Error> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
         let read = || file::read(path);
-        let record = rewrite(path, read, |contents| {
+        let record = self.rewrite(path, read, |contents| {
             let old_chain = Certificate::chain_in(&name, contents)?;
             let old = &old_chain[0];
             let found = self.own_record(&*self.begin(Lock::None)?, old);
@@ -121,10 +120,12 @@ impl CaDirectory {
                 ENROLMENT,
                 found.as_ref().and_then(|it| it.get::<String>(ENROLMENT)),
             );
-            let session = self.begin_indexed(Lock::Issue)?;
-            (self.check_renewable(&*session, old, found.is_some()))
-                .map_err(|error| error.at(&name))?;
-            Ok((session, record, vec![staged]))
+            let (old, has_record) = (old.clone(), found.is_some());
+            let check = move |session: &dyn Session| {
+                (self.check_renewable(session, &old, has_record))
+                    .map_err(|it| it.at(path.display()))
+            };
+            Ok((record, vec![staged], check))
         })?;
         self.note_lengthening(&record, lifetime.is_some());
         Ok(record.certificate().clone())
@@ -186,6 +187,32 @@ impl CaDirectory {
             self.path.display(),
             certificate.issuer()
         )))
+    }
+
+    /// Hands out the record and the files that `prepare` makes of a file's contents, if its check
+    /// passes under the lock. It starts again if another command has replaced the file meanwhile,
+    /// since the new one may go with a new key.
+    fn rewrite<Check: Fn(&dyn Session) -> Result<(), Error>>(
+        &self,
+        path: &Path,
+        read: impl Fn() -> Result<Zeroizing<Vec<u8>>, Error>,
+        prepare: impl Fn(&[u8]) -> Result<(Entry, Vec<Staged>, Check), Error>,
+    ) -> Result<Entry, Error> {
+        for _ in 0..MAX_ATTEMPTS {
+            let old = read()?;
+            let (record, files, check) = prepare(&old)?;
+            file::check_distinct(&files)?;
+            // Before the CA's lock, or whoever owns that directory could hold up a revocation.
+            let _held = file::lock_directories(&files);
+            if read()? == old {
+                let session = self.begin_indexed(Lock::Issue)?;
+                check(&*session)?;
+                session.commit(vec![records::put(&record)])?;
+                files.into_iter().try_for_each(Staged::commit)?;
+                return Ok(record);
+            }
+        }
+        Err(Error::invalid("other commands keep replacing it").at(path.display()))
     }
 
     fn certify_again(
@@ -295,27 +322,6 @@ pub(super) fn first_record(certificate: &Certificate) -> Entry {
 
 pub(super) fn check_key(session: &dyn Session, key: PublicKey<'_>) -> Result<(), Error> {
     lists::key_objection(session, key)?.map_or(Ok(()), |cause| Err(Error::invalid(cause)))
-}
-
-/// Hands out what `prepare` makes of a file's contents, but starts again if another command has
-/// replaced the file meanwhile: the new one may go with a new key.
-fn rewrite<'a>(
-    path: &Path,
-    read: impl Fn() -> Result<Zeroizing<Vec<u8>>, Error>,
-    prepare: impl Fn(&[u8]) -> Result<(Box<dyn Session + 'a>, Entry, Vec<Staged>), Error>,
-) -> Result<Entry, Error> {
-    for _ in 0..MAX_ATTEMPTS {
-        let old = read()?;
-        let (session, record, files) = prepare(&old)?;
-        file::check_distinct(&files)?;
-        let _held = file::lock_directories(&files);
-        if read()? == old {
-            session.commit(vec![records::put(&record)])?;
-            files.into_iter().try_for_each(Staged::commit)?;
-            return Ok(record);
-        }
-    }
-    Err(Error::invalid("other commands keep replacing it").at(path.display()))
 }
 
 /// What replaces the `old` contents of a certificate's file, which may be its key's only copy.

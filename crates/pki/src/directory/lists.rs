@@ -91,19 +91,19 @@ impl CaDirectory {
         lists: &Lists,
         lifetime: Option<Duration>,
     ) -> Result<Change, Error> {
-        if lists.issuers[0].has(RETIRED) {
-            return Err(self.retired());
-        }
         // The clock keeps the number rising even if the last list is lost.
         let numbers = lists.signed.iter().filter_map(|(_, list)| list.crl.number);
         let number = numbers.fold(UnixTime::now().as_secs(), |next, last| {
             next.max(last.saturating_add(1))
         });
         let lifetime = lifetime.unwrap_or(CRL_LIFETIME);
-        let mut text = String::new();
+        let (mut text, mut has_signed) = (String::new(), false);
         for (place, issuer) in lists.in_use() {
             match self.signer(issuer.certificate()) {
-                Ok(signer) => text += &signer.sign_crl(number, lifetime, &lists.revoked)?,
+                Ok(signer) => {
+                    text += &signer.sign_crl(number, lifetime, &lists.revoked)?;
+                    has_signed = true;
+                }
                 Err(cause) => {
                     self.note(format_args!(
                         "the list of \"{}\" stays as it was until a CA with its key signs it: {cause}",
@@ -112,6 +112,10 @@ impl CaDirectory {
                     text.extend(lists.signed_by(place).map(RevocationList::to_pem));
                 }
             }
+        }
+        if !has_signed {
+            let cause = "this CA has been retired; use the directory that has its successor";
+            return Err(Error::invalid(cause).at(self.path.display()));
         }
         file::check_size(LISTS, text.len())?;
         Ok(Change::put(TOP, LISTS, text))
@@ -212,11 +216,6 @@ impl CaDirectory {
         }
         let key = kept_key(&self.path, issuer);
         self.options.authority(&key.with_extension("crt"), &key)
-    }
-
-    pub(super) fn retired(&self) -> Error {
-        let cause = "this CA has been retired; use the directory that has its successor";
-        Error::invalid(cause).at(self.path.display())
     }
 
     fn issuers(&self, session: &dyn Session) -> Result<Vec<Entry>, Error> {

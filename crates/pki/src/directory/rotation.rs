@@ -10,7 +10,7 @@ use rustls_pki_types::UnixTime;
 use super::entry::Entry;
 use super::lists::{Lists, RETIRED};
 use super::published::{self, ANNOUNCED, entry_name};
-use super::store::{Change, ISSUED, ISSUERS, LINKS, Lock, ROOTS, Session};
+use super::store::{Change, ISSUED, ISSUERS, LINKS, Lock, ROOTS, Session, Store, TOP};
 use super::{CaDirectory, Options, files, kept_key, key_name, records, to_pem};
 use crate::file::{self, Access, Existing, Staged};
 use crate::online::{self, Bundle, SERVICE_PURPOSE, has_purpose, link};
@@ -76,12 +76,17 @@ impl CaDirectory {
             self.note("this CA already has that key");
             return Ok(new);
         }
-        next.check_fit_to_succeed()?;
+        next.check_fit_to_succeed(&*self.store)?;
         let old_limits = self.certificate().fields().extensions.name_constraints;
         if old_limits.is_some() && old_limits != new.fields().extensions.name_constraints {
             self.note("the new key does not have the same name constraints as the old one");
         }
 
+        let files = self.stage_successor(&next)?;
+        let held = file::lock_directories(&files);
+        if self.is_outdated()? {
+            return Err(Error::invalid("another command has just changed this CA"));
+        }
         let session = self.begin(Lock::Revoke)?;
         let mut lists = self.lists(&*session)?;
         let no_longer_announced = self.check_root_known(&*session, &lists, &next, notice)?;
@@ -90,11 +95,6 @@ impl CaDirectory {
         changes.extend(self.succeed(&mut lists, &next)?);
         changes.extend(no_longer_announced);
 
-        let files = self.stage_successor(&next)?;
-        let held = file::lock_directories(&files);
-        if self.is_outdated()? {
-            return Err(Error::invalid("another command has just changed this CA"));
-        }
         file::replace(self.path.join("id"), format!("{}\n", self.id))?;
         self.keep_key_in(&self.path)?;
         next.keep_key_in(&self.path)?;
@@ -134,10 +134,15 @@ impl CaDirectory {
         Ok(retired)
     }
 
-    fn check_fit_to_succeed(&self) -> Result<(), Error> {
+    fn check_fit_to_succeed(&self, store: &dyn Store) -> Result<(), Error> {
         let files = files::Files::new(&self.path);
         let session = files.hold(Lock::None)?;
-        if !session.names(ISSUED)?.is_empty() || !self.lists(&session)?.revoked.is_empty() {
+        let in_store = session.stamp(TOP, files::MOVED)?.is_some()
+            && !store.begin(&self.id, Lock::None)?.names(ISSUED)?.is_empty();
+        if in_store
+            || !session.names(ISSUED)?.is_empty()
+            || !self.lists(&session)?.revoked.is_empty()
+        {
             let cause = "it has records of its own, which would be lost; make a new CA for this";
             return Err(Error::invalid(cause).at(self.path.display()));
         }

@@ -1,0 +1,141 @@
+//! What only a shared store has to get right.
+
+use super::*;
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn a_directory_moves_whole_in_postgresql() {
+    let mut ca = Ca::new(Store::Directory);
+    let (holder, stolen, token, spent) = {
+        let service = ca.serve("");
+        let spent = ca.ca("token --name mail");
+        service.enrol(&spent, &request(&key())).leaf();
+        let token = ca.ca("token --name new");
+        (
+            service.join("--name web"),
+            service.join("--name db"),
+            token,
+            spent,
+        )
+    };
+    ca.ca("revoke --name db");
+    let state = |ca: &Ca| ["list --json", "tokens", "bar"].map(|command| ca.ca(command));
+    let before = state(&ca);
+
+    ca.store = Store::Postgres.url();
+    ca.refuses("list", &["weftls ca migrate"]);
+    contains(&ca.ca("migrate"), &["4 certificate(s)"]);
+    assert_eq!(state(&ca), before);
+    ca.refuses("migrate", &["already has"]);
+    ca.fails("ca revoke --dir ca --name web", &["--store"]);
+    let elsewhere = ca
+        .line("serve --listen 127.0.0.1:0")
+        .trim_end()
+        .trim_end_matches("weftls")
+        .to_owned()
+        + "postgres";
+    ca.fails(&elsewhere, &["but not to this one"]);
+
+    let service = ca.serve("");
+    service.renew(&holder);
+    service.try_renew(&stolen).is_refusal(403, "revoked");
+    service
+        .enrol(&spent, &request(&key()))
+        .is_refusal(401, "spent");
+    service.enrol(&token, &request(&key())).leaf();
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn replicas_rotate_one_after_the_other_in_postgresql() {
+    let commands = [
+        "init --dir root",
+        "intermediate --dir root --name first --out ca",
+    ];
+    let ca = Ca::made_by(Store::Postgres, &commands);
+    fs::create_dir(ca.path("other")).unwrap();
+    for file in ["ca.crt", "ca.key"] {
+        fs::copy(ca.path("ca").join(file), ca.path("other").join(file)).unwrap();
+    }
+    let (ahead, behind) = (ca.serve(""), ca.serve("--dir other"));
+    ca.ca("intermediate --dir root --name second --out next");
+    ca.ca("rotate --to next");
+    let new = ahead.renew(&behind.join("--name web"));
+    assert_eq!(behind.renew(&new).leaf().issuer(), "CN=first");
+    behind.judge(&new).unwrap();
+
+    // It lacks the new key, so the other replica has to finish the job.
+    ca.ca("revoke --dir other --name web");
+    ahead.try_renew(&new).is_refusal(403, "revoked");
+    eventually("both lists name it", || behind.judge(&new).is_err());
+
+    ca.refuses("retire --dir other --force", &["rotate"]);
+    ca.ca("retire --force");
+    eventually("it stands down", || behind.process.status().0 == 503);
+    ca.refuses("crl --dir other", &["has been retired"]);
+    ca.ca("rotate --dir other --to next");
+    eventually("it is back", || behind.process.status().0 == 200);
+    assert_eq!(behind.join("--name db").leaf().issuer(), "CN=second");
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn an_outage_stops_issuing_but_not_the_lists_in_postgresql() {
+    let mut ca = Ca::new(Store::Postgres);
+    let url = ca.store.clone().unwrap();
+    let sql = |statement: &str| {
+        let mut psql = Command::new(std::env::var("WEFTLS_PSQL").unwrap());
+        succeeded(
+            statement,
+            psql.args([&url, "-c", statement]).output().unwrap(),
+        );
+    };
+    // A role that may not create tables is enough, once there is one.
+    let role = format!("ca_{}", std::process::id());
+    sql(&format!(
+        "CREATE ROLE {role} LOGIN PASSWORD 'hush-hush'; GRANT ALL ON weftls_ca TO {role}"
+    ));
+    let host = url.split_once('@').unwrap().1;
+    ca.store = Some(format!("postgres://{role}:hush-hush@{host}"));
+    let service = ca.serve("");
+    let (holder, stolen) = (service.join("--name web"), service.join("--name db"));
+    ca.ca("revoke --name db");
+    assert!(service.judge(&stolen).is_err());
+
+    sql(&format!("ALTER ROLE {role} NOLOGIN"));
+    sql(&format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{role}'"
+    ));
+    eventually("the status shows it", || service.process.status().0 == 503);
+    service
+        .try_renew(&holder)
+        .is_refusal(503, "its log says why");
+    contains(&service.judge(&stolen).unwrap_err(), &["revoked"]);
+    ca.refuses("list", &["PostgreSQL", "not permitted to log in"]);
+
+    sql(&format!("ALTER ROLE {role} LOGIN"));
+    eventually("it recovers", || service.process.status().0 == 200);
+    service.renew(&holder);
+    assert!(!service.process.process.stderr().contains("hush-hush"));
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn tls_is_verified_in_postgresql() {
+    let mut ca = Ca::new(Store::Postgres);
+    let root = std::env::var("WEFTLS_POSTGRES_CACERT").unwrap();
+    ca.ca(&format!("list --store-cacert {root}"));
+    ca.refuses("list --store-cacert ca/ca.crt", &["invalid peer certificate"]);
+    ca.store = ca.store.take().map(|url| url + "?sslmode=verify-full");
+    ca.refuses("list", &["PostgreSQL", "certificate"]);
+}
+
+#[test]
+fn a_bad_url_is_wrong_usage_and_is_not_repeated() {
+    let shell = Shell::with_ca();
+    for url in ["redis://:hush@host", "postgres://me:hush@host:port/db"] {
+        let output = shell.run(&format!("ca list --dir ca --store {url}"));
+        assert_eq!(output.status.code(), Some(2));
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("hush"));
+    }
+}
