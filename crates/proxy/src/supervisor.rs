@@ -138,14 +138,7 @@ impl Supervisor {
             watchlist,
             on_drain,
         } = self;
-        let reserved = match &running.config.status {
-            Some(address) => Some(Reserved::new(address, &running.handover).await?),
-            None => None,
-        };
-        let started = running.start().await?;
-        let listener = reserved.map(Reserved::open).transpose()?;
-        running.status = listener.as_ref().map(|it| it.address().clone());
-        (running.routes).announce(&started, true, running.status.as_ref());
+        let listener = running.start().await?;
         systemd::ready();
 
         let (reloader, draining) = (running.reloader.clone(), Notify::new());

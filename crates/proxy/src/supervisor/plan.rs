@@ -30,6 +30,15 @@ pub(super) enum Socket<L = Listener> {
     Udp(Port, Vec<Backend>),
 }
 
+impl Socket<Reserved> {
+    fn address(&self) -> Address {
+        match self {
+            Self::Stream(reserved) => reserved.address().clone(),
+            Self::Udp(port, _) => port.local.into(),
+        }
+    }
+}
+
 impl Plan<Reserved> {
     /// Builds the policies and reserves the addresses that `running` does not have yet.
     pub(super) async fn new(
@@ -63,7 +72,8 @@ impl Plan<Reserved> {
                             ..handover.clone()
                         };
                         let endpoint = build()?;
-                        let (socket, address) = reserve(route, &handover).await?;
+                        let socket = reserve(route, &handover).await?;
+                        let address = socket.address();
                         (Step::Add(socket, endpoint), address)
                     }
                 };
@@ -79,6 +89,14 @@ impl Plan<Reserved> {
         }
         check_distinct(actual, config.status.as_ref())?;
         Ok(Self(steps))
+    }
+
+    /// Where a lone route without a name is about to listen.
+    pub(super) fn unnamed_address(&self) -> Option<Address> {
+        match &self.0[..] {
+            [(Route { name: None, .. }, Step::Add(socket, _))] => Some(socket.address()),
+            _ => None,
+        }
     }
 
     /// Starts to take connections on the new addresses.
@@ -181,18 +199,13 @@ fn match_listeners(routes: &[Route], running: &[(&Route, &Address)]) -> Vec<Opti
     routes.iter().map(|it| places.remove(&key(it))).collect()
 }
 
-async fn reserve(
-    route: &Route,
-    handover: &Handover,
-) -> Result<(Socket<Reserved>, Address), BindError> {
-    if let Role::QuicServer(backends) = &route.role {
-        let port = Port::bind(&route.listen, handover).await?;
-        let address = port.local.into();
-        return Ok((Socket::Udp(port, backends.clone()), address));
-    }
-    let reserved = Reserved::new(&route.listen, handover).await?;
-    let address = reserved.address().clone();
-    Ok((Socket::Stream(reserved), address))
+async fn reserve(route: &Route, handover: &Handover) -> Result<Socket<Reserved>, BindError> {
+    Ok(match &route.role {
+        Role::QuicServer(backends) => {
+            Socket::Udp(Port::bind(&route.listen, handover).await?, backends.clone())
+        }
+        _ => Socket::Stream(Reserved::new(&route.listen, handover).await?),
+    })
 }
 
 fn is_udp(route: &Route) -> bool {

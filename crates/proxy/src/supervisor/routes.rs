@@ -47,6 +47,11 @@ impl Routes {
         self.others.push(service);
     }
 
+    /// Where the first service that is no route listens.
+    pub(super) fn other_address(&self) -> Option<Address> {
+        Some(self.others.first()?.address().clone())
+    }
+
     /// Each route, and the address that it really has.
     pub(super) fn running(&self) -> Vec<(&Route, &Address)> {
         let running = self.running.iter();

@@ -16,6 +16,7 @@ use super::systemd;
 use crate::address::Address;
 use crate::config::Config;
 use crate::handover::Handover;
+use crate::listener::{Listener, Reserved};
 use crate::reload::{RETRY_INTERVAL, Reloader};
 
 /// Gives the configuration as it is now, or says what is wrong with it. It may block.
@@ -33,12 +34,26 @@ pub(super) struct Running {
 }
 
 impl Running {
-    /// Starts the first routes, and returns their places.
-    pub(super) async fn start(&mut self) -> Result<Vec<usize>, RunError> {
-        let added = self.apply(self.config.clone()).await?;
+    /// Starts the first routes, and returns the status port's listener.
+    pub(super) async fn start(&mut self) -> Result<Option<Listener>, RunError> {
+        let plan = self.plan(&self.config).await?;
+        // Proxies with the same targets are still two services if they listen in different places.
+        let mut handover = self.handover.clone();
+        if let Some(address) = plan.unnamed_address().or(self.routes.other_address()) {
+            handover.service = handover.service.map(|it| format!("{it} {address}").into());
+        }
+        let reserved = match &self.config.status {
+            Some(address) => Some(Reserved::new(address, &handover).await?),
+            None => None,
+        };
+
+        let added = self.apply(plan, self.config.clone()).await?;
+        let listener = reserved.map(Reserved::open).transpose()?;
+        self.status = listener.as_ref().map(|it| it.address().clone());
+        self.routes.announce(&added, true, self.status.as_ref());
         // It was meant for the predecessor, and not for whoever a later route may collide with.
         self.handover.forced = false;
-        Ok(added)
+        Ok(listener)
     }
 
     /// Reloads on each signal, at the configured interval, and each second while that fails.
@@ -83,7 +98,11 @@ impl Running {
             if config.is_same(&self.config) {
                 return Ok(false);
             }
-            let added = self.apply(config).await.map_err(|it| it.to_string())?;
+            let plan = self.plan(&config).await.map_err(|it| it.to_string())?;
+            let added = self
+                .apply(plan, config)
+                .await
+                .map_err(|it| it.to_string())?;
             self.routes.announce(&added, false, self.status.as_ref());
             Ok(true)
         };
@@ -93,11 +112,18 @@ impl Running {
         succeeded
     }
 
-    /// Nothing changes unless everything can. Returns the places of the new routes.
-    async fn apply(&mut self, config: Config) -> Result<Vec<usize>, RunError> {
+    async fn plan(&self, config: &Config) -> Result<Plan<Reserved>, RunError> {
         let keys = self.reloader.endpoint();
-        let plan = Plan::new(&config, &self.routes.running(), keys, &self.handover).await?;
+        Plan::new(config, &self.routes.running(), keys, &self.handover).await
+    }
 
+    /// Nothing changes unless the credentials load. Returns the places of the new routes.
+    async fn apply(
+        &mut self,
+        plan: Plan<Reserved>,
+        config: Config,
+    ) -> Result<Vec<usize>, RunError> {
+        let keys = self.reloader.endpoint();
         // Credentials have to suit the strictest route that presents them.
         let presenting = config.routes.iter().filter(|it| !it.policy.anonymous);
         let strictest = match presenting.map(|it| it.policy.require).max() {

@@ -67,11 +67,11 @@ fn another_service_gets_the_addresses_only_in_a_drain_or_when_told_to_take_them(
         )
     };
     let (listen, status) = (&server.address, &server.status_address);
-    for taken in [
-        format!("--listen {listen}"),
-        format!("--listen 127.0.0.1:0 --status {status}"),
+    for (backend, taken) in [
+        (&second, format!("--listen {listen}")),
+        (&first, format!("--listen 127.0.0.1:0 --status {status}")),
     ] {
-        let error = site.run(&format!("{} {taken}", line(&second))).failure();
+        let error = site.run(&format!("{} {taken}", line(backend))).failure();
         assert_contains(&error, &["in use"]);
     }
 
@@ -92,6 +92,24 @@ fn another_service_gets_the_addresses_only_in_a_drain_or_when_told_to_take_them(
     let before = first.connections();
     echo(&client.address, b"hi").unwrap();
     assert_eq!(first.connections(), before + 1);
+}
+
+#[test]
+fn a_successor_that_cannot_start_takes_nothing_away() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let line = format!(
+        "server --allow-all --target {} {}",
+        backend.address(),
+        identity("server")
+    );
+    let _server = start_at(&site, &line, "unix:tls.sock", "127.0.0.1:0");
+    let blocked = format!(
+        "{line} --listen unix:tls.sock --status {}",
+        backend.address()
+    );
+    assert_contains(&site.run(&blocked).failure(), &["in use"]);
+    site.probe("unix:tls.sock", "client", "--override-server-name server")
+        .unwrap();
 }
 
 #[test]
