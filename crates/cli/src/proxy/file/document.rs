@@ -159,18 +159,20 @@ fn add_setting(
 }
 
 fn as_text(value: &DeValue<'_>) -> Result<String, &'static str> {
-    match value {
-        DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
-            Err("this is not UTF-8: save the file as UTF-8")
-        }
-        DeValue::String(text) if text.trim().contains(char::is_control) => {
-            Err("this holds a control character: write paths with /, since \\ starts an escape")
-        }
-        DeValue::String(text) => Ok(text.trim().to_owned()),
-        DeValue::Integer(number) => Ok(number.to_string()),
-        DeValue::Float(number) => Ok(number.to_string()),
-        DeValue::Boolean(flag) => Ok(flag.to_string()),
-        _ => Err("expected text in quotes, a number, true, false or a list of those"),
+    let text = match value {
+        DeValue::String(text) => text.trim().to_owned(),
+        // The parser leaves a number's digits for its reader to check.
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        _ => return Err("expected text in quotes, a number, true, false or a list of those"),
+    };
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        Err("this is not UTF-8: save the file as UTF-8")
+    } else if text.contains(char::is_control) {
+        Err("this holds a control character: write paths with /, since \\ starts an escape")
+    } else {
+        Ok(text)
     }
 }
 

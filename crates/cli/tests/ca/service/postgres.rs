@@ -125,7 +125,10 @@ fn tls_is_verified_in_postgresql() {
     let mut ca = Ca::new(Store::Postgres);
     let root = std::env::var("WEFTLS_POSTGRES_CACERT").unwrap();
     ca.ca(&format!("list --store-cacert {root}"));
-    ca.refuses("list --store-cacert ca/ca.crt", &["invalid peer certificate"]);
+    ca.refuses(
+        "list --store-cacert ca/ca.crt",
+        &["invalid peer certificate"],
+    );
     ca.store = ca.store.take().map(|url| url + "?sslmode=verify-full");
     ca.refuses("list", &["PostgreSQL", "certificate"]);
 }
