@@ -20,9 +20,11 @@ impl Bundle {
     pub fn vouched_roots(&self, trusted: &[Certificate]) -> Vec<Certificate> {
         let now = UnixTime::now();
         let in_force = |link: &Certificate| is_root_link(link) && now <= link.not_after();
-        // An intermediate that is kept beside its root has no say.
         let trusted = Self::of_certificates(trusted.to_vec()).roots();
-        let signers = self.successors(trusted.clone(), in_force);
+        // An intermediate has no say, even as the only anchor. Its key is online, and a root of
+        // its own making would be free of its constraints and its expiry.
+        let true_roots = trusted.iter().filter(|it| it.fields().is_self_signed());
+        let signers = self.successors(true_roots.cloned().collect(), in_force);
         let is_vouched = |root: &Certificate| {
             let is_itself = |signer: &Certificate| {
                 signer.spki() == root.spki() && signer.fields().subject == root.fields().subject

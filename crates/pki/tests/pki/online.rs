@@ -46,6 +46,10 @@ fn an_intermediate_cannot_replace_the_roots() {
             []
         );
     }
+    // Nor where peers trust it with no root above it.
+    let alone = [own.clone()];
+    let vouched = sent(&[own, forged.root(), &link]).vouched_roots(&alone);
+    assert_eq!(vouched, alone);
 }
 
 #[test]
