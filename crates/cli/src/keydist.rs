@@ -27,7 +27,12 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
         let store = self.store.open()?;
-        let configure = || self.tls.config(Some(Usage::Server));
+        let configure = || {
+            let mut config = self.tls.config(Some(Usage::Server))?;
+            // Not the store's URL: other users could test guesses of its password against the mark.
+            config.service = Some("keydist".into());
+            Ok(config)
+        };
         self.daemon.run(configure, async |supervisor| {
             let endpoint = supervisor.endpoint().clone();
             let server = Server::new(endpoint.clone(), store);

@@ -67,6 +67,10 @@ impl Serve {
             let require = self.require(&ca);
             let started = Server::new(ca, self.settings(require)?)?;
             let mut config = Config::new(server.get_or_init(|| (started, require)).0.credentials());
+            config.service = Some(format!(
+                "ca {}",
+                std::path::absolute(&self.dir.dir)?.display()
+            ));
             config.signing.looma = Some(Looma::Off);
             config.policy.require = require;
             config.policy.groups.clone_from(&self.groups);

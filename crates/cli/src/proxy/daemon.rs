@@ -1,6 +1,5 @@
 //! The flags of every long-running command, and its start.
 
-use std::env;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -31,10 +30,6 @@ impl DaemonArgs {
         let _logs = self.process.begin()?;
         let mut config = configure()?;
         self.process.apply(&mut config);
-        // KeyDist or a CA is told from its like by its address alone.
-        config
-            .service
-            .get_or_insert_with(|| env::args().nth(1).unwrap_or_default());
         self.start.run(config, extend)
     }
 }

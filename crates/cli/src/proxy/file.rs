@@ -166,6 +166,16 @@ impl RouteFile {
             let cause = format!("a file may have at most {MAX_ROUTES} routes");
             return Err(Mistake::new(section.line, cause));
         }
+        let has = |kind| document.routes.iter().any(|it| it.kind == kind);
+        if let Some(setting) =
+            (contents.settings.iter()).find(|it| it.key == "disable-authentication")
+            && has(Kind::Server)
+            && has(Kind::Client)
+        {
+            let cause = "disable-authentication makes a client present no certificate, \
+                         but a server admit anyone: set it in each route that needs it";
+            return Err(Mistake::new(setting.line, cause));
+        }
         for section in &mut document.routes {
             let title = format!("[{}.{}]", section.kind.name(), section.name);
             let added = self.add_route(section, &title, &folder, &mut contents);

@@ -53,7 +53,7 @@ impl Plan<Reserved> {
         let leaving = (running.iter().enumerate()).filter(|(place, _)| !stays.contains(place));
         // Not over UDP, where the new socket would take the packets of the old one's tunnels.
         let leaving = leaving.filter(|(_, (route, _))| !is_udp(route));
-        let vacated = Vec::from_iter(leaving.filter_map(|(_, (_, address))| port(address)));
+        let vacated = Vec::from_iter(leaving.map(|(_, (_, address))| plain(address)));
 
         let (mut steps, mut actual) = (Vec::new(), Vec::new());
         for (route, kept) in config.routes.iter().zip(&kept) {
@@ -66,7 +66,9 @@ impl Plan<Reserved> {
                     Some(place) => (Step::Update(place, build()?), running[place].1.clone()),
                     None => {
                         // As when a route moves from 127.0.0.1 to 0.0.0.0, and is in its own way.
-                        let is_ours = port(&route.listen).is_some_and(|it| vacated.contains(&it));
+                        let is_ours = vacated.iter().any(|old| {
+                            port(old) == port(&route.listen) && overlap(old, &plain(&route.listen))
+                        });
                         let handover = Handover {
                             forced: handover.forced || is_ours && !is_udp(route),
                             ..handover.clone()

@@ -132,9 +132,11 @@ impl Running {
         };
         let files = config.credentials.clone();
         let files = Some(files).filter(|it| !Arc::ptr_eq(it, &self.config.credentials));
+        // The switch cannot be undone, so it is the last step that may fail.
+        let plan = plan.open()?;
         self.reloader.switch(files, strictest).await?;
 
-        let added = self.routes.apply(plan.open()?, config.shutdown_timeout);
+        let added = self.routes.apply(plan, config.shutdown_timeout);
         self.config = config;
         Ok(added)
     }

@@ -124,6 +124,17 @@ fn keydist_starts_beside_its_predecessor() {
     assert_eq!(new.status().0, 200);
 }
 
+#[test]
+fn a_ca_starts_beside_its_predecessor_but_not_beside_another_ca() {
+    let site = Site::new();
+    site.run("ca init --dir a").success();
+    site.run("ca init --dir b").success();
+    let old = site.start("ca serve --dir a");
+    let other = site.run(&format!("ca serve --dir b --listen {}", old.address));
+    assert_contains(&other.stderr, &["in use"]);
+    start_at(&site, "ca serve --dir a", &old.address, &old.status_address);
+}
+
 fn start_at(site: &Site, line: &str, listen: &str, status: &str) -> Proxy {
     let addresses = format!("--listen {listen} --status {status}");
     Proxy::start(site.weftls(&format!("{line} {addresses} --log-format json")))

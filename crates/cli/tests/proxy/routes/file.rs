@@ -55,6 +55,12 @@ fn a_mistake_is_given_with_its_file_line_and_cause() {
         ("[\"billing\"]", "billing", 8, "quote"),
         ("[\"billing\"]", "\u{a0}'a'", 8, "no-break space"),
         ("[\"billing\"]", "1_0\u{1}", 8, "control character"),
+        (
+            "\n\n[server",
+            "\ndisable-authentication = true\n[server",
+            4,
+            "in each route",
+        ),
         ("127.0.0.3:8443", "127.0.0.3", 14, "the port is missing"),
         ("127.0.0.1:8080", "0.0.0.0:8080", 7, "set unsafe-target"),
         (
