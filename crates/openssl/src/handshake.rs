@@ -11,8 +11,9 @@ use crate::sys::connection::{Connection, Flag, Step};
 use crate::verifying::{Expected, Role, clock_is_in_doubt};
 
 /// libssl is writing our list of signature schemes. Should the signal be on it?
-pub(crate) fn lists_signal(connection: &mut Connection<'_>) -> bool {
-    clocks_seem_to_agree(connection) && connection.set_flag(Flag::ListedSignal, true)
+pub(crate) fn lists_signal(provider: &Provider, connection: &mut Connection<'_>) -> bool {
+    let lists = provider.verifies_looma() && clocks_seem_to_agree(connection);
+    connection.set_flag(Flag::ListedSignal, lists) && lists
 }
 
 /// libssl has a new list of the peer's schemes. A connection can be used again for another peer, so
@@ -31,18 +32,26 @@ pub(crate) fn choose_how_to_sign(
     provider: &Provider,
     connection: &mut Connection<'_>,
 ) -> Option<()> {
-    if !provider.settings.looma_signing || connection.step() != Step::WritingCertificate {
-        return None;
-    }
-    withdraw_permit(connection);
-    let peer_verifies = connection.peers_schemes().any(|it| it == IN_BAND_SIGNAL);
-    let is_possible = peer_verifies
-        && LEVELS.iter().any(|level| connection.own_key_is(level.name))
+    let settings = &provider.settings;
+    let concerns_us = settings.needs_ml_dsa()
+        && connection.step() == Step::WritingCertificate
+        && LEVELS.iter().any(|level| connection.own_key_is(level.name));
+    let key = concerns_us.then(|| Key::of(connection))??;
+    // It may be a twin that was made for another handshake.
+    key.take_permit();
+
+    let may_use_looma = settings.looma_signing
+        && connection.peers_schemes().any(|it| it == IN_BAND_SIGNAL)
         && !connection.own_certificate()?.has_extension(NO_LOOMA)
         && clocks_seem_to_agree(connection);
-    let key = is_possible.then(|| Key::of(connection))??;
-    let permit = key.ask_for_permit(&provider.settings)?;
-    (connection.set_flag(Flag::ReplacedKey, true)).then(|| key.give_to(connection, permit))
+    let permit = may_use_looma
+        .then(|| key.ask_for_permit(settings.looma_after))
+        .flatten();
+    // A twin signs plainly with the host's own key. That spares a key that signs only once, as in a
+    // child of PostgreSQL, from being imported again.
+    let needs_twin = key.is_first_use() || permit.is_some();
+    (needs_twin && connection.set_flag(Flag::ReplacedKey, true))
+        .then(|| key.give_twin_to(connection, permit))?
 }
 
 /// libssl has accepted the scheme of the peer's signature, and verifies that signature next.
@@ -52,13 +61,19 @@ pub(crate) fn expect_signature(connection: &Connection<'_>) -> Option<()> {
         Step::ReadingClientsSignature => Role::Client,
         _ => return None,
     };
-    let objection = match connection.peers_certificate() {
-        _ if !connection.flag(Flag::ListedSignal) => Some("we did not offer to verify Looma"),
-        None => Some("Looma needs a certificate"),
-        Some(it) if it.has_extension(NO_LOOMA) => Some("its certificate forbids Looma"),
-        Some(_) => None,
+    let certificate = connection.peers_certificate()?;
+    let objection = match connection.flag(Flag::ListedSignal) {
+        false => Some("we did not offer to verify Looma"),
+        true if certificate.has_extension(NO_LOOMA) => Some("its certificate forbids Looma"),
+        true => None,
     };
-    Expected { signer, objection }.announce();
+    let public = certificate.public_key()?;
+    Expected {
+        signer,
+        public,
+        objection,
+    }
+    .announce();
     Some(())
 }
 

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use weftls_os::ForkLocal;
@@ -12,22 +13,21 @@ use zeroize::Zeroizing;
 
 use crate::level::Level;
 use crate::provider::MlDsa;
-use crate::settings::Settings;
-use crate::signing::{OneTimeKeys, Permit};
+use crate::signing::Permit;
 use crate::sys::abi::Selection;
 use crate::sys::connection::Connection;
+use crate::sys::crypto::HostKey;
 use crate::sys::params::{Param, Params, Questions};
 use crate::sys::stock::StockKey;
 
 #[derive(Clone)]
 pub(crate) struct Key {
     material: Arc<Material>,
-    /// Only a key that we have made for one connection has this.
-    permit: Option<Arc<Mutex<Option<Permit>>>>,
+    twin: Option<Arc<Twin>>,
 }
 
 impl Key {
-    /// The key with these values, or else the one that [`Self::give_to`] is handing over.
+    /// The key with these values, or else the one that [`Self::give_twin_to`] is handing over.
     pub(crate) fn import(kind: &MlDsa, selection: Selection, values: Params<'_>) -> Option<Self> {
         let level = kind.level;
         let Some(public) = values.octets(PUBLIC) else {
@@ -46,9 +46,9 @@ impl Key {
                 private: secret(PRIVATE),
                 seed: secret(SEED),
                 stock: ForkLocal::empty(),
-                one_time_keys: OneTimeKeys::new(),
+                has_been_used: false.into(),
             }),
-            permit: None,
+            twin: None,
         })
     }
 
@@ -68,30 +68,44 @@ impl Key {
         }
     }
 
-    /// Gives one connection a twin of this key that makes one Looma signature, and otherwise is the
-    /// same. The signature's context knows only its key, so the decision has to travel in that.
-    pub(crate) fn give_to(&self, connection: &mut Connection<'_>, permit: Permit) {
+    /// Gives a connection, which now has this key, a twin of it that is the same but for its permit.
+    /// A signature's context knows only its key, so the decision has to travel in that.
+    pub(crate) fn give_twin_to(
+        &self,
+        connection: &mut Connection<'_>,
+        permit: Option<Permit>,
+    ) -> Option<()> {
+        let original = match &self.twin {
+            Some(twin) => twin.original.clone(),
+            None => Arc::new(connection.hold_own_key()?),
+        };
+        let permit = Mutex::new(permit);
         IN_TRANSIT.set(Some(Self {
             material: self.material.clone(),
-            permit: Some(Arc::new(Mutex::new(Some(permit)))),
+            twin: Some(Arc::new(Twin { permit, original })),
         }));
-        // If this fails, the connection keeps its key and signs plainly.
-        connection.replace_own_key(self.level().name);
+        let is_replaced = connection.replace_own_key(self.level().name);
         IN_TRANSIT.take();
+        is_replaced.then_some(())
     }
 
-    /// Counts a handshake that could use Looma, and returns the means if they are ready.
-    pub(crate) fn ask_for_permit(&self, settings: &Settings) -> Option<Permit> {
+    pub(crate) fn ask_for_permit(&self, threshold: u32) -> Option<Permit> {
         let private = self.material.private.as_ref()?;
-        (self.material.one_time_keys).permit(self.level(), self.spki(), private, settings)
-    }
-
-    pub(crate) fn may_have_permit(&self) -> bool {
-        self.permit.is_some()
+        Permit::ask(self.level(), self.spki(), private, threshold)
     }
 
     pub(crate) fn take_permit(&self) -> Option<Permit> {
-        self.permit.as_ref()?.lock().ok()?.take()
+        self.twin.as_ref()?.permit.lock().ok()?.take()
+    }
+
+    /// The host's key, if this is its twin.
+    pub(crate) fn original(&self) -> Option<&HostKey> {
+        Some(&self.twin.as_ref()?.original)
+    }
+
+    /// True only the first time that it is asked.
+    pub(crate) fn is_first_use(&self) -> bool {
+        !self.material.has_been_used.swap(true, Relaxed)
     }
 
     /// The same key in OpenSSL's own form, which is slow to make and so is made only when needed.
@@ -153,7 +167,13 @@ struct Material {
     private: Option<Zeroizing<Vec<u8>>>,
     seed: Option<Zeroizing<Vec<u8>>>,
     stock: ForkLocal<Option<Arc<StockKey>>>,
-    one_time_keys: OneTimeKeys,
+    has_been_used: AtomicBool,
+}
+
+/// What only a key that we have made for one connection has.
+struct Twin {
+    permit: Mutex<Option<Permit>>,
+    original: Arc<HostKey>,
 }
 
 thread_local! {

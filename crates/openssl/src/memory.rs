@@ -34,6 +34,11 @@ impl Fact {
     }
 }
 
+/// SHA-256 asks about the processor at its first use, which is slow in a virtual machine.
+pub(crate) fn detect_processor() {
+    std::hint::black_box(Sha256::digest([]));
+}
+
 /// When `recent` is full it becomes `older`, so facts that are in use stay and the rest age out.
 #[derive(Default)]
 struct Memory {

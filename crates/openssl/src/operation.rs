@@ -73,7 +73,7 @@ impl Operation {
         }
         let plain_len = level.signature_len.into();
         if output.asks_for_length() {
-            return output.state_length(match key.may_have_permit() {
+            return output.state_length(match key.original().is_some() {
                 true => level.looma_set().max_signature_len(plain_len),
                 false => plain_len,
             });
@@ -86,7 +86,10 @@ impl Operation {
             }
             None => {
                 settings.log(format_args!("signed plain {name}"));
-                self.stock()?.sign(purpose, message, output)
+                match key.original() {
+                    Some(original) => original.sign_with_default_provider(message, output),
+                    None => self.stock()?.sign(purpose, message, output),
+                }
             }
         }
     }

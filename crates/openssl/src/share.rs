@@ -6,7 +6,8 @@ use weftls_kex::{Group, Offer};
 
 use crate::provider::Provider;
 use crate::sys::abi::{Output, Selection};
-use crate::sys::params::{Params, Questions};
+use crate::sys::fork::without_forks;
+use crate::sys::params::{Param, Params, Questions, Receiver};
 use crate::sys::stack::with_room;
 use crate::sys::stock::StockKey;
 
@@ -17,7 +18,7 @@ pub(crate) fn hqc_groups() -> impl Iterator<Item = Group> {
 
 pub(crate) enum ShareKey {
     Handshake(Arc<Share>),
-    /// An `X25519MLKEM768` key that is not for TLS. Only these can be exported, and exporting is how
+    /// An `X25519MLKEM768` key that is not for TLS. Only these can be exported whole, which is how
     /// they reach OpenSSL's own KEM.
     Stock(StockKey),
 }
@@ -58,7 +59,7 @@ impl Order {
         };
         // A server asks for an empty key, and puts the client's share in it.
         let offer = match self.selection.private() {
-            true => Some(with_room(|| group.offer())?.ok()?),
+            true => Some(run(group, || group.offer())?.ok()?),
             false => None,
         };
         Some(ShareKey::Handshake(Arc::new(Share {
@@ -93,6 +94,11 @@ impl Share {
             && (!selection.private() || self.offer.lock().is_ok_and(|it| it.is_some()))
     }
 
+    pub(crate) fn export(&self, selection: Selection, to: &Receiver) -> Option<()> {
+        let public = self.public.as_ref().filter(|_| !selection.private())?;
+        to.send([Param::octets(c"pub", public)])
+    }
+
     pub(crate) fn matches(&self, other: &Self) -> bool {
         self.group == other.group && self.public == other.public
     }
@@ -114,7 +120,7 @@ impl Share {
             return secret.state_length(group.secret_len());
         }
         let offer = self.public.as_ref()?;
-        let (share, shared) = with_room(|| group.answer(offer))?.ok()?;
+        let (share, shared) = run(group, || group.answer(offer))?.ok()?;
         self.provider
             .settings
             .log(format_args!("exchanged {group}"));
@@ -128,12 +134,20 @@ impl Share {
             return secret.state_length(group.secret_len());
         }
         let offer = self.offer.lock().ok()?.take()?;
-        let shared = with_room(|| offer.finish(answer))?.ok()?;
+        let shared = run(group, || offer.finish(answer))?.ok()?;
         self.provider
             .settings
             .log(format_args!("exchanged {group}"));
         secret.write(&shared)
     }
+}
+
+/// Some of the HQC groups have a part that aws-lc makes.
+fn run<T>(group: Group, step: impl FnOnce() -> T) -> Option<T> {
+    with_room(|| match group == Group::X25519MLKEM768 {
+        true => step(),
+        false => without_forks(step),
+    })
 }
 
 pub(crate) const ENCODED: &std::ffi::CStr = c"encoded-pub-key";

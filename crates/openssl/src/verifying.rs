@@ -9,9 +9,10 @@ use weftls_looma::{Instance, Mode, OwnerId, ParameterSet, Peer, Proof};
 use crate::level::Level;
 
 /// libssl's word that the next verification on this thread is of a peer's `CertificateVerify`.
-#[derive(Clone, Copy)]
 pub(crate) struct Expected {
     pub(crate) signer: Role,
+    /// The peer's key. libssl may give up before it verifies, and then this must serve no other.
+    pub(crate) public: Vec<u8>,
     /// Why that peer may not use Looma.
     pub(crate) objection: Option<&'static str>,
 }
@@ -34,8 +35,8 @@ impl Expected {
         message: &[u8],
         signature: &[u8],
     ) -> Result<Proof, String> {
-        if Role::signing(message) != Some(self.signer) {
-            return Err("it is not over a CertificateVerify".into());
+        if Role::signing(message) != Some(self.signer) || *spki != *level.spki(&self.public) {
+            return Err("it is not that peer's CertificateVerify".into());
         }
         let set = ParameterSet::of_signature(signature).ok_or("it is neither Looma nor ML-DSA")?;
         if let Some(objection) = self.objection {

@@ -6,13 +6,14 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_int, c_long, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{mem, ptr};
 
 use once_cell::race::OnceBox;
 use weftls_looma::IN_BAND_SIGNAL;
 
-use super::guard::guard;
+use super::guard::{guard, truth};
 use crate::handshake;
 use crate::level::LEVELS;
 use crate::provider::Provider;
@@ -24,14 +25,21 @@ use crate::sys::connection::{Connection, Flag, LibSsl, SecurityCallback, Step};
 /// Hooks the context that libssl is making on this thread. `function` is any of that libssl's.
 pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) -> Option<()> {
     let crypto = provider.library.crypto;
-    let Some(libssl) = LibSsl::containing(function, crypto) else {
-        (provider.settings).log(format_args!("no Looma: cannot find this program's libssl"));
+    let libssl = (crypto.has_usual_slots()).then(|| LibSsl::containing(function, crypto));
+    let Some(libssl) = libssl.flatten() else {
+        (provider.settings).log(format_args!(
+            "no Looma: cannot follow this context's handshakes"
+        ));
         return None;
     };
     // If threads race here, the loser's slots stay empty and its callbacks find nothing to do.
     // SAFETY: each callback is written for its class, and the module is never unloaded.
     let install = || unsafe {
-        crypto.reserve_slot(CHAIN_CHECKS, None, Some(on_chain_checked))?;
+        crypto.reserve_slot(
+            CHAIN_CHECKS,
+            Some(on_new_chain_check),
+            Some(on_chain_checked),
+        )?;
         Some(Box::new(Hooks {
             libssl,
             context_slot: crypto.reserve_slot(
@@ -39,7 +47,7 @@ pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) 
                 Some(on_new_context),
                 Some(on_free_context),
             )?,
-            displaced_slot: crypto.reserve_slot(CONNECTIONS, None, None)?,
+            displaced_slot: crypto.reserve_slot(CONNECTIONS, None, Some(on_free_connection))?,
             libssls_callback: OnceBox::new(),
         }))
     };
@@ -152,8 +160,10 @@ unsafe extern "C" fn security_callback(
         })
     };
     if scheme == Some(IN_BAND_SIGNAL) {
-        let lists = || Some(question == LIST_SCHEME && handshake::lists_signal(&mut ours()?.1));
-        return (guard(lists) == Some(true)).into();
+        return truth(|| {
+            let (provider, mut connection) = ours()?;
+            Some(question == LIST_SCHEME && handshake::lists_signal(provider, &mut connection))
+        });
     }
     guard(|| match question {
         _ if verdict <= 0 => None,
@@ -172,14 +182,18 @@ unsafe extern "C" fn security_callback(
 /// signs with Looma. The end of the check of its chain is our last chance to hear of that signature.
 unsafe extern "C" fn on_chain_checked(
     check: Opaque,
-    _: Opaque,
+    stamp: Opaque,
     _: Opaque,
     _: c_int,
     _: c_long,
     _: Opaque,
 ) {
-    // SAFETY: libssl frees its check within the handshake of the connection that it names. The slot
-    // holds only security callbacks.
+    // A host's own check may name a connection too, and outlive it.
+    if stamp.is_null() || stamp.addr() != STAMP.get() {
+        return;
+    }
+    // SAFETY: the check began on this thread, which has freed no connection since, so the one that
+    // it names is alive. The slot holds only security callbacks.
     guard(|| unsafe {
         let hooks = HOOKS.get()?;
         let (call, ssl) = (&hooks.libssl.call, hooks.libssl.connection_of(check));
@@ -196,6 +210,28 @@ unsafe extern "C" fn on_chain_checked(
             (call.set_callback)(ssl, stand_in);
         })
     });
+}
+
+unsafe extern "C" fn on_new_chain_check(
+    check: Opaque,
+    _: Opaque,
+    _: Opaque,
+    slot: c_int,
+    _: c_long,
+    _: Opaque,
+) {
+    static LAST_STAMP: AtomicUsize = AtomicUsize::new(0);
+    if STAMP.get() == 0 {
+        STAMP.set(LAST_STAMP.fetch_add(1, Relaxed).wrapping_add(1));
+    }
+    if let Some(hooks) = HOOKS.get() {
+        // SAFETY: OpenSSL is making the check, and has told us our slot.
+        unsafe { hooks.libssl.stamp(check, slot, STAMP.get()) };
+    }
+}
+
+extern "C" fn on_free_connection(_: Opaque, _: Opaque, _: Opaque, _: c_int, _: c_long, _: Opaque) {
+    STAMP.set(0);
 }
 
 /// Gives the host's verdict on everything.
@@ -241,6 +277,8 @@ fn is_ml_dsa(scheme: Option<u16>) -> bool {
 static HOOKS: OnceBox<Hooks> = OnceBox::new();
 
 thread_local! {
+    /// Zero, or a number that no other thread has and that lasts until this one frees a connection.
+    static STAMP: Cell<usize> = const { Cell::new(0) };
     static MAKING_CONTEXT_FOR: Cell<Weak<Provider>> = const { Cell::new(Weak::new()) };
 }
 

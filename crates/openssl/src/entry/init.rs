@@ -8,6 +8,7 @@ use weftls_looma::IN_BAND_SIGNAL;
 use super::context::Context;
 use super::guard::{free, guard, status, table};
 use super::{hooks, ml_dsa, shares};
+use crate::memory;
 use crate::provider::check_version;
 use crate::settings::Settings;
 use crate::share::hqc_groups;
@@ -67,9 +68,11 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
     }
     // aws-lc's generator takes tens of milliseconds to start, which a short-lived process would feel.
     weftls_kex::prefer_system_randomness();
-    // These two are slow only once. A server that forks for each connection pays here, in the parent.
+    weftls_os::keep_priorities_if_filtered();
+    // These are slow only once. A server that forks for each connection pays here, in the parent.
     weftls_os::fork_generation();
     stack::has_room();
+    memory::detect_processor();
     Ok((settings, library))
 }
 

@@ -29,6 +29,7 @@ macro_rules! key_manager {
             keymgmt::IMPORT_TYPES => parts,
             keymgmt::EXPORT => export,
             keymgmt::EXPORT_TYPES => parts,
+            keymgmt::DUP => duplicate,
             keymgmt::HAS => has,
             keymgmt::MATCH => matches,
         })
@@ -112,8 +113,16 @@ unsafe extern "C" fn export(
     // SAFETY: the argument is the callback's.
     let receiver = unsafe { Receiver::new(callback, argument) };
     status(|| match key? {
-        ShareKey::Handshake(_) => None,
+        ShareKey::Handshake(share) => share.export(selection, &receiver),
         ShareKey::Stock(key) => key.export(selection, &receiver),
+    })
+}
+
+extern "C" fn duplicate(key: Option<&ShareKey>, selection: Selection) -> Option<Box<ShareKey>> {
+    object(|| match key? {
+        // The two have one use between them.
+        ShareKey::Handshake(share) => Some(ShareKey::Handshake(share.clone())),
+        ShareKey::Stock(key) => key.duplicate(selection).map(ShareKey::Stock),
     })
 }
 

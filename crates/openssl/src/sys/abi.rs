@@ -190,6 +190,7 @@ pub(crate) mod keymgmt {
     pub(crate) const IMPORT_TYPES: c_int = 41;
     pub(crate) const EXPORT: c_int = 42;
     pub(crate) const EXPORT_TYPES: c_int = 43;
+    pub(crate) const DUP: c_int = 44;
 }
 
 /// The functions of a signature algorithm.

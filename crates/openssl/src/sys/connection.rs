@@ -7,7 +7,7 @@ use std::ptr;
 use once_cell::race::OnceBox;
 
 use super::abi::{self, Opaque, functions};
-use super::crypto::{Crypto, LibraryContext};
+use super::crypto::{Crypto, HostKey, LibraryContext};
 use super::library::{Library, base_of};
 
 /// The one libssl that we serve in this process.
@@ -43,6 +43,14 @@ impl LibSsl {
         };
         let libssl = LIBSSL.get_or_try_init(|| find().ok_or(())).ok()?;
         (libssl.base == base).then_some(libssl)
+    }
+
+    /// # Safety
+    /// `chain_check` must be a live `X509_STORE_CTX`, and `slot` one of ours that holds no pointer.
+    pub(crate) unsafe fn stamp(&self, chain_check: Opaque, slot: c_int, stamp: usize) {
+        let stamp = ptr::without_provenance_mut(stamp);
+        // SAFETY: the caller has promised this.
+        unsafe { (self.crypto.call.set_chain_check_slot)(chain_check, slot, stamp) };
     }
 
     /// The connection whose peer's chain this `X509_STORE_CTX` checks, or null.
@@ -119,6 +127,11 @@ impl Connection<'_> {
         (self.own_key()).is_some_and(|key| unsafe { is_a(key, name.as_ptr()) } > 0)
     }
 
+    pub(crate) fn hold_own_key(&self) -> Option<HostKey> {
+        // SAFETY: the connection holds the key.
+        unsafe { HostKey::hold(self.library, self.own_key()?) }
+    }
+
     /// Has OpenSSL begin a signature with our own key, and abandon it.
     pub(crate) fn rehearse_signing(&self) {
         if let Some(key) = self.own_key() {
@@ -191,6 +204,19 @@ pub(crate) struct Certificate<'a> {
 }
 
 impl Certificate<'_> {
+    /// The bare key, if it is no longer than ML-DSA's longest.
+    pub(crate) fn public_key(&self) -> Option<Vec<u8>> {
+        let (call, mut public) = (&self.crypto.call, vec![0; 2592]);
+        let mut len = public.len();
+        // SAFETY: the certificate holds its key, and the length is that of the buffer.
+        let is_read = self.crypto.quietly(|| unsafe {
+            let key = (call.certificates_key)(self.raw);
+            !key.is_null() && (call.raw_public_key)(key, public.as_mut_ptr(), &mut len) > 0
+        });
+        public.truncate(len);
+        is_read.then_some(public)
+    }
+
     /// `oid` is in DER, without its tag and length.
     pub(crate) fn has_extension(&self, oid: &[u8]) -> bool {
         let call = &self.crypto.call;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use once_cell::race::OnceBox;
 
-use super::abi::{self, Algorithm, Opaque, Selection, functions};
+use super::abi::{self, Algorithm, Opaque, Output, Selection, functions};
 use super::library::{Library, base_of};
 use super::params::Params;
 
@@ -62,6 +62,13 @@ impl Crypto {
         // SAFETY: it takes no arguments.
         unsafe { (self.call.pop_to_mark)() };
         output
+    }
+
+    /// Each library context numbers its slots apart, and OpenSSL uses this thread's default one.
+    /// Our numbers are good only under the process's.
+    pub(crate) fn has_usual_slots(&self) -> bool {
+        // SAFETY: given null, the first only reads the thread's default.
+        unsafe { (self.call.set_threads_default)(ptr::null_mut()) == (self.call.process_default)() }
     }
 
     /// Reserves a slot in each object of a class, with functions to call as one is made and freed.
@@ -138,6 +145,56 @@ impl LibraryContext {
     }
 }
 
+/// A reference to one of the host's `EVP_PKEY`s.
+pub(crate) struct HostKey {
+    library: LibraryContext,
+    raw: Opaque,
+}
+
+// SAFETY: OpenSSL lets threads share a key and count its references.
+unsafe impl Send for HostKey {}
+// SAFETY: as above.
+unsafe impl Sync for HostKey {}
+
+impl HostKey {
+    /// # Safety
+    /// `raw` must be a live key of `library`.
+    pub(super) unsafe fn hold(library: LibraryContext, raw: Opaque) -> Option<Self> {
+        // SAFETY: the caller has promised this.
+        (unsafe { (library.crypto.call.hold_key)(raw) } > 0).then(|| Self { library, raw })
+    }
+
+    pub(crate) fn sign_with_default_provider(&self, message: &[u8], to: Output<'_>) -> Option<()> {
+        let call = &self.library.crypto.call;
+        let (library, query) = (self.library.raw, c"provider=default".as_ptr());
+        *to.len = to.capacity;
+        // SAFETY: the context is used only if it was made, and each length is that of its buffer.
+        unsafe {
+            let signing = (call.new_signing)();
+            let is_signed = !signing.is_null()
+                && (call.begin_signing)(
+                    signing,
+                    ptr::null_mut(),
+                    ptr::null(),
+                    library,
+                    query,
+                    self.raw,
+                    Params::NONE,
+                ) > 0
+                && (call.sign)(signing, to.data, to.len, message.as_ptr(), message.len()) > 0;
+            (call.free_signing)(signing);
+            is_signed.then_some(())
+        }
+    }
+}
+
+impl Drop for HostKey {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the reference that `hold` took.
+        unsafe { (self.library.crypto.call.free_key)(self.raw) }
+    }
+}
+
 static CRYPTO: OnceBox<Crypto> = OnceBox::new();
 
 type Text = *const c_char;
@@ -156,9 +213,18 @@ functions! {
         free_key_context[c"EVP_PKEY_CTX_free"]: fn(Opaque);
         begin_import[c"EVP_PKEY_fromdata_init"]: fn(Opaque) -> c_int;
         import[c"EVP_PKEY_fromdata"]: fn(Opaque, &mut Opaque, Selection, Params<'_>) -> c_int;
+        hold_key[c"EVP_PKEY_up_ref"]: fn(Opaque) -> c_int;
+        raw_public_key[c"EVP_PKEY_get_raw_public_key"]: fn(Opaque, *mut u8, &mut usize) -> c_int;
         free_key[c"EVP_PKEY_free"]: fn(Opaque);
         key_is_a[c"EVP_PKEY_is_a"]: fn(Opaque, Text) -> c_int;
         key_can_sign[c"EVP_PKEY_digestsign_supports_digest"]: fn(Opaque, Opaque, Text, Text) -> c_int;
+        new_signing[c"EVP_MD_CTX_new"]: fn() -> Opaque;
+        free_signing[c"EVP_MD_CTX_free"]: fn(Opaque);
+        begin_signing[c"EVP_DigestSignInit_ex"]:
+            fn(Opaque, Opaque, Text, Opaque, Text, Opaque, Params<'_>) -> c_int;
+        sign[c"EVP_DigestSign"]: fn(Opaque, *mut u8, &mut usize, *const u8, usize) -> c_int;
+        set_threads_default[c"OSSL_LIB_CTX_set0_default"]: fn(Opaque) -> Opaque;
+        process_default[c"OSSL_LIB_CTX_get0_global_default"]: fn() -> Opaque;
         oid_bytes[c"OBJ_get0_data"]: fn(Opaque) -> *const u8;
         oid_len[c"OBJ_length"]: fn(Opaque) -> usize;
         each_provider[c"OSSL_PROVIDER_do_all"]:
@@ -167,9 +233,11 @@ functions! {
         provider_context[c"OSSL_PROVIDER_get0_provider_ctx"]: fn(Opaque) -> Opaque;
         provider_algorithms[c"OSSL_PROVIDER_query_operation"]:
             fn(Opaque, c_int, &mut c_int) -> *const Algorithm;
+        certificates_key[c"X509_get0_pubkey"]: fn(Opaque) -> Opaque;
         extension[c"X509_get_ext"]: fn(Opaque, c_int) -> Opaque;
         extension_count[c"X509_get_ext_count"]: fn(Opaque) -> c_int;
         extension_oid[c"X509_EXTENSION_get_object"]: fn(Opaque) -> Opaque;
         chain_check_slot[c"X509_STORE_CTX_get_ex_data"]: fn(Opaque, c_int) -> Opaque;
+        set_chain_check_slot[c"X509_STORE_CTX_set_ex_data"]: fn(Opaque, c_int, Opaque) -> c_int;
     }
 }

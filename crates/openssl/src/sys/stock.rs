@@ -168,6 +168,12 @@ impl StockKey {
         succeeded(unsafe { (self.kind.call.get_params)(self.raw, questions) })
     }
 
+    pub(crate) fn duplicate(&self, selection: Selection) -> Option<Self> {
+        // SAFETY: as above.
+        let raw = unsafe { (self.kind.call.duplicate)(self.raw, selection) };
+        self.kind.adopt(raw)
+    }
+
     pub(crate) fn has(&self, selection: Selection) -> bool {
         // SAFETY: as above.
         unsafe { (self.kind.call.has)(self.raw, selection) > 0 }
@@ -329,6 +335,7 @@ functions! {
     struct KeyFunctions by c_int {
         new[keymgmt::NEW]: fn(Opaque) -> Opaque;
         free[keymgmt::FREE]: fn(Opaque);
+        duplicate[keymgmt::DUP]: fn(Opaque, Selection) -> Opaque;
         gen_init[keymgmt::GEN_INIT]: fn(Opaque, Selection, Params<'_>) -> Opaque;
         generate[keymgmt::GEN]: fn(Opaque, Option<Callback>, Opaque) -> Opaque;
         gen_cleanup[keymgmt::GEN_CLEANUP]: fn(Opaque);

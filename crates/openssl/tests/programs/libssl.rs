@@ -35,6 +35,12 @@ fn no_child_hangs_on_a_lock_of_a_background_thread() {
     site().run("default", "host forks");
 }
 
+#[test]
+#[ignore = "needs OpenSSL 3.6"]
+fn a_host_that_may_not_change_priorities_survives() {
+    site().run("eager", "host filtered");
+}
+
 fn run_scenarios(version: &str, wrapper: &str) {
     let site = site_on(version);
     site.issue("other", "");

@@ -57,5 +57,9 @@ void refusals(void);
 void hosts(void);
 void outside_tls(void);
 
-/* hosts.c, for a configuration that does not wait for the first batch. */
+/* hosts.c. This must make the process's first context. */
+void under_another_default_library_context(void);
+
+/* hosts.c. Each needs a process to itself. */
 void forks(void);
+void filtered(void);

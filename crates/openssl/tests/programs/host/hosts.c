@@ -1,7 +1,11 @@
 /* The ways in which programs run libssl. These report their handshakes, to be searched for repeats. */
 
-#include <openssl/provider.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -73,11 +77,47 @@ static void in_a_library_context_that_comes_and_goes(void) {
     expect(client, own, "looma", "looma");
     /* Looma signatures would now go to OpenSSL's own verifier, so the signal must not be listed. */
     CHECK(EVP_set_default_properties(library, ""));
+    expect(client, own, "plain", "plain");
     SSL_CTX *later = new_context(library, SERVER, "server");
     expect(client, later, "plain", "plain");
     SSL_CTX_free(later);
     SSL_CTX_free(own);
     OSSL_LIB_CTX_free(library);
+}
+
+/* OpenSSL numbers the slots of connections anew in each library context that is made the default. */
+void under_another_default_library_context(void) {
+    static long hosts_data;
+    int hosts_slot = SSL_get_ex_new_index(0, NULL, NULL, NULL, NULL);
+    OSSL_LIB_CTX *library = OSSL_LIB_CTX_new();
+    CHECK(OSSL_LIB_CTX_load_config(library, getenv("OPENSSL_CONF")));
+    OSSL_LIB_CTX *usual = OSSL_LIB_CTX_set0_default(library);
+    SSL_CTX *ends[] = {new_context(NULL, CLIENT, "client"), new_context(NULL, SERVER, "server")};
+    struct pair *pair = new_pair(ends[CLIENT], ends[SERVER]);
+    CHECK(SSL_set_ex_data(pair->end[SERVER], hosts_slot, &hosts_data) && complete(pair));
+    CHECK(SSL_get_ex_data(pair->end[SERVER], hosts_slot) == &hosts_data);
+    free_pair(pair);
+    SSL_CTX_free(ends[CLIENT]);
+    SSL_CTX_free(ends[SERVER]);
+    OSSL_LIB_CTX_set0_default(usual);
+    OSSL_LIB_CTX_free(library);
+}
+
+static int keep_a_check(X509_STORE_CTX *libssls, void *kept) {
+    int slot = SSL_get_ex_data_X509_STORE_CTX_idx();
+    CHECK(X509_STORE_CTX_init(kept, NULL, NULL, NULL));
+    CHECK(X509_STORE_CTX_set_ex_data(kept, slot, X509_STORE_CTX_get_ex_data(libssls, slot)));
+    return X509_verify_cert(libssls);
+}
+
+/* Only Valgrind would see the freed connection being read. */
+static void with_a_chain_check_that_outlives_its_connection(void) {
+    X509_STORE_CTX *kept = X509_STORE_CTX_new();
+    SSL_CTX *own = new_context(NULL, CLIENT, "client");
+    SSL_CTX_set_cert_verify_callback(own, keep_a_check, kept);
+    expect(own, server, "looma", "looma");
+    X509_STORE_CTX_free(kept);
+    SSL_CTX_free(own);
 }
 
 static void with_the_hosts_own_properties(const char *properties, const char *how) {
@@ -118,6 +158,21 @@ void forks(void) {
     }
 }
 
+/* As under systemd's SystemCallFilter=~@resources, which kills a process that changes a priority. */
+void filtered(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setscheduler, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    client = new_context(NULL, CLIENT, "client");
+    server = new_context(NULL, SERVER, "server");
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    shake_hands(NULL);
+}
+
 void hosts(void) {
     client = new_context(NULL, CLIENT, "client");
     server = new_context(NULL, SERVER, "server");
@@ -126,6 +181,7 @@ void hosts(void) {
     shake_hands((void *)SSL_MODE_ASYNC);
     in_forked_children();
     after_a_reload();
+    with_a_chain_check_that_outlives_its_connection();
     in_a_library_context_that_comes_and_goes();
     in_a_library_context_that_comes_and_goes();
     with_the_hosts_own_properties("provider=default", "plain");

@@ -2,6 +2,7 @@
  *
  *   host scenarios                              runs every scenario, in memory
  *   host forks                                  forks while the provider's threads work
+ *   host filtered                               shakes hands under a system call filter
  *   host serve IDENTITY [postgres]              prints its port, and reports one connection
  *   host connect IDENTITY PORT [postgres|mqtt]  reports one connection
  *   host load IDENTITY PORT THREADS             connects until its input ends, or for two minutes
@@ -111,6 +112,7 @@ static void time_handshakes(const char *identity, const char *group, int count) 
 
 static void scenarios(void) {
     CHECK(stock = OSSL_LIB_CTX_new());
+    under_another_default_library_context();
     negotiation();
     refusals();
     outside_tls();
@@ -131,6 +133,8 @@ int main(int count, char **words) {
         return scenarios(), 0;
     if (strcmp(command, "forks") == 0)
         return forks(), 0;
+    if (strcmp(command, "filtered") == 0)
+        return filtered(), 0;
     if (strcmp(command, "time") == 0 && count == 5)
         return time_handshakes(words[2], words[3], atoi(words[4])), 0;
     CHECK(count > 2);

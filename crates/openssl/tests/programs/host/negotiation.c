@@ -81,8 +81,7 @@ static void the_peers_schemes_choose_the_certificate(const char *schemes, const 
 }
 
 /* Stops the server after it has chosen how to sign, and before it signs. */
-static struct pair *stalled_before_signing(SSL_CTX *caller) {
-    struct pair *pair = new_pair(caller, server);
+static struct pair *stall_before_signing(struct pair *pair) {
     join(pair, 512);
     while (SSL_get_state(pair->end[SERVER]) != TLS_ST_SW_CERT)
         CHECK(advance(pair, CLIENT) == 0 && advance(pair, SERVER) == 0);
@@ -91,7 +90,8 @@ static struct pair *stalled_before_signing(SSL_CTX *caller) {
 }
 
 static void connections_that_take_turns_keep_their_own_choice(void) {
-    struct pair *plain = stalled_before_signing(stock_client), *looma = stalled_before_signing(client);
+    struct pair *plain = stall_before_signing(new_pair(stock_client, server));
+    struct pair *looma = stall_before_signing(new_pair(client, server));
     CHECK(complete(plain) && signed_as(&plain->wire[CLIENT], SERVER, "plain"));
     CHECK(complete(looma) && signed_as(&looma->wire[CLIENT], SERVER, "looma"));
     free_pair(plain);
@@ -99,7 +99,7 @@ static void connections_that_take_turns_keep_their_own_choice(void) {
 }
 
 static void a_connection_that_is_used_again_forgets_its_last_peer(void) {
-    struct pair *pair = stalled_before_signing(client);
+    struct pair *pair = stall_before_signing(new_pair(client, server));
     for (int turn = 0; turn < 3; turn++) {
         SSL_free(pair->end[CLIENT]);
         CHECK(SSL_clear(pair->end[SERVER]) && (pair->end[CLIENT] = SSL_new(turn % 2 ? client : stock_client)));
@@ -107,6 +107,16 @@ static void a_connection_that_is_used_again_forgets_its_last_peer(void) {
         CHECK(complete(pair) && signed_as(&pair->wire[CLIENT], SERVER, turn % 2 ? "looma" : "plain"));
     }
     free_pair(pair);
+}
+
+/* After this call, two connections have one certificate and key between them. */
+static void a_connection_that_shares_its_key_makes_its_own_choice(void) {
+    struct pair *looma = new_pair(client, server), *plain = new_pair(stock_client, server);
+    CHECK(SSL_copy_session_id(plain->end[SERVER], looma->end[SERVER]));
+    stall_before_signing(looma);
+    CHECK(complete(plain) && signed_as(&plain->wire[CLIENT], SERVER, "plain") && complete(looma));
+    free_pair(looma);
+    free_pair(plain);
 }
 
 static void read_what_waits(struct pair *pair, enum side side) {
@@ -167,6 +177,7 @@ void negotiation(void) {
     the_peers_schemes_choose_the_certificate("mldsa44", "server", "plain");
     connections_that_take_turns_keep_their_own_choice();
     a_connection_that_is_used_again_forgets_its_last_peer();
+    a_connection_that_shares_its_key_makes_its_own_choice();
     sessions_resume();
     a_client_signs_after_the_handshake();
     the_group_is("X25519MLKEM768", NULL, NULL);

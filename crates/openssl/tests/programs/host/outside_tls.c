@@ -110,9 +110,16 @@ static void a_key_share_is_used_once(void) {
     CHECK(EVP_PKEY_encapsulate_init(exchange, NULL) == 1);
     CHECK(EVP_PKEY_encapsulate(exchange, answer, &no_room, secret, &secret_len) <= 0);
     CHECK(EVP_PKEY_encapsulate(exchange, answer, &len, secret, &secret_len) == 1);
-    CHECK(EVP_PKEY_decapsulate_init(exchange, NULL) == 1 && !EVP_PKEY_dup(key));
+    CHECK(EVP_PKEY_decapsulate_init(exchange, NULL) == 1);
+    EVP_PKEY *copy = EVP_PKEY_dup(key);
+    EVP_PKEY_CTX *again = EVP_PKEY_CTX_new(copy, NULL);
+    CHECK(EVP_PKEY_decapsulate_init(again, NULL) == 1);
     CHECK(EVP_PKEY_decapsulate(exchange, secret, &secret_len, answer, len) == 1);
     CHECK(EVP_PKEY_decapsulate(exchange, secret, &secret_len, answer, len) <= 0);
+    CHECK(EVP_PKEY_decapsulate(again, secret, &secret_len, answer, len) <= 0);
+    CHECK(EVP_PKEY_get_raw_public_key(copy, answer, &len) && !EVP_PKEY_get_raw_private_key(copy, NULL, &len));
+    EVP_PKEY_CTX_free(again);
+    EVP_PKEY_free(copy);
     ERR_clear_error();
     EVP_PKEY_CTX_free(exchange);
     EVP_PKEY_CTX_free(maker);

@@ -96,6 +96,21 @@ static void a_changed_certificate_is_not_remembered(bool in_signature) {
     SSL_CTX_free(forger);
 }
 
+/* Bytes of 0xff make no ML-KEM key and no point on a curve. */
+static void a_bad_key_share_is_an_illegal_parameter(const char *group) {
+    struct pair *pair = new_pair(client, server);
+    unsigned char hello[16384], *share = hello;
+    CHECK(SSL_set1_groups_list(pair->end[CLIENT], group) && advance(pair, CLIENT) == 0);
+    int len = BIO_read(SSL_get_rbio(pair->end[SERVER]), hello, sizeof hello);
+    while (memcmp(share, pair->wire[CLIENT].share[CLIENT], 32) != 0)
+        CHECK(++share + 32 < hello + len);
+    memset(share, 0xff, 32);
+    CHECK(BIO_write(SSL_get_wbio(pair->end[CLIENT]), hello, len) == len && advance(pair, SERVER) == -1);
+    CHECK(BIO_read(SSL_get_rbio(pair->end[CLIENT]), hello, 7) == 7 && hello[6] == SSL_AD_ILLEGAL_PARAMETER);
+    ERR_clear_error();
+    free_pair(pair);
+}
+
 void refusals(void) {
     SSL_CTX *stock_client = new_context(stock, CLIENT, "client");
     client = new_context(NULL, CLIENT, "client");
@@ -108,6 +123,8 @@ void refusals(void) {
     }
     only_a_handshake_accepts_looma(stock_client, "plain", 1);
     only_a_handshake_accepts_looma(client, "looma", 0);
+    a_bad_key_share_is_an_illegal_parameter("X25519MLKEM768");
+    a_bad_key_share_is_an_illegal_parameter("p384_hqc3");
     a_remembered_chain_still_expires();
     a_changed_certificate_is_not_remembered(false);
     a_changed_certificate_is_not_remembered(true);
