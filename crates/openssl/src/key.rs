@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use weftls_os::ForkLocal;
 use zeroize::Zeroizing;
 
+use crate::lasting::Lasting;
 use crate::level::Level;
 use crate::provider::MlDsa;
 use crate::signing::Permit;
@@ -32,7 +33,7 @@ impl Key {
         let level = kind.level;
         let Some(public) = values.octets(PUBLIC) else {
             return IN_TRANSIT
-                .take()
+                .with(Lasting::take)
                 .filter(|key| key.level().name == level.name);
         };
         let secret = |name| {
@@ -58,13 +59,13 @@ impl Key {
         IS_WANTED.set(true);
         connection.rehearse_signing();
         IS_WANTED.set(false);
-        IN_TRANSIT.take()
+        IN_TRANSIT.with(Lasting::take)
     }
 
     /// Called whenever a signature begins, so that [`Self::of`] learns the key.
     pub(crate) fn note_use(&self) {
         if IS_WANTED.get() {
-            IN_TRANSIT.set(Some(self.clone()));
+            IN_TRANSIT.with(|it| it.put(self.clone()));
         }
     }
 
@@ -80,12 +81,13 @@ impl Key {
             None => Arc::new(connection.hold_own_key()?),
         };
         let permit = Mutex::new(permit);
-        IN_TRANSIT.set(Some(Self {
+        let twin = Self {
             material: self.material.clone(),
             twin: Some(Arc::new(Twin { permit, original })),
-        }));
+        };
+        IN_TRANSIT.with(|it| it.put(twin));
         let is_replaced = connection.replace_own_key(self.level().name);
-        IN_TRANSIT.take();
+        IN_TRANSIT.with(Lasting::take);
         is_replaced.then_some(())
     }
 
@@ -178,7 +180,7 @@ struct Twin {
 
 thread_local! {
     /// A key on its way between two of our functions, when one calls the other through OpenSSL.
-    static IN_TRANSIT: Cell<Option<Key>> = const { Cell::new(None) };
+    static IN_TRANSIT: Lasting<Key> = const { Lasting::empty() };
     static IS_WANTED: Cell<bool> = const { Cell::new(false) };
 }
 

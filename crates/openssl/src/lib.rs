@@ -17,6 +17,7 @@ compile_error!("a panic must fail one operation, and not end the host program");
 mod entry;
 mod handshake;
 mod key;
+mod lasting;
 mod level;
 mod memory;
 mod operation;

@@ -1,11 +1,11 @@
 //! Checking a Looma signature, and the one moment at which we accept one.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 use weftls_looma::{Instance, Mode, OwnerId, ParameterSet, Peer, Proof};
 
+use crate::lasting::Lasting;
 use crate::level::Level;
 
 /// libssl's word that the next verification on this thread is of a peer's `CertificateVerify`.
@@ -19,12 +19,12 @@ pub(crate) struct Expected {
 
 impl Expected {
     pub(crate) fn announce(self) {
-        EXPECTED.set(Some(self));
+        EXPECTED.with(|it| it.put(self));
     }
 
     /// Every verification takes it, so it can serve only one.
     pub(crate) fn take() -> Option<Self> {
-        EXPECTED.take()
+        EXPECTED.with(Lasting::take)
     }
 
     /// The error says why the signature is refused.
@@ -88,5 +88,5 @@ pub(crate) fn clock_is_in_doubt() -> bool {
 static INSTANCE: OnceBox<Arc<Instance>> = OnceBox::new();
 
 thread_local! {
-    static EXPECTED: Cell<Option<Expected>> = const { Cell::new(None) };
+    static EXPECTED: Lasting<Expected> = const { Lasting::empty() };
 }

@@ -6,7 +6,6 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_int, c_long, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{mem, ptr};
 
@@ -15,6 +14,7 @@ use weftls_looma::IN_BAND_SIGNAL;
 
 use super::guard::{guard, truth};
 use crate::handshake;
+use crate::lasting::Lasting;
 use crate::level::LEVELS;
 use crate::provider::Provider;
 use crate::share::hqc_groups;
@@ -52,7 +52,7 @@ pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) 
         }))
     };
     HOOKS.get_or_try_init(|| install().ok_or(())).ok()?;
-    MAKING_CONTEXT_FOR.set(Arc::downgrade(provider));
+    MAKING_CONTEXT_FOR.with(|it| it.put(Arc::downgrade(provider)));
     Some(())
 }
 
@@ -94,7 +94,10 @@ unsafe extern "C" fn on_new_context(
 ) {
     const SET_GROUPS_LIST: c_int = 92;
     guard(|| {
-        let (hooks, provider) = (HOOKS.get()?, MAKING_CONTEXT_FOR.take().upgrade()?);
+        let (hooks, provider) = (
+            HOOKS.get()?,
+            MAKING_CONTEXT_FOR.with(Lasting::take)?.upgrade()?,
+        );
         let call = &hooks.libssl.call;
         if provider.settings.hqc {
             // Last of all, so that they are chosen only for a peer that has nothing else.
@@ -182,14 +185,14 @@ unsafe extern "C" fn security_callback(
 /// signs with Looma. The end of the check of its chain is our last chance to hear of that signature.
 unsafe extern "C" fn on_chain_checked(
     check: Opaque,
-    stamp: Opaque,
+    _: Opaque,
     _: Opaque,
     _: c_int,
     _: c_long,
     _: Opaque,
 ) {
     // A host's own check may name a connection too, and outlive it.
-    if stamp.is_null() || stamp.addr() != STAMP.get() {
+    if !replace_open_check(check.addr(), 0) {
         return;
     }
     // SAFETY: the check began on this thread, which has freed no connection since, so the one that
@@ -212,26 +215,28 @@ unsafe extern "C" fn on_chain_checked(
     });
 }
 
-unsafe extern "C" fn on_new_chain_check(
+extern "C" fn on_new_chain_check(
     check: Opaque,
     _: Opaque,
     _: Opaque,
-    slot: c_int,
+    _: c_int,
     _: c_long,
     _: Opaque,
 ) {
-    static LAST_STAMP: AtomicUsize = AtomicUsize::new(0);
-    if STAMP.get() == 0 {
-        STAMP.set(LAST_STAMP.fetch_add(1, Relaxed).wrapping_add(1));
-    }
-    if let Some(hooks) = HOOKS.get() {
-        // SAFETY: OpenSSL is making the check, and has told us our slot.
-        unsafe { hooks.libssl.stamp(check, slot, STAMP.get()) };
-    }
+    replace_open_check(0, check.addr());
 }
 
 extern "C" fn on_free_connection(_: Opaque, _: Opaque, _: Opaque, _: c_int, _: c_long, _: Opaque) {
-    STAMP.set(0);
+    OPEN_CHECKS.take();
+}
+
+/// False if `old` is not among them.
+fn replace_open_check(old: usize, new: usize) -> bool {
+    let mut checks = OPEN_CHECKS.get();
+    let place = checks.iter_mut().find(|it| **it == old);
+    let is_found = place.map(|it| *it = new).is_some();
+    OPEN_CHECKS.set(checks);
+    is_found
 }
 
 /// Gives the host's verdict on everything.
@@ -277,9 +282,9 @@ fn is_ml_dsa(scheme: Option<u16>) -> bool {
 static HOOKS: OnceBox<Hooks> = OnceBox::new();
 
 thread_local! {
-    /// Zero, or a number that no other thread has and that lasts until this one frees a connection.
-    static STAMP: Cell<usize> = const { Cell::new(0) };
-    static MAKING_CONTEXT_FOR: Cell<Weak<Provider>> = const { Cell::new(Weak::new()) };
+    /// The chain checks that this thread has begun since it last freed a connection, and zeros.
+    static OPEN_CHECKS: Cell<[usize; 8]> = const { Cell::new([0; 8]) };
+    static MAKING_CONTEXT_FOR: Lasting<Weak<Provider>> = const { Lasting::empty() };
 }
 
 /// `SSL_SECOP_SIGALG_SUPPORTED`.

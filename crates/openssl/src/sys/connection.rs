@@ -45,14 +45,6 @@ impl LibSsl {
         (libssl.base == base).then_some(libssl)
     }
 
-    /// # Safety
-    /// `chain_check` must be a live `X509_STORE_CTX`, and `slot` one of ours that holds no pointer.
-    pub(crate) unsafe fn stamp(&self, chain_check: Opaque, slot: c_int, stamp: usize) {
-        let stamp = ptr::without_provenance_mut(stamp);
-        // SAFETY: the caller has promised this.
-        unsafe { (self.crypto.call.set_chain_check_slot)(chain_check, slot, stamp) };
-    }
-
     /// The connection whose peer's chain this `X509_STORE_CTX` checks, or null.
     ///
     /// # Safety

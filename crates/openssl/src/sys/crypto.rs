@@ -238,6 +238,5 @@ functions! {
         extension_count[c"X509_get_ext_count"]: fn(Opaque) -> c_int;
         extension_oid[c"X509_EXTENSION_get_object"]: fn(Opaque) -> Opaque;
         chain_check_slot[c"X509_STORE_CTX_get_ex_data"]: fn(Opaque, c_int) -> Opaque;
-        set_chain_check_slot[c"X509_STORE_CTX_set_ex_data"]: fn(Opaque, c_int, Opaque) -> c_int;
     }
 }

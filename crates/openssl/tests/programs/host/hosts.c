@@ -130,6 +130,13 @@ static void with_the_hosts_own_properties(const char *properties, const char *ho
     SSL_CTX_free(own);
 }
 
+static void in_an_exit_handler(void) {
+    SSL_CTX *ends[] = {new_context(NULL, CLIENT, "client"), new_context(NULL, SERVER, "server")};
+    expect(ends[CLIENT], ends[SERVER], "looma", "looma");
+    SSL_CTX_free(ends[CLIENT]);
+    SSL_CTX_free(ends[SERVER]);
+}
+
 static void fork_a_child_that_only_exits(void) {
     int status;
     pid_t child = fork();
@@ -186,6 +193,7 @@ void hosts(void) {
     in_a_library_context_that_comes_and_goes();
     with_the_hosts_own_properties("provider=default", "plain");
     with_the_hosts_own_properties("?provider=default", "looma");
+    CHECK(atexit(in_an_exit_handler) == 0);
 
     SSL_CTX_free(client);
     SSL_CTX_free(server);

@@ -80,11 +80,21 @@ static void ml_dsa_is_unchanged(const char *identity) {
     X509_free(certificate);
 }
 
-/* Unlike a key share, such a key can be copied and used many times. */
+/* OpenSSL 4.0.1 itself cannot. */
+static bool can_copy_a_hybrid_key(OSSL_LIB_CTX *library) {
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(library, NULL, "X25519MLKEM768"), *copy = EVP_PKEY_dup(key);
+    bool is_copied = copy && EVP_PKEY_eq(key, copy) == 1;
+    EVP_PKEY_free(key);
+    EVP_PKEY_free(copy);
+    ERR_clear_error();
+    return is_copied;
+}
+
+/* Unlike a key share, such a key can be used many times. */
 static void a_hybrid_key_is_an_ordinary_key(void) {
-    EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "X25519MLKEM768"), *copy = EVP_PKEY_dup(key);
-    CHECK(copy && EVP_PKEY_eq(key, copy) == 1);
-    EVP_PKEY_CTX *sender = EVP_PKEY_CTX_new(key, NULL), *receiver = EVP_PKEY_CTX_new(copy, NULL);
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "X25519MLKEM768");
+    CHECK(can_copy_a_hybrid_key(NULL) == can_copy_a_hybrid_key(stock));
+    EVP_PKEY_CTX *sender = EVP_PKEY_CTX_new(key, NULL), *receiver = EVP_PKEY_CTX_new(key, NULL);
     CHECK(EVP_PKEY_encapsulate_init(sender, NULL) == 1 && EVP_PKEY_decapsulate_init(receiver, NULL) == 1);
     for (int turn = 0; turn < 2; turn++) {
         unsigned char ciphertext[1120], sent[64], received[64];
@@ -96,7 +106,6 @@ static void a_hybrid_key_is_an_ordinary_key(void) {
     EVP_PKEY_CTX_free(sender);
     EVP_PKEY_CTX_free(receiver);
     EVP_PKEY_free(key);
-    EVP_PKEY_free(copy);
 }
 
 /* The key is made as libssl makes it. */
