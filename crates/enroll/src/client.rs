@@ -71,9 +71,8 @@ impl Client {
 
     /// The identity, roots and revocation lists as they are now.
     pub fn credentials(&self) -> Result<Credentials, Error> {
-        let held = self.held();
-        held.ok_or_else(|| Error::local("this host has not joined yet"))?
-            .credentials()
+        let credentials = self.held().map(|held| held.credentials());
+        credentials.ok_or_else(|| Error::local("this host has not joined yet"))
     }
 
     /// Has `endpoint` follow every renewal and revocation, for as long as the result is kept.
@@ -186,7 +185,7 @@ impl CredentialSource for Client {
         let text = match path.strip_prefix(&self.0.directory).ok()?.to_str()? {
             CERTIFICATE => held.identity.chain_pem(),
             KEY => return Some(held.key_pem()),
-            ROOTS => held.roots_pem() + &held.lists_pem(),
+            ROOTS => held.trusted.roots_pem() + &held.trusted.lists_pem(),
             _ => return None,
         };
         Some(text.into_bytes().into())

@@ -15,7 +15,7 @@ use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust, file};
 
 use super::Error;
-use super::held::Held;
+use super::held::{Held, Trusted};
 use crate::wire::Token;
 
 pub(super) struct Directory(PathBuf);
@@ -73,7 +73,7 @@ impl Directory {
         };
         let state = serde_json::to_vec(&state).map_err(Error::local)?;
         let (chain, key) = (held.identity.chain_pem(), held.key_pem());
-        let (roots, lists) = (held.roots_pem(), held.lists_pem());
+        let (roots, lists) = (held.trusted.roots_pem(), held.trusted.lists_pem());
         let has_new_key = !file::read(self.0.join(KEY)).is_ok_and(|old| old == key);
         let saved = self.make_links().and_then(|()| {
             self.swap_in(&[
@@ -150,8 +150,7 @@ impl Directory {
             identity,
             received,
             issuer,
-            roots,
-            lists,
+            trusted: Trusted::new(roots, lists, None)?,
         }))
     }
 

@@ -17,8 +17,7 @@ pub(super) struct Held {
     pub(super) received: SystemTime,
     /// The [`online::key_hash`] of the CA that issued the certificate.
     pub(super) issuer: [u8; 32],
-    pub(super) roots: Vec<Certificate>,
-    pub(super) lists: Vec<RevocationList>,
+    pub(super) trusted: Trusted,
 }
 
 impl Held {
@@ -41,22 +40,57 @@ impl Held {
 
     pub(super) fn verify(&self, now: UnixTime) -> Result<(), Error> {
         let chain = self.identity.chain();
-        let trust = trust(&self.roots, &self.lists)?;
+        let trust = &self.trusted.trust;
         let verified = trust.verify(&chain[0], &chain[1..], Usage::Client, now, |_| true);
         verified.map(drop).map_err(Error::untrusted)
     }
 
-    pub(super) fn credentials(&self) -> Result<Credentials, Error> {
-        Ok(Credentials::new(trust(&self.roots, &self.lists)?).identity(self.identity.clone()))
+    pub(super) fn credentials(&self) -> Credentials {
+        Credentials::new(self.trusted.trust.clone()).identity(self.identity.clone())
     }
 
     pub(super) fn apply_to(&self, endpoint: &Endpoint) -> Result<(), Error> {
-        endpoint.reload(self.credentials()?).map_err(Error::local)
+        endpoint.reload(self.credentials()).map_err(Error::local)
     }
 
     pub(super) fn key_pem(&self) -> Zeroizing<Vec<u8>> {
         let pem = self.identity.private_key().map(|key| key.to_pem());
         Zeroizing::new(pem.unwrap_or_default().as_bytes().to_vec())
+    }
+}
+
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        let Trusted { roots, lists, .. } = &other.trusted;
+        self.identity.chain() == other.identity.chain() && self.trusted.is(roots, lists)
+    }
+}
+
+/// Roots and revocation lists that are known to load.
+#[derive(Clone)]
+pub(super) struct Trusted {
+    pub(super) roots: Vec<Certificate>,
+    pub(super) lists: Vec<RevocationList>,
+    pub(super) trust: Trust,
+}
+
+impl Trusted {
+    /// Reuses `known` if it is the same, as it nearly always is. A long list is slow to check.
+    pub(super) fn new(
+        roots: Vec<Certificate>,
+        lists: Vec<RevocationList>,
+        known: Option<&Self>,
+    ) -> Result<Self, Error> {
+        if let Some(known) = known.filter(|known| known.is(&roots, &lists)) {
+            return Ok(known.clone());
+        }
+        let pem = roots.iter().map(Certificate::to_pem);
+        let pem = String::from_iter(pem.chain(lists.iter().map(RevocationList::to_pem)));
+        Ok(Self {
+            trust: Trust::from_bytes("the CA's roots and lists", pem.as_bytes())?,
+            roots,
+            lists,
+        })
     }
 
     pub(super) fn roots_pem(&self) -> String {
@@ -66,19 +100,10 @@ impl Held {
     pub(super) fn lists_pem(&self) -> String {
         self.lists.iter().map(RevocationList::to_pem).collect()
     }
-}
 
-impl PartialEq for Held {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity.chain() == other.identity.chain()
-            && (&self.roots, &self.lists) == (&other.roots, &other.lists)
+    fn is(&self, roots: &[Certificate], lists: &[RevocationList]) -> bool {
+        self.roots == roots && self.lists == lists
     }
-}
-
-pub(super) fn trust(roots: &[Certificate], lists: &[RevocationList]) -> Result<Trust, Error> {
-    let roots = roots.iter().map(Certificate::to_pem);
-    let pem = String::from_iter(roots.chain(lists.iter().map(RevocationList::to_pem)));
-    Ok(Trust::from_bytes("the CA's roots", pem.as_bytes())?)
 }
 
 /// The lists to hold next, and a warning for each served one that was left out.
@@ -98,7 +123,7 @@ pub(super) fn merge_lists(
         let (_, signed_at) = list.number();
         issuer_of(list).is_some() || signed_at >= oldest
     };
-    let held = held.into_iter().flat_map(|held| &held.lists);
+    let held = held.into_iter().flat_map(|held| &held.trusted.lists);
     let mut lists = Vec::from_iter(held.filter(matters).cloned());
     let mut warnings = Vec::new();
     for list in served {

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
-use weftls_pki::online::{self, RevocationList};
+use weftls_pki::online;
 use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust};
 
 use super::directory::Directory;
-use super::held::{Held, merge_lists};
+use super::held::{Held, Trusted, merge_lists};
 use super::service::{Anchor, Cached, Location, Service};
 use super::{Builder, Error, Secret};
 use crate::wire;
@@ -147,12 +147,15 @@ impl Agent {
         key: &PrivateKey,
     ) -> Result<(), Error> {
         // The CA may have moved to another issuer a moment ago.
-        let (roots, lists) = match self.authorities.bundle.chain_of(leaf) {
-            Ok(_) => self.merge_trust(service)?,
-            Err(_) => self.fetch_trust(service).await?,
+        let (chain, trusted) = match self.authorities.bundle.chain_of(leaf) {
+            Ok(chain) => (chain, self.merge_trust(service)?),
+            Err(_) => {
+                let trusted = self.fetch_trust(service).await?;
+                (self.authorities.bundle.chain_of(leaf)?, trusted)
+            }
         };
-        let chain = self.authorities.bundle.chain_of(leaf)?;
-        let issuer = (chain[1..].iter().chain(&roots)).find(|it| online::is_signed_by(leaf, it));
+        let issuer =
+            (chain[1..].iter().chain(&trusted.roots)).find(|it| online::is_signed_by(leaf, it));
         let issuer = issuer.ok_or_else(|| {
             let name = leaf.issuer();
             Error::untrusted(format!(
@@ -165,8 +168,7 @@ impl Agent {
             identity: Identity::from_bytes("the new chain", pem, "the new key", key.as_bytes())?,
             received: SystemTime::now(),
             issuer: online::key_hash(issuer),
-            roots,
-            lists,
+            trusted,
         };
         // A reply that was lost long ago comes back expired, and may still be able to renew.
         held.verify(UnixTime::now().min(leaf.not_after()))?;
@@ -188,10 +190,8 @@ impl Agent {
         service.fetch(wire::CRLS, &mut self.lists).await?;
         let trusted = self.merge_trust(service)?;
         if let Some(held) = self.held() {
-            let (roots, lists) = trusted.clone();
             self.hold(Held {
-                roots,
-                lists,
+                trusted: trusted.clone(),
                 ..Held::clone(&held)
             });
         }
@@ -219,9 +219,7 @@ impl Agent {
             warn!(warning, "ignoring part of what the CA serves");
         }
         self.warned = warnings;
-        // Whatever is held must load.
-        super::held::trust(&roots, &lists)?;
-        Ok((roots, lists))
+        Trusted::new(roots, lists, self.held.as_ref().map(|held| &held.trusted))
     }
 
     fn hold(&mut self, held: Held) {
@@ -281,6 +279,3 @@ impl Agent {
         self.options.algorithm.or(present).unwrap_or_default()
     }
 }
-
-/// Roots and revocation lists.
-type Trusted = (Vec<Certificate>, Vec<RevocationList>);

@@ -9,12 +9,12 @@ use hyper::{Request, Response, StatusCode};
 use weftls::rustls::client::verify_server_name;
 use weftls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use weftls::rustls::server::ParsedCertificate;
-use weftls_pki::online::{self, Bundle, RevocationList};
+use weftls_pki::online::{self, Bundle};
 use weftls_pki::{Certificate, Identity, PrivateKey, Usage};
 use weftls_proxy::Address;
 
 use super::error::Kind;
-use super::held::{self, Held};
+use super::held::{Held, Trusted};
 use super::{Error, Fingerprint, Secret, tls};
 use crate::http::{Connection, within};
 use crate::wire;
@@ -44,7 +44,8 @@ pub(super) struct Anchor {
     /// Stands for a root that the server will have to show.
     root_hash: Option<[u8; 32]>,
     issuer: Option<[u8; 32]>,
-    lists: Vec<RevocationList>,
+    /// What a host that has joined trusts, and its revocation lists.
+    trusted: Option<Trusted>,
     /// Where it came from, for messages.
     origin: String,
 }
@@ -53,8 +54,8 @@ impl Anchor {
     pub(super) fn held(held: &Held) -> Self {
         Self {
             issuer: Some(held.issuer),
-            lists: held.lists.clone(),
-            ..Self::roots(held.roots.clone(), "the identity directory")
+            trusted: Some(held.trusted.clone()),
+            ..Self::roots(held.trusted.roots.clone(), "the identity directory")
         }
     }
 
@@ -96,7 +97,10 @@ impl Anchor {
         let Some((leaf, intermediates)) = chain.split_first() else {
             return Err(Error::untrusted("it has no certificate"));
         };
-        held::trust(&roots, &self.lists)?
+        let known = self.trusted.as_ref();
+        let lists = known.map(|it| it.lists.clone()).unwrap_or_default();
+        Trusted::new(roots.clone(), lists, known)?
+            .trust
             .verify(leaf, intermediates, Usage::Server, UnixTime::now(), |_| {
                 true
             })

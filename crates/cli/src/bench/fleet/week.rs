@@ -31,12 +31,18 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
+        // The hosts say why they could not renew.
+        let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        let _ = warnings.with_writer(std::io::stderr).try_init();
         let week = Week::start(self.identities.into(), self.day.into(), self.store)?;
-        let over = AtomicBool::new(false);
         let (requests, events) = thread::scope(|scope| {
-            let traffic = scope.spawn(|| week.runtime.block_on(week.send_requests(&over)));
+            let traffic = scope.spawn(|| {
+                let requests = week.runtime.block_on(week.send_requests());
+                week.over.store(true, Ordering::Relaxed);
+                requests
+            });
             let events = week.live();
-            over.store(true, Ordering::Relaxed);
+            week.over.store(true, Ordering::Relaxed);
             (traffic.join(), events)
         });
         let requests = requests.unwrap_or_else(|cause| std::panic::resume_unwind(cause))?;
@@ -69,6 +75,7 @@ struct Week {
     proxies: [Service; 2],
     replicas: Arc<Mutex<Vec<Service>>>,
     revoked: AtomicBool,
+    over: AtomicBool,
     day: Duration,
     started: Instant,
     runtime: Runtime,
@@ -118,6 +125,7 @@ impl Week {
             proxies,
             replicas,
             revoked: AtomicBool::new(false),
+            over: AtomicBool::new(false),
             day,
             started: Instant::now(),
             runtime,
@@ -131,19 +139,23 @@ impl Week {
         let replicas = || self.replicas.lock().unwrap_or_else(PoisonError::into_inner);
         // The CA itself says when a root has had its notice, and when an old key can go.
         let when_allowed = |line: &str| patiently(|| site.run(line));
+        let retire = || {
+            thread::sleep(self.day + Duration::from_secs(1));
+            when_allowed("ca retire --dir ca")
+        };
         let notice = 2 * fetch_interval(self.day);
 
-        self.at_day(1, "a replica is killed");
+        self.at_day(1, "a replica is killed")?;
         replicas()[0].kill();
 
-        self.at_day(2, "it returns, and the intermediate rotates");
+        self.at_day(2, "it returns, and the intermediate rotates")?;
         let returned = replica(site, self.day)?;
         replicas()[0] = returned;
         site.run("ca intermediate --dir root --name issuer-2 --out issuer-2")?;
         site.run("ca rotate --dir ca --to issuer-2")?;
-        when_allowed("ca retire --dir ca")?;
+        retire()?;
 
-        self.at_day(3, "the root rotates");
+        self.at_day(3, "the root rotates")?;
         site.run("ca init --dir root-2 --name root-2")?;
         site.run("ca link --dir root --root root-2/ca.crt --out link.crt")?;
         site.run("ca announce --dir ca --link link.crt")?;
@@ -152,9 +164,9 @@ impl Week {
         when_allowed(&format!(
             "ca rotate --dir ca --to issuer-3 --notice {seconds}s"
         ))?;
-        when_allowed("ca retire --dir ca")?;
+        retire()?;
 
-        self.at_day(6, "a host is revoked");
+        self.at_day(6, "a host is revoked")?;
         let (victim, others) = self.hosts.split_first().context("there are no hosts")?;
         // So that it is the revocation that stops it, and not its expiry.
         victim.client.renew()?;
@@ -168,21 +180,23 @@ impl Week {
             }
         }
 
-        self.at_day(7, "the week is over");
+        self.at_day(7, "the week is over")?;
         Ok(others.len())
     }
 
-    fn at_day(&self, day: u32, event: &str) {
+    fn at_day(&self, day: u32, event: &str) -> anyhow::Result<()> {
+        ensure!(!self.over.load(Ordering::Relaxed), "a request has failed");
         thread::sleep((self.day * day).saturating_sub(self.started.elapsed()));
         let seconds = self.started.elapsed().as_secs();
         note(format_args!("{seconds:3} s: {event}"));
+        Ok(())
     }
 
     /// Has each host in turn call another, and counts the calls. It ends at the first failure.
-    async fn send_requests(&self, over: &AtomicBool) -> anyhow::Result<usize> {
+    async fn send_requests(&self) -> anyhow::Result<usize> {
         let mut requests = 0;
         for (turn, caller) in self.hosts.iter().cycle().enumerate() {
-            if over.load(Ordering::Relaxed) {
+            if self.over.load(Ordering::Relaxed) {
                 break;
             }
             let callee = &self.hosts[fastrand::usize(..self.hosts.len())];
