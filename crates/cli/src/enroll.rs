@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use weftls_enroll::client::{Builder, Client, Fingerprint};
+use weftls_enroll::wire::Token;
 use weftls_pki::Algorithm;
 use weftls_proxy::Address;
 
@@ -30,7 +31,7 @@ pub(crate) struct OnlineArgs {
     #[arg(long, value_name = "FILE", requires = "ca")]
     token_file: Option<PathBuf>,
     /// What `weftls ca fingerprint` prints; a Kubernetes token needs this or --cacert
-    #[arg(long, value_name = "SHA256", requires = "ca")]
+    #[arg(long, value_name = "SHA256", requires = "ca", value_parser = fingerprint)]
     ca_fingerprint: Option<Fingerprint>,
     /// The algorithm of new keys [default: that of the present key, or else ml-dsa-44]
     #[arg(long, value_name = "ALG", requires = "ca")]
@@ -172,6 +173,11 @@ fn address(text: &str) -> anyhow::Result<String> {
     let host = text.parse::<Address>()?.host();
     anyhow::ensure!(host.is_some(), "a CA is reached at HOST:PORT");
     Ok(text.to_owned())
+}
+
+/// Takes a token for the fingerprint in it, because a refusal would repeat the secret.
+fn fingerprint(text: &str) -> Result<Fingerprint, weftls_pki::Error> {
+    (text.parse().map(|token: Token| token.fingerprint())).or_else(|_| text.parse())
 }
 
 const HOOK_RETRY: Duration = Duration::from_secs(10);

@@ -53,6 +53,11 @@ impl Directory {
 
     /// Reads what is there, with no lock. Plain files, as `weftls ca issue` writes, will do.
     pub(super) fn load(&self) -> Result<Option<Held>, Error> {
+        // Saving would replace its `ca.crt` and `ca.crl`.
+        if self.0.join("ca.key").exists() {
+            let cause = "is a CA's directory; give the identity one of its own";
+            return Err(Error::local(format!("{} {cause}", self.0.display())));
+        }
         loop {
             let before = self.generation();
             let outcome = self.read();

@@ -116,12 +116,11 @@ pub(super) fn merge_lists(
 ) -> (Vec<RevocationList>, Vec<String>) {
     let issuer_of = |list: &RevocationList| issuers.iter().find(|it| list.is_signed_by(it));
     // What an issuer has revoked may outlive its retirement, by about as long as ours live.
-    let oldest = UnixTime::now()
-        .as_secs()
-        .saturating_sub(2 * held.map_or(0, |it| it.life().as_secs()));
+    let now = UnixTime::now().as_secs();
+    let recently = 2 * held.map_or(0, |it| it.life().as_secs());
     let matters = |list: &&RevocationList| {
         let (_, signed_at) = list.number();
-        issuer_of(list).is_some() || signed_at >= oldest
+        issuer_of(list).is_some() || now.abs_diff(signed_at) <= recently
     };
     let held = held.into_iter().flat_map(|held| &held.trusted.lists);
     let mut lists = Vec::from_iter(held.filter(matters).cloned());
@@ -133,7 +132,11 @@ pub(super) fn merge_lists(
         };
         match lists.iter().position(|old| old.is_signed_by(issuer)) {
             None if lists.len() < MAX_LISTS => lists.push(list.clone()),
-            None => warnings.push(format!("there are more than {MAX_LISTS} revocation lists")),
+            // Whoever once had the online key must not be able to crowd out later lists.
+            None => match lists.iter().position(|old| issuer_of(old).is_none()) {
+                Some(orphan) => lists[orphan] = list.clone(),
+                None => warnings.push(format!("there are more than {MAX_LISTS} revocation lists")),
+            },
             Some(old) if lists[old].number() < list.number() => lists[old] = list.clone(),
             Some(old) if lists[old].number() == list.number() => {}
             Some(_) => warnings.push(format!(
@@ -146,3 +149,32 @@ pub(super) fn merge_lists(
 }
 
 const MAX_LISTS: usize = 256;
+
+#[cfg(test)]
+mod tests {
+    use weftls_pki::{Algorithm, Authority, Request};
+
+    use super::*;
+
+    #[test]
+    fn lists_of_vanished_issuers_stay_but_make_room() {
+        let authority = |name: usize| Authority::generate(&name.to_string(), Algorithm::Ed25519);
+        let list = |ca: &Authority| {
+            let pem = ca.crl(&[]).unwrap();
+            RevocationList::all_in("list", pem.as_bytes()).unwrap()
+        };
+        let ca = authority(MAX_LISTS).unwrap();
+        let orphans = (0..MAX_LISTS).flat_map(|name| list(&authority(name).unwrap()));
+        let roots = vec![ca.root().clone()];
+        let held = Held {
+            identity: ca.issue(&Request::new("host")).unwrap(),
+            received: SystemTime::now(),
+            issuer: online::key_hash(ca.root()),
+            trusted: Trusted::new(roots.clone(), orphans.collect(), None).unwrap(),
+        };
+        let served = list(&ca);
+        let (lists, warnings) = merge_lists(Some(&held), &served, &roots);
+        assert_eq!((lists.len(), warnings.len()), (MAX_LISTS, 0));
+        assert!(lists.contains(&served[0]));
+    }
+}

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
-use weftls_pki::online;
-use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust};
+use weftls_pki::online::{self, Bundle};
+use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey};
 
 use super::directory::Directory;
 use super::held::{Held, Trusted, merge_lists};
@@ -26,7 +26,7 @@ pub(super) struct Agent {
     token: Option<Secret>,
     /// Why the last request for a certificate failed. It stands until one succeeds.
     failure: Option<Error>,
-    history: Cached,
+    history: Bundle,
     authorities: Cached,
     lists: Cached,
     warned: Vec<String>,
@@ -42,7 +42,7 @@ impl Agent {
             directory,
             token: None,
             failure: None,
-            history: Cached::default(),
+            history: Bundle::default(),
             authorities: Cached::default(),
             lists: Cached::default(),
             warned: Vec::new(),
@@ -63,13 +63,21 @@ impl Agent {
         // A process that is stuck with the lock must not keep revocations from this one.
         let lock = self.directory.lock();
         let followed = self.follow_directory();
-        let wanted = force || self.held.as_ref().is_none_or(|held| held.needs_renewal());
+        let is_wanted = |held: Option<Arc<Held>>| force || held.is_none_or(|it| it.needs_renewal());
+        let mut outcome = Ok(());
+        let mut wanted = is_wanted(self.held());
+        if let Some(held) = self.held().filter(|_| !(wanted && may_ask)) {
+            outcome = self.fetch(&held).await;
+            // The news may be that our certificate, or its issuer, has been revoked.
+            wanted |= outcome.is_ok() && is_wanted(self.held());
+        }
         let asked = wanted && may_ask;
-        let mut outcome = match self.held() {
-            None if asked => self.join().await,
-            None => Ok(()),
-            Some(held) => self.update(&held, asked).await,
-        };
+        if asked {
+            outcome = match self.held() {
+                Some(held) => self.renew(&held).await,
+                None => self.join().await,
+            };
+        }
         if asked || !wanted {
             self.failure = outcome.clone().err().filter(|_| asked);
         } else if let Some(failure) = &self.failure {
@@ -102,17 +110,20 @@ impl Agent {
         Ok(())
     }
 
-    async fn update(&mut self, held: &Held, renew: bool) -> Result<(), Error> {
-        let identity = renew.then_some(&held.identity);
+    async fn fetch(&mut self, held: &Held) -> Result<(), Error> {
+        let mut service = self.connect(None, &[Anchor::held(held)]).await?;
+        self.fetch_trust(&mut service).await.map(drop)
+    }
+
+    async fn renew(&mut self, held: &Held) -> Result<(), Error> {
+        let identity = Some(&held.identity);
         let mut service = self.connect(identity, &[Anchor::held(held)]).await?;
-        let fetched = self.fetch_trust(&mut service).await;
-        if !renew {
-            return fetched.map(drop);
-        }
+        // A failure here is reported, but must not let the certificate expire.
+        let fetched = self.fetch_trust(&mut service).await.map(drop);
         // The old certificate can renew until it expires, so a lost reply costs only this key.
         let key = PrivateKey::generate(self.algorithm())?;
         match service.certify(&key, None).await {
-            Ok(leaf) => self.install(&mut service, &leaf, &key).await,
+            Ok(leaf) => self.install(&mut service, &leaf, &key).await.and(fetched),
             Err(refusal) if refusal.is_refusal() && self.options.token_file.is_some() => {
                 self.join().await.map_err(|error| {
                     Error::new(
@@ -200,7 +211,14 @@ impl Agent {
 
     fn merge_trust(&mut self, service: &Service) -> Result<Trusted, Error> {
         let served = &self.authorities.bundle;
-        let roots = served.vouched_roots(&service.roots);
+        let mut roots = served.vouched_roots(&service.roots);
+        if roots.is_empty() {
+            // An anchor that is not self-signed has been renewed. Ours will do until it expires.
+            let is_served = |ours: &&Certificate| {
+                (served.certificates().iter()).any(|it| it.spki() == ours.spki())
+            };
+            roots.extend(service.roots.iter().filter(is_served).cloned());
+        }
         if roots.is_empty() {
             return Err(Error::untrusted(
                 "no root of ours vouches for any of the CA's",
@@ -243,8 +261,7 @@ impl Agent {
         let mut anchors = Vec::from_iter(self.held.as_deref().map(Anchor::held));
         if anchors.is_empty() {
             if let Some(path) = &self.options.first_roots {
-                let roots = Trust::from_file(path)?.roots().to_vec();
-                anchors.push(Anchor::roots(roots, &path.display().to_string()));
+                anchors.push(Anchor::file(path)?);
             }
             let given = self.options.fingerprint;
             anchors.extend(given.map(|it| Anchor::fingerprint(it, "the fingerprint")));

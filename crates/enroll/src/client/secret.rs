@@ -22,6 +22,12 @@ pub enum Secret {
 
 impl Secret {
     pub(crate) fn from_file(path: &Path) -> Result<Self, Error> {
+        // An error about the file would put the token in a log.
+        if !path.exists() && Self::parse(path.as_os_str().as_encoded_bytes()).is_ok() {
+            return Err(Error::local(
+                "give the name of a file that holds the token, not the token",
+            ));
+        }
         let parsed = Self::parse(&file::read(path)?);
         parsed.map_err(|error| Error::local(format!("{}: {error}", path.display())))
     }

@@ -1,5 +1,6 @@
 //! A connection to the CA, which exists only once the server has proved to be ours.
 
+use std::path::Path;
 use std::time::Duration;
 
 use hyper::body::Bytes;
@@ -10,7 +11,7 @@ use weftls::rustls::client::verify_server_name;
 use weftls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use weftls::rustls::server::ParsedCertificate;
 use weftls_pki::online::{self, Bundle};
-use weftls_pki::{Certificate, Identity, PrivateKey, Usage};
+use weftls_pki::{Certificate, Identity, PrivateKey, Trust, Usage};
 use weftls_proxy::Address;
 
 use super::error::Kind;
@@ -59,7 +60,18 @@ impl Anchor {
         }
     }
 
-    pub(super) fn roots(roots: Vec<Certificate>, origin: &str) -> Self {
+    /// The roots in a file. If one intermediate stands beside them, that is the issuer.
+    pub(super) fn file(path: &Path) -> Result<Self, Error> {
+        let all = Trust::from_file(path)?.roots().to_vec();
+        let roots = Bundle::of_certificates(all.clone()).roots();
+        let below = Vec::from_iter(all.iter().filter(|it| !roots.contains(it)));
+        Ok(Self {
+            issuer: (below.len() == 1).then(|| online::key_hash(below[0])),
+            ..Self::roots(roots, &path.display().to_string())
+        })
+    }
+
+    fn roots(roots: Vec<Certificate>, origin: &str) -> Self {
         Self {
             roots,
             origin: origin.to_owned(),
@@ -138,7 +150,7 @@ impl Service {
         location: &Location,
         identity: Option<&Identity>,
         anchors: &[Anchor],
-        history: &mut Cached,
+        history: &mut Bundle,
     ) -> Result<Self, Error> {
         let Location { address, name } = location;
         let connecting = tls::connect_unjudged(address, name, identity);
@@ -163,12 +175,17 @@ impl Service {
             address: address.clone(),
             roots: Vec::new(),
         };
-        service.roots = match judge(&history.bundle) {
+        service.roots = match judge(history) {
             Ok(roots) => roots,
-            Err(doubt) => match service.fetch(wire::HISTORY, history).await {
-                Ok(()) => judge(&history.bundle)?,
-                Err(error) => return Err(Error::new(error.kind, format!("{error}; {doubt}"))),
-            },
+            Err(doubt) => {
+                // An impostor's answer must not be kept: under the real tag it would stay for good.
+                let mut fresh = Cached::default();
+                let fetched = service.fetch(wire::HISTORY, &mut fresh).await;
+                fetched.map_err(|error| Error::new(error.kind, format!("{error}; {doubt}")))?;
+                let roots = judge(&fresh.bundle)?;
+                *history = fresh.bundle;
+                roots
+            }
         };
         Ok(service)
     }

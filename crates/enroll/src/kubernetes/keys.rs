@@ -2,7 +2,7 @@
 
 use std::error::Error as StdError;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -172,8 +172,9 @@ enum Place {
 /// The keys as last seen.
 pub(super) struct Keys {
     source: KeySource,
-    /// Held while loading, so that a burst of pods causes one fetch.
     cache: Mutex<Cache>,
+    /// Held while loading, so that a burst of pods causes one fetch.
+    loading: Mutex<()>,
 }
 
 impl Keys {
@@ -185,43 +186,57 @@ impl Keys {
         if let Place::File(_) = source.place {
             (cache.keys, cache.loaded) = (source.load()?, Some(Instant::now()));
         }
-        let cache = Mutex::new(cache);
-        Ok(Self { source, cache })
+        Ok(Self {
+            source,
+            cache: Mutex::new(cache),
+            loading: Mutex::default(),
+        })
     }
 
     /// The keys with this id, or all if a token names none.
     pub(super) fn named(&self, id: Option<&str>) -> Result<Vec<DecodingKey>, Error> {
-        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_newer = |time: Option<Instant>, age| time.is_some_and(|it| it.elapsed() < age);
-        let matches = |key: &&Key| id.is_none() || key.id.as_deref() == id;
-        let (fresh, pause) = match (&self.source.place, &cache.failure) {
-            (Place::File(_), _) => (Duration::ZERO, Duration::ZERO),
-            (Place::Url { .. }, None) => (FRESH, PAUSE),
-            (Place::Url { .. }, Some(_)) => (FRESH, PATIENCE),
-        };
-        // An unknown id may be a new key. Strangers choose ids too, hence the pause.
-        let suffices = is_newer(cache.loaded, fresh) && cache.keys.iter().any(|it| matches(&it));
-        if !suffices && !is_newer(cache.tried, pause) {
-            match self.source.load() {
-                Ok(keys) => {
-                    (cache.keys, cache.loaded, cache.failure) = (keys, Some(Instant::now()), None);
-                }
-                Err(error) => {
-                    warn!(
-                        error = error.to_string(),
-                        "Kubernetes keys are out of reach"
-                    );
-                    cache.failure = Some(error);
-                }
+        let is_down = lock(&self.cache).failure.is_some();
+        if self.should_load(id) {
+            // The callers are the workers that renewals need, so only one waits for a dead source.
+            let turn = match is_down {
+                true => self.loading.try_lock().ok(),
+                false => Some(lock(&self.loading)),
+            };
+            if turn.is_some() && self.should_load(id) {
+                self.load();
             }
-            cache.tried = Some(Instant::now());
         }
-        let found = Vec::from_iter(cache.keys.iter().filter(matches).map(|it| it.key.clone()));
+        let cache = lock(&self.cache);
+        let found = Vec::from_iter(cache.named(id).cloned());
         match &cache.failure {
             Some(error) if found.is_empty() || !is_newer(cache.loaded, USABLE) => {
                 Err(error.clone())
             }
             _ => Ok(found),
+        }
+    }
+
+    fn should_load(&self, id: Option<&str>) -> bool {
+        let cache = lock(&self.cache);
+        let pause = cache.failure.as_ref().map_or(PAUSE, |_| PATIENCE);
+        // An unknown id may be a new key. Strangers choose ids too, hence the pause.
+        let suffices = is_newer(cache.loaded, FRESH) && cache.named(id).next().is_some();
+        matches!(self.source.place, Place::File(_)) || !suffices && !is_newer(cache.tried, pause)
+    }
+
+    fn load(&self) {
+        let loaded = self.source.load();
+        let (mut cache, now) = (lock(&self.cache), Some(Instant::now()));
+        cache.tried = now;
+        match loaded {
+            Ok(keys) => (cache.keys, cache.loaded, cache.failure) = (keys, now, None),
+            Err(error) => {
+                warn!(
+                    error = error.to_string(),
+                    "Kubernetes keys are out of reach"
+                );
+                cache.failure = Some(error);
+            }
         }
     }
 }
@@ -239,6 +254,13 @@ struct Cache {
     tried: Option<Instant>,
     /// Why the last attempt failed, if it did.
     failure: Option<Error>,
+}
+
+impl Cache {
+    fn named(&self, id: Option<&str>) -> impl Iterator<Item = &DecodingKey> {
+        let keys = (self.keys.iter()).filter(move |key| id.is_none() || key.id.as_deref() == id);
+        keys.map(|key| &key.key)
+    }
 }
 
 struct Key {
@@ -270,6 +292,14 @@ fn parse(bytes: &[u8]) -> Result<Vec<Key>, Failure> {
         1..=MAX_KEYS => Ok(keys),
         _ => Err(format!("it holds more than {MAX_KEYS} keys").into()),
     }
+}
+
+fn is_newer(time: Option<Instant>, age: Duration) -> bool {
+    time.is_some_and(|time| time.elapsed() < age)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 type Failure = Box<dyn StdError + Send + Sync>;

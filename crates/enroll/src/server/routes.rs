@@ -41,10 +41,10 @@ pub(super) async fn respond(
         return wrong_method("GET, HEAD");
     }
     let view = desk.views.latest().await;
-    let Document { body, tag } = choose(&view);
+    let document @ Document { tag, .. } = choose(&view);
     let mut response = match holds(request.headers(), tag) {
         true => reply(StatusCode::NOT_MODIFIED, Bytes::new(), []),
-        false => message(body.clone(), media_type, request.headers()),
+        false => message(document.body(request.headers()), media_type),
     };
     let headers = response.headers_mut();
     headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
@@ -66,8 +66,8 @@ async fn enrol(
     let body = read(body).await;
     let Denial { status, cause } = match desk.handle(caller, operation, authorization, body).await {
         Ok(leaf) => {
-            let body = wire::encode(&Bundle::of_certificates([leaf]).to_der());
-            return message(body.into(), CERTS_ONLY, &head.headers);
+            let document = Document::new(&Bundle::of_certificates([leaf]));
+            return message(document.body(&head.headers), CERTS_ONLY);
         }
         Err(denial) => denial,
     };
@@ -112,13 +112,7 @@ fn holds(headers: &HeaderMap, tag: &str) -> bool {
         .any(|known| known.trim().trim_start_matches("W/") == tag)
 }
 
-fn message(body: Bytes, media_type: &'static str, asked_with: &HeaderMap) -> Reply {
-    // OpenSSL, behind curl, needs the base64 in lines. strongSwan, which names no agent, cannot
-    // read lines.
-    let body = match asked_with.contains_key(header::USER_AGENT) {
-        true => body,
-        false => body.iter().copied().filter(|byte| *byte != b'\n').collect(),
-    };
+fn message(body: Bytes, media_type: &'static str) -> Reply {
     // RFC 8951 makes this needless, but clients from before it look for it.
     let encoding = (
         HeaderName::from_static("content-transfer-encoding"),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
+use hyper::header::{HeaderMap, USER_AGENT};
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
 use weftls_pki::directory::Published;
@@ -47,17 +48,29 @@ impl View {
 }
 
 pub(super) struct Document {
-    pub(super) body: Bytes,
+    in_lines: Bytes,
+    unbroken: Bytes,
     /// It depends on the contents alone, so replicas agree on it.
     pub(super) tag: String,
 }
 
 impl Document {
-    fn new(bundle: &Bundle) -> Self {
+    pub(super) fn new(bundle: &Bundle) -> Self {
         let der = bundle.to_der();
+        let text = wire::encode(&der);
         Self {
             tag: format!("\"{}\"", hex::encode(&online::sha256(&der)[..16])),
-            body: wire::encode(&der).into(),
+            unbroken: text.replace('\n', "").into(),
+            in_lines: text.into(),
+        }
+    }
+
+    /// OpenSSL, behind curl, needs the base64 in lines. strongSwan, which names no agent, cannot
+    /// read lines.
+    pub(super) fn body(&self, asked_with: &HeaderMap) -> Bytes {
+        match asked_with.contains_key(USER_AGENT) {
+            true => self.in_lines.clone(),
+            false => self.unbroken.clone(),
         }
     }
 }

@@ -30,12 +30,12 @@ fn a_host_that_can_no_longer_renew_joins_again_with_a_new_token() {
     let revoke = "ca revoke --dir ca --cert hosts/web/tls.crt";
     fleet.site.run(revoke).success();
     let before = fleet.certificate("web");
-    let refused = fleet.enroll("web", "--force").failure();
+    let refused = fleet.enroll("web", "").failure();
     assert_contains(&refused, &["revoked", "spent"]);
     assert_eq!(fleet.certificate("web"), before);
 
     fleet.token("web", "");
-    fleet.enroll("web", "--force").success();
+    fleet.enroll("web", "").success();
     assert_ne!(fleet.certificate("web").spki(), before.spki());
 }
 

@@ -58,6 +58,14 @@ fn a_token_that_will_not_do_is_named_and_leaves_no_identity() {
     }
     let line = format!("enroll --ca {} --identity new", fleet.front.address());
     assert_contains(&fleet.site.run(&line).failure(), &["--token-file"]);
+
+    let refused = fleet
+        .site
+        .run(&format!("{line} --token-file {spent}"))
+        .failure();
+    assert!(refused.contains("not the token") && !refused.contains("weftls1"));
+    let slip = line.replace("--identity new", "--identity ca --token-file first.token");
+    assert_contains(&fleet.site.run(&slip).failure(), &["a CA's directory"]);
 }
 
 #[test]
@@ -90,6 +98,8 @@ fn neither_a_workload_nor_another_ca_under_our_root_is_shown_a_token() {
     for host in ["new", "workload"] {
         assert_contains(&fleet.enroll(host, "").failure(), &["not our issuing CA"]);
     }
+    let refused = fleet.enroll("pod", "--cacert ca/ca.crt").failure();
+    assert_contains(&refused, &["not our issuing CA"]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn a_pod_joins_only_once_it_knows_the_ca() {
     fleet
         .site
         .write("next.token", key.token("one", json!({"aud": "vault"})));
-    let refused = fleet.enroll("next", "--cacert root/ca.crt").failure();
+    let refused = fleet.enroll("next", "--cacert ca/ca.crt").failure();
     assert_contains(&refused, &["401", "another audience"]);
 
     let revoke = format!("ca revoke --dir ca --uri {URI}");

@@ -2,6 +2,11 @@
 //!
 //! Certificates last a day here, and the test renews them where the manual says to wait.
 
+use weftls::pki::CaDirectory;
+use weftls::pki::online::{self, Bundle};
+use weftls_enroll::client::Client;
+use weftls_enroll::wire;
+
 use super::*;
 
 #[test]
@@ -42,6 +47,36 @@ fn hosts_renew_at_once_when_the_root_revokes_their_intermediate() {
     eventually("traffic", || works(&client));
     let refused = fleet.site.probe(&server.address, "stolen", "");
     assert_contains(&refused.unwrap_err(), &["revoked"]);
+}
+
+#[test]
+fn an_impostors_history_is_forgotten() {
+    let fleet = Fleet::new("");
+    fleet.join("web");
+    let host = Client::builder(fleet.front.address(), fleet.site.path("hosts/web"));
+    let host = host.open().unwrap();
+    let intermediate = "ca intermediate --dir root --name issuer-2 --out issuer-2";
+    fleet.site.run(intermediate).success();
+    fleet.site.run("ca rotate --dir ca --to issuer-2").success();
+    let rotated = serve(&fleet.site, "ca", "");
+
+    // An empty history under the real one's tag.
+    let history = CaDirectory::open(fleet.site.path("ca"))
+        .unwrap()
+        .published();
+    let tag = hex::encode(&online::sha256(&history.unwrap().history.to_der())[..16]);
+    let liar = Backend::new(move |mut stream| {
+        let _ = stream.read(&mut [0; 4096])?;
+        let body = wire::encode(&Bundle::default().to_der());
+        let head = format!("ETag: \"{tag}\"\r\nContent-Length: {}", body.len());
+        write!(stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{body}")
+    });
+    let impostor = fleet.site.server(&liar, "--disable-authentication");
+    fleet.lead_to(&impostor.address);
+    assert_contains(&host.refresh().unwrap_err().to_string(), &["is not the CA"]);
+
+    fleet.lead_to(&rotated.address);
+    host.renew().unwrap();
 }
 
 /// `sleeper` is off throughout. `late` has a token from before, and `newcomer` joins halfway.
