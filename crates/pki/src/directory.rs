@@ -100,7 +100,7 @@ impl CaDirectory {
     /// Like [`open`](Self::open). A store that is new to a CA with no records becomes its own.
     #[doc(hidden)]
     pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
-        let ca = Self::load(path.as_ref(), options)?;
+        let mut ca = Self::load(path.as_ref(), options)?;
         if ca.options.store.is_some() {
             ca.attach()?;
         }
@@ -110,8 +110,12 @@ impl CaDirectory {
     /// Opens it again if `ca.crt` has changed, as it does in a renewal or a rotation.
     #[doc(hidden)]
     pub fn reopen(&self) -> Result<Option<Self>, Error> {
-        let load = || Self::load(&self.path, self.options.clone());
-        self.is_outdated()?.then(load).transpose()
+        if !self.is_outdated()? {
+            return Ok(None);
+        }
+        let mut reopened = Self::load(&self.path, self.options.clone())?;
+        reopened.id.clone_from(&self.id);
+        Ok(Some(reopened))
     }
 
     /// Says why access rules will not see some name of a `leaf` that this CA has just issued.

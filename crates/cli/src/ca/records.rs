@@ -54,7 +54,9 @@ impl List {
             rows.push((expiry, serial, row));
         }
         if pending {
-            note("ca.crl still admits the pending ones; `weftls ca crl` puts them on it");
+            note(
+                "ca.crl still admits the pending ones; `weftls ca crl` puts them on it, unless their issuer has been retired",
+            );
         }
         rows.sort();
         let rows = rows.into_iter().map(|(.., row)| row);

@@ -86,10 +86,6 @@ impl Desk {
             operation,
             who: "nobody".into(),
         };
-        // A renewal guesses at nothing, so a neighbour's failures never hold a good one up.
-        if operation == Operation::Join && self.failures.is_spent(attempt.source()) {
-            return Err(attempt.throttled());
-        }
         let view = self.views.latest().await;
         let Ok(Ok(worker)) = timeout(QUEUE_TIMEOUT, self.workers.clone().acquire_owned()).await
         else {
@@ -101,7 +97,13 @@ impl Desk {
             let outcome = attempt.decide(&view, authorization, body);
             attempt.conclude(outcome)
         });
-        (work.await).unwrap_or_else(|_| Err(Denial::unavailable(TRY_LATER)))
+        let outcome = (work.await).unwrap_or_else(|_| Err(Denial::unavailable(TRY_LATER)));
+        // Only failures are held back. Hosts share addresses, and a stranger among them must not
+        // be able to keep a good token out.
+        if (outcome.as_ref()).is_err_and(|it| it.status == StatusCode::TOO_MANY_REQUESTS) {
+            tokio::time::sleep(PENALTY).await;
+        }
+        outcome
     }
 }
 
@@ -242,6 +244,7 @@ impl Attempt {
 
 /// Enough that their writes reach the disk together.
 const WORKERS: usize = 16;
+const PENALTY: Duration = Duration::from_millis(250);
 const FAILURES: u32 = 30;
 const FAILURE_INTERVAL: Duration = Duration::from_millis(500);
 /// An enrolment has at most twice this many records, and a list has room for them all. With no

@@ -25,11 +25,6 @@ impl<K: Eq + Hash> Throttle<K> {
         }
     }
 
-    pub(super) fn is_spent(&self, key: K) -> bool {
-        let table = lock(&self.table);
-        (table.get(&place(&table, key))).is_some_and(|clear_at| self.is_over(*clear_at))
-    }
-
     /// Counts one, and returns whether it was within the limit.
     pub(super) fn charge(&self, key: K) -> bool {
         let (mut table, now) = (lock(&self.table), Instant::now());
@@ -71,7 +66,7 @@ mod tests {
         let throttle = Throttle::new(30, SECOND / 2);
         let allowed = || (0..100).filter(|_| throttle.charge("one")).count();
         assert_eq!(allowed(), 30);
-        assert!(throttle.is_spent("one") && !throttle.is_spent("other"));
+        assert!(throttle.charge("other"));
         tokio::time::advance(2 * SECOND).await;
         assert_eq!(allowed(), 4);
     }

@@ -104,7 +104,7 @@ impl CaDirectory {
     /// Certifies the key in a PKCS#10 request, in a time that does not grow with the records.
     ///
     /// Before anything is signed, `has_quota` is asked about the enrolment that would grow, or
-    /// about the subject of one who is vouched for. A token has its own count.
+    /// about the subject if that began by being vouched for, which can be had again and again.
     pub fn enrol(
         &self,
         applicant: &Applicant,
@@ -129,7 +129,11 @@ impl CaDirectory {
             let cause = format!("this CA certifies no {} key", key.algorithm());
             return Err(Refusal::Forbidden(cause));
         }
-        let account = (grant.enrolment).unwrap_or_else(|| Name(&grant.names.subject).to_string());
+        if self.chain().iter().any(|above| above.public_key() == key) {
+            return Err(Refusal::Forbidden("that is the key of a CA".into()));
+        }
+        let account = grant.enrolment.filter(|_| !grant.is_vouched);
+        let account = account.unwrap_or_else(|| Name(&grant.names.subject).to_string());
         if grant.token.is_none() && !has_quota(&account) {
             let cause = "this holder has had too many certificates of late";
             return Err(Refusal::Excessive(cause.into()));
@@ -184,6 +188,7 @@ struct Grant {
     names: Names,
     /// The enrolment that a renewal continues.
     enrolment: Option<String>,
+    is_vouched: bool,
     token: Option<TokenRecord>,
     /// What this key got with the token before.
     earlier: Option<Certificate>,
@@ -199,9 +204,13 @@ impl Grant {
         let grant = match applicant {
             Applicant::Token(hash) => Self::by_token(session, hash, key)?,
             Applicant::Holder(old) => Self::by_certificate(session, old, terms)?,
-            Applicant::Vouched(request) => Self::new(
-                Names::of_request(request).map_err(|it| Refusal::Forbidden(it.to_string()))?,
-            ),
+            Applicant::Vouched(request) => {
+                let names = Names::of_request(request);
+                Self {
+                    is_vouched: true,
+                    ..Self::new(names.map_err(|it| Refusal::Forbidden(it.to_string()))?)
+                }
+            }
         };
         forbid(grant.names.objection(session)?)?;
         forbid(lists::key_objection(session, key)?)?;
@@ -275,6 +284,7 @@ impl Grant {
         }
         Ok(Self {
             enrolment: Some(records::enrolment(&record)),
+            is_vouched: record.has(VOUCHED),
             ..Self::new(Names::of_certificate(old))
         })
     }
@@ -283,6 +293,7 @@ impl Grant {
         Self {
             names,
             enrolment: None,
+            is_vouched: false,
             token: None,
             earlier: None,
         }
@@ -303,6 +314,7 @@ impl Grant {
             None => {
                 let mut record = Entry::of(std::slice::from_ref(&certificate));
                 record.set(ENROLMENT, Some(&enrolment));
+                record.set(VOUCHED, self.is_vouched.then_some("yes"));
                 vec![records::put(&record)]
             }
         };
@@ -324,5 +336,7 @@ fn forbid(objection: Option<String>) -> Result<(), Refusal> {
     objection.map_or(Ok(()), |cause| Err(Refusal::Forbidden(cause)))
 }
 
+/// The field of a record whose enrolment began with no token.
+const VOUCHED: &str = "vouched";
 /// RFC 5280's 20 bytes, and a sign.
 const MAX_SERIAL: usize = 21;

@@ -42,8 +42,16 @@ impl Files {
 
     fn lock(&self, name: &str, acquire: fn(&File) -> io::Result<()>) -> Result<File, Error> {
         let path = self.path.join(name);
-        let created = (File::options().read(true).append(true).create(true)).open(&path);
-        // Another user, such as root, may have made it. Reading is enough for a lock.
+        let mut options = File::options();
+        // Whoever can open it can hold up a revocation.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o660);
+        let is_new = !path.exists();
+        let created = options.read(true).append(true).create(true).open(&path);
+        if is_new {
+            give_to_owner(&path, &self.path);
+        }
+        // The first release left it to whichever user came first. Reading is enough for a lock.
         (created.or_else(|cause| File::open(&path).map_err(|_| cause)))
             .and_then(|lock| acquire(&lock).map(|()| lock))
             .map_err(|cause| Error::io("lock", &path, cause))

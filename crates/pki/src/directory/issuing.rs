@@ -149,7 +149,7 @@ impl CaDirectory {
             UnixTime::now().min(chain[0].not_after()),
         );
         let verify = |usage| trust.verify(chain[0].der(), &intermediates, usage, now, |_| true);
-        match verify(Usage::Server).or_else(|_| verify(Usage::Client)) {
+        match verify(Usage::Server).or_else(|why| verify(Usage::Client).map_err(|_| why)) {
             Ok(_) => Ok(chain),
             Err(why) => Err(Error::invalid(format!(
                 "peers would refuse the new certificate: {why}"

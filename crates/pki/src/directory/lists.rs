@@ -11,12 +11,12 @@ use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
 use super::store::{self, Change, INDEXED, ISSUERS, LISTS, Lock, Session};
-use super::store::{REVOKED, REVOKED_KEYS, TOP};
+use super::store::{REVOKED, REVOKED_KEYS, ROOTS, TOP};
 use super::{CaDirectory, kept_key, key_name, records};
 use crate::authority::CRL_LIFETIME;
 use crate::crl::{REASONS, Reason, Revocation};
 use crate::online::{self, RevocationList};
-use crate::{Authority, Certificate, Error, PublicKey, file, pem, text};
+use crate::{Authority, Certificate, Error, ErrorKind, PublicKey, file, pem, text};
 
 /// All that is known of a CA's revocations.
 pub(super) struct Lists {
@@ -27,6 +27,8 @@ pub(super) struct Lists {
     /// From both the lists and the entries, since either may know more: a list may be another
     /// tool's, and a restore may have been partial.
     pub(super) revoked: Revocations,
+    /// Whether hosts fetch the lists from a service.
+    is_online: bool,
     /// From the entries alone. `None` is a damaged one.
     recorded: BTreeMap<Vec<u8>, Option<Revocation>>,
 }
@@ -48,7 +50,15 @@ impl Lists {
         self.signed.iter().any(|(issuer, list)| {
             list.crl.revoked.contains_key(fields.serial)
                 && fields.looks_issued_by(&self.issuers[*issuer].certificate().fields())
-        })
+        }) || self
+            .retired_issuer(certificate)
+            .is_some_and(|it| !self.has_root_of(it))
+    }
+
+    /// The issuer of `certificate`, if that signs no list any more but peers still trust its root.
+    pub(super) fn unlisted_issuer(&self, certificate: &Certificate) -> Option<&Certificate> {
+        let issuer = self.retired_issuer(certificate)?;
+        self.has_root_of(issuer).then(|| issuer.certificate())
     }
 
     /// The issuers that have not been retired, with their places.
@@ -58,6 +68,20 @@ impl Lists {
 
     pub(super) fn signed_by(&self, issuer: usize) -> impl Iterator<Item = &RevocationList> {
         (self.signed.iter()).filter_map(move |(signer, list)| (*signer == issuer).then_some(list))
+    }
+
+    fn retired_issuer(&self, certificate: &Certificate) -> Option<&Entry> {
+        let issued =
+            |it: &&Entry| (certificate.fields()).looks_issued_by(&it.certificate().fields());
+        self.issuers
+            .iter()
+            .find(issued)
+            .filter(|it| it.has(RETIRED))
+    }
+
+    fn has_root_of(&self, issuer: &Entry) -> bool {
+        let root = issuer.certificates.last().map(Certificate::spki);
+        (self.in_use()).any(|(_, it)| it.certificates.last().map(Certificate::spki) == root)
     }
 }
 
@@ -116,6 +140,11 @@ impl CaDirectory {
         if !has_signed {
             let cause = "this CA has been retired; use the directory that has its successor";
             return Err(Error::invalid(cause).at(self.path.display()));
+        }
+        if lists.is_online && text.len() > MAX_ONLINE {
+            let cause = "the lists would be larger than the 12 MiB that hosts can fetch; \
+                         `weftls ca prune` removes what has expired";
+            return Err(Error::new(ErrorKind::TooLarge, cause));
         }
         file::check_size(LISTS, text.len())?;
         Ok(Change::put(TOP, LISTS, text))
@@ -238,6 +267,7 @@ fn gather(
         issuers,
         signed: signed.clone(),
         revoked: BTreeMap::new(),
+        is_online: !session.names(ROOTS)?.is_empty(),
         recorded: BTreeMap::new(),
     };
     for (serial, revocation) in signed.iter().flat_map(|(_, list)| &list.crl.revoked) {
@@ -345,5 +375,7 @@ fn parse_revocation(bytes: &[u8]) -> Option<Revocation> {
 
 /// The field of an issuer that signs nothing any more, not even lists.
 pub(super) const RETIRED: &str = "retired";
+/// A host takes 15 MiB, and the lists of the CAs above come with these.
+const MAX_ONLINE: usize = 12 << 20;
 /// Each attempt that fails has met a new revocation.
 const MAX_ATTEMPTS: usize = 100;

@@ -1,24 +1,30 @@
 //! Moving a directory's records into another store.
 //!
 //! A CA that runs on the wrong records forgets its revocations. So both ends are marked: the store
-//! says that it has them all, and the directory that it no longer does.
+//! says that it has the CA, and the directory that its own records no longer count.
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use rustls_pki_types::UnixTime;
+
+use super::entry::Entry;
 use super::files::{Files, MOVED};
 use super::store::{BARS, BATCH, Change, FOLDERS, GRACE, ISSUED, ISSUERS, LISTS, Lock};
-use super::store::{REVOKED, Session, TOKENS, TOP};
-use super::{CaDirectory, Options, VERSION, check_version};
-use crate::{Error, file};
+use super::store::{REVOKED, REVOKED_KEYS, Session, TOKENS, TOP};
+use super::{CaDirectory, Options, VERSION, check_version, key_name, records};
+use crate::online::RevocationList;
+use crate::{Certificate, Error, file};
 
 impl CaDirectory {
-    /// Copies every record in `path` to the store of `options`, and returns how many certificates
-    /// that was. From then on the directory works only with that store. If this is cut short, it
-    /// can be run again.
+    /// Adds every record in `path` to the store of `options`, and returns how many certificates
+    /// that was. From then on the directory works only with that store. Nothing in the store is
+    /// undone, so this can be run again if it is cut short.
     #[doc(hidden)]
     pub fn migrate(path: impl AsRef<Path>, options: Options) -> Result<usize, Error> {
-        let ca = Self::load(path.as_ref(), options)?;
-        if ca.is_in(&*ca.begin(Lock::None)?)? {
+        let mut ca = Self::load(path.as_ref(), options)?;
+        ca.follow_alias()?;
+        if ca.is_in_store()? && ca.marker() == Some(DONE) {
             let cause = "the store already has this CA's records, and nothing was copied";
             return Err(Error::invalid(cause));
         }
@@ -27,59 +33,118 @@ impl CaDirectory {
         let source = files.hold(Lock::Revoke)?;
         file::replace(ca.path.join(MOVED), BEGUN)?;
         ca.copy_in(&source)?;
+        for issuer in ca.lists(&source)?.issuers {
+            ca.add_alias(issuer.certificate())?;
+        }
+        ca.refresh_crl(None)?;
         file::replace(ca.path.join(MOVED), DONE)?;
         Ok(source.names(ISSUED)?.len())
     }
 
     /// Makes sure that the store is the one with this CA's records.
-    pub(super) fn attach(&self) -> Result<(), Error> {
-        if !self.is_in(&*self.begin(Lock::None)?)? {
-            let files = Files::new(&self.path);
-            // A directory may be read-only, and then nobody else writes to it either.
-            let source = files
-                .hold(Lock::Revoke)
-                .or_else(|_| files.hold(Lock::None))?;
-            // Another replica that shares the directory may have been quicker.
-            if !self.is_in(&*self.begin(Lock::None)?)? {
+    pub(super) fn attach(&mut self) -> Result<(), Error> {
+        self.follow_alias()?;
+        if self.marker() == Some(DONE) && self.is_in_store()? {
+            return Ok(());
+        }
+        let files = Files::new(&self.path);
+        // A directory may be read-only, and then nobody else writes to it either.
+        let source = (files.hold(Lock::Revoke)).or_else(|_| files.hold(Lock::None))?;
+        let refuse = |cause: &str| Err(Error::invalid(cause).at(self.path.display()));
+        let lacking = "it has records that the store lacks; `weftls ca migrate` moves them";
+        match (self.is_in_store()?, self.marker()) {
+            (_, Some(BEGUN)) => return refuse(lacking),
+            // Another replica that shares the directory has been quicker.
+            (true, Some(_)) => return Ok(()),
+            (true, None) if self.knows_more_than_store(&source)? => return refuse(lacking),
+            (true, None) => {}
+            (false, _) => {
                 self.check_not_moved()?;
                 for folder in [ISSUED, REVOKED, TOKENS, BARS, ISSUERS] {
                     if !source.names(folder)?.is_empty() {
-                        let cause =
-                            "it has records that the store lacks; `weftls ca migrate` moves them";
-                        return Err(Error::invalid(cause).at(self.path.display()));
+                        return refuse(lacking);
                     }
+                }
+                if source.stamp(TOP, LISTS)?.is_none() {
+                    return refuse(
+                        "the store does not have this CA, and with no ca.crl this may be a mere \
+                         copy of its key; first run `weftls ca migrate` where the records are",
+                    );
                 }
                 self.copy_in(&source)?;
             }
         }
-        if !self.has_moved() {
-            let _ = file::replace(self.path.join(MOVED), DONE);
+        let _ = file::replace(self.path.join(MOVED), DONE);
+        Ok(())
+    }
+
+    /// Lets a directory that has only `issuer`'s key and certificate find this CA in the store.
+    pub(super) fn add_alias(&self, issuer: &Certificate) -> Result<(), Error> {
+        let name = key_name(issuer);
+        if self.options.store.is_none() || name == self.id {
+            return Ok(());
+        }
+        let alias = Change::put(TOP, ALIAS, self.id.clone());
+        self.store.begin(&name, Lock::Revoke)?.commit(vec![alias])
+    }
+
+    fn follow_alias(&mut self) -> Result<(), Error> {
+        let alias = self.begin(Lock::None)?.read(TOP, ALIAS)?;
+        if let Some(id) = alias {
+            self.id = file::to_text(&id).to_string();
         }
         Ok(())
     }
 
-    /// Stops early if the store turns out to have the CA already, so as to undo nothing there.
-    fn copy_in(&self, source: &dyn Session) -> Result<(), Error> {
-        let copy = |folder: &'static str, names: &[String], last: Option<Change>| {
-            let mut changes = Vec::new();
-            for (name, contents) in source.read_many(folder, names)? {
-                changes.push(Change::put(folder, name, contents?));
-            }
-            changes.extend(last);
-            let target = self.begin(Lock::Revoke)?;
-            match self.is_in(&*target)? {
-                true => Ok(()),
-                false => target.commit(changes),
-            }
-        };
-        for folder in FOLDERS {
-            (source.names(folder)?.chunks(BATCH)).try_for_each(|it| copy(folder, it, None))?;
+    /// Whether the directory has a revoked key, or a certificate that still matters, which the store
+    /// lacks. A replica's copy from before the move has neither.
+    fn knows_more_than_store(&self, source: &dyn Session) -> Result<bool, Error> {
+        let target = self.begin(Lock::None)?;
+        if !missing(source, &*target, REVOKED_KEYS)?.is_empty() {
+            return Ok(true);
         }
-        let complete = Change::put(TOP, COMPLETE, format!("{VERSION}\n"));
-        copy(TOP, &[LISTS.into(), GRACE.into()], Some(complete))
+        let mut names = missing(source, &*target, ISSUED)?;
+        let revoked = missing(source, &*target, REVOKED)?;
+        names.extend(revoked.into_iter().map(|serial| serial + ".crt"));
+        let (now, mut found) = (UnixTime::now(), false);
+        let matters = |entry: Entry| now <= entry.certificate().not_after();
+        records::visit(source, &names, |_, entry| found |= entry.is_ok_and(matters))?;
+        Ok(found)
     }
 
-    fn is_in(&self, session: &dyn Session) -> Result<bool, Error> {
+    /// Adds what the store lacks, and replaces nothing.
+    fn copy_in(&self, source: &dyn Session) -> Result<(), Error> {
+        let copy = |folder: &'static str, names: &[String]| {
+            let (target, mut changes) = (self.begin(Lock::Revoke)?, Vec::new());
+            let present = target.read_many(folder, names)?;
+            for (name, contents) in source.read_many(folder, names)? {
+                if present.iter().all(|(known, _)| *known != name) {
+                    changes.push(Change::put(folder, name, contents?));
+                }
+            }
+            target.commit(changes)
+        };
+        for folder in FOLDERS {
+            (source.names(folder)?.chunks(BATCH)).try_for_each(|it| copy(folder, it))?;
+        }
+        copy(TOP, &[GRACE.into()])?;
+
+        // The lists of both stand side by side, until the next signing makes one of them.
+        let (target, mut lists) = (self.begin(Lock::Revoke)?, Vec::new());
+        for session in [&*target, source] {
+            if let Some(bytes) = session.read(TOP, LISTS)? {
+                lists.extend(RevocationList::all_in(&session.place(TOP, LISTS), &bytes)?);
+            }
+        }
+        lists.dedup();
+        let text: String = lists.iter().map(RevocationList::to_pem).collect();
+        let mut changes = Vec::from_iter((!text.is_empty()).then(|| Change::put(TOP, LISTS, text)));
+        changes.push(Change::put(TOP, COMPLETE, format!("{VERSION}\n")));
+        target.commit(changes)
+    }
+
+    fn is_in_store(&self) -> Result<bool, Error> {
+        let session = self.begin(Lock::None)?;
         let Some(version) = session.read(TOP, COMPLETE)? else {
             return Ok(false);
         };
@@ -88,24 +153,38 @@ impl CaDirectory {
     }
 
     fn check_not_moved(&self) -> Result<(), Error> {
-        match self.has_moved() {
-            false => Ok(()),
-            true => Err(Error::invalid(format!(
+        match self.marker() {
+            Some(DONE) => Err(Error::invalid(format!(
                 "the records of {} were moved to a database, but not to this one; if that is lost, \
                  removing {} goes back to the directory's older records",
                 self.path.display(),
                 self.path.join(MOVED).display()
             ))),
+            _ => Ok(()),
         }
     }
 
-    fn has_moved(&self) -> bool {
-        file::read(self.path.join(MOVED)).is_ok_and(|marker| *marker != BEGUN.as_bytes())
+    fn marker(&self) -> Option<&'static str> {
+        let marker = file::read(self.path.join(MOVED)).ok()?;
+        let has_begun = file::to_text(&marker).trim() == BEGUN.trim();
+        Some(if has_begun { BEGUN } else { DONE })
     }
+}
+
+/// The names in a folder of `source` that `target` lacks.
+fn missing(source: &dyn Session, target: &dyn Session, folder: &str) -> Result<Vec<String>, Error> {
+    let mut names = source.names(folder)?;
+    if !names.is_empty() {
+        let present: HashSet<_> = target.names(folder)?.into_iter().collect();
+        names.retain(|name| !present.contains(name));
+    }
+    Ok(names)
 }
 
 /// The entry that a store gets last.
 const COMPLETE: &str = "version";
+/// Under the hash of a key that a rotation brought: the id of the CA that has it now.
+const ALIAS: &str = "alias";
 const BEGUN: &str =
     "The records are being moved. If that was cut short, run `weftls ca migrate` again.\n";
 const DONE: &str = "The records are in a database. Give every `weftls ca` command --store.\n";

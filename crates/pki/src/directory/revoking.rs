@@ -107,8 +107,21 @@ impl CaDirectory {
             changes.push(bar.put());
         }
         changes.extend(self.name_operator(&*session, time));
-        changes.push(self.sign_lists(&lists, None)?);
+        match self.sign_lists(&lists, None) {
+            Ok(signed) => changes.push(signed),
+            // A bar at least stops the holder from adding more.
+            Err(error) => return session.commit(changes).and(Err(error)),
+        }
         self.publish(session, changes)?;
+        let unexpired = covered.iter().filter(|it| time <= it.not_after());
+        if let Some(issuer) = unexpired.flat_map(|it| lists.unlisted_issuer(it)).next() {
+            return Err(Error::invalid(format!(
+                "the revocation is on record, but peers still admit the certificates from the \
+                 retired CA \"{}\" unless its root has revoked serial {}",
+                issuer.subject(),
+                issuer.serial()
+            )));
+        }
         Ok(covered)
     }
 

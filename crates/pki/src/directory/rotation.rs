@@ -76,7 +76,11 @@ impl CaDirectory {
             self.note("this CA already has that key");
             return Ok(new);
         }
-        next.check_fit_to_succeed(&*self.store)?;
+        // If another replica has rotated to it, it may have served as this CA since.
+        let issuers = self.lists(&*self.begin(Lock::None)?)?.issuers;
+        if (issuers.iter()).all(|known| known.certificate().spki() != new.spki()) {
+            next.check_fit_to_succeed(&*self.store)?;
+        }
         let old_limits = self.certificate().fields().extensions.name_constraints;
         if old_limits.is_some() && old_limits != new.fields().extensions.name_constraints {
             self.note("the new key does not have the same name constraints as the old one");
@@ -100,6 +104,7 @@ impl CaDirectory {
         next.keep_key_in(&self.path)?;
         changes.push(self.sign_lists(&lists, None)?);
         session.commit(changes)?;
+        self.add_alias(&new)?;
         files.into_iter().try_for_each(Staged::commit)?;
         drop(held);
         self.follow_lists();
@@ -115,8 +120,17 @@ impl CaDirectory {
             let cause = "its own key has been replaced; run `weftls ca rotate` here first";
             return Err(Error::invalid(cause).at(self.path.display()));
         }
-        if !at_once {
-            check_leaves_expired(&*session, &lists)?;
+        if let Some(last) = last_expiry(&*session, &lists)?.map(text::time) {
+            let fact = format!("certificates of the old key are valid until {last}");
+            if !at_once {
+                return Err(Error::invalid(format!(
+                    "{fact}; wait until then, or give --force"
+                )));
+            }
+            self.note(format_args!(
+                "{fact}, and no list covers them any more, not even the revoked ones; if its root \
+                 is still in use, revoke the old intermediate there"
+            ));
         }
         let (mut changes, mut retired) = (Vec::new(), Vec::new());
         for issuer in lists.issuers.iter_mut().filter(|it| it.has(REPLACED)) {
@@ -246,7 +260,8 @@ impl CaDirectory {
     }
 }
 
-fn check_leaves_expired(session: &dyn Session, lists: &Lists) -> Result<(), Error> {
+/// When the last certificate of a replaced key expires, unless all have.
+fn last_expiry(session: &dyn Session, lists: &Lists) -> Result<Option<UnixTime>, Error> {
     let replaced = lists.in_use().filter(|(_, issuer)| issuer.has(REPLACED));
     let replaced: Vec<_> = replaced.map(|(_, it)| it.certificate().fields()).collect();
     let mut last = None;
@@ -259,13 +274,7 @@ fn check_leaves_expired(session: &dyn Session, lists: &Lists) -> Result<(), Erro
             last = last.max(Some(leaf.not_after()));
         }
     })?;
-    match last.filter(|last| UnixTime::now() <= *last) {
-        None => Ok(()),
-        Some(last) => Err(Error::invalid(format!(
-            "certificates of the old key are valid until {}; wait until then, or give --force",
-            text::time(last)
-        ))),
-    }
+    Ok(last.filter(|last| UnixTime::now() <= *last))
 }
 
 fn put_issuer(issuer: &Entry) -> Change {

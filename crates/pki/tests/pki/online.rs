@@ -85,6 +85,23 @@ fn only_the_service_of_the_pinned_issuer_passes_for_it() {
     let below = ours.intermediate(&Request::new("below"), scratch.path().join("below"));
     let below = Applicant::Holder(below.unwrap().certificate().clone());
     refused(ask(below, true), &["only leaves"]);
+    let account = |name: &str| name == "CN=ca.internal";
+    (ours.enrol(
+        &Applicant::Holder(workload.clone()),
+        &request,
+        &terms,
+        account,
+    ))
+    .unwrap();
+    let own_key = PrivateKey::from_file(scratch.path().join("ours/ca.key")).unwrap();
+    let replayed = online::nameless_request(&own_key).unwrap();
+    let renewed = ours.enrol(
+        &Applicant::Holder(workload.clone()),
+        &replayed,
+        &terms,
+        account,
+    );
+    refused(renewed, &["the key of a CA"]);
     let over_quota = ask(Applicant::Holder(workload), false);
     assert!(matches!(over_quota, Err(Refusal::Excessive(_))));
 }

@@ -194,7 +194,7 @@ pub(super) fn only_what_was_enrolled_renews_unless_others_are_opted_in(store: St
 }
 
 #[test]
-fn failures_are_limited_but_hold_up_no_renewal() {
+fn failures_are_limited_but_hold_up_no_neighbour() {
     let ca = Ca::new(Store::Directory);
     let service = ca.serve("");
     let (holder, token) = (service.join("--name db"), ca.ca("token --name web"));
@@ -204,15 +204,14 @@ fn failures_are_limited_but_hold_up_no_renewal() {
         "POST {} HTTP/1.1\r\nHost: ca\r\nAuthorization: Bearer x",
         wire::ENROLL
     );
-    let replies = service
-        .send(None, &vec![guess; 200].join("\r\n\r\n"), b"")
-        .body;
-    contains(&replies, &["429 Too Many Requests", "retry-after: 1"]);
-    assert!(replies.matches("401 Unauthorized").count() >= 29);
-    service.renew(&holder);
-    eventually("failures are forgiven", || {
-        service.enrol(&token, &body).status == 200
+    let guesses = || service.send(None, &[guess.as_str(); 35].join("\r\n\r\n"), b"");
+    assert!(guesses().body.matches("401 Unauthorized").count() >= 29);
+    let throttled = r#"ca_requests_total{operation="join",result="throttled""#;
+    eventually("the limit is reached", || {
+        service.process.metric(throttled) > 0.0 || guesses().body.contains("retry-after: 1")
     });
+    service.enrol(&token, &body).leaf();
+    service.renew(&holder);
 }
 
 #[test]

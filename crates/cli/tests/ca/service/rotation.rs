@@ -34,7 +34,9 @@ pub(super) fn the_intermediate_rotates(store: Store) {
     eventually("the service moves too", || own().issuer() == "CN=second");
 
     ca.refuses("retire", &["are valid until", "--force"]);
-    contains(&ca.ca("retire --force"), &["retired CN=first"]);
+    let said = ca.ok(&ca.line("retire --force"));
+    contains(&said, &["retired CN=first", "no list covers them"]);
+    ca.refuses("revoke --name db", &["peers still admit", "CN=first"]);
     assert_eq!(service.get(wire::CRLS).lists().len(), 2);
     assert_eq!(fs::read_dir(ca.path("ca/keys")).unwrap().count(), 2);
     let address = &service.process.address;
