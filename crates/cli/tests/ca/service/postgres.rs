@@ -2,6 +2,45 @@
 
 use super::*;
 
+/// Makes a replica's directory from some of the CA's files.
+fn copy(ca: &Ca, to: &str, files: &[&str]) {
+    fs::create_dir(ca.path(to)).unwrap();
+    for file in files {
+        fs::copy(ca.path("ca").join(file), ca.path(to).join(file)).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn no_copy_of_the_key_starts_afresh_in_postgresql() {
+    let commands = [
+        "init --dir root",
+        "intermediate --dir root --name first --out ca",
+        "issue --name db --out db",
+    ];
+    let mut ca = Ca::made_by(Store::Directory, &commands);
+    copy(&ca, "bare", &["ca.crt", "ca.key"]);
+    copy(&ca, "early", &["ca.crt", "ca.key", "ca.crl"]);
+    ca.ca("revoke --name db");
+    ca.ca("intermediate --dir root --name second --out next");
+
+    ca.store = Store::Postgres.url();
+    ca.refuses("list --dir bare", &["copy of its key"]);
+    ca.ca("issue --dir early --name web --out web");
+    ca.ca("revoke --dir early --name web");
+    ca.refuses("list", &["weftls ca migrate"]);
+    ca.ca("migrate");
+    let known = ca.ca("list");
+    assert_eq!(known.matches(" revoked ").count(), 2);
+
+    ca.ca("rotate --to next");
+    copy(&ca, "late", &["ca.crt", "ca.key"]);
+    for directory in ["bare", "late", "next"] {
+        assert_eq!(ca.ca(&format!("list --dir {directory}")), known);
+    }
+    ca.ca("rotate --dir bare --to next");
+}
+
 #[test]
 #[ignore = "needs the database that WEFTLS_POSTGRES names"]
 fn a_directory_moves_whole_in_postgresql() {
@@ -53,10 +92,7 @@ fn replicas_rotate_one_after_the_other_in_postgresql() {
         "intermediate --dir root --name first --out ca",
     ];
     let ca = Ca::made_by(Store::Postgres, &commands);
-    fs::create_dir(ca.path("other")).unwrap();
-    for file in ["ca.crt", "ca.key"] {
-        fs::copy(ca.path("ca").join(file), ca.path("other").join(file)).unwrap();
-    }
+    copy(&ca, "other", &["ca.crt", "ca.key"]);
     let (ahead, behind) = (ca.serve(""), ca.serve("--dir other"));
     ca.ca("intermediate --dir root --name second --out next");
     ca.ca("rotate --to next");
