@@ -6,6 +6,7 @@ conda openssl35 openssl=3.5
 conda openssl4 openssl=4
 /usr/bin/openssl version | grep -q '^OpenSSL 3\.0\.' || lacking "a system whose own OpenSSL is 3.0"
 
+cargo build --release
 cargo build --release -p weftls-openssl
 export WEFTLS_MODULE=$(realpath "${CARGO_TARGET_DIR:-target}/release/libweftls_openssl.so")
 export WEFTLS_BINARY=$(realpath "${CARGO_TARGET_DIR:-target}/release/weftls")

@@ -7,6 +7,7 @@ use weftls_looma::{IN_BAND_SIGNAL, clocks_agree, stated_clock};
 use crate::key::Key;
 use crate::level::LEVELS;
 use crate::provider::Provider;
+use crate::sys::abi::Selection;
 use crate::sys::connection::{Connection, Flag, Step};
 use crate::verifying::{Expected, Role, clock_is_in_doubt};
 
@@ -33,15 +34,15 @@ pub(crate) fn choose_how_to_sign(
     connection: &mut Connection<'_>,
 ) -> Option<()> {
     let settings = &provider.settings;
-    let concerns_us = settings.needs_ml_dsa()
+    let concerns_us = settings.looma_signing
         && connection.step() == Step::WritingCertificate
         && LEVELS.iter().any(|level| connection.own_key_is(level.name));
-    let key = concerns_us.then(|| Key::of(connection))??;
+    let key = concerns_us.then(|| Key::of(connection))?;
+    let key = key.filter(|key| key.has(Selection::KEY_PAIR))?;
     // It may be a twin that was made for another handshake.
     key.take_permit();
 
-    let may_use_looma = settings.looma_signing
-        && connection.peers_schemes().any(|it| it == IN_BAND_SIGNAL)
+    let may_use_looma = connection.peers_schemes().any(|it| it == IN_BAND_SIGNAL)
         && !connection.own_certificate()?.has_extension(NO_LOOMA)
         && clocks_seem_to_agree(connection);
     let permit = may_use_looma

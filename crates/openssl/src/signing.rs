@@ -107,7 +107,7 @@ fn supplies() -> MutexGuard<'static, Supplies<Arc<Running>>> {
     supplies.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Makes sure of the thread that wipes idle keys. Call it with the supplies locked.
+/// Makes sure of the thread that wipes idle keys, and ends with the last. Call it with the supplies locked.
 fn start_sweeper() -> Option<()> {
     static IS_RUNNING: ForkLocal<AtomicBool> = ForkLocal::empty();
     let is_running = IS_RUNNING.get_or_make(|_| false.into());
@@ -115,7 +115,11 @@ fn start_sweeper() -> Option<()> {
         let sweep = || {
             loop {
                 thread::sleep(IDLE / 5);
-                supplies().sweep(Instant::now());
+                let mut supplies = supplies();
+                supplies.sweep(Instant::now());
+                if supplies.0.is_empty() {
+                    return is_running.store(false, Relaxed);
+                }
             }
         };
         weftls_os::spawn_background(c"weftls-sweeper", sweep).ok()?;

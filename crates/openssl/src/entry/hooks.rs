@@ -195,8 +195,9 @@ unsafe extern "C" fn on_chain_checked(
     if !replace_open_check(check.addr(), 0) {
         return;
     }
-    // SAFETY: the check began on this thread, which has freed no connection since, so the one that
-    // it names is alive. The slot holds only security callbacks.
+    // SAFETY: the check began on this thread, which has freed no connection since. libssl's own checks
+    // end inside the handshake. For a host's own, we rely on its not having another thread free the
+    // connection meanwhile. The slot holds only security callbacks.
     guard(|| unsafe {
         let hooks = HOOKS.get()?;
         let (call, ssl) = (&hooks.libssl.call, hooks.libssl.connection_of(check));
