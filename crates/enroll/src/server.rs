@@ -71,7 +71,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Reads the CA's state and signs the service's first certificate. This blocks.
+    /// Reads the CA's state and signs the service's first certificate. This blocks, and writes
+    /// nothing until the [`credentials`](Self::credentials) are prepared or reloaded.
     pub fn new(ca: CaDirectory, settings: Settings) -> Result<Self, Error> {
         let Settings {
             names,
@@ -79,10 +80,9 @@ impl Server {
             crls,
             kubernetes,
         } = settings;
-        ca.keep_for(terms.grace)?;
         let views = Arc::new(Views::new(ca, crls, Metrics::new())?);
         Ok(Self {
-            upkeep: Arc::new(Upkeep::new(views.clone(), names, terms.lifetime)?),
+            upkeep: Arc::new(Upkeep::new(views.clone(), names, terms)?),
             desk: Arc::new(Desk::new(views, terms, kubernetes)),
             draining: watch::Sender::new(false),
         })

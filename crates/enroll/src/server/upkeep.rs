@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
+use weftls_pki::directory::Terms;
 use weftls_pki::{Certificate, Error, Identity, Request};
 use weftls_proxy::CredentialSource;
 use zeroize::Zeroizing;
@@ -19,6 +20,7 @@ pub(super) struct Upkeep {
     views: Arc<Views>,
     names: Request,
     lifetime: Duration,
+    grace: Duration,
     own: Mutex<Own>,
     next_signing: Mutex<Instant>,
     next_pruning: Mutex<Instant>,
@@ -31,21 +33,19 @@ struct Own {
     root: Certificate,
     /// In seconds since 1970.
     renew_at: u64,
+    is_on_record: bool,
 }
 
 impl Upkeep {
     /// The service's certificates last as long as those that it issues, within reason.
-    pub(super) fn new(
-        views: Arc<Views>,
-        names: Request,
-        lifetime: Duration,
-    ) -> Result<Self, Error> {
-        let lifetime = lifetime.clamp(Duration::from_secs(30), 24 * HOUR);
+    pub(super) fn new(views: Arc<Views>, names: Request, terms: Terms) -> Result<Self, Error> {
+        let lifetime = terms.lifetime.clamp(Duration::from_secs(30), 24 * HOUR);
         Ok(Self {
             own: Mutex::new(Own::new(&views.current(), &names, lifetime)?),
             views,
             names,
             lifetime,
+            grace: terms.grace,
             next_signing: Mutex::new(Instant::now()),
             next_pruning: Mutex::new(Instant::now() + FIRST_PRUNING),
         })
@@ -66,6 +66,29 @@ impl Upkeep {
             *lock(&self.own) = renewed;
         }
         Ok(())
+    }
+
+    /// Tells the store of the service's certificate and its grace, and returns whether it knows.
+    fn put_on_record(&self, view: &View) -> bool {
+        let leaf = match &*lock(&self.own) {
+            own if own.is_on_record => return true,
+            own => own.identity.leaf().clone(),
+        };
+        let recorded = (view.ca.keep_for(self.grace)).and_then(|()| view.ca.record_service(&leaf));
+        let (who, subject, serial) = ("the service itself", leaf.subject(), leaf.serial());
+        match &recorded {
+            Ok(()) => info!(target: "audit", who, subject, serial, "certificate issued"),
+            Err(error) => {
+                warn!(
+                    serial,
+                    error = error.to_string(),
+                    "our certificate has no record yet"
+                );
+                self.views.doubt_writes();
+            }
+        }
+        lock(&self.own).is_on_record = recorded.is_ok();
+        recorded.is_ok()
     }
 
     fn sign_lists(&self, view: &View) {
@@ -99,6 +122,8 @@ impl CredentialSource for Upkeep {
     }
 
     fn prepare(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        // The caller may be an async task, in which a store cannot wait.
+        thread::scope(|scope| drop(scope.spawn(|| self.put_on_record(&self.views.current()))));
         Ok(())
     }
 
@@ -107,7 +132,9 @@ impl CredentialSource for Upkeep {
         let view = self.views.current();
         let renewed = self.renew(&view);
         self.sign_lists(&view);
-        self.prune(&view);
+        if self.views.fault().is_none() && self.put_on_record(&view) {
+            self.prune(&view);
+        }
         Ok(updated.and(renewed)?)
     }
 
@@ -137,11 +164,9 @@ impl fmt::Debug for Upkeep {
 
 impl Own {
     fn new(view: &View, names: &Request, lifetime: Duration) -> Result<Self, Error> {
-        let identity = view.ca.service_identity(names, lifetime)?;
-        let (subject, serial) = (identity.leaf().subject(), identity.leaf().serial());
-        info!(target: "audit", who = "the service itself", subject, serial, "certificate issued");
         Ok(Self {
-            identity,
+            identity: view.ca.service_identity(names, lifetime)?,
+            is_on_record: false,
             chain: view.ca.chain().to_vec(),
             root: view.ca.root().clone(),
             renew_at: UnixTime::now().as_secs() + lifetime.as_secs() / 2,

@@ -167,19 +167,16 @@ impl CaDirectory {
         })?;
         let template = Names::of_request(names)?.for_service().template(lifetime);
         let chain = self.certify_leaf(&template, key.public_key())?;
-        let record = self.begin(Lock::Issue).and_then(|session| {
-            let mut changes = Vec::from_iter(self.remember_root(&*session)?);
-            changes.push(records::put(&issuing::first_record(&chain[0])));
-            session.commit(changes)
-        });
-        // Revocation lists must go on being served while the store is full or out of reach.
-        if let Err(cause) = record {
-            let serial = chain[0].serial();
-            self.note(format_args!(
-                "the service's certificate, serial {serial}, has no record: {cause}"
-            ));
-        }
         Identity::assemble(chain, key.signing_key(), Some(key))
+    }
+
+    /// Records the leaf of a [`service_identity`](Self::service_identity). That is a step of its
+    /// own, since revocation lists must go on being served while the store is full or out of reach.
+    pub fn record_service(&self, leaf: &Certificate) -> Result<(), Error> {
+        let session = self.begin(Lock::Issue)?;
+        let mut changes = Vec::from_iter(self.remember_root(&*session)?);
+        changes.push(records::put(&issuing::first_record(leaf)));
+        session.commit(changes)
     }
 }
 

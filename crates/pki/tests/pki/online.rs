@@ -80,8 +80,9 @@ fn only_the_service_of_the_pinned_issuer_passes_for_it() {
         .unwrap()
         .certificate;
     refused(check(&workload), &["id-kp-cmcRA"]);
-    let own = Applicant::Holder(service(&ours).leaf().clone());
-    refused(ask(own, true), &["the service's own"]);
+    let own = service(&ours).leaf().clone();
+    ours.record_service(&own).unwrap();
+    refused(ask(Applicant::Holder(own), true), &["the service's own"]);
     let below = ours.intermediate(&Request::new("below"), scratch.path().join("below"));
     let below = Applicant::Holder(below.unwrap().certificate().clone());
     refused(ask(below, true), &["only leaves"]);

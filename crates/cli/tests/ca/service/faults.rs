@@ -83,3 +83,15 @@ fn idle_strangers_give_way_and_the_drain_ends() {
     service.process.process.signal(Signal::TERM);
     service.process.process.finish().success();
 }
+
+#[test]
+fn checking_the_settings_changes_nothing() {
+    let ca = Ca::new(Store::Directory);
+    let before = ca.snapshot("");
+    ca.ca("serve --listen 127.0.0.1:0 --renew-after-expiry 1y --check");
+    ca.refuses(
+        "serve --listen 127.0.0.1:0 --crl none.crl --check",
+        &["none.crl"],
+    );
+    assert!(ca.snapshot("") == before);
+}
