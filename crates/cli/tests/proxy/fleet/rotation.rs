@@ -50,6 +50,41 @@ fn hosts_renew_at_once_when_the_root_revokes_their_intermediate() {
 }
 
 #[test]
+fn hosts_keep_an_anchor_that_an_outside_ca_renews() {
+    let fleet = Fleet::new("");
+    let run = |line: &str| fleet.site.run(line).success();
+    run("ca request --dir team --name team");
+    let install = |answer: &str| {
+        run(&format!(
+            "ca sign-intermediate --dir root --csr team/ca.csr --out {answer}"
+        ));
+        let chain = Certificate::chain_from_file(fleet.site.path(answer)).unwrap();
+        fleet.site.write("alone.crt", chain[0].to_pem());
+        run("ca install --dir team --cert alone.crt");
+    };
+    install("first.crt");
+    let service = serve(&fleet.site, "team", "");
+    fleet.lead_to(&service.address);
+    let token = run("ca token --dir team --name web");
+    fleet.site.write("web.token", token);
+    fleet.enroll("web", "").success();
+    let (before, anchor) = (
+        fleet.certificate("web"),
+        fleet.site.read("hosts/web/ca.crt"),
+    );
+
+    install("second.crt");
+    fleet.enroll("web", "--force").success();
+    assert_ne!(fleet.certificate("web"), before);
+    assert_eq!(fleet.site.read("hosts/web/ca.crt"), anchor);
+
+    run("ca revoke --dir team --name web");
+    let refused = fleet.enroll("web", "");
+    assert_eq!(refused.code, Some(1));
+    assert_contains(&refused.stderr, &["has signed the root", "revoked"]);
+}
+
+#[test]
 fn an_impostors_history_is_forgotten() {
     let fleet = Fleet::new("");
     fleet.join("web");
