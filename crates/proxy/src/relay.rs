@@ -20,6 +20,7 @@ use crate::leg::{Leg, Onward};
 pub(crate) use self::tls::Tls;
 
 mod clock;
+mod heartbeats;
 mod side;
 mod tls;
 

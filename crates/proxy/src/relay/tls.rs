@@ -6,9 +6,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncWrite;
-use tokio::time::Instant;
 use tokio_rustls::TlsStream;
 
+use super::heartbeats::Heartbeats;
 use crate::Socket;
 use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Onward, Outlook};
@@ -18,9 +18,8 @@ pub(crate) struct Tls {
     /// How many bytes the socket had received at the last look, and when we sent our end.
     received_at_look: u64,
     received_at_end: Option<u64>,
-    /// Key updates that we have sent since our last data, and when the last was due.
-    heartbeats: u8,
-    last_heartbeat: Instant,
+    sent: Heartbeats,
+    heard: Heartbeats,
     has_received: bool,
 }
 
@@ -36,8 +35,8 @@ impl Tls {
         Self {
             received_at_look: stream.get_ref().0.records().bytes(),
             received_at_end: None,
-            heartbeats: 0,
-            last_heartbeat: Instant::now(),
+            sent: Heartbeats::new(),
+            heard: Heartbeats::new(),
             has_received: false,
             stream,
         }
@@ -67,7 +66,9 @@ impl Tls {
 impl Leg for Tls {
     fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
         self.socket().read_ahead_by(size);
-        let error = match ready!(Chunk::poll_read(&mut self.stream, size, cx)) {
+        let read = ready!(Chunk::poll_read(&mut self.stream, size, cx));
+        self.heard.restart();
+        let error = match read {
             Ok(chunk) => {
                 self.has_received |= chunk.is_some();
                 return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes)));
@@ -91,7 +92,11 @@ impl Leg for Tls {
         let mut outlook = self.socket().look(ending);
         let received = self.socket().records().bytes();
         // Heartbeats yield no plaintext, so this is the only place where they show.
-        outlook.waiting |= mem::replace(&mut self.received_at_look, received) != received;
+        let has_heard = mem::replace(&mut self.received_at_look, received) != received;
+        if has_heard && self.received_at_end.is_some() {
+            self.heard.note();
+        }
+        outlook.waiting |= has_heard || self.heard.may_go_on();
         outlook
     }
 
@@ -102,14 +107,12 @@ impl Leg for Tls {
         let is_due = (onward.moved || onward.waiting)
             && self.socket().peer_has_half_closed()
             && self.received_at_end.is_none()
-            && self.heartbeats < MAX_HEARTBEATS
-            && self.last_heartbeat.elapsed() >= onward.close_timeout / 2
+            && self.sent.is_due(onward.close_timeout)
             && !self.stream.get_ref().1.wants_write();
         if !is_due {
             return;
         }
-        self.heartbeats += 1;
-        self.last_heartbeat = Instant::now();
+        self.sent.note();
         // Whatever goes wrong here shows in the next look.
         let _ = match &mut self.stream {
             TlsStream::Client(stream) => stream.get_mut().1.refresh_traffic_keys(),
@@ -126,7 +129,7 @@ impl AsyncWrite for Tls {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let count = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes))?;
-        self.heartbeats = 0;
+        self.sent.restart();
         Poll::Ready(Ok(count))
     }
 
@@ -141,6 +144,3 @@ impl AsyncWrite for Tls {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
-
-/// rustls refuses more than 32 key updates with no data between them.
-const MAX_HEARTBEATS: u8 = 30;

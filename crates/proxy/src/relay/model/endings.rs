@@ -115,6 +115,46 @@ async fn silence_after_a_half_close_is_allowed_the_close_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upload_that_drains_for_hundreds_of_close_timeouts_is_answered() {
+    for answers in [true, false] {
+        // All of it fits into the server's kernel, where the client's proxy cannot see it move.
+        let (client, server) = rig::tls(Tcp::pair(400_000)).await;
+        let (mut caller, relay) = rig::start(Tls::new(client), 20_000, RULES);
+        let (mut backend, _) = rig::start(Tls::new(server), 500, RULES);
+        caller.write_all(&DATA[..300_000]).await.unwrap();
+        caller.shutdown().await.unwrap();
+        for expected in DATA[..300_000].chunks(500) {
+            sleep(RULES.close_timeout / 2).await;
+            let mut piece = [0; 500];
+            backend.read_exact(&mut piece).await.unwrap();
+            assert_eq!(piece, expected);
+        }
+        if answers {
+            backend.write_all(b"stored").await.unwrap();
+            backend.shutdown().await.unwrap();
+            assert_eq!(read_all(&mut caller).await, (b"stored".into(), None));
+        } else {
+            // The client's proxy has grown patient, but the server's has not.
+            assert!((3..=7).contains(&seconds_until_cut(relay).await));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_half_closed_client_gets_no_more_key_updates_than_go_accepts() {
+    /// A header, the message, its content type and the tag.
+    const KEY_UPDATE: u64 = 5 + 5 + 1 + 16;
+    let mut scene = Scene::new(RULES).await;
+    let before = scene.client.get_ref().0.records().bytes();
+    scene.send(&DATA[..100_000]).await;
+    scene.client.shutdown().await.unwrap();
+    let read = tokio::time::timeout(1000 * RULES.close_timeout, scene.client.read_u8()).await;
+    assert!(read.is_err(), "{read:?}");
+    let received = scene.client.get_ref().0.records().bytes() - before;
+    assert_eq!(received, 14 * KEY_UPDATE);
+}
+
+#[tokio::test(start_paused = true)]
 async fn small_packets_for_a_stalled_reader_leave_the_tunnel_alone() {
     let tunnel = Tunnel::new(Udp::pair(0, u32::MAX), PROTOCOLS).await;
     let open = async || {
