@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -19,6 +20,8 @@ use crate::leg::{Input, Leg, Outlook, Peer};
 pub(crate) use self::wire::{Condition, Setting, Wire, tune};
 
 mod dial;
+#[cfg(target_os = "linux")]
+mod neighbour;
 mod records;
 mod wire;
 
@@ -39,6 +42,9 @@ pub struct Socket {
     seen: Option<Condition>,
     /// Since when the peer has answered nothing that we sent.
     unanswered_since: Option<Instant>,
+    /// What a peer on this host had yet to read at the last look, and how often that has changed.
+    peer_unread: Option<u32>,
+    peer_reads: u64,
 }
 
 impl Socket {
@@ -54,6 +60,8 @@ impl Socket {
             ended: false,
             seen: None,
             unanswered_since: None,
+            peer_unread: None,
+            peer_reads: 0,
         }
     }
 
@@ -101,6 +109,14 @@ impl Socket {
         (self.seen).is_some_and(|seen| seen.peer_ended && !seen.closed)
     }
 
+    /// Where the records will stand once all that has arrived has been read.
+    pub(crate) fn records_ahead(&self) -> Records {
+        let mut records = self.records;
+        records.pass(self.unread());
+        records.pass(&self.wire.peek_all());
+        records
+    }
+
     pub(crate) fn has_sent_everything(&self) -> bool {
         !self.wire.examine().queued
     }
@@ -140,6 +156,12 @@ impl Socket {
         Ok(count)
     }
 
+    fn watch_for_reads(&mut self) {
+        let before = mem::replace(&mut self.peer_unread, self.wire.peer_unread());
+        let has_changed = before.zip(self.peer_unread).is_some_and(|(a, b)| a != b);
+        self.peer_reads += u64::from(has_changed);
+    }
+
     /// Gives up on a peer that has vanished. Linux would retransmit to it for a quarter of an
     /// hour, and `TCP_USER_TIMEOUT` would also end connections whose reader has merely paused.
     fn watch_for_silence(&mut self, now: Condition) {
@@ -170,6 +192,10 @@ impl Leg for Socket {
         if ending && self.written >= MUCH && !now.waiting && now.unanswered == 0 {
             self.wire.set(Setting::AskForWindow);
         }
+        // Most connections that get a look at all end with the first.
+        if ending && self.written > 0 && self.seen.is_some() {
+            self.watch_for_reads();
+        }
         self.watch_for_silence(now);
         self.seen = Some(now);
 
@@ -185,7 +211,7 @@ impl Leg for Socket {
             None => Peer::Present,
         };
         Outlook {
-            mark: now.mark,
+            mark: now.mark + self.peer_reads,
             waiting: now.waiting,
             unsent: now.waiting,
             peer,

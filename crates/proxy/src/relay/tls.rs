@@ -20,6 +20,8 @@ pub(crate) struct Tls {
     received_at_end: Option<u64>,
     sent: Heartbeats,
     heard: Heartbeats,
+    /// Whether a `close_notify` came before the peer's FIN, once that is known.
+    ends_cleanly: Option<bool>,
     has_received: bool,
 }
 
@@ -37,6 +39,7 @@ impl Tls {
             received_at_end: None,
             sent: Heartbeats::new(),
             heard: Heartbeats::new(),
+            ends_cleanly: None,
             has_received: false,
             stream,
         }
@@ -49,6 +52,15 @@ impl Tls {
 
     fn socket(&mut self) -> &mut Socket {
         self.stream.get_mut().0
+    }
+
+    /// A TLS library that has sent its `close_notify` answers no key update. One whose socket was
+    /// shut down beneath it tries to, fails, and loses the bytes that we have yet to send.
+    fn peer_can_take_heartbeats(&mut self) -> bool {
+        let socket = self.stream.get_ref().0;
+        // The end may be behind bytes that we have no room to decrypt, so its length must do.
+        let peek = || socket.records_ahead().may_end_with_alert();
+        socket.peer_has_half_closed() && *self.ends_cleanly.get_or_insert_with(peek)
     }
 
     /// A client that closes once it has its answer leaves our `close_notify` unread, and its
@@ -77,6 +89,7 @@ impl Leg for Tls {
         };
         Poll::Ready(match error.kind() {
             ErrorKind::UnexpectedEof if self.socket().records().is_between() => {
+                self.ends_cleanly = Some(false);
                 Ok(Input::UncleanEnd)
             }
             ErrorKind::UnexpectedEof => Err(io::Error::new(
@@ -105,10 +118,10 @@ impl Leg for Tls {
     /// peer must accept a key update, and it carries no data.
     fn report(&mut self, onward: Onward, cx: &mut Context<'_>) {
         let is_due = (onward.moved || onward.waiting)
-            && self.socket().peer_has_half_closed()
             && self.received_at_end.is_none()
             && self.sent.is_due(onward.close_timeout)
-            && !self.stream.get_ref().1.wants_write();
+            && !self.stream.get_ref().1.wants_write()
+            && self.peer_can_take_heartbeats();
         if !is_due {
             return;
         }

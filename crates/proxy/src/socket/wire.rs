@@ -8,6 +8,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::ioctl_fionread;
+use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -19,6 +21,14 @@ pub(crate) trait Wire:
 
     /// The error that a read or write would meet. They then meet none.
     fn take_error(&self) -> Option<io::Error>;
+
+    /// A copy of the bytes that have arrived, and that are left to be read.
+    fn peek_all(&self) -> Vec<u8>;
+
+    /// How many of our bytes wait in the peer's kernel, if that is our kernel too.
+    fn peer_unread(&self) -> Option<u32> {
+        None
+    }
 
     /// Ignores errors, which arise only on a connection that is already dead.
     fn set(&self, _setting: Setting) {}
@@ -91,6 +101,15 @@ impl Wire for TcpStream {
         TcpStream::take_error(self).ok()?
     }
 
+    fn peek_all(&self) -> Vec<u8> {
+        peek_all(self)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn peer_unread(&self) -> Option<u32> {
+        super::neighbour::unread(self.local_addr().ok()?, self.peer_addr().ok()?)
+    }
+
     fn set(&self, setting: Setting) {
         let socket = SockRef::from(self);
         let _ = match setting {
@@ -134,12 +153,26 @@ impl Wire for UnixStream {
     fn take_error(&self) -> Option<io::Error> {
         UnixStream::take_error(self).ok()?
     }
+
+    fn peek_all(&self) -> Vec<u8> {
+        peek_all(self)
+    }
 }
 
 /// Sets the options that a listener's connections inherit.
 pub(crate) fn tune(listener: SockRef<'_>) -> io::Result<()> {
     listener.set_tcp_nodelay(true)?;
     listener.set_tcp_keepalive(&KEEPALIVE)
+}
+
+fn peek_all(socket: &impl AsFd) -> Vec<u8> {
+    let mut bytes = vec![0; ioctl_fionread(socket).unwrap_or(0) as usize];
+    // With nothing to read, the call would take the socket's error.
+    if !bytes.is_empty() {
+        let peeked = recv(socket, &mut bytes[..], RecvFlags::PEEK);
+        bytes.truncate(peeked.map_or(0, |(count, _)| count));
+    }
+    bytes
 }
 
 fn readiness(socket: &impl AsFd) -> Condition {

@@ -155,6 +155,20 @@ async fn a_half_closed_client_gets_no_more_key_updates_than_go_accepts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_that_half_closed_beneath_tls_gets_no_key_update() {
+    // The relay has read the end of the first, and not yet that of the second.
+    for length in [50_000, 190_000] {
+        let mut scene = Scene::new(LENIENT).await;
+        let before = scene.client.get_ref().0.records().bytes();
+        scene.send(&DATA[..length]).await;
+        scene.network.shutdown().await.unwrap();
+        let read = tokio::time::timeout(10 * LENIENT.close_timeout, scene.client.read_u8()).await;
+        assert!(read.is_err(), "{read:?}");
+        assert_eq!(scene.client.get_ref().0.records().bytes(), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn small_packets_for_a_stalled_reader_leave_the_tunnel_alone() {
     let tunnel = Tunnel::new(Udp::pair(0, u32::MAX), PROTOCOLS).await;
     let open = async || {

@@ -155,6 +155,10 @@ impl Wire for Tcp {
         self.with(|own, _| own.error.take().map(Into::into))
     }
 
+    fn peek_all(&self) -> Vec<u8> {
+        self.with(|own, _| own.unread.to_vec())
+    }
+
     fn set(&self, setting: Setting) {
         self.with(|own, peer| match setting {
             Setting::ResetOnClose(reset) => own.reset_on_close = reset,
