@@ -11,6 +11,7 @@ use weftls_pki::file;
 
 use self::files::Input;
 use crate::console::{self, print};
+use crate::values::usage;
 
 mod files;
 mod progress;
@@ -383,8 +384,4 @@ fn warn_about_cache(key: &SigningKey) {
     if let Some(error) = key.cache_error() {
         console::note(format!("weftls: warning: {error}"));
     }
-}
-
-fn usage(message: String) -> clap::Error {
-    clap::Error::raw(clap::error::ErrorKind::ValueValidation, message + "\n")
 }

@@ -70,8 +70,8 @@ pub(crate) async fn relay(
     traffic: &Traffic,
 ) -> Result<Ended, Cut> {
     let mut relay = Relay {
-        encrypted: Side::new(encrypted, &traffic.decrypted),
-        plaintext: Side::new(plaintext, &traffic.encrypted),
+        encrypted: Side::new(encrypted, &traffic.decrypted, rules.allow_unclean_close),
+        plaintext: Side::new(plaintext, &traffic.encrypted, false),
         rules,
         clock: Clock::new(rules.close_timeout),
         wound_down: None,
@@ -135,9 +135,7 @@ impl<E: Leg, P: Leg> Relay<'_, E, P> {
         let mut changed = false;
         encrypted.leg.upkeep(cx);
         // One step each in turn: a busy direction would otherwise spend the task's whole budget.
-        while encrypted.step(plaintext, self.rules, cx).is_ready()
-            | plaintext.step(encrypted, self.rules, cx).is_ready()
-        {
+        while encrypted.step(plaintext, cx).is_ready() | plaintext.step(encrypted, cx).is_ready() {
             changed = true;
         }
         changed

@@ -2,20 +2,22 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
-use weftls::{Credentials, Endpoint, pki};
+use weftls::{Credentials, Endpoint};
 
+use self::error::Cause;
+pub use self::error::LoadError;
 use self::files::Contents;
 pub use self::files::CredentialFiles;
 pub use self::source::CredentialSource;
 use self::validity::Dates;
 
+mod error;
 mod expiry;
 mod files;
 mod source;
@@ -67,7 +69,7 @@ impl Reloader {
         &self.0.endpoint
     }
 
-    /// The [`warnings`](pki::Trust::warnings) about the roots and revocation lists in use.
+    /// The [`warnings`](weftls::pki::Trust::warnings) about the roots and revocation lists in use.
     pub fn trust_warnings(&self) -> Vec<String> {
         self.0.record().dates.trust.warnings()
     }
@@ -151,41 +153,6 @@ impl Reloader {
     pub(crate) fn record(&self) -> Record {
         self.0.record().clone()
     }
-}
-
-/// Credentials could not be loaded. The message names the file and the cause.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct LoadError(Cause);
-
-impl From<pki::Error> for LoadError {
-    fn from(error: pki::Error) -> Self {
-        Self(Cause::File(error))
-    }
-}
-
-impl From<Cause> for LoadError {
-    fn from(cause: Cause) -> Self {
-        Self(cause)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
-    #[error("{0}")]
-    File(pki::Error),
-    #[error("{0}")]
-    Endpoint(weftls::Error),
-    #[error("{}: {}; pass --require pq-kex or any", .0.display(), .1)]
-    Classical(PathBuf, weftls::Error),
-    #[error("{0}")]
-    Refused(String),
-    #[error("--require-crl refuses every peer, because no revocation list was given")]
-    NoCrl,
-    #[error("{0}")]
-    Source(Box<dyn std::error::Error + Send + Sync>),
-    #[error("the files keep changing while they are read")]
-    Unsettled,
 }
 
 /// What is loaded, and how reloading has gone.

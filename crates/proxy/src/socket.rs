@@ -13,7 +13,6 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use self::records::Records;
-use crate::Address;
 use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Outlook, Peer};
 
@@ -62,16 +61,6 @@ impl Socket {
             unanswered_since: None,
             peer_unread: None,
             peer_reads: 0,
-        }
-    }
-
-    /// Connects, resolving a name afresh and trying its addresses in turn.
-    pub(crate) async fn dial(address: &Address) -> io::Result<Self> {
-        match address {
-            Address::Ip(address) => dial::connect(*address).await,
-            Address::Name(host, port) => dial::by_name(host, *port).await,
-            Address::Unix(path) => Ok(UnixStream::connect(path).await?.into()),
-            Address::Systemd(_) => Err(io::Error::other("systemd sockets only listen")),
         }
     }
 

@@ -10,10 +10,12 @@ use tokio::task::JoinSet;
 use weftls::Group;
 use weftls_pki::Algorithm;
 
+use self::measured::Measured;
 use self::model::Link;
 use self::variant::{Pki, Sample, Signer, Transport, Variant};
-use super::report::{Report, Row, Samples};
+use super::report::Report;
 
+mod measured;
 mod model;
 mod plot;
 mod relay;
@@ -139,41 +141,6 @@ impl Args {
             "{transport}, {rtt} round trip, {megabits} Mbit/s, {} certificates",
             self.algorithm
         )
-    }
-}
-
-/// Everything that was measured of one variant.
-struct Measured {
-    variant: Arc<Variant>,
-    round_trips: u64,
-    samples: Vec<Sample>,
-}
-
-impl Measured {
-    fn times(&self, time: fn(&Sample) -> Duration) -> Samples {
-        let mut times = Samples::default();
-        self.samples
-            .iter()
-            .for_each(|sample| times.record(time(sample)));
-        times
-    }
-
-    fn row(&self) -> Row {
-        let variant = &self.variant;
-        let median_bytes = |bytes: fn(&Sample) -> usize| {
-            let mut all = Vec::from_iter(self.samples.iter().map(bytes));
-            all.sort_unstable();
-            all[(all.len() - 1) / 2]
-        };
-        let row = Row::new(variant.name(variant.signer), &self.times(|it| it.both))
-            .with("client_us", self.times(|it| it.client).quantile_us(0.5))
-            .with("round_trips", self.round_trips)
-            .with("bytes_up", median_bytes(|it| it.bytes_up))
-            .with("bytes_down", median_bytes(|it| it.bytes_down));
-        match variant.signer {
-            Signer::Stock => row,
-            _ => row.against(variant.name(Signer::Stock)),
-        }
     }
 }
 

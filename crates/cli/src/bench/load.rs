@@ -9,11 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 
+use self::curve::{Curve, row_name};
 use self::drive::Outcome;
 use self::network::{Network, Scheme, Shape};
-use super::report::{Report, Row};
+use super::report::Report;
 use crate::console::note;
 
+mod curve;
 mod drive;
 mod network;
 mod plot;
@@ -125,38 +127,6 @@ impl Args {
         report.note("ready, seed and owner are the shares of Looma's signing tiers. fan-out rows have one client.");
         report.note("All use AES-128-GCM. ml-dsa-44 and ecdsa are plain rustls, and ecdsa-tuned is weftls without Looma. The group is X25519MLKEM768, but x25519 for ECDSA.");
         report
-    }
-}
-
-/// One scheme in one shape.
-struct Curve {
-    scheme: Scheme,
-    shape: Shape,
-    peak: Outcome,
-    /// By offered rate.
-    points: Vec<(u32, Outcome)>,
-}
-
-impl Curve {
-    fn row(&self, rate: &dyn std::fmt::Display, outcome: &Outcome) -> Row {
-        let name = row_name(self.scheme, self.shape, rate);
-        let mut row = Row::new(name, &outcome.samples())
-            .with("per_second", outcome.per_second())
-            .with("cpu_us", outcome.cpu_us());
-        let signatures: u64 = outcome.tiers.iter().sum();
-        if signatures > 0 {
-            for (tier, count) in ["ready", "seed", "owner"].into_iter().zip(outcome.tiers) {
-                row = row.with(tier, count as f64 / signatures as f64);
-            }
-        }
-        row
-    }
-}
-
-fn row_name(scheme: Scheme, shape: Shape, rate: &dyn std::fmt::Display) -> String {
-    match shape {
-        Shape::FanIn => format!("{}-{rate}", scheme.name()),
-        Shape::FanOut => format!("{}-fan-out-{rate}", scheme.name()),
     }
 }
 

@@ -9,7 +9,8 @@ use aws_lc_rs::digest;
 use weftls_lula::{Options, SigningKey};
 use weftls_pki::{PrivateKey, file};
 
-use super::{print, usage};
+use crate::console::print;
+use crate::values::usage;
 
 /// The largest message that is held in memory.
 const MAX_WHOLE: u64 = 1 << 30;
@@ -103,7 +104,7 @@ pub(super) fn check_creatable(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Refuses two flags that name one file, since writing through one would destroy the other.
-pub(super) fn check_distinct(flags: &[(&str, Option<&Path>)]) -> Result<(), clap::Error> {
+pub(super) fn check_distinct(flags: &[(&str, Option<&Path>)]) -> anyhow::Result<()> {
     let mut seen: Vec<(&str, PathBuf)> = Vec::new();
     for &(flag, path) in flags {
         let Some(path) = path.and_then(resolve) else {

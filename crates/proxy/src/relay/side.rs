@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 
 use prometheus_client::metrics::counter::Counter;
 
-use super::Rules;
 use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Peer};
 
@@ -18,6 +17,7 @@ pub(super) struct Side<'a, L> {
     pub(super) error: Option<io::Error>,
     /// The peer left without a `close_notify`.
     pub(super) unclean: bool,
+    allow_unclean_close: bool,
     flow: Flow,
     forwarded: &'a Counter,
     /// How many bytes from this side have been written since the last look.
@@ -57,12 +57,13 @@ enum Flow {
 }
 
 impl<'a, L: Leg> Side<'a, L> {
-    pub(super) fn new(leg: &'a mut L, forwarded: &'a Counter) -> Self {
+    pub(super) fn new(leg: &'a mut L, forwarded: &'a Counter, allow_unclean_close: bool) -> Self {
         Self {
             leg,
             health: Health::Present,
             error: None,
             unclean: false,
+            allow_unclean_close,
             flow: Flow::Reading,
             forwarded,
             written: 0,
@@ -82,7 +83,6 @@ impl<'a, L: Leg> Side<'a, L> {
     pub(super) fn step<S: Leg>(
         &mut self,
         sink: &mut Side<'_, S>,
-        rules: Rules,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let writer = Pin::new(&mut *sink.leg);
@@ -93,7 +93,7 @@ impl<'a, L: Leg> Side<'a, L> {
                     false => Size::Usual,
                 };
                 let input = ready!(self.leg.poll_input(size, cx));
-                Ok(self.receive(input, sink, rules))
+                Ok(self.receive(input, sink))
             }
             Flow::Writing(chunk) => match ready!(writer.poll_write(cx, chunk.bytes())) {
                 Ok(0) => Err(ErrorKind::WriteZero.into()),
@@ -158,17 +158,12 @@ impl<'a, L: Leg> Side<'a, L> {
         }
     }
 
-    fn receive(
-        &mut self,
-        input: io::Result<Input>,
-        sink: &mut Side<'_, impl Leg>,
-        rules: Rules,
-    ) -> Flow {
+    fn receive(&mut self, input: io::Result<Input>, sink: &mut Side<'_, impl Leg>) -> Flow {
         self.unclean = matches!(input, Ok(Input::UncleanEnd | Input::UncleanReset));
         match input {
             Ok(Input::Bytes(chunk)) => return Flow::Writing(chunk),
             Ok(Input::End) => return Flow::Ending,
-            Ok(Input::UncleanEnd) if rules.allow_unclean_close => return Flow::Ending,
+            Ok(Input::UncleanEnd) if self.allow_unclean_close => return Flow::Ending,
             Ok(Input::UncleanEnd | Input::UncleanReset) => self.lose(Health::Left, None, sink),
             Err(error) => {
                 // A read error says more than an earlier write error: it may be a TLS alert.

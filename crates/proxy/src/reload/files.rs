@@ -10,8 +10,9 @@ use weftls::Credentials;
 use weftls::pki::{self, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
+use super::error::{Cause, LoadError};
+use super::source::CredentialSource;
 use super::validity::{CHECK_TRUST, Dates, Validity, time};
-use super::{Cause, CredentialSource, LoadError};
 
 /// The paths of an endpoint's roots, revocation lists, certificates and keys.
 #[derive(Clone, Debug)]

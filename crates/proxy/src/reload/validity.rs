@@ -6,7 +6,7 @@ use tracing::warn;
 use weftls::pki::{Identity, Trust, Usage};
 use weftls::rustls::pki_types::UnixTime;
 
-use super::{Cause, LoadError};
+use super::error::{Cause, LoadError};
 
 /// When the parts of some credentials run out, and what is amiss with them.
 #[derive(Clone, Debug)]

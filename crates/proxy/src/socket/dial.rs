@@ -1,4 +1,4 @@
-//! Dialling over TCP.
+//! Dialling.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -6,15 +6,27 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use socket2::{Domain, Type};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
 use super::Socket;
 use crate::Address;
 
+impl Socket {
+    /// Connects, resolving a name afresh and trying its addresses in turn.
+    pub(crate) async fn dial(address: &Address) -> io::Result<Self> {
+        match address {
+            Address::Ip(address) => connect(*address).await,
+            Address::Name(host, port) => by_name(host, *port).await,
+            Address::Unix(path) => Ok(UnixStream::connect(path).await?.into()),
+            Address::Systemd(_) => Err(io::Error::other("systemd sockets only listen")),
+        }
+    }
+}
+
 /// tokio's own `connect` fails if the peer answers and resets before we have seen it accept, and
 /// the answer is then lost. A busy server's "try again later" is often sent that way.
-pub(super) async fn connect(address: SocketAddr) -> io::Result<Socket> {
+async fn connect(address: SocketAddr) -> io::Result<Socket> {
     let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
     socket.set_tcp_nodelay(true)?;
@@ -43,7 +55,7 @@ pub(super) async fn connect(address: SocketAddr) -> io::Result<Socket> {
     })
 }
 
-pub(super) async fn by_name(host: &str, port: u16) -> io::Result<Socket> {
+async fn by_name(host: &str, port: u16) -> io::Result<Socket> {
     let addresses = tokio::net::lookup_host((host, port)).await?.collect();
     dial_resolved(&Address::Name(host.into(), port), addresses).await
 }

@@ -6,7 +6,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use weftls::{Group, Looma};
 
-use super::Measured;
+use super::measured::Measured;
 use super::variant::Signer;
 
 pub(super) fn draw(title: &str, results: &[Measured]) -> Result<String> {

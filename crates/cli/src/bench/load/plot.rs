@@ -4,7 +4,7 @@ use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::Curve;
+use super::curve::Curve;
 use super::network::{Scheme, Shape};
 
 pub(super) fn draw(curves: &[Curve], peers: u16) -> Result<String> {
