@@ -2,6 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
 use weftls::Endpoint;
 use weftls::distribution::Record;
 use weftls::pki::{Identity, Request};
@@ -311,6 +314,21 @@ async fn a_store_in_cluster_mode_is_unhealthy() {
     let service = Service::on(fleet.endpoint("keydist"), valkey.store()).await;
     let error = || service.server.stats().store_error.expect("it is healthy");
     eventually("the cause is named", || error().contains("cluster mode")).await;
+}
+
+/// With two providers and no default, rustls panics rather than choose for the `redis` crate.
+#[tokio::test]
+async fn tls_to_the_store_starts_in_a_program_that_also_has_ring() {
+    let _compiled_in = rustls::crypto::ring::default_provider;
+    let (fleet, store) = (
+        Fleet::new(),
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+    );
+    let options = RedisOptions::new(format!("rediss://{}", store.local_addr().unwrap()));
+    let _service = Service::on(fleet.endpoint("keydist"), Store::redis(options).unwrap()).await;
+    let first_byte = async { store.accept().await?.0.read_u8().await };
+    let record_type = timeout(Duration::from_secs(60), first_byte).await.unwrap();
+    assert_eq!(record_type.unwrap(), 22, "a handshake record");
 }
 
 #[test]
