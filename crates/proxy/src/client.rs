@@ -79,7 +79,7 @@ impl Server {
             (false, _) => self.open_tls(standing == Standing::Unproven).await,
             // With no other to try, it is better to wait for this server's successor.
             (true, Standing::Alone) => stream.await,
-            (true, _) => unless_refused(self.address(), stream).await,
+            (true, _) => self.tunnels().unless_refused(stream).await,
         };
         opened.map_err(|error| {
             error.record(&self.shared.metrics, &self.address().to_string());
@@ -143,7 +143,7 @@ impl Target for Server {
             // Through the callers' tunnel, so that a dead one is replaced before they return.
             (true, Depth::Thorough) => {
                 let checking = self.tunnels().check(&self.shared, CHECK_PATIENCE);
-                unless_refused(self.address(), checking).await
+                self.tunnels().unless_refused(checking).await
             }
         };
         checked.map_err(|error| error.to_string())

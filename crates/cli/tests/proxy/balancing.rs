@@ -126,6 +126,8 @@ fn closed_udp_ports_are_refusals_too() {
     assert_reset(&connect(&client.address));
     let line = client.log("no target is reachable", "").to_string();
     assert_eq!(line.matches("refused").count(), 2, "{line}");
+    // A server that returns knows nothing of its old tunnel.
+    client.log("tunnel retired", "refused");
 }
 
 #[test]

@@ -16,6 +16,7 @@ use weftls::quic::quinn::{self, Connection};
 use weftls::quic::{Authentication, to_io_error};
 use weftls::{Endpoint, HandshakeError};
 
+use super::refusal::unless_refused;
 use super::stream::{Link, Stream};
 use super::{
     Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
@@ -57,6 +58,22 @@ impl Client {
         let _ = opened.stream.shutdown().await;
         let _ = timeout(patience, opened.stream.discard()).await;
         Ok(())
+    }
+
+    /// Runs `work`, unless the server's port turns out to be closed. The tunnel is then dead, and
+    /// would cost the first caller of a restarted server more time than it has.
+    pub(crate) async fn unless_refused<T>(
+        &self,
+        work: impl Future<Output = Result<T, ConnectError>>,
+    ) -> Result<T, ConnectError> {
+        let outcome = unless_refused(&self.dialler.upstream.address, work).await;
+        // Whoever holds the lock for long is dialling, so there is no tunnel to give up.
+        if let Err(error @ ConnectError::Dial(_)) = &outcome
+            && let Some(current) = self.current.try_lock().ok().and_then(|mut it| it.take())
+        {
+            current.retire(error);
+        }
+        outcome
     }
 
     async fn open_on_any_tunnel(&self, shared: &Shared) -> Result<Opened, ConnectError> {
