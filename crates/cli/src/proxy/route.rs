@@ -55,7 +55,9 @@ impl ServerRoute {
 
     /// What a successor has in common with this process.
     pub(super) fn service(&self) -> String {
-        service("server", &self.target)
+        // A TCP and a QUIC server can have the same port number, and be two services.
+        let role = if self.quic { "quic-server" } else { "server" };
+        service(role, &self.target)
     }
 
     /// The peers that the rules name exactly.

@@ -53,6 +53,10 @@ impl Document {
                 let body = body.get_ref().as_table().ok_or_else(|| unnamed(line))?;
                 let mut settings = Vec::new();
                 for (key, value) in in_order(body) {
+                    if value.get_ref().is_table() {
+                        let cause = "a route holds no tables: put a name with dots in quotes";
+                        return Err(Mistake::new(lines.of(key.span()), cause));
+                    }
                     add_setting(&mut settings, key, value, &lines)?;
                 }
                 routes.push(Section {

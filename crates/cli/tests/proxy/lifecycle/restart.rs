@@ -70,6 +70,10 @@ fn another_service_gets_the_addresses_only_in_a_drain_or_when_told_to_take_them(
     for (backend, taken) in [
         (&second, format!("--listen {listen}")),
         (&first, format!("--listen 127.0.0.1:0 --status {status}")),
+        (
+            &first,
+            format!("--quic --listen {listen} --status {status}"),
+        ),
     ] {
         let error = site.run(&format!("{} {taken}", line(backend))).failure();
         assert_contains(&error, &["in use"]);

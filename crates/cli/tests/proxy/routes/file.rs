@@ -28,6 +28,7 @@ fn a_mistake_is_given_with_its_file_line_and_cause() {
         ("[server.", "[servers.", 5, "did you mean [server.NAME]?"),
         ("[server.orders]", "[server]", 6, "needs a name"),
         ("server.orders", "server.'a b'", 5, "letters, digits"),
+        ("server.orders", "server.orders.v2", 5, "dots in quotes"),
         ("allow-cn", "verify-cn", 8, "is for client routes"),
         ("allow-cn", "status", 8, "put it at the top"),
         (
