@@ -12,7 +12,7 @@ pub(crate) enum Carriage {
     OwnScheme,
     /// Under the certificate's ML-DSA scheme, which is all that an OpenSSL provider can take.
     InBand,
-    /// In its first form, under the old code points, for weftls 0.1.
+    /// In its first form, under the old code points, for weftls 0.1.0.
     OldScheme,
 }
 

@@ -66,7 +66,7 @@ pub(super) struct ProcessArgs {
     /// Serve /_status and /_metrics/prometheus here: http://HOST:PORT, unix:PATH or systemd:NAME
     #[arg(long, value_name = "ADDR", value_parser = status_address)]
     status: Option<Address>,
-    /// Look for new credentials this often, as well as on SIGHUP and SIGUSR1; 0 is never
+    /// Look for new credentials this often, as well as on SIGHUP and SIGUSR1; 0 is never, or every minute with --ca
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     timed_reload: Duration,
     /// How long to wait for open connections after SIGTERM
