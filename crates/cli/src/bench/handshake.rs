@@ -42,12 +42,16 @@ impl Args {
         }
         wait_for_background();
         note("measuring");
-        for _ in 0..self.rounds {
-            for (variant, parties, run) in &mut runs {
-                match variant.turn {
-                    Turn::Many => run.measure(TURN)?,
-                    Turn::One => run.measure(1)?,
-                    turn => run.measure_first((variant.pair)(parties)?, turn == Turn::Cold)?,
+        // A processor is slow for a while after it has slept, which would handicap the next rows.
+        for sleeps in [false, true] {
+            for _ in 0..self.rounds {
+                for (variant, parties, run) in runs.iter_mut().filter(|it| it.0.sleeps() == sleeps)
+                {
+                    match variant.turn {
+                        Turn::Many => run.measure(TURN)?,
+                        Turn::One => run.measure(1)?,
+                        turn => run.measure_first((variant.pair)(parties)?, turn == Turn::Cold)?,
+                    }
                 }
             }
         }

@@ -74,6 +74,11 @@ impl Variant {
         }
     }
 
+    /// Whether its turn waits for the background threads.
+    pub(super) fn sleeps(&self) -> bool {
+        matches!(self.turn, Turn::FirstContact | Turn::Cold)
+    }
+
     const fn under_an_intermediate(self) -> Self {
         Self {
             intermediate: true,
