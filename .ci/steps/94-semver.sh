@@ -6,8 +6,10 @@ target=$(realpath "${CARGO_TARGET_DIR:-target}")
 # It has to know the compiler's JSON, so a newer compiler may need a newer version.
 version=0.51.0
 checker=$WEFTLS_TOOLS/semver-checks-$version
+# Its own settings optimise every dependency, which takes three times as long to build.
 [ -x "$checker/bin/cargo-semver-checks" ] ||
-  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --locked --root "$checker" "cargo-semver-checks@$version"
+  cargo install --quiet --debug --locked --root "$checker" "cargo-semver-checks@$version" \
+    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
 
 # Left to itself the checker builds every dependency twice for each crate, so it is handed rustdoc's JSON.
 mkdir -p "$target/semver"

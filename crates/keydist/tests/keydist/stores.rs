@@ -319,6 +319,7 @@ async fn a_store_in_cluster_mode_is_unhealthy() {
 /// With two providers and no default, rustls panics rather than choose for the `redis` crate.
 #[tokio::test]
 async fn tls_to_the_store_starts_in_a_program_that_also_has_ring() {
+    #[expect(deprecated, reason = "it is only named, to prove that it is there")]
     let _compiled_in = rustls::crypto::ring::default_provider;
     let (fleet, store) = (
         Fleet::new(),
