@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::iter;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,6 +29,10 @@ pub struct CredentialFiles {
     identities: Vec<(PathBuf, PathBuf)>,
     pub(super) source: Option<Arc<dyn CredentialSource>>,
 }
+
+// Callers may rely on these, and the source, as a trait object, would take them away.
+impl UnwindSafe for CredentialFiles {}
+impl RefUnwindSafe for CredentialFiles {}
 
 impl CredentialFiles {
     /// Just a bundle of roots.
