@@ -23,18 +23,18 @@ impl Chunk {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Option<Self>>> {
         let mut chunk = Self::empty(size);
-        let mut buffer = ReadBuf::new(&mut chunk.buffer);
+        let mut buffer = ReadBuf::new(&mut chunk.buffer[GAP..]);
         ready!(Pin::new(source).poll_read(cx, &mut buffer))?;
-        chunk.end = buffer.filled().len();
-        Poll::Ready(Ok((chunk.end > 0).then_some(chunk)))
+        chunk.end += buffer.filled().len();
+        Poll::Ready(Ok((chunk.end > GAP).then_some(chunk)))
     }
 
     pub(crate) fn empty(size: Size) -> Self {
         let spare = SPARE.with_borrow_mut(|spare| spare[size as usize].pop());
         Self {
-            buffer: spare.unwrap_or_else(|| vec![0; size.bytes()].into()),
-            start: 0,
-            end: 0,
+            buffer: spare.unwrap_or_else(|| vec![0; GAP + size.bytes()].into()),
+            start: GAP,
+            end: GAP,
         }
     }
 
@@ -59,7 +59,7 @@ impl Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        let size = match self.buffer.len() == Size::Usual.bytes() {
+        let size = match self.buffer.len() == GAP + Size::Usual.bytes() {
             true => Size::Usual,
             false => Size::Large,
         };
@@ -95,5 +95,9 @@ thread_local! {
     static SPARE: RefCell<[Vec<Box<[u8]>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
 }
 
+/// Bytes left unused at the start of a buffer. glibc puts a large one 16 bytes into a page, and Zen 3
+/// copies fifteen times more slowly when the target is up to 31 bytes further into its page than the
+/// source is. The kernel's buffers often start on a page.
+const GAP: usize = 64;
 /// What a thread keeps of each size: enough for one QUIC stream's largest window.
 const SPARE_BYTES: usize = 2 << 20;
