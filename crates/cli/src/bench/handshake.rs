@@ -196,10 +196,11 @@ fn background_us(pair: &Pair, rounds: u32) -> Result<f64> {
         true => (rounds * TURN as u32).min(2048),
         false => 8,
     };
+    let run = || (0..handshakes).try_for_each(|_| pair.handshake().map(drop));
+    // A signer answers this pace by building a reserve, which is not work for these handshakes.
+    run()?;
     let before = settled_background_cpu();
-    for _ in 0..handshakes {
-        pair.handshake()?;
-    }
+    run()?;
     Ok(settled_background_cpu()
         .saturating_sub(before)
         .as_secs_f64()
