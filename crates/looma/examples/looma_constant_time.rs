@@ -36,13 +36,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     for set in [ParameterSet::Compact, ParameterSet::Full] {
         let (instance, owner) = (Instance::new(Mode::Dual), OwnerId::from_spki(b""));
         let peer = Peer::new(owner, set, 128, &|_, _, _| true);
-        let options = SignerOptions::new(set).batch_height(6);
-        let signer = Signer::start(instance.clone(), owner, Arc::new(StandIn), options)?;
+        let options = SignerOptions::new(set).batch_height(4);
         while instance.stats().signed_ready == 0 || instance.stats().signed_seed == 0 {
-            assert!(signer.wait_ready(Duration::from_secs(60)));
-            let burst: Vec<_> = (0..32).map(|_| signer.sign(b"message", None)).collect();
-            for signed in burst {
-                instance.verify(&peer, b"message", &signed?.0)?;
+            let signer = Signer::start(instance.clone(), owner, Arc::new(StandIn), options)?;
+            // At this pace, the later batches are laid out as they are made.
+            for _ in 0..6 {
+                assert!(signer.wait_ready(Duration::from_secs(60)));
+                let burst: Vec<_> = (0..16).map(|_| signer.sign(b"message", None)).collect();
+                for signed in burst {
+                    instance.verify(&peer, b"message", &signed?.0)?;
+                }
             }
         }
     }

@@ -23,7 +23,12 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn generate(set: ParameterSet, height: u8) -> Result<Self, Error> {
+    /// Lays out the first keys in `ready`, which costs little since their leaves need the same hashes.
+    pub(crate) fn generate(
+        set: ParameterSet,
+        height: u8,
+        ready: &mut [SecretBytes],
+    ) -> Result<Self, Error> {
         let mut secret = SecretBytes::new(set.n()).map_err(Error::system("map memory"))?;
         let mut seed = Value::default();
         for bytes in [&mut *secret, &mut seed[..set.n()]] {
@@ -34,15 +39,22 @@ impl Draft {
 
         let hasher = Hasher::new(&seed[..set.n()]);
         let mut leaves = vec![0; set.n() << height];
-        hasher.wots_leaves(key_address(0), &secret, set.chains(), W, &mut leaves);
+        let (of_ready, of_rest) = leaves.split_at_mut(set.n() * ready.len());
+        wots::rows_and_leaves(&hasher, set, &secret, ready, of_ready);
+        let rest = key_address(ready.len() as u16);
+        hasher.wots_leaves(rest, &secret, set.chains(), W, of_rest);
         taint::public(&mut leaves);
         let tree = Tree::build(&hasher, wots::TREE, leaves);
-        Ok(Self {
+        let draft = Self {
             secret,
             seed,
             hasher,
             tree,
-        })
+        };
+        for (index, buffer) in (0..).zip(ready) {
+            draft.lay_out_head(index, wots::head_and_rows(set, buffer).0);
+        }
+        Ok(draft)
     }
 
     pub(crate) fn seed(&self) -> Value {
@@ -51,6 +63,12 @@ impl Draft {
 
     pub(crate) fn root(&self) -> Value {
         padded(self.tree.root())
+    }
+
+    fn lay_out_head(&self, index: u16, head: &mut [u8]) {
+        let (nonce_secret, path) = head.split_at_mut(self.hasher.n());
+        self.nonce_secret(index, nonce_secret);
+        self.tree.path(index.into(), path);
     }
 
     /// The secret from which a key's nonce is derived. Its chains never use this address.
@@ -102,17 +120,9 @@ impl Batch {
 
     /// `out` has [`wots::laid_out_len`] bytes.
     pub(crate) fn lay_out(&self, index: u16, out: &mut [u8]) {
-        let Draft {
-            secret,
-            hasher,
-            tree,
-            ..
-        } = &self.keys;
-        let (nonce_secret, rest) = out.split_at_mut(hasher.n());
-        let (path, rows) =
-            rest.split_at_mut(usize::from(self.endorsement.header.height) * hasher.n());
-        self.keys.nonce_secret(index, nonce_secret);
-        tree.path(index.into(), path);
+        let Draft { secret, hasher, .. } = &self.keys;
+        let (head, rows) = wots::head_and_rows(self.endorsement.header.set, out);
+        self.keys.lay_out_head(index, head);
         hasher.wots_table(key_address(index), secret, W, rows);
     }
 

@@ -35,6 +35,9 @@ pub(crate) struct Inventory {
 pub(crate) enum Job {
     MakeBatch {
         group: u64,
+        /// How many of its keys to lay out. Blanks beyond that are to be freed.
+        ready_keys: usize,
+        blanks: Vec<SecretBytes>,
     },
     LayOut {
         keys: Vec<Key>,
@@ -108,17 +111,20 @@ impl Inventory {
             (self.group_needing_batch()).filter(|_| lay_out.is_none() || !self.made_batch_last);
         self.made_batch_last = batch.is_some();
         if let Some(group) = batch {
-            return Some(Job::MakeBatch { group });
+            return self.order_batch(group);
         }
         let now = self.now;
         let keys = self.lane(lay_out?)?.start_laying_out(now);
-        let blanks = self
-            .blanks
-            .split_off(self.blanks.len().saturating_sub(keys.len()));
+        let blanks = self.take_blanks(keys.len());
         Some(Job::LayOut { keys, blanks })
     }
 
-    pub(crate) fn add_batch(&mut self, batch: Arc<Batch>, published: bool) {
+    pub(crate) fn add_batch(
+        &mut self,
+        batch: Arc<Batch>,
+        laid_out: Vec<SecretBytes>,
+        published: bool,
+    ) {
         let now = self.now;
         self.failures = 0;
         if batch.generation != self.generation {
@@ -138,7 +144,7 @@ impl Inventory {
             group.opens_at = group.opens_at.min(now + wait);
         }
         if let Some(lane) = self.lane(number) {
-            lane.add(batch, now);
+            lane.add(batch, laid_out, now);
         }
     }
 
@@ -191,6 +197,30 @@ impl Inventory {
             stats.ready_keys += lane.ready_keys();
             stats.keys_left += lane.keys_left();
         }
+    }
+
+    /// Laying out keys with their batch halves their cost, but takes megabytes. So only a busy lane
+    /// does it, and the memory goes back once the rush is over.
+    fn order_batch(&mut self, group: u64) -> Option<Job> {
+        let (now, reserve) = (self.now, self.reserve);
+        let ready = self.lanes().map(|(_, lane)| lane.ready_keys()).sum();
+        let room = reserve.most_ready_keys.saturating_sub(ready);
+        let (ready_keys, blanks) = match self.lane(group)?.is_busy(now) {
+            true => {
+                let keys = room.min(reserve.batch_keys);
+                (keys, self.take_blanks(keys))
+            }
+            false => (0, std::mem::take(&mut self.blanks)),
+        };
+        Some(Job::MakeBatch {
+            group,
+            ready_keys,
+            blanks,
+        })
+    }
+
+    fn take_blanks(&mut self, most: usize) -> Vec<SecretBytes> {
+        (self.blanks).split_off(self.blanks.len().saturating_sub(most))
     }
 
     fn form_group(&mut self, peer: InstanceId) {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
+use std::vec;
 
 use weftls_os::SecretBytes;
 
@@ -33,6 +34,8 @@ pub(crate) struct Reserve {
     pub(crate) batch_keys: usize,
     pub(crate) idle: usize,
     pub(crate) most: usize,
+    /// While a signer has this many ready keys, it lays out no more with their batch.
+    pub(crate) most_ready_keys: usize,
 }
 
 pub(crate) struct Lane {
@@ -79,13 +82,15 @@ impl Lane {
         true
     }
 
-    pub(crate) fn add(&mut self, batch: Arc<Batch>, now: Duration) {
+    /// `laid_out` holds the batch's first keys, in order.
+    pub(crate) fn add(&mut self, batch: Arc<Batch>, laid_out: Vec<SecretBytes>, now: Duration) {
         self.making_time = now.saturating_sub(batch.expires - BATCH_LIFETIME);
         let renewal = RENEWAL_LEAD + self.making_time * 2 * (self.spare_batches as u32 + 1);
         self.stocks.push_back(Stock {
             renew_at: batch.expires - renewal.min(BATCH_LIFETIME / 2),
             batch,
             next: 0,
+            laid_out: laid_out.into_iter(),
         });
     }
 
@@ -96,8 +101,13 @@ impl Lane {
         fresh.map(Stock::keys_left).sum::<usize>() < keys / 2 + self.spare_batches * keys
     }
 
+    /// Asked when a batch is needed, this says whether the last half batch went quickly.
+    pub(crate) fn is_busy(&self, now: Duration) -> bool {
+        (self.last_exhausted).is_some_and(|last| now < last + BUSY_HALF_BATCH)
+    }
+
     pub(crate) fn needs_laying_out(&self) -> bool {
-        self.ready.len() <= self.depth / 2 && !self.stocks.is_empty()
+        self.ready.len() <= self.depth / 2 && self.next_key_is_bare()
     }
 
     /// Takes the keys that will fill the queue, which deepens while it drains quickly.
@@ -106,7 +116,8 @@ impl Lane {
             self.depth = (2 * self.depth).min(MAX_DEPTH);
         }
         let wanted = self.depth.saturating_sub(self.ready.len());
-        (0..wanted).map_while(|_| self.next_key(now)).collect()
+        let bare_key = |_| self.next_key_is_bare().then(|| self.next_key(now))?;
+        (0..wanted).map_while(bare_key).collect()
     }
 
     pub(crate) fn finish_laying_out(&mut self, keys: Vec<Key>) {
@@ -130,7 +141,8 @@ impl Lane {
     }
 
     pub(crate) fn ready_keys(&self) -> usize {
-        self.ready.len()
+        let in_stock = self.stocks.iter().map(|stock| stock.laid_out.len());
+        self.ready.len() + in_stock.sum::<usize>()
     }
 
     pub(crate) fn keys_left(&self) -> usize {
@@ -143,12 +155,16 @@ impl Lane {
         oldest.map(|batch| batch.expires)
     }
 
+    fn next_key_is_bare(&self) -> bool {
+        (self.stocks.front()).is_some_and(|stock| stock.laid_out.len() == 0)
+    }
+
     fn next_key(&mut self, now: Duration) -> Option<Key> {
         let stock = self.stocks.front_mut()?;
         let key = Key {
             batch: stock.batch.clone(),
             index: stock.next,
-            laid_out: None,
+            laid_out: stock.laid_out.next(),
         };
         stock.next += 1;
         if stock.keys_left() == 0 {
@@ -173,6 +189,8 @@ impl Lane {
 struct Stock {
     batch: Arc<Batch>,
     next: u16,
+    /// The keys from `next` on that were laid out as the batch was made.
+    laid_out: vec::IntoIter<SecretBytes>,
     renew_at: Duration,
 }
 
@@ -186,5 +204,6 @@ impl Stock {
 pub(crate) const PUBLISHING_TIME: Duration = Duration::from_millis(250);
 const RENEWAL_LEAD: Duration = Duration::from_secs(30);
 const QUICK_DRAIN: Duration = Duration::from_secs(1);
+const BUSY_HALF_BATCH: Duration = Duration::from_millis(500);
 const MIN_DEPTH: usize = 8;
 const MAX_DEPTH: usize = 128;

@@ -66,6 +66,8 @@ impl ParameterSet {
 
 /// The height of the tallest Merkle tree, and so of the largest batch.
 pub(crate) const MAX_HEIGHT: u8 = 10;
+/// The memory that a busy signer spends on keys that are laid out with their batch.
+pub(crate) const MAX_READY_BYTES: usize = 12 << 20;
 /// How long a signer uses a batch.
 pub(crate) const BATCH_LIFETIME: Duration = Duration::from_secs(600);
 /// How far a batch's validity reaches beyond its use, on each side.

@@ -9,11 +9,12 @@ use weftls_os::ForkLocal;
 use crate::clock::{LAST_SECOND, system_time};
 use crate::lane::Reserve;
 use crate::owner::append_signature;
-use crate::params::MAX_HEIGHT;
+use crate::params::{MAX_HEIGHT, MAX_READY_BYTES};
 use crate::pool::Pool;
 use crate::signature::{self, Notes, Preamble};
 use crate::state::count;
 use crate::worker::Worker;
+use crate::wots::laid_out_len;
 use crate::{
     Error, Instance, InstanceId, Mode, OwnerId, OwnerKey, ParameterSet, Tier, clocks_agree,
 };
@@ -264,6 +265,7 @@ impl SignerOptions {
             batch_keys: 1 << self.height,
             idle,
             most,
+            most_ready_keys: MAX_READY_BYTES / laid_out_len(self.set, self.height),
         }
     }
 }

@@ -53,17 +53,21 @@ impl Worker {
     pub(crate) fn step(&mut self) -> bool {
         let (_, now, generation) = self.config.instance.check();
         match self.pool.next_job(now.monotonic, generation) {
-            Some(Job::MakeBatch { group }) => self.add_batch(group),
+            Some(Job::MakeBatch {
+                group,
+                ready_keys,
+                blanks,
+            }) => self.add_batch(group, self.buffers(ready_keys, blanks)),
             Some(Job::LayOut { keys, blanks }) => self.lay_out(keys, blanks),
             None => return false,
         }
         true
     }
 
-    fn add_batch(&mut self, group: u64) {
+    fn add_batch(&mut self, group: u64, mut ready: Vec<SecretBytes>) {
         // The owner key and the listeners are the application's, and may panic.
         let made = catch_unwind(AssertUnwindSafe(|| {
-            let batch = Arc::new(self.make_batch(group).ok()?);
+            let batch = Arc::new(self.make_batch(group, &mut ready).ok()?);
             let published = self.config.instance.state().announce(&batch);
             Some((batch, published))
         }));
@@ -72,7 +76,7 @@ impl Worker {
             Some((batch, published)) => {
                 self.epoch += 1;
                 count(&counters.batches_made);
-                self.deliver(|inventory| inventory.add_batch(batch, published));
+                self.deliver(|inventory| inventory.add_batch(batch, ready, published));
             }
             None if self.pool.is_stopped() => {}
             None => {
@@ -82,7 +86,7 @@ impl Worker {
         }
     }
 
-    fn make_batch(&self, group: u64) -> Result<Batch, Error> {
+    fn make_batch(&self, group: u64, ready: &mut [SecretBytes]) -> Result<Batch, Error> {
         let Config {
             instance,
             owner,
@@ -92,7 +96,7 @@ impl Worker {
         // The generation is read before the secret is drawn, so that a discard in between counts.
         let (state, now, generation) = instance.check();
         let nonce = state.nonce();
-        let draft = Draft::generate(options.set, options.height)?;
+        let draft = Draft::generate(options.set, options.height, ready)?;
         if self.pool.is_stopped() {
             return Err(Error::OwnerKey("the signer was dropped".into()));
         }
@@ -120,18 +124,25 @@ impl Worker {
         ))
     }
 
-    fn lay_out(&self, mut keys: Vec<Key>, mut blanks: Vec<SecretBytes>) {
-        if blanks.len() < keys.len() {
-            let options = &self.config.options;
-            let len = wots::laid_out_len(options.set, options.height);
-            // Keys that get no buffer sign from the seed.
-            blanks.extend(SecretBytes::many(keys.len() - blanks.len(), len).unwrap_or_default());
-        }
-        for (key, mut buffer) in keys.iter_mut().zip(blanks) {
+    fn lay_out(&self, mut keys: Vec<Key>, blanks: Vec<SecretBytes>) {
+        let buffers = self.buffers(keys.len(), blanks);
+        for (key, mut buffer) in keys.iter_mut().zip(buffers) {
             key.batch().lay_out(key.index(), &mut buffer);
             key.laid_out = Some(buffer);
         }
         self.deliver(|inventory| inventory.add_ready(keys));
+    }
+
+    /// Brings `blanks` to `count`, if memory allows. Keys that get no buffer sign from the seed.
+    fn buffers(&self, count: usize, mut blanks: Vec<SecretBytes>) -> Vec<SecretBytes> {
+        let len = wots::laid_out_len(self.config.options.set, self.config.options.height);
+        blanks.truncate(count);
+        while let missing @ 1.. = count - blanks.len()
+            && let Ok(more) = SecretBytes::many(missing.min(BUFFERS_IN_A_MAPPING), len)
+        {
+            blanks.extend(more);
+        }
+        blanks
     }
 
     fn deliver(&self, change: impl FnOnce(&mut Inventory)) {
@@ -139,3 +150,6 @@ impl Worker {
         self.pool.deliver(now.monotonic, generation, change);
     }
 }
+
+/// A mapping stays for as long as any of its buffers does.
+const BUFFERS_IN_A_MAPPING: usize = 16;

@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256, Sha512};
 use weftls_hashsig::{Address, Hasher, Kind};
+use weftls_os::SecretBytes;
 
 use crate::ParameterSet;
 use crate::endorsement::Value;
@@ -20,6 +21,35 @@ pub(crate) fn key_address(index: u16) -> Address {
 /// A ready key is its nonce's secret, its path, and a row of values for each position in the chains.
 pub(crate) fn laid_out_len(set: ParameterSet, height: u8) -> usize {
     (1 + usize::from(height) + W * set.chains()) * set.n()
+}
+
+/// Splits a ready key between its path and its rows.
+pub(crate) fn head_and_rows(set: ParameterSet, key: &mut [u8]) -> (&mut [u8], &mut [u8]) {
+    key.split_at_mut(key.len() - W * set.chains() * set.n())
+}
+
+/// Writes the rows of a batch's first keys, and the leaves that their last rows hash to.
+pub(crate) fn rows_and_leaves(
+    hasher: &Hasher,
+    set: ParameterSet,
+    secret: &[u8],
+    keys: &mut [SecretBytes],
+    leaves: &mut [u8],
+) {
+    const SIDE_BY_SIDE: usize = 16;
+    let mut indices = 0..;
+    let groups = keys.chunks_mut(SIDE_BY_SIDE);
+    for (keys, leaves) in groups.zip(leaves.chunks_mut(SIDE_BY_SIDE * set.n())) {
+        // The ends of the chains are public.
+        let (mut addresses, mut ends) = (Vec::new(), Vec::new());
+        for (key, index) in keys.iter_mut().zip(&mut indices) {
+            let rows = head_and_rows(set, key).1;
+            hasher.wots_table(key_address(index), secret, W, rows);
+            ends.extend_from_slice(&rows[rows.len() / W * (W - 1)..]);
+            addresses.push(key_address(index).with_kind(Kind::WotsPk));
+        }
+        hasher.hash_many(&addresses, &ends, leaves);
+    }
 }
 
 /// The position to reveal in each chain.

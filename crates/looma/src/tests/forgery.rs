@@ -287,13 +287,14 @@ pub(super) fn sign_under(
     edit: impl FnOnce(&mut Header),
 ) -> Vec<u8> {
     let mut header = signer.endorsement().header;
-    let draft = Draft::generate(header.set, header.height).unwrap();
+    let draft = Draft::generate(header.set, header.height, &mut []).unwrap();
     (header.seed, header.root) = (draft.seed(), draft.root());
     edit(&mut header);
     let endorsement = Endorsement::sign(&header, &*signer.key).unwrap();
     let mut inventory = Inventory::new(signer.options.reserve());
     inventory.add_batch(
         Arc::new(Batch::new(draft, endorsement, 0, 10 * MINUTE)),
+        Vec::new(),
         false,
     );
     let notes = Notes {

@@ -35,6 +35,7 @@ fn scenario(header: Header) {
         batch_keys: 1 << header.height,
         idle: 0,
         most: 0,
+        most_ready_keys: 12,
     }));
     let generation = Arc::new(AtomicU64::new(0));
     let shared = || (pool.clone(), generation.clone());
@@ -44,7 +45,7 @@ fn scenario(header: Header) {
     let takers = [(); 3].map(|()| {
         let (pool, generation) = shared();
         thread::spawn(move || {
-            Vec::from_iter((0..8).filter_map(|round| take(&pool, &generation, round % 2 == 0)))
+            Vec::from_iter((0..16).filter_map(|round| take(&pool, &generation, round % 2 == 0)))
         })
     });
     thread::yield_now();
@@ -88,14 +89,20 @@ fn work(pool: &Pool, generation: &AtomicU64, mut header: Header) {
     loop {
         let started_in = generation.load(SeqCst);
         match pool.next_job(NOW, started_in) {
-            Some(Job::MakeBatch { .. }) => {
+            Some(Job::MakeBatch {
+                ready_keys,
+                mut blanks,
+                ..
+            }) => {
                 header.epoch += 1;
-                let draft = Draft::generate(header.set, header.height).unwrap();
+                let draft = Draft::generate(header.set, header.height, &mut []).unwrap();
+                let label = |index| labelled(&mut blanks, header.epoch, index);
+                let ready = (0..ready_keys as u16).map(label).collect();
                 let endorsement = Endorsement::sign(&header, &*TestKey::new(1)).unwrap();
                 let batch = Arc::new(Batch::new(draft, endorsement, started_in, 10 * MINUTE));
                 thread::yield_now();
                 pool.deliver(NOW, generation.load(SeqCst), |inventory| {
-                    inventory.add_batch(batch, false)
+                    inventory.add_batch(batch, ready, false)
                 });
             }
             Some(Job::LayOut {
@@ -103,12 +110,8 @@ fn work(pool: &Pool, generation: &AtomicU64, mut header: Header) {
                 mut blanks,
             }) => {
                 for key in &mut keys {
-                    let mut buffer = blanks.pop().unwrap_or_else(|| SecretBytes::new(2).unwrap());
-                    buffer.copy_from_slice(&[
-                        key.batch().endorsement.header.epoch as u8,
-                        key.index() as u8,
-                    ]);
-                    key.laid_out = Some(buffer);
+                    let epoch = key.batch().endorsement.header.epoch;
+                    key.laid_out = Some(labelled(&mut blanks, epoch, key.index()));
                 }
                 thread::yield_now();
                 pool.deliver(NOW, generation.load(SeqCst), |inventory| {
@@ -119,4 +122,10 @@ fn work(pool: &Pool, generation: &AtomicU64, mut header: Header) {
             None => return,
         }
     }
+}
+
+fn labelled(blanks: &mut Vec<SecretBytes>, epoch: u64, index: u16) -> SecretBytes {
+    let mut buffer = blanks.pop().unwrap_or_else(|| SecretBytes::new(2).unwrap());
+    buffer.copy_from_slice(&[epoch as u8, index as u8]);
+    buffer
 }

@@ -10,7 +10,7 @@ use weftls_os::SecretBytes;
 
 use super::*;
 use crate::batch::{Batch, Draft};
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, Job};
 use crate::signature::{Body, Notes, Signature};
 
 #[test]
@@ -59,11 +59,11 @@ fn every_key_has_its_own_nonce() {
 fn a_cloned_keys_nonce_depends_on_all_that_the_digest_hashes() {
     for set in SETS {
         let signer = Node::with(1, Mode::Dual, small(set), Limits::DEFAULT);
-        let draft = Draft::generate(set, 4).unwrap();
+        let draft = Draft::generate(set, 4, &mut []).unwrap();
         let batch = Arc::new(Batch::new(draft, signer.endorsement(), 0, 10 * MINUTE));
         let nonce = |notes: &Notes, omit: bool, message: &[u8], lay_out: bool| {
             let mut copy = Inventory::new(signer.options.reserve());
-            copy.add_batch(batch.clone(), false);
+            copy.add_batch(batch.clone(), Vec::new(), false);
             let mut key = copy.take(None).unwrap();
             if lay_out {
                 let mut buffer = SecretBytes::new(wots::laid_out_len(set, 4)).unwrap();
@@ -236,7 +236,7 @@ fn the_queue_and_the_reserve_follow_demand_up_and_down() {
         node.refill();
     }
     let busy = node.stats();
-    assert!((64..=128).contains(&busy.ready_keys), "{busy:?}");
+    assert_eq!(busy.ready_keys, busy.keys_left);
     assert!((4 * 256..6 * 256).contains(&busy.keys_left), "{busy:?}");
 
     node.clock.advance(10 * MINUTE);
@@ -244,9 +244,53 @@ fn the_queue_and_the_reserve_follow_demand_up_and_down() {
     assert_eq!((node.stats().ready_keys, node.stats().keys_left), (8, 256));
 }
 
+/// The bound falls in the middle of a batch, so keys of both kinds follow one another.
+#[test]
+fn a_busy_signer_lays_out_whole_batches_up_to_a_bound_and_then_frees_them() {
+    let options = SignerOptions::new(ParameterSet::Full).batch_height(8);
+    let [mut node, verifier] =
+        [1, 2].map(|name| Node::with(name, Mode::Dual, options, Limits::DEFAULT));
+    let mut spent = HashSet::new();
+    let mut most_ready_at = |pause: Duration, node: &mut Node| {
+        let mut most = 0;
+        for _ in 0..2000 {
+            let (signature, tier) = node.signer.sign(MESSAGE, None).unwrap();
+            assert_eq!(tier, Tier::Ready);
+            assert!(spent.insert(key_spent_by(&signature, options.set).unwrap()));
+            verifier.verify(node, &signature).unwrap();
+            node.clock.advance(pause);
+            node.refill();
+            most = most.max(node.stats().ready_keys);
+        }
+        most
+    };
+    let bound = (12 << 20) / ((1 + 8 + 4 * 133) * 32);
+    let (slowly, quickly) = (Duration::from_millis(10), Duration::from_micros(100));
+    assert_eq!(most_ready_at(slowly, &mut node), 128);
+    assert!((bound..=bound + 128).contains(&most_ready_at(quickly, &mut node)));
+    most_ready_at(slowly, &mut node);
+    assert!(node.stats().ready_keys <= 128);
+
+    while node.stats().keys_left > 0 {
+        node.tier();
+    }
+    node.clock.advance(MINUTE);
+    let job = node.signer.pool().next_job(node.clock.monotonic(), 0);
+    let Some(Job::MakeBatch {
+        ready_keys: 0,
+        blanks,
+        ..
+    }) = job
+    else {
+        panic!("a quiet signer was to lay out a batch");
+    };
+    assert!((1..=128).contains(&blanks.len()));
+}
+
 #[test]
 fn laying_out_pauses_while_the_thread_has_to_wait_for_a_core() {
-    let mut node = Node::new(1, Mode::Dual);
+    let options = SignerOptions::new(ParameterSet::Compact);
+    let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
     let mut wake_after = |delay: u64| {
         let note = |inventory: &mut Inventory| inventory.note_waking(Duration::from_micros(delay));
         node.signer.pool().update(Duration::ZERO, 0, note);
