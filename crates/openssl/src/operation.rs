@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use weftls_looma::Proof;
+use weftls_looma::{Proof, key_spent_by};
 
 use crate::key::Key;
 use crate::memory::Fact;
@@ -82,6 +82,9 @@ impl Operation {
         match key.take_permit().and_then(|permit| permit.sign(message)) {
             Some(signature) => {
                 settings.log(format_args!("signed looma {name}"));
+                if let Some((batch, i)) = key_spent_by(&signature, level.looma_set()) {
+                    settings.log(format_args!("one-time key spent batch={batch} index={i}"));
+                }
                 output.write(&signature)
             }
             None => {
