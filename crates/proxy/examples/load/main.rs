@@ -65,16 +65,7 @@ enum Measurement {
         seconds: u64,
     },
     /// Many connections amid kills, reloads and restarts, with every one-time key accounted for
-    Soak {
-        #[arg(long, default_value_t = 1_000_000)]
-        count: u64,
-        /// How many disturbances to spread over them
-        #[arg(long, default_value_t = 288, value_parser = clap::value_parser!(u64).range(soak::MIN_ROUNDS..))]
-        rounds: u64,
-        /// Report on the rounds so far once this much time has passed, such as 10m
-        #[arg(long, value_parser = humantime::parse_duration)]
-        limit: Option<Duration>,
-    },
+    Soak(soak::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -107,14 +98,7 @@ async fn main() -> Result<()> {
             let room = maximum.unwrap_or(u64::MAX).saturating_sub(200) / 2;
             idle(&bench, count.min(room), Duration::from_secs(seconds)).await
         }
-        Measurement::Soak {
-            count,
-            rounds,
-            limit,
-        } => {
-            tokio::task::spawn_blocking(move || soak::run(&weftls, backend, count, rounds, limit))
-                .await?
-        }
+        Measurement::Soak(options) => soak::run(weftls, backend, options).await,
     }
 }
 

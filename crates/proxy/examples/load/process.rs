@@ -15,7 +15,9 @@ pub(crate) struct Process(Child, PathBuf);
 impl Process {
     /// Returns once `listen` accepts connections. For QUIC only the log can tell.
     pub(crate) fn start(command: &mut Command, log: PathBuf, listen: SocketAddr) -> Result<Self> {
-        let child = command.stderr(File::create(&log)?).spawn();
+        // Others may append to the same file.
+        let file = File::options().append(true).create_new(true).open(&log)?;
+        let child = command.stderr(file).spawn();
         let mut process = Self(
             child.with_context(|| format!("cannot run {command:?}"))?,
             log.clone(),
@@ -37,8 +39,19 @@ impl Process {
         bail!("{command:?} failed: {}", fs::read_to_string(log)?)
     }
 
+    pub(crate) fn id(&self) -> Pid {
+        Pid::from_child(&self.0)
+    }
+
+    /// The processes that it has forked.
+    pub(crate) fn workers(&self) -> Result<Vec<Pid>> {
+        let ids = self.read(&format!("task/{}/children", self.0.id()))?;
+        let parse = |id: &str| Pid::from_raw(id.parse()?).context("malformed process id");
+        ids.split_whitespace().map(parse).collect()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.0), signal)?)
+        Ok(kill_process(self.id(), signal)?)
     }
 
     /// Sends SIGKILL, and waits for the end.
@@ -57,9 +70,7 @@ impl Process {
     }
 
     pub(crate) fn resident_kib(&self) -> Result<f64> {
-        let status = self.read("status")?;
-        let (_, rest) = status.split_once("VmRSS:").context("a proxy has died")?;
-        Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+        resident_kib(self.id())
     }
 
     /// The name of each thread.
@@ -85,6 +96,12 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+pub(crate) fn resident_kib(id: Pid) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
+    let (_, rest) = status.split_once("VmRSS:").context("a process has died")?;
+    Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
 }
 
 /// Linux reports CPU time in these units on every common architecture.

@@ -85,7 +85,7 @@ async fn answer(mut stream: TcpStream) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     loop {
         let length = stream.read_u64().await?;
-        let capacity = length.min(BLOCK as u64) as usize;
+        let capacity = length.clamp(1, BLOCK as u64) as usize;
         let mut body = BufReader::with_capacity(capacity, (&mut stream).take(length));
         let received = tokio::io::copy_buf(&mut body, &mut tokio::io::sink()).await?;
         drop(body);

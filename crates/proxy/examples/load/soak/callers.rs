@@ -1,23 +1,27 @@
 //! Traffic in which a failure is forgiven only if it overlaps an outage on its own path.
 
+use std::iter::repeat_n;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{PATIENCE, wait_for};
+use super::{PATIENCE, nginx, wait_for};
 use crate::traffic;
 
 /// The path through one client proxy and its server.
 #[derive(Clone)]
 pub(super) struct Lane {
+    pub(super) name: &'static str,
     entry: SocketAddr,
+    callers: usize,
+    is_http: bool,
     counts: Arc<Counts>,
 }
 
@@ -30,9 +34,20 @@ struct Counts {
 }
 
 impl Lane {
-    pub(super) fn new(entry: SocketAddr) -> Self {
-        let counts = Arc::default();
-        Self { entry, counts }
+    /// The number of `callers` sets its share of the connections, roughly.
+    pub(super) fn new(name: &'static str, entry: SocketAddr, callers: usize) -> Self {
+        Self {
+            name,
+            entry,
+            callers,
+            is_http: false,
+            counts: Arc::default(),
+        }
+    }
+
+    pub(super) fn with_http(mut self) -> Self {
+        self.is_http = true;
+        self
     }
 
     pub(super) fn outage<T>(&self, during: impl FnOnce() -> T) -> T {
@@ -52,10 +67,20 @@ impl Lane {
 
     async fn call(&self) -> Result<()> {
         let phase = self.counts.phase.load(SeqCst);
-        let outcome = timeout(PATIENCE, traffic::call(self.entry)).await;
-        if let Err(error) = outcome.context("a connection hung")? {
+        let outcome = match self.is_http {
+            true => timeout(PATIENCE, nginx::call(self.entry)).await,
+            false => timeout(PATIENCE, traffic::call(self.entry)).await,
+        };
+        let describe = |what| {
+            let now = humantime::format_rfc3339_micros(SystemTime::now());
+            format!(
+                "at {now}, a connection to {} ({}) {what}",
+                self.entry, self.name
+            )
+        };
+        if let Err(error) = outcome.with_context(|| describe("hung"))? {
             if phase.is_multiple_of(2) && phase == self.counts.phase.load(SeqCst) {
-                return Err(error.context("a connection failed between living proxies"));
+                return Err(error.context(describe("failed between living processes")));
             }
             self.counts.cut.fetch_add(1, SeqCst);
             sleep(Duration::from_millis(20)).await;
@@ -74,7 +99,7 @@ pub(super) struct Callers {
 impl Callers {
     pub(super) fn start(lanes: &[Lane]) -> Self {
         let (mut tasks, stopped) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
-        for lane in lanes.iter().cycle().take(CALLERS_PER_LANE * lanes.len()) {
+        for lane in lanes.iter().flat_map(|lane| repeat_n(lane, lane.callers)) {
             let (lane, stopped) = (lane.clone(), stopped.clone());
             tasks.spawn(async move {
                 while !stopped.load(SeqCst) {
@@ -102,5 +127,3 @@ impl Callers {
         outcomes.into_iter().collect()
     }
 }
-
-const CALLERS_PER_LANE: usize = 8;

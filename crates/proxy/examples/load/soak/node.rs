@@ -1,135 +1,55 @@
-//! One member of the fleet across its restarts, and the folder that all of them share.
+//! One weftls process of the fleet, across its restarts.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use tempfile::TempDir;
-use weftls::pki::file::Existing;
-use weftls::pki::{CaDirectory, Request};
 
 use super::ledger::{Ledger, Log};
+use super::site::{Routes, Site, free_port};
 use super::{PATIENCE, wait_for};
 use crate::process::Process;
 
-/// A CA, and a folder of credentials for each role.
-pub(super) struct Site {
-    weftls: PathBuf,
-    ca: CaDirectory,
-    dir: TempDir,
-}
-
-impl Site {
-    pub(super) fn new(weftls: &Path) -> Result<Self> {
-        let dir = tempfile::tempdir()?;
-        let ca = CaDirectory::create(dir.path().join("ca"), &Request::new("soak root"))?;
-        let site = Self {
-            weftls: weftls.into(),
-            ca,
-            dir,
-        };
-        for role in ["keydist", "server", "client"] {
-            site.issue(role)?;
-        }
-        Ok(site)
-    }
-
-    /// A new key and certificate.
-    pub(super) fn issue(&self, role: &str) -> Result<()> {
-        self.ca.issue(
-            &Request::new(role),
-            self.dir.path().join(role),
-            Existing::Replace,
-        )?;
-        Ok(())
-    }
-
-    /// A new certificate for the same key, under which a proxy keeps its pool.
-    pub(super) fn renew(&self, role: &str) -> Result<()> {
-        self.ca
-            .renew(self.dir.path().join(role).join("tls.crt"), None)?;
-        Ok(())
-    }
-
-    /// Each `edit` changes the rule and the targets of the busy route, and which others exist.
-    pub(super) fn write_routes(
-        &self,
-        listen: SocketAddr,
-        mut replicas: [SocketAddr; 2],
-        edit: usize,
-    ) -> Result<()> {
-        replicas.rotate_left(edit % 2);
-        let ([first, second], seconds) = (replicas, PATIENCE.as_secs());
-        let mut text = format!(
-            "cert = 'client/tls.crt'\nkey = 'client/tls.key'\ncacert = 'client/ca.crt'\n\
-             status = 'unix:host.status'\nconnect-timeout = '{seconds}s'\nlog-level = 'trace'\n\
-             override-server-name = 'server'\ndisconnect-revoked = true\n\
-             [client.busy]\nlisten = '{listen}'\ntarget = ['{first}', '{second}']\n\
-             verify-cn = ['server', 'edit-{edit}']\n"
-        );
-        for n in edit..edit + 3 {
-            text += &format!("[client.c{n}]\nlisten = 'unix:c{n}.sock'\ntarget = '{first}'\n");
-            text += &format!(
-                "[server.s{n}]\nlisten = 'unix:s{n}.sock'\ntarget = 'unix:c{n}.sock'\nallow-all = true\n"
-            );
-        }
-        Ok(std::fs::write(self.dir.path().join("routes.toml"), text)?)
-    }
-
-    fn launch(&self, arguments: &str, listen: SocketAddr) -> Result<(Process, Log)> {
-        let log = self.dir.path().join(format!("{}.log", listen.port()));
-        let mut command = Command::new(&self.weftls);
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(&self.dir);
-        Ok((
-            Process::start(&mut command, log.clone(), listen)?,
-            Log::open(&log)?,
-        ))
-    }
-}
-
 pub(super) struct Node {
+    pub(super) name: &'static str,
     pub(super) listen: SocketAddr,
     pub(super) process: Process,
-    log: Log,
+    pub(super) log: Log,
     status: PathBuf,
     arguments: String,
     is_alive: bool,
 }
 
 impl Node {
-    pub(super) fn start(site: &Site, role: &str, flags: &str) -> Result<Self> {
-        let listen = free_port()?;
-        let (status, seconds) = (format!("{}.status", listen.port()), PATIENCE.as_secs());
+    /// `command` lacks only the address, the status port, the timeout and the log level.
+    pub(super) fn start(site: &Site, name: &'static str, command: &str) -> Result<Self> {
+        let (listen, seconds) = (free_port()?, PATIENCE.as_secs());
         let arguments = format!(
-            "{role} --listen {listen} {flags} --status unix:{status} \
-             --cert {role}/tls.crt --key {role}/tls.key --cacert {role}/ca.crt \
+            "{command} --listen {listen} --status unix:{name}.status \
              --connect-timeout {seconds}s --log-level trace"
         );
-        Self::launch(site, arguments, listen, &status)
+        Self::launch(site, name, arguments, listen)
     }
 
-    /// A `weftls run` with a client's identity, one of whose routes is spread over `replicas`.
-    pub(super) fn start_host(site: &Site, replicas: [SocketAddr; 2]) -> Result<Self> {
-        let listen = free_port()?;
-        site.write_routes(listen, replicas, 0)?;
-        Self::launch(
-            site,
-            "run --config routes.toml".into(),
-            listen,
-            "host.status",
-        )
+    /// A `weftls run` with a client's identity.
+    pub(super) fn start_host(site: &Site, routes: &Routes) -> Result<Self> {
+        site.write_routes(routes, 0)?;
+        Self::launch(site, "host", "run --config routes.toml".into(), routes.busy)
     }
 
-    fn launch(site: &Site, arguments: String, listen: SocketAddr, status: &str) -> Result<Self> {
-        let (process, log) = site.launch(&arguments, listen)?;
-        let status = site.dir.path().join(status);
+    fn launch(
+        site: &Site,
+        name: &'static str,
+        arguments: String,
+        listen: SocketAddr,
+    ) -> Result<Self> {
+        let (process, log) = site.launch(name, &mut site.weftls(&arguments), listen)?;
+        let status = site.dir.path().join(format!("{name}.status"));
         Ok(Self {
+            name,
             listen,
             process,
             log,
@@ -158,13 +78,16 @@ impl Node {
     }
 
     pub(super) fn restart(&mut self, site: &Site) -> Result<()> {
-        (self.process, self.log) = site.launch(&self.arguments, self.listen)?;
+        let mut command = site.weftls(&self.arguments);
+        (self.process, self.log) = site.launch(self.name, &mut command, self.listen)?;
         self.is_alive = true;
         Ok(())
     }
 
-    pub(super) fn reload(&self) -> Result<()> {
-        let reloads = || self.metrics()?.get("reloads_total{result=\"ok\"}");
+    /// Sends SIGHUP, and waits for a reload with this `result`.
+    pub(super) fn reload(&self, result: &str) -> Result<()> {
+        let metric = format!("reloads_total{{result=\"{result}\"}}");
+        let reloads = || self.metrics()?.get(&metric);
         let before = reloads()?;
         self.process.signal(Signal::HUP)?;
         wait_for("a reload", || Ok(reloads()? > before))
@@ -192,11 +115,6 @@ impl Node {
     }
 }
 
-/// Outgoing connections come from 127.0.0.1, so none takes this port during an outage.
-fn free_port() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.2:0")?.local_addr()?)
-}
-
 pub(super) struct Metrics(String);
 
 impl Metrics {
@@ -206,6 +124,18 @@ impl Metrics {
         Ok(value
             .with_context(|| format!("no metric {name}"))?
             .parse()?)
+    }
+
+    /// The handshakes on `route` in which the peer signed with a one-time key.
+    pub(super) fn looma_handshakes(&self, route: &str) -> Result<u64> {
+        let route = format!("route=\"{route}\"");
+        let parts = ["weftls_handshakes_total{", &route, "peer_auth=\"looma\""];
+        let lines = self
+            .0
+            .lines()
+            .filter(|line| parts.iter().all(|it| line.contains(it)));
+        let values = lines.filter_map(|line| line.rsplit(' ').next());
+        values.map(|value| Ok(value.parse::<u64>()?)).sum()
     }
 
     pub(super) fn one_time_signatures(&self) -> Result<u64> {
