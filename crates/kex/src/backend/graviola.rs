@@ -111,8 +111,8 @@ impl PrivateKey for SecretBox<mlkem768::DecapKey> {
 }
 
 // A little more than a release build uses. CI checks that.
-pub(super) const X25519_STACK: usize = SLACK * (8 << 10);
+pub(super) const X25519_STACK: usize = SLACK * SLACK * (8 << 10);
 const ML_KEM_STACK: usize = SLACK * (52 << 10);
 const ML_KEM_KEYGEN_STACK: usize = SLACK * (96 << 10);
-/// For code that is not optimised.
+/// For code that is not optimised. X25519 gets it twice, since our ladder then takes 40 KiB.
 const SLACK: usize = if cfg!(debug_assertions) { 3 } else { 1 };
