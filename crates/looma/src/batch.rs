@@ -41,6 +41,7 @@ impl Draft {
         let mut leaves = vec![0; set.n() << height];
         let (of_ready, of_rest) = leaves.split_at_mut(set.n() * ready.len());
         wots::rows_and_leaves(&hasher, set, &secret, ready, of_ready);
+        // Even with no keys left, this wipes the stack after both.
         let rest = key_address(ready.len() as u16);
         hasher.wots_leaves(rest, &secret, set.chains(), W, of_rest);
         taint::public(&mut leaves);

@@ -103,7 +103,9 @@ impl Lane {
 
     /// Asked when a batch is needed, this says whether the last half batch went quickly.
     pub(crate) fn is_busy(&self, now: Duration) -> bool {
-        (self.last_exhausted).is_some_and(|last| now < last + BUSY_HALF_BATCH)
+        // Filling the queue alone would empty a smaller batch.
+        self.reserve.batch_keys > MIN_DEPTH
+            && (self.last_exhausted).is_some_and(|last| now < last + BUSY_HALF_BATCH)
     }
 
     pub(crate) fn needs_laying_out(&self) -> bool {

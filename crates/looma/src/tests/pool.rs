@@ -288,6 +288,18 @@ fn a_busy_signer_lays_out_whole_batches_up_to_a_bound_and_then_frees_them() {
 }
 
 #[test]
+fn a_signer_with_tiny_batches_keeps_a_full_queue() {
+    let options = SignerOptions::new(ParameterSet::Compact).batch_height(1);
+    let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
+    for _ in 0..40 {
+        assert!(node.stats().ready_keys >= 5, "{:?}", node.stats());
+        node.tier();
+        node.clock.advance(Duration::from_secs(2));
+        node.refill();
+    }
+}
+
+#[test]
 fn laying_out_pauses_while_the_thread_has_to_wait_for_a_core() {
     let options = SignerOptions::new(ParameterSet::Compact);
     let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);

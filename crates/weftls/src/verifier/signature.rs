@@ -35,8 +35,8 @@ impl Presented {
         UNWATCHED.set(presented);
     }
 
-    /// Outside a `Handshake`, another connection's chain may have come in between. Then this one's
-    /// is not held this time, which costs only bytes.
+    /// Outside a `Handshake`, another connection's chain may have come in between. That one is held
+    /// in its place if it has the same leaf, and otherwise none is. Either costs only bytes.
     fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
         let presented = note(|facts| facts.presented.take()).unwrap_or_else(|| UNWATCHED.take());
         presented.filter(|it| has_leaf(&it.message, leaf))
