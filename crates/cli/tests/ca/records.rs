@@ -124,8 +124,11 @@ fn a_lengthened_default_lifetime_is_announced() {
     let shell = Shell::with_ca();
     let renew = |more: &str| shell.ok(&format!("ca renew --dir ca --cert web/tls.crt {more}"));
     assert!(!renew("").contains("note") && !renew("--valid-for 1h").contains("note"));
-    contains(&renew("--valid-for 1y"), &["later renewals last 1year"]);
-    contains(&renew(""), &["this and later renewals last 1year", "1day"]);
+    contains(&renew("--valid-for 1y"), &["later renewals last 1 year"]);
+    contains(
+        &renew(""),
+        &["this and later renewals last 1 year", "1 day"],
+    );
 
     // The first release's records hold only the certificate.
     renew("--valid-for 1h");
@@ -133,7 +136,7 @@ fn a_lengthened_default_lifetime_is_announced() {
         let record = String::from_utf8(record).unwrap();
         fs::write(path, &record[record.find("-----BEGIN").unwrap()..]).unwrap();
     }
-    contains(&renew(""), &["this and later renewals last 1year"]);
+    contains(&renew(""), &["this and later renewals last 1 year"]);
 }
 
 #[test]

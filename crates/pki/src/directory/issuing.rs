@@ -343,11 +343,45 @@ fn span(certificate: &Certificate) -> u64 {
     (certificate.not_after().as_secs()).saturating_sub(certificate.not_before().as_secs())
 }
 
-fn lifetime_text(span: u64) -> impl std::fmt::Display {
-    humantime::format_duration(Duration::from_secs(span).saturating_sub(BACKDATING))
+/// The lifetime that was asked for, in the largest unit that divides it.
+fn lifetime_text(span: u64) -> String {
+    let seconds = span.saturating_sub(BACKDATING.as_secs());
+    let units = [
+        (YEAR, "year"),
+        (86_400, "day"),
+        (3600, "hour"),
+        (60, "minute"),
+    ];
+    let whole = units
+        .into_iter()
+        .find(|(size, _)| seconds.is_multiple_of(*size));
+    let (size, unit) = whole.unwrap_or((1, "second"));
+    let plural = if seconds == size { "" } else { "s" };
+    format!("{} {unit}{plural}", seconds / size)
 }
 
+/// 365.25 days, which is what `--valid-for 1y` gives.
+const YEAR: u64 = 31_557_600;
 const FIRST_SPAN: &str = "first-span";
 const LONGEST_SPAN: &str = "longest-span";
 /// Each attempt that fails has lost to another command, which then is done.
 const MAX_ATTEMPTS: usize = 100;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lifetime_is_written_in_words() {
+        for (asked, written) in [
+            ("20y", "20 years"),
+            ("90d", "90 days"),
+            ("24h", "1 day"),
+            ("1h30m", "90 minutes"),
+            ("9s", "9 seconds"),
+        ] {
+            let span = humantime::parse_duration(asked).unwrap() + BACKDATING;
+            assert_eq!(lifetime_text(span.as_secs()), written);
+        }
+    }
+}
