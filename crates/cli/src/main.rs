@@ -94,7 +94,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
-    match Cli::try_parse()?.command {
+    match Cli::try_parse().map_err(values::hide_passwords)?.command {
         Command::Demo(args) => args.run(),
         Command::Ca(args) => args.run(),
         Command::Enroll(args) => args.run(),
