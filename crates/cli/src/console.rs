@@ -38,7 +38,7 @@ pub(crate) fn note(line: impl Display) {
     unless_stalled(move || io::stderr().write_all(line.as_bytes()));
 }
 
-/// Runs `write`, but stops waiting for it if nobody reads, and then waits for no later one.
+/// Runs `write`, and gives up waiting if nobody reads. Later messages are dropped until it finishes.
 pub(crate) fn unless_stalled(write: impl FnOnce() -> io::Result<()> + Send + 'static) {
     static STALLED: AtomicBool = AtomicBool::new(false);
 

@@ -1,7 +1,7 @@
 //! `weftls enroll`, and the flags with which other commands use an online CA.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,6 +13,7 @@ use weftls_pki::Algorithm;
 use weftls_proxy::Address;
 
 use self::hook::Hook;
+use crate::ca::rfc3339;
 use crate::console;
 use crate::logging::LogArgs;
 use crate::values::{timeout, usage};
@@ -101,7 +102,7 @@ impl Args {
             true => runtime.block_on(until_stopped(client, hook)),
             false => runtime.block_on(once(&client, self.force, hook, directory)),
         };
-        // A round with the CA may be cut short at any point.
+        // An exchange with the CA may still be running, and it is safe to abandon at any point.
         runtime.shutdown_background();
         outcome
     }
@@ -117,17 +118,16 @@ async fn once(
         true => client.renew(),
         false => client.refresh(),
     };
-    // A new revocation list is a change, even if renewing has failed.
+    // The hook runs even if renewing has failed, because a new revocation list may have arrived.
     let told = hook.run_if_changed().await;
     refreshed?;
     told?;
     let identity = client.identity().context("this host has not joined")?;
-    let end = UNIX_EPOCH + Duration::from_secs(identity.not_after().as_secs());
     console::print(format!(
         "{}: {}, valid until {}\n",
         directory.display(),
         identity.leaf().subject(),
-        humantime::format_rfc3339_seconds(end)
+        rfc3339(identity.not_after())
     ))
 }
 
@@ -147,6 +147,7 @@ async fn keep_fresh(client: Client, mut hook: Hook) -> anyhow::Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let joining = client.clone();
     spawn_blocking(move || joining.join_patiently()).await??;
+    // The last errors of refreshing and of the hook. One that persists is logged only once.
     let mut reported = [None, None];
     loop {
         let refreshing = client.clone();
@@ -175,7 +176,7 @@ fn address(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
-/// Takes a token for the fingerprint in it, because a refusal would repeat the secret.
+/// Also accepts a whole token, which holds a fingerprint. Refusing one would print its secret.
 fn fingerprint(text: &str) -> Result<Fingerprint, weftls_pki::Error> {
     (text.parse().map(|token: Token| token.fingerprint())).or_else(|_| text.parse())
 }

@@ -8,6 +8,8 @@ use weftls_hqc::{DecapsulationKey, EncapsulationKey, Level, Params, Revision, Sh
 use weftls_pki::file;
 use zeroize::Zeroizing;
 
+use crate::values::usage;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -49,11 +51,7 @@ struct Keygen {
 impl Keygen {
     fn run(self) -> anyhow::Result<()> {
         if self.key == self.public {
-            let kind = clap::error::ErrorKind::ArgumentConflict;
-            bail!(clap::Error::raw(
-                kind,
-                "--key and --pub are the same file\n"
-            ));
+            return Err(usage("--key and --pub are the same file"));
         }
         let (seed, public) = DecapsulationKey::generate_encoded(self.scheme.params())?;
         file::create_secret(&self.key, &seed[..])?;
@@ -185,7 +183,7 @@ fn parse_private_key(params: Params, bytes: &[u8]) -> anyhow::Result<Decapsulati
 }
 
 fn print(secret: &SharedSecret) -> anyhow::Result<()> {
-    // A table of digits would be indexed by the secret.
+    // The hex digits are computed, because looking them up would make an address depend on the secret.
     let digit = |nibble: u8| nibble + b'0' + (39 & ((9 - nibble as i8) >> 7) as u8);
     let mut line = Zeroizing::new([b'\n'; 65]);
     for (pair, byte) in line.as_chunks_mut().0.iter_mut().zip(secret.as_bytes()) {

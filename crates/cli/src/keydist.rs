@@ -29,7 +29,8 @@ impl Args {
         let store = self.store.open()?;
         let configure = || {
             let mut config = self.tls.config(Some(Usage::Server))?;
-            // Not the store's URL: other users could test guesses of its password against the mark.
+            // A successor finds this process by a hash of this text, which other users can see. So it
+            // leaves out the store's URL, against whose hash they could test guesses of the password.
             config.service = Some("keydist".into());
             Ok(config)
         };
@@ -53,7 +54,7 @@ impl Args {
             let status = supervisor.status();
             status.registry().register_collector(Box::new(server));
             status.backend_fault(move || watched.stats().store_error);
-            // A subscription never ends by itself.
+            // Subscriptions never end by themselves, so a shutdown has to end them.
             supervisor.on_drain(move || draining.drain());
             Ok(())
         })

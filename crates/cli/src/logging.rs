@@ -35,7 +35,8 @@ impl LogArgs {
         let format = self.log_format;
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
-            // A spent key is on record before its signature leaves, even if we are killed.
+            // Trace lines skip the queue, so that a one-time key is logged before its signature is
+            // sent, even if the process is then killed.
             .with_writer(
                 (move || Enqueue(format))
                     .with_max_level(Level::DEBUG)
@@ -204,7 +205,7 @@ fn exit_if_stuck() -> io::Result<()> {
 static UNQUEUED_BEGUN: AtomicU64 = AtomicU64::new(0);
 static UNQUEUED_ENDED: AtomicU64 = AtomicU64::new(0);
 
-/// tracing-appender's queue will not do: it prints to standard output when it cannot flush.
+/// This is not tracing-appender's queue, because that prints to standard output when it cannot flush.
 static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 #[derive(Default)]

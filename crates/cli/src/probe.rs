@@ -1,12 +1,13 @@
 //! `weftls probe`: one connection, and a report on it.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::{Value, json};
 use weftls_pki::Usage;
 use weftls_proxy::{Address, Probe};
 
+use crate::ca::{note, rfc3339};
 use crate::console;
 use crate::proxy::access::VerifyArgs;
 use crate::proxy::keydist::KeydistArgs;
@@ -94,7 +95,7 @@ impl Args {
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
         for warning in loaded.trust_warnings() {
-            console::note(format_args!("weftls: note: {warning}"));
+            note(&warning);
         }
         probe.with_context(|| self.address.to_string())
     }
@@ -104,8 +105,7 @@ fn facts(probe: &Probe) -> Vec<(&'static str, Value)> {
     let info = probe.info();
     let peer = info.peer();
     let suite = format!("{:?}", info.cipher_suite()).replace("TLS13_", "TLS_");
-    let expiry = peer.map(|peer| UNIX_EPOCH + Duration::from_secs(peer.not_after().as_secs()));
-    let expiry = expiry.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let expiry = peer.map(|peer| rfc3339(peer.not_after()).to_string());
     vec![
         ("peer", json!(peer.and_then(|peer| peer.common_name()))),
         ("peer_dns_names", json!(peer.map(|peer| peer.dns_names()))),

@@ -105,7 +105,7 @@ struct Run {
     total: Samples,
     client: Samples,
     server: Samples,
-    /// Of this thread, over all the handshakes.
+    /// This thread's CPU time over all the handshakes.
     cpu: Duration,
     /// The client's and the server's, over all the handshakes.
     bytes: [usize; 2],

@@ -190,11 +190,7 @@ impl Renew {
     pub(super) fn run(self) -> anyhow::Result<String> {
         let ca = self.dir.open()?;
         let renewed = ca.renew(&self.cert, self.lifetime.valid_for)?;
-        Ok(format!(
-            "{}wrote {}\n",
-            made(&renewed, Some(&ca)),
-            self.cert.display()
-        ))
+        Ok(made(&renewed, Some(&ca)) + &format!("wrote {}\n", self.cert.display()))
     }
 }
 

@@ -3,7 +3,9 @@
 use weftls_pki::{CaLimits, NameConstraint};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "What it may issue (names repeat; each kind stands apart)")]
+#[command(
+    next_help_heading = "What it may issue (repeatable; a limit on one kind of name leaves the others free)"
+)]
 pub(super) struct Limits {
     /// How many levels of CAs may stand below it
     #[arg(long, value_name = "N")]

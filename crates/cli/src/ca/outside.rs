@@ -85,10 +85,6 @@ impl SignIntermediate {
         let (ca, limits) = (self.dir.open()?, self.limits.into());
         let signed =
             ca.sign_intermediate(&self.csr, &limits, self.lifetime.valid_for, &self.out)?;
-        Ok(format!(
-            "{}wrote {}\n",
-            made(&signed, Some(&ca)),
-            self.out.display()
-        ))
+        Ok(made(&signed, Some(&ca)) + &format!("wrote {}\n", self.out.display()))
     }
 }

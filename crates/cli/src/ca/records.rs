@@ -31,7 +31,8 @@ impl List {
                 Ok(record) => record,
                 Err(error) => {
                     note(&error.to_string());
-                    // A damaged record stays so. One that could not be read may be fine.
+                    // A record that could not be read may be sound, so the list would be incomplete.
+                    // A damaged one is only reported.
                     unread += usize::from(matches!(error.kind(), ErrorKind::Io(_)));
                     continue;
                 }

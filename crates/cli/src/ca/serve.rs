@@ -92,7 +92,8 @@ impl Serve {
         })
     }
 
-    /// A token must not be readable later, but a CA that is classical has classical clients.
+    /// Tokens are secrets, so the key exchange is post-quantum by default. A CA with a classical key
+    /// is the exception, because its clients may have nothing post-quantum.
     fn require(&self, ca: &CaDirectory) -> Require {
         let is_post_quantum = ca.certificate().algorithm().is_post_quantum();
         (self.require).unwrap_or(if is_post_quantum {

@@ -125,7 +125,7 @@ fn fingerprint(ca: &CaDirectory) -> anyhow::Result<Fingerprint> {
         (vouched.contains(ca.root()), vouched.len())
     };
     let roots = current.roots();
-    // The last of equals wins.
+    // The oldest root vouches for the most. On a tie `max_by_key` takes the last, the CA's own.
     let oldest = roots.iter().chain([ca.root()]).max_by_key(reach);
     Ok(Fingerprint::of(
         oldest.unwrap_or(ca.root()),

@@ -10,13 +10,13 @@ use anyhow::{Context, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
-/// A command, and the contents of the directory that it last succeeded for.
-///
-/// That is also kept on disk. Otherwise a crash just after a renewal would leave the other program
-/// with a certificate that is about to expire.
+/// The command, and what it has been told so far.
 pub(super) struct Hook {
     command: Option<String>,
     directory: PathBuf,
+    /// The target of the directory's `current` link when the command last succeeded. It is also
+    /// kept on disk, or a crash just after a renewal would leave the other program with the old
+    /// certificate.
     told: PathBuf,
 }
 

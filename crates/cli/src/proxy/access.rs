@@ -127,7 +127,8 @@ impl VerifyArgs {
         policy
     }
 
-    /// A SPIFFE ID is a whole identity. A name such as an OU is not, so it never replaces one.
+    /// Whether URI rules replace the check of the server's name. A SPIFFE ID identifies a server by
+    /// itself, but a name such as an OU does not, so any other rule keeps the check.
     fn goes_by_uri(&self) -> bool {
         self.override_server_name.is_none()
             && !self.verify_uri.is_empty()

@@ -21,7 +21,7 @@ pub(crate) struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    /// Runs what `configure` gives until a signal ends it. `extend` adds whatever is no route.
+    /// Runs what `configure` gives until a signal ends it. `extend` adds other services, such as the CA.
     pub(crate) fn run(
         &self,
         configure: impl FnOnce() -> Result<Config>,

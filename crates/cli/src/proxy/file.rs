@@ -48,7 +48,7 @@ impl RunArgs {
     }
 }
 
-/// What belongs at the top of the file, and nowhere else but for the policy.
+/// The settings at the top of the file. Only those of the policy may also stand in a route.
 #[derive(clap::Args)]
 struct Top {
     #[command(flatten)]
@@ -77,7 +77,7 @@ struct InRoute<R: clap::Args> {
 /// A file's contents, once every key has been understood.
 struct Contents {
     top: Top,
-    /// The top's settings, for their lines and to compare.
+    /// The same settings as they were written, to find their lines and to see what a reload changes.
     settings: Vec<Setting>,
     routes: Vec<Route>,
     /// The roles in which we present our certificate.
@@ -97,7 +97,7 @@ struct RouteFile {
     loaded: Option<Loaded>,
 }
 
-/// The credentials that were last asked for. Making them may mean enrolling, so it is not redone.
+/// The credentials that were last asked for. A reload reuses them, since new ones could mean enrolling.
 struct Loaded {
     settings: Vec<(String, Vec<String>)>,
     usages: Vec<Usage>,
@@ -347,7 +347,9 @@ fn locate(error: anyhow::Error, path: &Path, settings: &[Setting]) -> anyhow::Er
     let values = settings.iter().flat_map(|it| &it.values);
     let named = values.filter_map(|(text, line)| {
         let text = text.trim_start_matches("http://");
-        let place = message.find(text).filter(|_| text.len() > MIN_TELLING)?;
+        let place = message
+            .find(text)
+            .filter(|_| text.len() > MAX_CHANCE_MATCH)?;
         Some((place, *line))
     });
     match named.min() {
@@ -356,7 +358,7 @@ fn locate(error: anyhow::Error, path: &Path, settings: &[Setting]) -> anyhow::Er
     }
 }
 
-/// Below this, the nearest key is no help.
+/// A known key is suggested for an unknown one only if they are more alike than this.
 const MIN_LIKENESS: f64 = 0.75;
-/// A shorter value may be in a message by chance.
-const MIN_TELLING: usize = 3;
+/// A value of up to this many bytes may be in an error message by chance.
+const MAX_CHANCE_MATCH: usize = 3;

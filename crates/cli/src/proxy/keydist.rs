@@ -35,7 +35,7 @@ impl KeydistArgs {
         Ok(Some(builder.start()?))
     }
 
-    /// The same for a process, whose metrics then hold the client for as long as it runs.
+    /// The same for a long-running command. Its registry of metrics owns the client, and keeps it alive.
     pub(super) fn attach_to(&self, supervisor: &mut Supervisor, names: Vec<String>) -> Result<()> {
         if let Some(client) = self.attach(supervisor.endpoint(), names)? {
             let registry = supervisor.status().registry();

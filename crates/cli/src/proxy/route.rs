@@ -53,7 +53,7 @@ impl ServerRoute {
         Ok(route)
     }
 
-    /// What a successor has in common with this process.
+    /// Identifies this service, so that only a process with the same text can take over its port.
     pub(super) fn service(&self) -> String {
         // A TCP and a QUIC server can have the same port number, and be two services.
         let role = if self.quic { "quic-server" } else { "server" };
@@ -107,7 +107,7 @@ impl ClientRoute {
         Ok(route)
     }
 
-    /// What a successor has in common with this process.
+    /// As [`ServerRoute::service`].
     pub(super) fn service(&self) -> String {
         service("client", &self.target)
     }
@@ -169,5 +169,5 @@ fn service(role: &str, targets: &[Address]) -> String {
     format!("{role} {}", Vec::from_iter(targets).join(" "))
 }
 
-/// Each new connection ranks them all.
+/// Bounded because each new connection compares all of a route's targets.
 const MAX_TARGETS: usize = 256;

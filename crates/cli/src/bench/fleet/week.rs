@@ -246,7 +246,7 @@ struct Host {
 impl Host {
     fn join(name: String, builder: Builder) -> anyhow::Result<Self> {
         let client = builder.start()?;
-        // Five hundred pools of one-time keys would be all that this machine does.
+        // Looma is off, because preparing one-time keys for 500 hosts would take the whole machine.
         let endpoint = Endpoint::builder(client.credentials()?).looma(Looma::Off);
         let endpoint = endpoint.build()?;
         Ok(Self {

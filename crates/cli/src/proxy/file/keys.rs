@@ -35,8 +35,8 @@ impl<T: clap::Args> Keys<T> {
         self.flag(key).is_some()
     }
 
-    /// Reads those of `settings` that are among these keys. Paths start from `folder`, and a
-    /// mistake that is no one setting's is put down to `line`.
+    /// Reads those of `settings` that are among these keys. Paths start from `folder`. A mistake
+    /// that belongs to no single setting, such as a missing key, is reported on `line`.
     pub(super) fn parse(
         &mut self,
         settings: &[Setting],
@@ -67,7 +67,8 @@ impl<T: clap::Args> Keys<T> {
     }
 }
 
-/// Words a message about flags as one about keys, on the line of the first that is set.
+/// Rewrites a message about flags as one about keys. The mistake is on the line of the first key
+/// that the message names and the file sets, or else on `line`.
 pub(super) fn blame(message: &str, settings: &[Setting], line: usize) -> Mistake {
     let set = flags_in(message).find_map(|key| settings.iter().find(|it| it.key == key));
     let message = message.trim().trim_start_matches("error: ");
@@ -94,7 +95,7 @@ fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, 
     } else if let (&[text], false) = (&values[..], setting.is_list)
         && text.contains(',')
     {
-        // A guess could widen a rule: "Acme, Inc." is one common name.
+        // Splitting at commas could widen an access rule: "Acme, Inc." is one common name.
         if matches!(kind, "NAME" | "URI") && !key.ends_with("-dns") {
             return Err(mistake(
                 r#"write several as ["a", "b"], or one with a comma as ["a, b"]"#,
@@ -141,7 +142,7 @@ fn explain(error: &clap::Error, settings: &[Setting], line: usize) -> Mistake {
 
     let cause = match (error.kind(), error.source()) {
         (ErrorKind::MissingRequiredArgument, _) => {
-            // Alternatives are written `<--a|--b>`, and commas part one demand from the next.
+            // Alternatives are written `<--a|--b>`, and commas separate the missing arguments.
             let demand = flags.split(", ").next().unwrap_or_default();
             let cause = match demand.contains('|') {
                 true => format!("one of these is required: {}", list(demand)),
