@@ -119,7 +119,7 @@ impl fmt::Debug for Store {
     }
 }
 
-/// Whoever hears of a store's news.
+/// Where a store reports new records. It is a trait so that this module need not import the server's hub.
 pub(crate) trait Audience: Send + Sync + 'static {
     /// A record is new. This must not wait.
     fn deliver(&self, entry: &Entry);

@@ -142,7 +142,7 @@ pub(crate) fn printable(text: &[u8]) -> String {
 
 pub(crate) const RECORDS_PATH: &str = "/v1/records";
 pub(crate) const SUBSCRIPTIONS_PATH: &str = "/v1/subscriptions";
-/// A handshake flight carries the same two things, and rustls stops at this size too.
+/// A handshake also carries a chain and an endorsement, and rustls limits those to this size.
 pub(crate) const MAX_RECORD_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REASON_BYTES: usize = 512;
 /// The longest that a subscription stays silent.

@@ -48,8 +48,8 @@ pub(crate) fn choose_how_to_sign(
     let permit = may_use_looma
         .then(|| key.ask_for_permit(settings.looma_after))
         .flatten();
-    // A twin signs plainly with the host's own key. That spares a key that signs only once, as in a
-    // child of PostgreSQL, from being imported again.
+    // A key's first use gets a twin even with no permit. A twin signs plainly with the host's own key,
+    // so a process that signs only once, such as a child of PostgreSQL, is spared a slow import.
     let needs_twin = key.is_first_use() || permit.is_some();
     (needs_twin && connection.set_flag(Flag::ReplacedKey, true))
         .then(|| key.give_twin_to(connection, permit))?

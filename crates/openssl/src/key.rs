@@ -69,8 +69,8 @@ impl Key {
         }
     }
 
-    /// Gives a connection, which now has this key, a twin of it that is the same but for its permit.
-    /// A signature's context knows only its key, so the decision has to travel in that.
+    /// Replaces a connection's key, which is this one, with a twin that holds `permit`. When OpenSSL
+    /// asks us to sign it passes only the key, so the key has to carry the decision to use Looma.
     pub(crate) fn give_twin_to(
         &self,
         connection: &mut Connection<'_>,
@@ -118,7 +118,7 @@ impl Key {
             key.import(Selection::KEY_PAIR, Params::new(&values))?;
             Some(Arc::new(key))
         };
-        // A failure, for want of memory say, must not last.
+        // A failed import is cached too, so try again: memory may only have been short for a moment.
         (self.material.stock.get_or_make(import).clone()).or_else(|| import(None))
     }
 

@@ -24,25 +24,13 @@ impl Level {
     pub(crate) fn spki(&self, public: &[u8]) -> Box<[u8]> {
         let whole_len = (self.public_len + 18).to_be_bytes();
         let bits_len = (self.public_len + 1).to_be_bytes();
-        let algorithm = [
-            0x30,
-            11,
-            6,
-            9,
-            0x60,
-            0x86,
-            0x48,
-            1,
-            0x65,
-            3,
-            4,
-            3,
-            self.oid_end,
-        ];
+        // A sequence that holds the identifier 2.16.840.1.101.3.4.3.N, without N.
+        let algorithm = b"\x30\x0b\x06\x09\x60\x86\x48\x01\x65\x03\x04\x03";
         let parts: [&[u8]; _] = [
             &[0x30, 0x82],
             &whole_len,
-            &algorithm,
+            algorithm,
+            &[self.oid_end],
             &[3, 0x82],
             &bits_len,
             &[0],

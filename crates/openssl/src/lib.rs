@@ -6,6 +6,15 @@
 //! - The modules beside this file make every decision, in safe Rust. Start with `handshake`.
 //! - `sys` wraps the functions of OpenSSL that we call. It finds them in the host program at run
 //!   time, so that one build serves every version.
+//!
+//! The comments use these words:
+//!
+//! - The *host* is the program that has loaded the provider.
+//! - *Stock* means OpenSSL's own implementation, in its default provider.
+//! - The *signal* is the signature scheme that a peer lists to say that it verifies Looma.
+//! - A *permit* allows one Looma signature.
+//! - A *twin* is a copy of the host's private key that belongs to one connection, and may hold a permit.
+//! - A *slot* is an index into the `ex_data` of an OpenSSL object.
 
 #![cfg(target_os = "linux")]
 #![deny(unsafe_code)]

@@ -56,7 +56,7 @@ impl Operation {
         key.note_use();
         let is_simple = matches!(purpose, Purpose::DigestSign | Purpose::DigestVerify)
             && digest.is_none()
-            // libssl 4 says this, and ML-DSA takes no notice.
+            // libssl 4 always passes this option, and ML-DSA ignores it.
             && options.has_nothing_but(c"tls-version");
         if !is_simple && self.stock.is_none() {
             self.stock = Some(self.kind.scheme.operation(key.stock()?)?);

@@ -28,7 +28,7 @@ pub(crate) struct Order {
     provider: Arc<Provider>,
     selection: Selection,
     is_hqc: bool,
-    /// libssl always names the group, and nobody else has reason to.
+    /// Only libssl names the group, so a key without one is not for TLS.
     group: Option<Group>,
 }
 
@@ -142,7 +142,7 @@ impl Share {
     }
 }
 
-/// Some of the HQC groups have a part that aws-lc makes.
+/// Runs a step of the key exchange. The HQC groups may use aws-lc's generator, so they hold off forks.
 fn run<T>(group: Group, step: impl FnOnce() -> T) -> Option<T> {
     with_room(|| match group == Group::X25519MLKEM768 {
         true => step(),

@@ -1,6 +1,6 @@
 //! One-time keys for certificates' keys, made only while this process shows that it needs them.
 //!
-//! They go by the public key, because many programs load the same file again for each connection.
+//! They are looked up by the public key, because many programs load the same file again for each connection.
 //! The child of a `fork` starts with none, and with no demand.
 
 use std::collections::HashMap;
@@ -19,12 +19,12 @@ use crate::sys::fork::without_forks;
 use crate::sys::stack::with_room;
 use crate::verifying::instance;
 
-/// Leave to make one Looma signature.
+/// Permission to make one Looma signature.
 pub(crate) struct Permit(Arc<Running>);
 
 impl Permit {
-    /// Counts a handshake that could use Looma. The one numbered `threshold` orders one-time keys,
-    /// and each gets a permit once they are there. With a threshold of zero it waits for them.
+    /// Counts a handshake that could use Looma. When the count reaches `threshold` a signer starts, and
+    /// handshakes get permits once its first batch is ready. With a threshold of zero they wait for it.
     pub(crate) fn ask(
         level: &'static Level,
         spki: &[u8],
@@ -72,7 +72,7 @@ impl<T: Clone> Supplies<T> {
         start: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
         if self.0.len() >= MAX_KEYS && !self.0.contains_key(&id) {
-            // Keys that are in demand soon earn their counts again.
+            // This forgets the counts of keys with no signer. A busy key soon reaches the threshold again.
             self.0.retain(|_, supply| supply.signer.is_some());
         }
         let supply = self.0.entry(id).or_insert(Supply {
@@ -107,7 +107,8 @@ fn supplies() -> MutexGuard<'static, Supplies<Arc<Running>>> {
     supplies.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Makes sure of the thread that wipes idle keys, and ends with the last. Call it with the supplies locked.
+/// Starts the thread that wipes idle keys, unless it is running. That thread ends when no key is left.
+/// Call this with the supplies locked.
 fn start_sweeper() -> Option<()> {
     static IS_RUNNING: ForkLocal<AtomicBool> = ForkLocal::empty();
     let is_running = IS_RUNNING.get_or_make(|_| false.into());

@@ -8,10 +8,11 @@ use weftls_looma::{Instance, Mode, OwnerId, ParameterSet, Peer, Proof};
 use crate::lasting::Lasting;
 use crate::level::Level;
 
-/// libssl's word that the next verification on this thread is of a peer's `CertificateVerify`.
+/// A note that libssl's next verification on this thread is of a peer's `CertificateVerify`.
 pub(crate) struct Expected {
     pub(crate) signer: Role,
-    /// The peer's key. libssl may give up before it verifies, and then this must serve no other.
+    /// The peer's key. libssl may give up before it verifies, and the note must not then apply to
+    /// another key's signature.
     pub(crate) public: Vec<u8>,
     /// Why that peer may not use Looma.
     pub(crate) objection: Option<&'static str>,

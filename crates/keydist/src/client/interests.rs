@@ -14,7 +14,7 @@ use crate::names::{self, MAX_NAMES, Topic};
 #[derive(Default)]
 pub(super) struct Interests {
     topics: HashMap<Topic, Interest>,
-    /// By the order of adding, so that each link can send what is new to it.
+    /// In the order in which they were added, so that each link can send those that it has not sent yet.
     names: BTreeMap<u64, String>,
     added: u64,
 }
@@ -34,7 +34,7 @@ impl Interests {
         interests
     }
 
-    /// Says whether the name is new and there was room. No record goes out under an invalid name.
+    /// Says whether the name was added. An invalid one is not, since no record is published under it.
     pub(super) fn add(&mut self, name: String, met: Option<Instant>) -> bool {
         let topic = Topic::of(&name);
         if let Some(known) = self.topics.get_mut(&topic) {
@@ -121,7 +121,7 @@ impl Acquaintances {
         }
     }
 
-    /// Lets every peer through once more, which renews its name.
+    /// Forgets who has been seen. Each peer's next handshake then keeps its name from ageing out.
     pub(super) fn forget(&self) {
         lock(&self.seen).clear();
     }

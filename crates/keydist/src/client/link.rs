@@ -35,7 +35,7 @@ impl Link {
 
     pub(super) async fn run(self) {
         let (mut backoff, mut last_error) = (FIRST_BACKOFF, String::new());
-        // It outlives sessions, so that hanging up earns a service no new burst.
+        // The budget outlives each session, so that a service cannot get a new burst by hanging up.
         let mut budget = Bucket(Instant::now());
         loop {
             let (started, mut was_ready) = (Instant::now(), false);
@@ -172,7 +172,7 @@ impl Feed<'_> {
         while let Err(wait) = self.budget.take(FRAME_BUDGET, Instant::now()) {
             sleep(wait).await;
         }
-        // Our own records are more urgent than a run of other people's.
+        // Yield, so that a long run of peers' records does not delay publishing our own.
         tokio::task::yield_now().await;
         let frame = timeout(3 * HEARTBEAT_INTERVAL, self.read()).await;
         frame.map_err(|_| "the subscription has fallen silent")?

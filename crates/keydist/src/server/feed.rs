@@ -53,7 +53,7 @@ impl Feed {
 
     pub(super) async fn run(mut self, frames: mpsc::Sender<Bytes>) {
         let out = Outlet(frames);
-        // Names are followed before the store is read, so a record may come twice but not never.
+        // Names are followed before the store is read, so a record may come twice but is never missed.
         let Err(reason) = tokio::select! {
             biased;
             ended = out.push_news(&mut self.news) => ended,
@@ -112,7 +112,7 @@ impl Outlet {
         }
     }
 
-    /// One owner at a time, so that a slow reader pins little.
+    /// Reads one owner's records at a time, so that a slow subscriber holds little memory.
     async fn send_stored(&self, shared: &Shared, topics: &[Topic]) -> Result<(), String> {
         let reason = |error| Refusal::from(error).reason;
         let mut sent = HashSet::new();

@@ -185,7 +185,7 @@ impl Drop for Membership {
     }
 }
 
-/// Two seconds of a client's budget. Queues share the records' bytes.
+/// About as many frames as a client reads in two seconds. Queues share the records' bytes.
 const MAX_QUEUED: usize = 1024;
 const MAX_INTERESTS: usize = 1 << 21;
 /// Replicas may share a key.

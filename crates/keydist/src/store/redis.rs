@@ -363,7 +363,7 @@ const ID_BYTES: usize = 32;
 const LABEL_BYTES: usize = 2 * ID_BYTES + 20;
 const FRAME_BYTES: usize = Frame::HEADER_BYTES + wire::MAX_RECORD_BYTES;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Under a client's own patience, so that it hears the reason.
+/// Shorter than a client's own timeout, so that the client is told why the store failed.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[cfg(test)]

@@ -13,7 +13,8 @@ use crate::sys::crypto::LibraryContext;
 pub(super) struct Context {
     /// What was known when OpenSSL loaded us, or why we stay out of the way.
     loaded: Result<(Settings, LibraryContext), String>,
-    /// The rest of the configuration comes after our section, so this waits for the first question.
+    /// Made when OpenSSL first asks us something, because it reads the rest of the configuration only
+    /// after it has loaded us.
     started: OnceBox<Started>,
     /// Key managers, signatures and KEMs. OpenSSL keeps pointers into these.
     pub(super) algorithms: OnceBox<[Vec<Algorithm>; 3]>,

@@ -83,7 +83,8 @@ impl Hooks {
     }
 }
 
-/// libssl has set its defaults, and has yet to apply the operator's and the host's.
+/// Called for a new `SSL_CTX`, after libssl has set its defaults and before it applies the operator's
+/// and the host's settings.
 unsafe extern "C" fn on_new_context(
     context: Opaque,
     _: Opaque,
@@ -207,7 +208,8 @@ unsafe extern "C" fn on_chain_checked(
         let is_needed = provider.settings.looma_verifying
             && connection.step() == Step::ReadingCertificate
             && ![security_callback as Opaque, stand_in as Opaque].contains(&hosts)
-            // A later callback of the host's might call `stand_in`, and the two would never return.
+            // Only one callback is ever displaced. A later one of the host's might itself call
+            // `stand_in`, and the two would then call each other for ever.
             && [ptr::null_mut(), hosts].contains(&displaced);
         (is_needed && (call.set_slot)(ssl, hooks.displaced_slot, hosts) > 0).then(|| {
             connection.set_flag(Flag::ListedSignal, true);
@@ -231,7 +233,7 @@ extern "C" fn on_free_connection(_: Opaque, _: Opaque, _: Opaque, _: c_int, _: c
     OPEN_CHECKS.take();
 }
 
-/// False if `old` is not among them.
+/// Replaces one address in [`OPEN_CHECKS`], where 0 is a free place. False if `old` is not there.
 fn replace_open_check(old: usize, new: usize) -> bool {
     let mut checks = OPEN_CHECKS.get();
     let place = checks.iter_mut().find(|it| **it == old);
@@ -240,7 +242,8 @@ fn replace_open_check(old: usize, new: usize) -> bool {
     is_found
 }
 
-/// Gives the host's verdict on everything.
+/// Takes the place of a host's own security callback. It always returns that callback's verdict, and
+/// only notes when the peer's signature is about to be checked.
 unsafe extern "C" fn stand_in(
     ssl: Opaque,
     context: Opaque,
@@ -283,7 +286,7 @@ fn is_ml_dsa(scheme: Option<u16>) -> bool {
 static HOOKS: OnceBox<Hooks> = OnceBox::new();
 
 thread_local! {
-    /// The chain checks that this thread has begun since it last freed a connection, and zeros.
+    /// The addresses of the chain checks that this thread has begun since it last freed a connection.
     static OPEN_CHECKS: Cell<[usize; 8]> = const { Cell::new([0; 8]) };
     static MAKING_CONTEXT_FOR: Lasting<Weak<Provider>> = const { Lasting::empty() };
 }

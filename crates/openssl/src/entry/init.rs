@@ -69,7 +69,8 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
     // aws-lc's generator takes tens of milliseconds to start, which a short-lived process would feel.
     weftls_kex::prefer_system_randomness();
     weftls_os::keep_priorities_if_filtered();
-    // These are slow only once. A server that forks for each connection pays here, in the parent.
+    // Each of these is slow on its first call. Calling them now spares the children of a server that
+    // forks for each connection.
     weftls_os::fork_generation();
     stack::has_room();
     memory::detect_processor();
@@ -85,11 +86,11 @@ functions! {
 
 // SAFETY: each takes the context first, and then the arguments that the header lists.
 const PROVIDER: &[Dispatch] = table!(unsafe {
-    1024 => free::<Context>,
-    1025 => gettable,
-    1026 => describe,
-    1027 => algorithms,
-    1030 => capabilities,
+    1024 => free::<Context>, // TEARDOWN
+    1025 => gettable,        // GETTABLE_PARAMS
+    1026 => describe,        // GET_PARAMS
+    1027 => algorithms,      // QUERY_OPERATION
+    1030 => capabilities,    // GET_CAPABILITIES
 });
 
 extern "C" fn gettable(_: &Context) -> Params<'static> {

@@ -65,7 +65,7 @@ impl<const LEVEL: usize> Tables<LEVEL> {
     });
 }
 
-/// The signal needs a type of key, of which there is never one.
+/// libssl offers a signature scheme only if it has a key manager. The signal's never makes a key.
 // SAFETY: the first makes nothing, so the others are given only null.
 pub(super) const NO_KEYS: Table = table!(unsafe {
     keymgmt::NEW => no_key,
@@ -124,6 +124,7 @@ extern "C" fn matches(one: Option<&KeyData>, other: Option<&KeyData>, _: Selecti
     truth(|| Some(one?.key.as_ref()?.spki() == other?.key.as_ref()?.spki()))
 }
 
+/// The values that can be imported and exported: the public key, the private key and the seed.
 extern "C" fn parts(_: Selection) -> Params<'static> {
     Params::new(&KEY_VALUES[4..])
 }

@@ -41,12 +41,12 @@ pub(super) const HQC_KEYS: &[Dispatch] = key_manager!(true);
 
 // SAFETY: a context is an `Exchange`. Its key comes from this provider's manager of the same name.
 pub(super) const KEM: &[Dispatch] = table!(unsafe {
-    1 => new_exchange,
-    2 => begin,
-    3 => encapsulate,
-    4 => begin,
-    5 => decapsulate,
-    6 => free::<Exchange>,
+    1 => new_exchange,     // NEWCTX
+    2 => begin,            // ENCAPSULATE_INIT
+    3 => encapsulate,      // ENCAPSULATE
+    4 => begin,            // DECAPSULATE_INIT
+    5 => decapsulate,      // DECAPSULATE
+    6 => free::<Exchange>, // FREECTX
 });
 
 extern "C" fn new_key<const IS_HQC: bool>(context: &Context) -> Option<Box<ShareKey>> {
@@ -120,7 +120,7 @@ unsafe extern "C" fn export(
 
 extern "C" fn duplicate(key: Option<&ShareKey>, selection: Selection) -> Option<Box<ShareKey>> {
     object(|| match key? {
-        // The two have one use between them.
+        // The copy shares the private key, which can still be used only once.
         ShareKey::Handshake(share) => Some(ShareKey::Handshake(share.clone())),
         ShareKey::Stock(key) => key.duplicate(selection).map(ShareKey::Stock),
     })

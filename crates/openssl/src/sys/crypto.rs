@@ -64,8 +64,8 @@ impl Crypto {
         output
     }
 
-    /// Each library context numbers its slots apart, and OpenSSL uses this thread's default one.
-    /// Our numbers are good only under the process's.
+    /// Whether this thread's default library context is the process's. Each context numbers its slots
+    /// separately and OpenSSL looks them up in the thread's default, so ours are valid only then.
     pub(crate) fn has_usual_slots(&self) -> bool {
         // SAFETY: given null, the first only reads the thread's default.
         unsafe { (self.call.set_threads_default)(ptr::null_mut()) == (self.call.process_default)() }
