@@ -107,7 +107,7 @@ struct Run {
     server: Samples,
     /// This thread's CPU time over all the handshakes.
     cpu: Duration,
-    /// The client's and the server's, over all the handshakes.
+    /// The bytes that the client and the server sent, over all the handshakes.
     bytes: [usize; 2],
     /// The same in each side's largest handshake.
     most_bytes: [usize; 2],
