@@ -103,7 +103,7 @@ pub(crate) async fn relay(
             } else {
                 return Poll::Pending;
             }
-            // A look may have changed what there is to copy, so this goes round again.
+            // Looking at the legs may have changed what there is to copy, so loop again.
             next_look.as_mut().reset(Instant::now() + relay.pause());
             due = watching && next_look.as_mut().poll(cx).is_ready();
         }

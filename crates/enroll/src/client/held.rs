@@ -115,7 +115,7 @@ pub(super) fn merge_lists(
     issuers: &[Certificate],
 ) -> (Vec<RevocationList>, Vec<String>) {
     let issuer_of = |list: &RevocationList| issuers.iter().find(|it| list.is_signed_by(it));
-    // What an issuer has revoked may outlive its retirement, by about as long as ours live.
+    // Certificates of a retired issuer may still be valid, so its last list is kept for two lifetimes.
     let now = UnixTime::now().as_secs();
     let recently = 2 * held.map_or(0, |it| it.life().as_secs());
     let matters = |list: &&RevocationList| {
@@ -132,7 +132,7 @@ pub(super) fn merge_lists(
         };
         match lists.iter().position(|old| old.is_signed_by(issuer)) {
             None if lists.len() < MAX_LISTS => lists.push(list.clone()),
-            // Whoever once had the online key must not be able to crowd out later lists.
+            // When full, replace a retired key's list, so that a stolen old key cannot keep new ones out.
             None => match lists.iter().position(|old| issuer_of(old).is_none()) {
                 Some(orphan) => lists[orphan] = list.clone(),
                 None => warnings.push(format!("there are more than {MAX_LISTS} revocation lists")),

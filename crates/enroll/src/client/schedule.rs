@@ -58,7 +58,7 @@ impl Schedule {
 
 /// How long after receipt a certificate with `life` left is renewed. `jitter` is from 0 to 1.
 pub(super) fn renewal_age(life: Duration, jitter: f64) -> Duration {
-    // Near its issuer's end each certificate is shorter than the last, which must not be a storm.
+    // Certificates get shorter as their issuer nears expiry. The minimum prevents a flood of renewals.
     life.mul_f64(2.0 / 3.0 + jitter / 20.0).max(LEAST_AGE)
 }
 

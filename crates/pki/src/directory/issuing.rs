@@ -107,7 +107,7 @@ impl CaDirectory {
             let span = Duration::from_secs(spans.longest);
             let mut chain = self.certify_again(old, lifetime, span)?;
 
-            // Whatever else the file was good for, it still is.
+            // Keep a root that the file held, since another program may need it.
             let had_root = (old_chain[1..].iter()).any(|above| above.fields().is_self_signed());
             if had_root && !chain.contains(self.root()) {
                 chain.push(self.root().clone());

@@ -21,8 +21,8 @@ impl Bundle {
         let now = UnixTime::now();
         let in_force = |link: &Certificate| is_root_link(link) && now <= link.not_after();
         let trusted = Self::of_certificates(trusted.to_vec()).roots();
-        // An intermediate has no say, even as the only anchor. Its key is online, and a root of
-        // its own making would be free of its constraints and its expiry.
+        // Only a root may vouch for a new root. An intermediate's key is online, and could otherwise
+        // escape its constraints and its expiry by making one.
         let true_roots = trusted.iter().filter(|it| it.fields().is_self_signed());
         let signers = self.successors(true_roots.cloned().collect(), in_force);
         let is_vouched = |root: &Certificate| {

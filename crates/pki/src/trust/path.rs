@@ -92,7 +92,7 @@ impl<'a> Search<'a> {
             certs.push(self.anchors[index].certificate.fields());
             judge(&certs)
         };
-        // webpki goes on to other paths after a refusal, and has no room for its reason.
+        // webpki's callback cannot return our reason for refusing a path, so it is kept here.
         let verdict = Cell::new(None);
         let keep_verdict = |path: &VerifiedPath<'_>| {
             let result = judge_originals(path);

@@ -30,7 +30,7 @@ pub struct CredentialFiles {
     pub(super) source: Option<Arc<dyn CredentialSource>>,
 }
 
-// Callers may rely on these, and the source, as a trait object, would take them away.
+// Callers may rely on this type being unwind-safe, which its `dyn` source would prevent.
 impl UnwindSafe for CredentialFiles {}
 impl RefUnwindSafe for CredentialFiles {}
 
