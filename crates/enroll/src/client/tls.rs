@@ -109,3 +109,36 @@ const GROUPS: [Group; 7] = [
     Group::X25519_MLKEM768_HQC1,
     Group::X25519_HQC1,
 ];
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+    use weftls::tokio_rustls::TlsAcceptor;
+    use weftls_pki::{Authority, Request};
+
+    use super::*;
+
+    /// The service shows its certificate to everyone, so only the signature sets it apart.
+    #[tokio::test]
+    async fn a_server_has_to_hold_the_key_of_its_certificate() {
+        let ca = Authority::generate("root", Algorithm::Ed25519).unwrap();
+        let request = Request::new("ca").algorithm(Algorithm::Ed25519);
+        let [real, thief] = [(); 2].map(|()| ca.issue(&request).unwrap());
+        for (signer, is_accepted) in [(&real, true), (&thief, false)] {
+            let key = CertifiedKey::new(real.chain().to_vec(), signer.signing_key());
+            let config =
+                rustls::ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                    .with_safe_default_protocol_versions()
+                    .unwrap()
+                    .with_no_client_auth()
+                    .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+            let acceptor = TlsAcceptor::from(Arc::new(config));
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap().to_string();
+            let serving = async { acceptor.accept(listener.accept().await?.0).await };
+            let name = ServerName::try_from("ca").unwrap();
+            let (_server, client) = tokio::join!(serving, connect_unjudged(&address, &name, None));
+            assert_eq!(client.is_ok(), is_accepted);
+        }
+    }
+}

@@ -312,3 +312,34 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1 << 20;
 const MAX_KEYS: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn loaded(source: KeySource, ago: Duration) -> Keys {
+        let key = DecodingKey::from_secret(b"any");
+        Keys {
+            source,
+            cache: Mutex::new(Cache {
+                keys: vec![Key { id: None, key }],
+                loaded: Instant::now().checked_sub(ago),
+                ..Cache::default()
+            }),
+            loading: Mutex::default(),
+        }
+    }
+
+    #[test]
+    fn a_url_is_asked_again_even_for_a_known_key() {
+        let url = KeySource::url("http://127.0.0.1/jwks").unwrap();
+        assert!(loaded(url, FRESH).should_load(None));
+    }
+
+    #[test]
+    fn keys_outlast_their_source_only_for_a_time() {
+        let named = |ago| loaded(KeySource::file(""), ago).named(None);
+        assert_eq!(named(Duration::ZERO).unwrap().len(), 1);
+        assert!(matches!(named(USABLE), Err(Error::NoKeys(_))));
+    }
+}

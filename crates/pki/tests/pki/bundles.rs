@@ -70,10 +70,40 @@ fn an_intermediate_alone_is_an_anchor_with_its_own_limits() {
     refused(outcome(only_for(SERVERS)), &["CN=middle", "TLS client"]);
     refused(outcome(permit(&dns("dev"))), &["CN=middle", "DNS:a.prod"]);
 
-    let middle = top.issue("middle", &[ca(None)]);
-    let trust = trusting(&[&middle]).with_crl_bytes("ca.crl", &top.list(&top.name, true, &[]));
-    let outcome = check(&trust.unwrap(), &middle.issue("leaf", &[]), &[]);
-    refused(outcome, &["CN=middle", "revoked"]);
+    let issuer_id = |id| extension(35, false, &sequence(&[&[0x80, 1, id]]));
+    let middle = top.issue("middle", &[ca(None), issuer_id(1)]);
+    let under_list = |extension: &[u8]| {
+        let list = top.list(&top.name, true, extension);
+        let trust = trusting(&[&middle]).with_crl_bytes("ca.crl", &list);
+        check(&trust.unwrap(), &middle.issue("leaf", &[]), &[])
+    };
+    refused(under_list(&[]), &["CN=middle", "revoked"]);
+    refused(under_list(&issuer_id(1)), &["CN=middle", "revoked"]);
+    under_list(&issuer_id(2)).unwrap();
+}
+
+#[test]
+fn a_ca_stays_below_its_root_though_it_resembles_a_root() {
+    let top = Party::root("root", &[ca(None), permit(&dns("dev"))]);
+    let namesake = top.issue("root", &[ca(None)]);
+    let mut same_key = top.clone();
+    same_key.name = name("renamed");
+    let same_key = top.certify(&same_key, &[ca(None)]);
+    let upper = top.issue("upper", &[ca(None)]);
+    let lower = upper.issue("lower", &[ca(None)]);
+    let cross = lower.certify(&upper, &[ca(None)]);
+    for bundle in [
+        &[&namesake, &top][..],
+        &[&same_key, &top],
+        &[&cross, &lower, &upper, &top],
+    ] {
+        let outcome = |host| {
+            let leaf = bundle[0].issue("leaf", &[alt_names(&[dns(host)])]);
+            check(&trusting(bundle), &leaf, &[])
+        };
+        outcome("a.dev").unwrap();
+        outcome("a.prod").unwrap_err();
+    }
 }
 
 #[test]
@@ -157,10 +187,8 @@ fn a_ca_is_judged_by_whether_its_leaves_could_pass() {
     check(&trust, &middle).unwrap();
     check(&trusting(&[&middle]), &middle).unwrap();
 
-    let mut forged = middle.clone();
-    forged.der = flip_last_bit(&forged.der);
     for (ca, cause) in [
-        (forged, "does not verify"),
+        (middle.forged(), "does not verify"),
         (middle.expired(&top), "expired"),
         (middle.issue("deep", &[ca(None)]), "more intermediates"),
         (top.issue("a", &[ca(None), only_for(SERVERS)]), "TLS client"),
@@ -174,4 +202,11 @@ fn a_ca_is_judged_by_whether_its_leaves_could_pass() {
     }
     let revoked = trust.with_crl_bytes("ca.crl", &top.list(&top.name, true, &[]));
     refused(check(&revoked.unwrap(), &middle), &["revoked"]);
+
+    // It is an anchor only until its chain shows the way to the root.
+    let deep = middle.issue("deep", &[ca(None)]);
+    let (trust, now) = (trusting(&[&top, &deep]), UnixTime::now());
+    let (deep, sent) = (deep.der.into(), [middle.der.into()]);
+    let outcome = trust.verify_ca(&deep, &sent, Usage::Client, now, |_| true);
+    refused(outcome, &["more intermediates"]);
 }

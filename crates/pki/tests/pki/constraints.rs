@@ -80,6 +80,31 @@ fn names_that_obey_a_constraint_pass_and_others_are_named() {
 }
 
 #[test]
+fn no_name_escapes_a_constraint_by_where_it_stands() {
+    let (shop, bank) = (permit(&uri("shop")), [uri("spiffe://bank/a")]);
+    // A CA that has its issuer's name is exempt, but a leaf is not.
+    refused(under(&shop, "limited", &bank), &["URI:spiffe://bank/a"]);
+
+    let top = Party::root("root", &[ca(None), shop]);
+    let middle = top.issue("middle", &[ca(None), alt_names(&bank)]);
+    let outcome = check(&trusting(&[&top]), &middle.issue("leaf", &[]), &[middle]);
+    refused(outcome, &["CN=middle", "URI:spiffe://bank/a"]);
+
+    let top = Party::root("root", &[ca(None), permit(&element(0x81, b"shop"))]);
+    let address = sequence(&[EMAIL_ADDRESS, &element(0x16, b"jo@bank")]);
+    let mut leaf = Party::uncertified("");
+    leaf.name = sequence(&[&element(0x31, &address)]);
+    let outcome = check(&trusting(&[&top]), &top.certify(&leaf, &[]), &[]);
+    refused(outcome, &["email:jo@bank"]);
+}
+
+#[test]
+fn a_constraint_with_a_maximum_depth_is_not_read_as_one_without() {
+    let shallow = permit(&[uri(".shop"), vec![0x81, 1, 1]].concat());
+    refused(under(&shallow, "leaf", &[uri("spiffe://a.b.shop/a")]), &[]);
+}
+
+#[test]
 fn a_kind_of_constraint_that_is_not_supported_is_named() {
     let other_name = element(0xa0, &[6, 1, 42, 0xa0, 2, 0x0c, 0]);
     under(&permit(&other_name), "leaf", &[dns("a")]).unwrap();
@@ -128,6 +153,14 @@ fn a_common_name_outside_a_constraint_does_not_count() {
         (exclude(&dns("prod.example")), "A.PROD.example.", false),
         (permit(&uri("dev")), "billing", true),
         (permit(&uri("dev")), "spiffe://prod/a", false),
+        (permit(&element(0x81, b"dev")), "jo@prod", false),
+        (permit(&element(0x81, b"jo@dev")), "jo@prod", false),
+        (exclude(&uri("prod")), "spiffe:///prod", false),
+        (
+            permit(&element(0x87, &[10, 0, 0, 0, 255, 0, 0, 0])),
+            "a00::1",
+            false,
+        ),
         (
             permit(&element(0x87, &[10, 0, 0, 0, 255, 0, 0, 0])),
             "11.0.0.1",
@@ -144,3 +177,5 @@ fn a_common_name_outside_a_constraint_does_not_count() {
         assert_eq!(peer.dns_names(), ["b.dev.example"]);
     }
 }
+
+const EMAIL_ADDRESS: &[u8] = &[6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 1];

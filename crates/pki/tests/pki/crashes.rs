@@ -1,112 +1,11 @@
 //! A crash after each single write of the operations that make several.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-
-use weftls_pki::directory::{
-    Applicant, Bar, Change, Lock, Options, Refusal, Selection, Session, Store, Terms,
-};
+use weftls_pki::directory::{Applicant, Bar, Selection};
 use weftls_pki::online::{self, Bundle};
-use weftls_pki::{CaDirectory, Certificate, Error, ErrorKind, PrivateKey, Reason};
+use weftls_pki::{CaDirectory, PrivateKey, Reason};
 
+use super::site::*;
 use super::*;
-
-/// Keeps each change by itself, as the directory does, and can die between two.
-#[derive(Debug, Default)]
-struct Fragile(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    entries: BTreeMap<(String, String), Vec<u8>>,
-    writes_left: Option<usize>,
-    has_crashed: bool,
-}
-
-impl Store for Fragile {
-    fn begin(&self, _: &str, _: Lock) -> Result<Box<dyn Session + '_>, Error> {
-        Ok(Box::new(self))
-    }
-}
-
-impl Session for &Fragile {
-    fn read(&self, folder: &str, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let key = (folder.into(), name.into());
-        Ok(self.0.lock().unwrap().entries.get(&key).cloned())
-    }
-
-    fn stamp(&self, folder: &str, name: &str) -> Result<Option<String>, Error> {
-        Ok((self.read(folder, name)?).map(|bytes| hex::encode(online::sha256(&bytes))))
-    }
-
-    fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
-        let state = self.0.lock().unwrap();
-        let keys = state.entries.keys().filter(|key| key.0 == folder);
-        Ok(keys.map(|key| key.1.clone()).collect())
-    }
-
-    fn place(&self, folder: &str, name: &str) -> String {
-        format!("{folder}/{name}")
-    }
-
-    fn commit(self: Box<Self>, changes: Vec<Change>) -> Result<(), Error> {
-        let mut state = self.0.lock().unwrap();
-        for change in changes {
-            if state.writes_left == Some(0) {
-                state.has_crashed = true;
-                return Err(Error::new(ErrorKind::Invalid, "crash"));
-            }
-            state.writes_left = state.writes_left.map(|left| left - 1);
-            let key = (change.folder.into(), change.name);
-            match change.contents {
-                Some(contents) => state.entries.insert(key, contents),
-                None => state.entries.remove(&key),
-            };
-        }
-        Ok(())
-    }
-}
-
-struct Site {
-    scratch: tempfile::TempDir,
-    store: Arc<Fragile>,
-}
-
-impl Site {
-    fn ca(&self) -> CaDirectory {
-        let mut options = Options::default();
-        options.store = Some(self.store.clone());
-        CaDirectory::open_with(self.scratch.path().join("ca"), options).unwrap()
-    }
-
-    fn ask(&self, applicant: &Applicant, key: &PrivateKey) -> Result<Certificate, Refusal> {
-        let request = online::nameless_request(key).unwrap();
-        let mut terms = Terms::default();
-        terms.renew_unenrolled = true;
-        let enrolled = self.ca().enrol(applicant, &request, &terms, |_| true)?;
-        Ok(enrolled.certificate)
-    }
-
-    fn join(&self) -> Certificate {
-        let applicant = Applicant::Vouched(Request::new("web"));
-        self.ask(&applicant, &key()).unwrap()
-    }
-
-    fn renew(&self, old: &Certificate) -> Result<Certificate, Refusal> {
-        self.ask(&Applicant::Holder(old.clone()), &key())
-    }
-
-    fn is_listed(&self, certificate: &Certificate) -> bool {
-        (self.ca().published().unwrap().revoked).contains(&certificate.serial())
-    }
-}
-
-fn key() -> PrivateKey {
-    PrivateKey::generate(Algorithm::Ed25519).unwrap()
-}
-
-fn quick(name: &str) -> Request {
-    Request::new(name).algorithm(Algorithm::Ed25519)
-}
 
 /// Runs `operation` on a new CA with a crash after no write, after one, and so on to its end.
 fn at_each_write<T>(
@@ -115,16 +14,12 @@ fn at_each_write<T>(
     check: impl Fn(&Site, T),
 ) {
     for writes in 0.. {
-        let (scratch, store) = (tempfile::tempdir().unwrap(), Arc::default());
-        CaDirectory::create(scratch.path().join("ca"), &quick("root")).unwrap();
-        let site = Site { scratch, store };
+        let site = Site::new();
         let prepared = prepare(&site);
         site.ca().refresh_crl(None).unwrap();
-        site.store.0.lock().unwrap().writes_left = Some(writes);
-        operation(&site, &prepared);
-        site.store.0.lock().unwrap().writes_left = None;
+        let has_crashed = site.crashes_after(writes, || operation(&site, &prepared));
         check(&site, prepared);
-        if !site.store.0.lock().unwrap().has_crashed {
+        if !has_crashed {
             return assert!(writes >= 3, "only {writes} writes");
         }
     }
@@ -187,13 +82,8 @@ fn a_name_is_barred_before_its_certificates_are_listed() {
 fn pruning_brings_no_revoked_key_back() {
     at_each_write(
         |site| {
-            let out = site.scratch.path().join("old");
+            let out = site.path("old");
             let request = quick("old").valid_between(from_now(-2 * DAY), from_now(-DAY));
-            // A CA cannot issue for a time before its own start.
-            let root = quick("root").valid_between(from_now(-3 * DAY), from_now(DAY));
-            let path = site.scratch.path().join("ca");
-            std::fs::remove_dir_all(&path).unwrap();
-            CaDirectory::create(path, &root).unwrap();
             let existing = weftls_pki::file::Existing::Refuse;
             let old = site.ca().issue(&request, &out, existing).unwrap();
             site.ca().revoke(&[old], Reason::KeyCompromise).unwrap();
@@ -212,11 +102,10 @@ fn pruning_brings_no_revoked_key_back() {
 
 #[test]
 fn a_rotation_that_is_cut_short_can_be_run_again() {
-    let rotate =
-        |site: &Site| (site.ca()).rotate(&site.scratch.path().join("next"), Duration::ZERO);
+    let rotate = |site: &Site| (site.ca()).rotate(&site.path("next"), Duration::ZERO);
     at_each_write(
         |site| {
-            let next = site.scratch.path().join("next");
+            let next = site.path("next");
             site.ca().intermediate(&quick("next"), next).unwrap();
             (site.join(), site.join())
         },
@@ -240,4 +129,33 @@ fn a_rotation_that_is_cut_short_can_be_run_again() {
             refused(check(&Bundle::default()), &["not our issuing CA"]);
         },
     );
+}
+
+#[test]
+fn a_move_to_a_store_that_is_cut_short_loses_nothing() {
+    for writes in 0.. {
+        let site = Site::new();
+        let (files, barred) = (site.in_files(), Bar::Name("barred".into()));
+        let [kept, stolen] = ["kept", "stolen"].map(|name| site.issue(&files, name));
+        revoke(&files, &stolen, Reason::KeyCompromise);
+        files.bar(&barred).unwrap();
+        // Now only the list knows of it, as with another tool's.
+        std::fs::remove_dir_all(site.path("ca/revoked")).unwrap();
+        refused(site.open("ca"), &["ca migrate"]);
+
+        let migrate = || CaDirectory::migrate(site.path("ca"), site.options());
+        let has_crashed = site.crashes_after(writes, || drop(migrate()));
+        refused(files.refresh_crl(None), &["--store"]);
+        if site.open("ca").is_err() {
+            assert_eq!(migrate().unwrap(), 2);
+        }
+        refused(migrate(), &["already has"]);
+        assert!(site.is_listed(&stolen));
+        assert_eq!(site.ca().bars().unwrap(), [barred]);
+        refused(site.renew(&stolen), &["revoked"]);
+        site.renew(&kept).unwrap();
+        if !has_crashed {
+            return assert!(writes >= 3, "only {writes} writes");
+        }
+    }
 }

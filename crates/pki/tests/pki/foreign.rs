@@ -98,6 +98,7 @@ fn a_list_with_a_critical_extension_is_refused_unless_that_only_gives_its_scope(
         refused(load(&[], &marked(DELTA_INDICATOR)), &["delta"]);
     }
     refused(load(&[], &critical(99)), &["critical extension 2.5.29.99"]);
+    refused(load(&critical(99), &[]), &["critical extension 2.5.29.99"]);
     for trust in [
         load(&optional(99), &optional(99)),
         load(&[], &critical(ISSUING_DISTRIBUTION_POINT)),

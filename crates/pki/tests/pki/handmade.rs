@@ -79,6 +79,30 @@ impl Party {
         }
     }
 
+    /// The same certificate with a signature that does not verify.
+    pub(crate) fn forged(&self) -> Self {
+        Self {
+            der: flip_last_bit(&self.der),
+            ..self.clone()
+        }
+    }
+
+    /// A signing request for its name and key.
+    pub(crate) fn request(&self, extensions: &[Vec<u8>]) -> Vec<u8> {
+        self.request_for(self.key.public_key().spki(), extensions)
+    }
+
+    pub(crate) fn request_for(&self, spki: &[u8], extensions: &[Vec<u8>]) -> Vec<u8> {
+        let id = [6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 14];
+        let wanted = sequence(&[&id, &element(0x31, &sequence(&[&extensions.concat()]))]);
+        self.sign(&sequence(&[
+            &[2, 1, 0],
+            &self.name,
+            spki,
+            &element(0xa0, &wanted),
+        ]))
+    }
+
     pub(crate) fn pem(&self) -> String {
         to_pem("CERTIFICATE", &self.der)
     }
@@ -208,6 +232,7 @@ pub(crate) const CERTIFICATE_ISSUER: u8 = 29;
 pub(crate) const UTF8_STRING: u8 = 0x0c;
 pub(crate) const PRINTABLE_STRING: u8 = 0x13;
 pub(crate) const TELETEX_STRING: u8 = 0x14;
+pub(crate) const UNIVERSAL_STRING: u8 = 0x1c;
 pub(crate) const BMP_STRING: u8 = 0x1e;
 
 pub(crate) const TRUE: &[u8] = &[1, 1, 0xff];

@@ -16,7 +16,11 @@ mod limits;
 mod online;
 mod own_chain;
 mod parsers;
+mod records;
+mod requests;
 mod revocation;
+mod rotation;
+mod site;
 mod spiffe;
 
 use std::fmt::{Debug, Display};

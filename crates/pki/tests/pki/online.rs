@@ -6,6 +6,7 @@ use weftls_pki::directory::{Applicant, Refusal, Terms};
 use weftls_pki::online::{self, Bundle};
 use weftls_pki::{CaDirectory, Certificate, PrivateKey};
 
+use super::handmade::*;
 use super::*;
 
 fn sent(certificates: &[&Certificate]) -> Bundle {
@@ -29,6 +30,35 @@ fn a_new_root_counts_only_through_links_from_a_trusted_one() {
     // A link for the next issuing CA is made by the online key.
     let next_issuer = first.link_issuer(second.root()).unwrap();
     assert_eq!(vouched(&[second.root(), &next_issuer]), []);
+}
+
+#[test]
+fn a_link_and_its_root_have_to_be_whole_signed_and_in_force() {
+    let [old, new] = ["old", "new"].map(|name| Party::root(name, &[ca(None)]));
+    let marks = [
+        ca(None),
+        only_for(27),
+        alt_names(&[uri("urn:weftls:next-root")]),
+    ];
+    let is_vouched = |root: &Party, link: &Party| {
+        let [old, root, link] =
+            [&old, root, link].map(|it| Certificate::from_der(&it.der).unwrap());
+        sent(&[&root, &link]).vouched_roots(&[old]) == [root]
+    };
+    let link = old.certify(&new, &marks);
+    assert!(is_vouched(&new, &link));
+
+    for missing in 0..marks.len() {
+        let mut marks = marks.to_vec();
+        marks.remove(missing);
+        assert!(!is_vouched(&new, &old.certify(&new, &marks)), "{missing}");
+    }
+    assert!(!is_vouched(&new, &link.expired(&old)));
+    assert!(!is_vouched(&new, &link.forged()));
+    assert!(!is_vouched(&new.forged(), &link));
+    let mut renamed = new.clone();
+    renamed.name = name("other");
+    assert!(!is_vouched(&renamed.certify(&renamed, &[ca(None)]), &link));
 }
 
 #[test]

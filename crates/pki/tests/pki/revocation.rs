@@ -140,9 +140,11 @@ fn a_list_revokes_however_it_spells_its_issuer() {
     let middle = top.issue("Issuing CA", &[ca(None)]);
     let (leaf, sent) = (middle.issue("leaf", &[]), [middle.clone()]);
     let utf16 = Vec::from_iter("Issuing CA".encode_utf16().flat_map(u16::to_be_bytes));
+    let utf32 = Vec::from_iter(b"Issuing CA".iter().flat_map(|&byte| [0, 0, 0, byte]));
     for (signer, tag, spelling, revokes) in [
         (&middle, PRINTABLE_STRING, &b"Issuing CA"[..], true),
         (&middle, BMP_STRING, &utf16, true),
+        (&middle, UNIVERSAL_STRING, &utf32, true),
         (&middle, UTF8_STRING, b"  ISSUING   ca ", true),
         (&top, TELETEX_STRING, b"acme CAF\xc9 ca", true),
         (&top, UTF8_STRING, "Acme Cafe\u{301} CA".as_bytes(), true),
@@ -159,6 +161,18 @@ fn a_list_revokes_however_it_spells_its_issuer() {
     let forged = Party::uncertified("").list(&respelled, true, &[]);
     let loaded = trusting(&[&top, &middle]).with_crl_bytes("ca.crl", &forged);
     refused(loaded, &["does not verify"]);
+}
+
+#[test]
+fn a_list_revokes_whatever_the_order_within_a_part_of_its_issuers_name() {
+    let attribute = |id| sequence(&[&[6, 3, 0x55, 4, id], &element(UTF8_STRING, b"a")]);
+    let named = |ids: [u8; 2]| sequence(&[&element(0x31, &ids.map(attribute).concat())]);
+    let mut top = Party::uncertified("");
+    top.name = named([3, 11]);
+    let top = top.certify(&top, &[ca(None)]);
+    let list = top.list(&named([11, 3]), true, &[]);
+    let trust = trusting(&[&top]).with_crl_bytes("ca.crl", &list).unwrap();
+    refused(check(&trust, &top.issue("leaf", &[]), &[]), &["revoked"]);
 }
 
 #[test]
@@ -238,4 +252,12 @@ fn a_required_list_must_cover_the_certificate() {
         let outcome = check(&trust.unwrap().require_crl(true), &leaf, &[]);
         assert_eq!(outcome.is_ok(), covers, "{scope:x?}");
     }
+
+    let middle = top.issue("middle", &[ca(None)]);
+    let only_leaves = extension(ISSUING_DISTRIBUTION_POINT, true, &[0x30, 3, 0x81, 1, 0xff]);
+    let lists =
+        [&top, &middle].map(|ca| to_pem("X509 CRL", &ca.list(&ca.name, false, &only_leaves)));
+    let trust = with(trusting(&[&top]), &lists.concat()).require_crl(true);
+    let outcome = check(&trust, &middle.issue("leaf", &[]), &[middle]);
+    refused(outcome, &["\"CN=root\" has no"]);
 }

@@ -16,6 +16,13 @@ fn a_spiffe_id_counts_only_in_a_proper_svid() {
         (&[id, "spiffe://shop/b"], DIGITAL_SIGNATURE, &[]),
         (&[id, "urn:a"], DIGITAL_SIGNATURE, &["urn:a"]),
         (&["spiffe://shop"], DIGITAL_SIGNATURE, &[]),
+        (&["spiffe://shop/"], DIGITAL_SIGNATURE, &[]),
+        (&["spiffe:///shop/a"], DIGITAL_SIGNATURE, &[]),
+        (
+            &["spiffe://a-b.c/d"],
+            DIGITAL_SIGNATURE,
+            &["spiffe://a-b.c/d"],
+        ),
         (&["SPIFFE://bank@shop/a"], DIGITAL_SIGNATURE, &[]),
         (&["spiffe:bank/x://shop/a"], DIGITAL_SIGNATURE, &[]),
         (
@@ -29,6 +36,9 @@ fn a_spiffe_id_counts_only_in_a_proper_svid() {
             Certificate::from_der(&top.issue("leaf", &[names, key_usage(usage)]).der).unwrap();
         assert_eq!(Vec::from_iter(leaf.identifying_uris()), counting);
     }
+    let of_ca = top.issue("middle", &[ca(None), alt_names(&[uri(id)])]);
+    let of_ca = Certificate::from_der(&of_ca.der).unwrap();
+    assert_eq!(of_ca.identifying_uris().count(), 0);
 }
 
 #[test]
@@ -61,6 +71,9 @@ fn each_bundle_vouches_only_for_its_trust_domain() {
         assert_eq!(outcomes, admitted, "{uris:?}");
     }
     refused(verify(&trust, &leaf(&theirs, "a")), &["trust domain bank"]);
+    let alone = ours.trust().for_trust_domain("shop").unwrap();
+    let third = ours.issue(&Request::new("a").uri("spiffe://third/a"));
+    refused(verify(&alone, &third.unwrap()), &["third"]);
     refused(tied.federate("Shop", theirs.trust()), &["two bundles"]);
     refused(
         trust.for_trust_domain("shop/a"),
@@ -79,6 +92,7 @@ fn a_partner_gives_no_name_but_the_spiffe_id_and_can_revoke_it() {
     let request = request.ip([10, 0, 0, 1]).uri("spiffe://bank/a");
     let identity = theirs.issue(&request).unwrap();
     let verified = verify(&trust, &identity).unwrap();
+    assert!(!verified.vouches_for_hosts() && !verified.vouches_for_every_name());
     let peer = verified.peer(&identity.chain()[0]).unwrap();
     assert_eq!(peer.uris(), ["spiffe://bank/a"]);
     assert!(peer.common_name().is_none() && peer.organizational_units().is_empty());
@@ -86,5 +100,10 @@ fn a_partner_gives_no_name_but_the_spiffe_id_and_can_revoke_it() {
 
     let list = theirs.crl(&[identity.leaf()]).unwrap();
     let trust = trust.with_crl_bytes("bank.crl", list.as_bytes()).unwrap();
+    refused(verify(&trust, &identity), &["revoked"]);
+
+    let bundled = theirs.root().to_pem() + &list;
+    let bundled = Trust::from_bytes("bank.crt", bundled.as_bytes()).unwrap();
+    let trust = root("ours").trust().federate("bank", bundled).unwrap();
     refused(verify(&trust, &identity), &["revoked"]);
 }

@@ -269,3 +269,19 @@ fn files_make_an_endpoint_and_a_missing_one_is_named() {
         Endpoint::from_files(path("tls.crt"), path("gone.key"), path("ca.crt")).unwrap_err();
     assert!(error.to_string().contains("gone.key"), "{error}");
 }
+
+#[test]
+fn a_partners_certificate_shows_only_its_spiffe_id_even_with_no_access_rule() {
+    let (ours, theirs) = (Pki::new(), Pki::new());
+    let request = Request::new("server").uri("spiffe://bank/a");
+    let partner = theirs.ca.issue(&request).unwrap();
+    let partner = Side::of(ours.credentials(&partner));
+    let trust = ours.ca.trust().federate("bank", theirs.ca.trust()).unwrap();
+    let own = Side::of(Credentials::new(trust).identity(ours.identity("server")));
+
+    let info = connect(&partner, &own).server.unwrap();
+    let peer = info.peer().unwrap();
+    assert_eq!(peer.uris(), ["spiffe://bank/a"]);
+    assert!(peer.common_name().is_none() && peer.dns_names().is_empty());
+    connect(&own, &partner).client_refuses("no host name");
+}

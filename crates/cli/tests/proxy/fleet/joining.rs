@@ -100,6 +100,21 @@ fn neither_a_workload_nor_another_ca_under_our_root_is_shown_a_token() {
     }
     let refused = fleet.enroll("pod", "--cacert ca/ca.crt").failure();
     assert_contains(&refused, &["not our issuing CA"]);
+
+    // With only the root to go by, the name has to be right.
+    let elsewhere = fleet.site.start("ca serve --dir sibling --ip 127.0.0.2");
+    fleet.lead_to(&elsewhere.address);
+    let refused = fleet.enroll("pod", "--cacert root/ca.crt").failure();
+    assert_contains(&refused, &["is not the CA of", "not valid for name"]);
+
+    fleet
+        .site
+        .run("ca init --dir stranger --name stranger")
+        .success();
+    let stranger = serve(&fleet.site, "stranger", "");
+    fleet.lead_to(&stranger.address);
+    let refused = fleet.enroll("pod", "--cacert root/ca.crt").failure();
+    assert_contains(&refused, &["is not the CA of", "not a trusted root"]);
 }
 
 #[test]

@@ -74,6 +74,14 @@ fn every_claim_and_the_signature_are_checked() {
             "not a service account",
         ),
         (
+            with(json!({"sub": "system:serviceaccount:shop:.."})),
+            "not a service account",
+        ),
+        (
+            with(json!({"sub": "system:serviceaccount:shop/sa/a:b"})),
+            "not a service account",
+        ),
+        (
             with(json!({"sub": "system:serviceaccount:lab:billing"})),
             "namespace lab",
         ),
@@ -89,6 +97,23 @@ fn every_claim_and_the_signature_are_checked() {
         assert!(matches!(refusal, Error::Refused(_)), "{refusal}");
         assert_contains(&refusal.to_string(), &[cause]);
     }
+
+    site.write("jwks", jwks(&[("one", &Key::ecdsa())]));
+    assert!(cluster.check(&good).is_err());
+
+    for (issuer, audience, domain) in [("", "a", "a"), ("a", "", "a"), ("a", "a", "a/b")] {
+        let made = Cluster::new(issuer, audience, domain, KeySource::file(site.path("jwks")));
+        assert!(matches!(made, Err(Error::Setting(_))));
+    }
+    site.write(
+        "jwks",
+        jwks(&[("one", &key)]).replace(r#""sig""#, r#""enc""#),
+    );
+    let unusable = Cluster::new("a", "a", "a", KeySource::file(site.path("jwks")));
+    assert_contains(
+        &unusable.unwrap_err().to_string(),
+        &["no public signing key"],
+    );
 }
 
 #[test]

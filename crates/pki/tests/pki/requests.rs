@@ -1,0 +1,139 @@
+//! What a CA signs, and what it accepts as its own certificate.
+
+use std::fs;
+
+use weftls_pki::directory::{Applicant, Options, Terms};
+use weftls_pki::file::Existing;
+use weftls_pki::{CaDirectory, CaLimits, PrivateKey};
+
+use super::handmade::*;
+use super::site::*;
+use super::*;
+
+#[test]
+fn a_request_for_a_leaf_needs_a_name_and_gets_no_ca() {
+    let site = Site::new();
+    let sign = |party: &Party, extensions: &[Vec<u8>]| {
+        let csr = site.write("csr", party.request(extensions));
+        (site.ca()).sign(csr, None, None, site.path("out"), Existing::Replace)
+    };
+    let mut party = Party::uncertified("web");
+    assert_eq!(sign(&party, &[]).unwrap().dns_names(), ["web"]);
+    let only_db = [alt_names(&[dns("db")])];
+    assert_eq!(sign(&party, &only_db).unwrap().dns_names(), ["db"]);
+    refused(sign(&party, &[ca(None)]), &["only leaves"]);
+    refused(
+        sign(&party, &[alt_names(&[element(0x81, b"a@b")])]),
+        &["not a DNS name"],
+    );
+    party.name = sequence(&[]);
+    assert_eq!(sign(&party, &only_db).unwrap().dns_names(), ["db"]);
+    refused(sign(&party, &[]), &["no common name"]);
+}
+
+#[test]
+fn an_applicant_may_ask_only_for_what_was_granted() {
+    let site = Site::new();
+    let granted = quick("web").dns("web.shop").ip([10, 0, 0, 1]).uri("urn:a");
+    let granted = Applicant::Vouched(granted);
+    let enrol = |csr: Vec<u8>| site.ca().enrol(&granted, &csr, &Terms::default(), |_| true);
+    let (party, ip) = (Party::uncertified("web"), |last| {
+        element(0x87, &[10, 0, 0, last])
+    });
+    enrol(party.request(&[alt_names(&[dns("WEB.shop"), ip(1), uri("urn:a")])])).unwrap();
+    enrol(Party::uncertified("web.shop").request(&[])).unwrap();
+    refused(enrol(Party::uncertified("db").request(&[])), &["\"db\""]);
+    for (extension, cause) in [
+        (alt_names(&[dns("db")]), "\"db\""),
+        (alt_names(&[ip(2)]), "10.0.0.2"),
+        (alt_names(&[uri("urn:b")]), "urn:b"),
+        (alt_names(&[element(0x81, b"a@b")]), "never granted"),
+        (ca(None), "a CA certificate"),
+    ] {
+        refused(enrol(party.request(&[extension])), &[cause]);
+    }
+    // Under another encoding, a revoked key would not be recognised.
+    let wrapped = sequence(&[ED25519, &bits(party.key.public_key().spki())]);
+    refused(enrol(party.request_for(&wrapped, &[])), &["wrapped twice"]);
+}
+
+#[test]
+fn an_outside_ca_needs_a_key_and_a_plain_name_of_its_own() {
+    let site = Site::new();
+    let issuer = site
+        .ca()
+        .intermediate(&quick("issuer"), site.path("issuer"));
+    let issuer = issuer.unwrap();
+    let sign = |party: &Party| {
+        let csr = site.write("csr", party.request(&[]));
+        issuer.sign_intermediate(csr, &CaLimits::default(), None, site.path("out.crt"))
+    };
+    let (mut nameless, mut copy) = (Party::uncertified(""), Party::uncertified("copy"));
+    nameless.name = sequence(&[]);
+    copy.key = PrivateKey::from_file(site.path("ca/ca.key")).unwrap();
+    let stolen = site.issue(&issuer, "stolen");
+    revoke(&issuer, &stolen, weftls_pki::Reason::KeyCompromise);
+    let mut thief = Party::uncertified("thief");
+    thief.key = PrivateKey::from_file(site.path("stolen/tls.key")).unwrap();
+    for (party, cause) in [
+        (nameless, "needs a subject"),
+        (Party::uncertified("a\0b"), "1 to 253 bytes"),
+        (Party::uncertified("ROOT"), "no CA above it has"),
+        (copy, "key of this CA, or of one above"),
+        (thief, "make a new key"),
+    ] {
+        refused(sign(&party), &[cause]);
+    }
+    sign(&Party::uncertified("partner")).unwrap();
+}
+
+#[test]
+fn an_outside_answer_has_to_make_a_working_ca_and_fit_what_was_issued() {
+    let site = Site::new();
+    let top = Party::root("top", &[ca(None)]);
+    let key_id = |id| extension(14, false, &[4, 1, id]);
+    let own = top.issue("own", &[ca(None), key_id(1)]);
+    fs::create_dir(site.path("own")).unwrap();
+    site.write("own/ca.key", own.key.to_pem().as_bytes());
+    let install = |answer: &Party, above: &Party| {
+        let files = [site.write("answer.crt", answer.pem() + &above.pem())];
+        CaDirectory::install(&site.path("own"), &files, Options::default())
+    };
+    for (answer, cause) in [
+        (top.certify(&own, &[]), "subordinate CA"),
+        (
+            top.certify(&own, &[ca(None), key_usage(KEY_CERT_SIGN)]),
+            "cRLSign",
+        ),
+        (own.expired(&top), "expired"),
+        (own.forged(), ""),
+    ] {
+        refused(install(&answer, &top), &[cause]);
+    }
+    refused(
+        install(&own, &Party::root("other", &[ca(None)])),
+        &["not among"],
+    );
+    install(&own, &top).unwrap();
+
+    let mut renamed = own.clone();
+    renamed.name = name("renamed");
+    for (party, id) in [(&renamed, 1), (&own, 2)] {
+        let answer = top.certify(party, &[ca(None), key_id(id)]);
+        refused(install(&answer, &top), &["would not fit"]);
+    }
+    install(&own, &top).unwrap();
+
+    site.write("own/ca.crt", top.certify(&own, &[]).pem() + &top.pem());
+    refused(
+        CaDirectory::open(site.path("own")),
+        &["not a CA certificate"],
+    );
+    let limited = top.certify(&own, &[ca(None), key_usage(KEY_CERT_SIGN)]);
+    site.write("own/ca.crt", limited.pem() + &top.pem());
+    fs::remove_file(site.path("own/ca.crl")).unwrap();
+    let signed = CaDirectory::open(site.path("own"))
+        .unwrap()
+        .refresh_crl(None);
+    refused(signed, &["does not allow revocation lists"]);
+}

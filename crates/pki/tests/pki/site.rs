@@ -1,0 +1,177 @@
+//! A CA for tests, with a store in memory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use weftls_pki::directory::{Applicant, Change, Lock, Options, Refusal, Session, Store, Terms};
+use weftls_pki::file::Existing;
+use weftls_pki::{CaDirectory, Certificate, Error, ErrorKind, PrivateKey, Reason, online};
+
+use super::*;
+
+/// Keeps each change by itself, as the directory does, and can die between two.
+#[derive(Debug, Default)]
+struct Fragile(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    entries: BTreeMap<(String, String), Vec<u8>>,
+    /// Entries that arrive just before the next revocation gets its lock.
+    late: BTreeMap<(String, String), Vec<u8>>,
+    writes_left: Option<usize>,
+    has_crashed: bool,
+}
+
+impl Store for Fragile {
+    fn begin(&self, _: &str, lock: Lock) -> Result<Box<dyn Session + '_>, Error> {
+        if lock == Lock::Revoke {
+            let State { entries, late, .. } = &mut *self.0.lock().unwrap();
+            entries.append(late);
+        }
+        Ok(Box::new(self))
+    }
+}
+
+impl Session for &Fragile {
+    fn read(&self, folder: &str, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let key = (folder.into(), name.into());
+        Ok(self.0.lock().unwrap().entries.get(&key).cloned())
+    }
+
+    fn stamp(&self, folder: &str, name: &str) -> Result<Option<String>, Error> {
+        Ok((self.read(folder, name)?).map(|bytes| hex::encode(online::sha256(&bytes))))
+    }
+
+    fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
+        let state = self.0.lock().unwrap();
+        let keys = state.entries.keys().filter(|key| key.0 == folder);
+        Ok(keys.map(|key| key.1.clone()).collect())
+    }
+
+    fn place(&self, folder: &str, name: &str) -> String {
+        format!("{folder}/{name}")
+    }
+
+    fn commit(self: Box<Self>, changes: Vec<Change>) -> Result<(), Error> {
+        let mut state = self.0.lock().unwrap();
+        for change in changes {
+            if state.writes_left == Some(0) {
+                state.has_crashed = true;
+                return Err(Error::new(ErrorKind::Invalid, "crash"));
+            }
+            state.writes_left = state.writes_left.map(|left| left - 1);
+            let key = (change.folder.into(), change.name);
+            match change.contents {
+                Some(contents) => state.entries.insert(key, contents),
+                None => state.entries.remove(&key),
+            };
+        }
+        Ok(())
+    }
+}
+
+/// A root in the folder `ca`, and a store that it has not used yet.
+pub(crate) struct Site {
+    scratch: tempfile::TempDir,
+    store: Arc<Fragile>,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        let (scratch, store) = (tempfile::tempdir().unwrap(), Arc::default());
+        // A CA cannot issue for a time before its own start.
+        let root = quick("root").valid_between(from_now(-9 * DAY), from_now(9 * DAY));
+        CaDirectory::create(scratch.path().join("ca"), &root).unwrap();
+        Self { scratch, store }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.store = Some(self.store.clone());
+        options
+    }
+
+    pub(crate) fn open(&self, name: &str) -> Result<CaDirectory, Error> {
+        CaDirectory::open_with(self.path(name), self.options())
+    }
+
+    pub(crate) fn ca(&self) -> CaDirectory {
+        self.open("ca").unwrap()
+    }
+
+    /// The CA with its records in its own folder.
+    pub(crate) fn in_files(&self) -> CaDirectory {
+        CaDirectory::open(self.path("ca")).unwrap()
+    }
+
+    /// Runs `operation` with only so many writes left, and says whether it wanted more.
+    pub(crate) fn crashes_after(&self, writes: usize, operation: impl FnOnce()) -> bool {
+        self.store.0.lock().unwrap().writes_left = Some(writes);
+        operation();
+        let mut state = self.store.0.lock().unwrap();
+        state.writes_left = None;
+        state.has_crashed
+    }
+
+    /// As if `certificate` were recorded while the next revocation waits for its lock.
+    pub(crate) fn delay_record(&self, certificate: &Certificate) {
+        let mut state = self.store.0.lock().unwrap();
+        let name = ("issued".to_owned(), certificate.serial() + ".crt");
+        let record = state.entries.remove(&name).unwrap();
+        state.late.insert(name, record);
+    }
+
+    pub(crate) fn issue(&self, ca: &CaDirectory, name: &str) -> Certificate {
+        ca.issue(&quick(name), self.path(name), Existing::Refuse)
+            .unwrap()
+    }
+
+    pub(crate) fn ask(
+        &self,
+        applicant: &Applicant,
+        key: &PrivateKey,
+    ) -> Result<Certificate, Refusal> {
+        let request = online::nameless_request(key).unwrap();
+        let mut terms = Terms::default();
+        terms.renew_unenrolled = true;
+        let enrolled = self.ca().enrol(applicant, &request, &terms, |_| true)?;
+        Ok(enrolled.certificate)
+    }
+
+    pub(crate) fn join(&self) -> Certificate {
+        let applicant = Applicant::Vouched(Request::new("web"));
+        self.ask(&applicant, &key()).unwrap()
+    }
+
+    pub(crate) fn renew(&self, old: &Certificate) -> Result<Certificate, Refusal> {
+        self.ask(&Applicant::Holder(old.clone()), &key())
+    }
+
+    pub(crate) fn is_listed(&self, certificate: &Certificate) -> bool {
+        (self.ca().published().unwrap().revoked).contains(&certificate.serial())
+    }
+}
+
+pub(crate) fn key() -> PrivateKey {
+    PrivateKey::generate(Algorithm::Ed25519).unwrap()
+}
+
+pub(crate) fn quick(name: &str) -> Request {
+    Request::new(name).algorithm(Algorithm::Ed25519)
+}
+
+pub(crate) fn revoke(ca: &CaDirectory, certificate: &Certificate, reason: Reason) {
+    ca.revoke(std::slice::from_ref(certificate), reason)
+        .unwrap();
+}
