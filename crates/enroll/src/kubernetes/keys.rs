@@ -318,7 +318,7 @@ mod tests {
     use super::*;
 
     fn loaded(source: KeySource, ago: Duration) -> Keys {
-        let key = DecodingKey::from_secret(b"any");
+        let key = DecodingKey::from_secret(&[0; 32]).unwrap();
         Keys {
             source,
             cache: Mutex::new(Cache {

@@ -268,7 +268,7 @@ impl Grant {
         let record = record.ok_or_else(|| refuse("was not enrolled by this CA"))?;
         check_not_revoked(session, old)?;
         forbid(lists::key_objection(session, old.public_key())?)?;
-        if old.fields().may_issue() || old.fields().extensions.is_ca {
+        if old.is_ca() {
             return Err(refuse("is a CA's, and only leaves are renewed"));
         }
         if has_purpose(old, SERVICE_PURPOSE) {

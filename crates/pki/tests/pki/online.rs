@@ -56,6 +56,7 @@ fn a_link_and_its_root_have_to_be_whole_signed_and_in_force() {
     assert!(!is_vouched(&new, &link.expired(&old)));
     assert!(!is_vouched(&new, &link.forged()));
     assert!(!is_vouched(&new.forged(), &link));
+    assert!(!is_vouched(&Party::root("new", &[ca(None)]), &link));
     let mut renamed = new.clone();
     renamed.name = name("other");
     assert!(!is_vouched(&renamed.certify(&renamed, &[ca(None)]), &link));

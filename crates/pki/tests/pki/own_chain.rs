@@ -93,6 +93,11 @@ fn the_expiry_is_that_of_the_path_that_lasts_longest() {
         .check_own(&identity.unwrap(), None, UnixTime::now());
     assert_eq!(own.unwrap().not_after, end);
 
+    let lasting = root("root");
+    let brief = lasting.issue(&Request::new("leaf").valid_between(from_now(-60), end));
+    let verified = verify(&lasting.trust(), &brief.unwrap());
+    assert_eq!(verified.unwrap().not_after(), end);
+
     let top = Party::root("root", &[ca(None)]);
     let identity = top.issue("leaf", &[]);
     let file = identity.pem() + &identity.key.to_pem();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use weftls_pki::directory::{Applicant, Terms};
+use weftls_pki::directory::{Applicant, Selection, Terms};
 use weftls_pki::file::Existing;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Reason, online};
 
@@ -72,6 +72,32 @@ fn an_expired_certificate_for_a_revoked_key_gets_no_grace() {
     let request = online::nameless_request(&key()).unwrap();
     let renewed = ca.enrol(&Applicant::Holder(old), &request, &terms, |_| true);
     refused(renewed, &["make a new key"]);
+}
+
+#[test]
+fn a_renamed_record_is_revoked_with_its_key() {
+    let site = Site::new();
+    let ca = site.in_files();
+    let old = site.issue(&ca, "web");
+    let record = site.path(&format!("ca/issued/{}.crt", old.serial()));
+    fs::rename(record, site.path("ca/issued/web.crt")).unwrap();
+    (ca.revoke_selected(&Selection::Serial(old.serial()), Reason::KeyCompromise)).unwrap();
+    refused(
+        ca.renew(site.path("web/tls.crt"), None),
+        &["make a new key"],
+    );
+}
+
+/// Hosts take a list only if its number is higher, and two may be signed in one second.
+#[test]
+fn each_list_has_a_higher_number_than_the_last() {
+    let site = Site::new();
+    let ca = site.ca();
+    let numbers = [(); 3].map(|()| {
+        ca.refresh_crl(None).unwrap();
+        ca.published().unwrap().lists[0].number().0.unwrap()
+    });
+    assert!(numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
 }
 
 #[test]

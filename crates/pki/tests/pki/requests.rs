@@ -4,7 +4,7 @@ use std::fs;
 
 use weftls_pki::directory::{Applicant, Options, Terms};
 use weftls_pki::file::Existing;
-use weftls_pki::{CaDirectory, CaLimits, PrivateKey};
+use weftls_pki::{CaDirectory, CaLimits, Certificate, PrivateKey, Reason};
 
 use super::handmade::*;
 use super::site::*;
@@ -72,7 +72,7 @@ fn an_outside_ca_needs_a_key_and_a_plain_name_of_its_own() {
     nameless.name = sequence(&[]);
     copy.key = PrivateKey::from_file(site.path("ca/ca.key")).unwrap();
     let stolen = site.issue(&issuer, "stolen");
-    revoke(&issuer, &stolen, weftls_pki::Reason::KeyCompromise);
+    revoke(&issuer, &stolen, Reason::KeyCompromise);
     let mut thief = Party::uncertified("thief");
     thief.key = PrivateKey::from_file(site.path("stolen/tls.key")).unwrap();
     for (party, cause) in [
@@ -85,6 +85,29 @@ fn an_outside_ca_needs_a_key_and_a_plain_name_of_its_own() {
         refused(sign(&party), &[cause]);
     }
     sign(&Party::uncertified("partner")).unwrap();
+}
+
+#[test]
+fn a_new_ca_states_its_key_usage_and_the_narrowest_of_its_limits() {
+    let site = Site::new();
+    let has = |certificate: &Certificate, extension: Vec<u8>| {
+        (certificate.der().windows(extension.len())).any(|it| it == extension)
+    };
+    let sign = |levels, asked: &[Vec<u8>]| {
+        let csr = site.write("csr", Party::uncertified("partner").request(asked));
+        let (limits, out) = (CaLimits::default().path_length(levels), levels.to_string());
+        site.ca()
+            .sign_intermediate(csr, &limits, None, site.path(&out))
+            .unwrap()
+    };
+    assert!(has(&sign(0, &[ca(Some(5))]), ca(Some(0))));
+    let modest = sign(2, &[ca(Some(1)), exclude(&dns("prod"))]);
+    assert!(has(&modest, ca(Some(1))) && has(&modest, exclude(&dns("prod"))));
+    assert!(has(&modest, key_usage(KEY_CERT_SIGN | CRL_SIGN)));
+
+    let top = Authority::new_root(&quick("top").limits(CaLimits::default().path_length(2)));
+    let below = top.unwrap().intermediate(&quick("below")).unwrap();
+    assert!(has(below.certificate(), ca(Some(1))));
 }
 
 #[test]

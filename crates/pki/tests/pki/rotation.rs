@@ -90,4 +90,15 @@ fn only_a_real_new_root_is_linked_and_only_an_announced_one_is_used() {
     ca.announce(&site.path("link.crt")).unwrap();
     refused(rotate(&site, &ca, "namesake"), &["does not know the root"]);
     rotate(&site, &ca, "announced").unwrap();
+
+    // A root that was once announced is not served after its retirement.
+    let last = CaDirectory::create(site.path("last"), &quick("last")).unwrap();
+    let (ca, link) = (site.ca(), site.path("second-link.crt"));
+    ca.link(&site.path("last/ca.crt"), &link).unwrap();
+    ca.announce(&link).unwrap();
+    site.join();
+    rotate(&site, &ca, "last").unwrap();
+    refused(site.ca().retire(false), &["are valid until"]);
+    site.ca().retire(true).unwrap();
+    assert_eq!(site.ca().published().unwrap().current.roots(), last.chain());
 }

@@ -114,22 +114,6 @@ fn a_changed_or_cut_signature_is_refused() {
     }
 }
 
-/// A server that holds the batch has no need of the certificate's key, so each of these is new.
-#[test]
-fn a_changed_endorsement_is_refused_at_first_contact() {
-    let (pki, identity, client, _) = cast();
-    for eighth in 1..8 {
-        let sign = honest(&client, compact());
-        let damaged = impostor(&client, &identity, compact(), move |message| {
-            let mut signature = sign(message);
-            let place = signature.len() * eighth / 8;
-            signature[place] ^= 1;
-            signature
-        });
-        connect(&damaged, &pki.side("server", |it| it)).server_refuses("Looma");
-    }
-}
-
 #[test]
 fn a_replayed_signature_is_refused() {
     let (_, identity, client, server) = cast();

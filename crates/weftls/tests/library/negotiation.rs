@@ -194,13 +194,18 @@ fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() 
     }
     let pki = Pki::new();
     let (client, server) = pki.pair(|it| it);
-    for forbids in [false, true] {
+    for (forbids, is_forged) in [(false, false), (true, false), (false, true)] {
         let identity = pki
             .ca
             .issue(&Request::new("client").no_looma(forbids))
             .unwrap();
+        // A forger names the certificate's key as the owner, and endorses with its own.
+        let endorser = match is_forged {
+            true => pki.identity("forger"),
+            false => identity.clone(),
+        };
         let key = Borrowed(
-            identity
+            endorser
                 .signing_key()
                 .choose_scheme(&[ML_DSA_44.into()])
                 .unwrap(),
@@ -218,8 +223,9 @@ fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() 
             instance.live_endorsements().remove(0),
             identity.chain().to_vec(),
         );
-        assert_eq!(server.endpoint.check_record(&record).is_err(), forbids);
-        assert_eq!(server.endpoint.preload(&record).is_err(), forbids);
+        let is_refused = forbids || is_forged;
+        assert_eq!(server.endpoint.check_record(&record).is_err(), is_refused);
+        assert_eq!(server.endpoint.preload(&record).is_err(), is_refused);
         for scheme in [0xFE2C, ML_DSA_44, 0xFF4C] {
             let signer = signer.clone();
             let sign = move |message: &[u8]| match scheme {
@@ -229,6 +235,7 @@ fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() 
             let outcome = connect(&impostor(&client, &identity, scheme.into(), sign), &server);
             match forbids {
                 true => _ = outcome.server_refuses("its certificate forbids"),
+                false if is_forged => _ = outcome.server_refuses("Looma"),
                 false => _ = outcome.server.unwrap(),
             }
         }
