@@ -91,3 +91,69 @@ static INSTANCE: OnceBox<Arc<Instance>> = OnceBox::new();
 thread_local! {
     static EXPECTED: Lasting<Expected> = const { Lasting::empty() };
 }
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error;
+    use std::time::Duration;
+
+    use aws_lc_rs::signature::{KeyPair, PqdsaKeyPair};
+    use weftls_looma::{OwnerKey, Recipient, Signer, SignerOptions};
+
+    use super::*;
+    use crate::level::LEVELS;
+
+    struct Endorser(PqdsaKeyPair, u16);
+
+    impl OwnerKey for Endorser {
+        fn scheme(&self) -> u16 {
+            self.1
+        }
+
+        fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+            let mut signature = vec![0; LEVELS[0].signature_len.into()];
+            self.0.sign(message, &mut signature)?;
+            Ok(signature)
+        }
+    }
+
+    #[test]
+    fn only_the_expected_key_can_endorse_and_only_for_the_expected_role() {
+        let (level, [own, other]) = (&LEVELS[0], [1, 2]);
+        let key = |seed| PqdsaKeyPair::from_seed(level.signing, &[seed; 32]).unwrap();
+        let public = |seed| key(seed).public_key().as_ref().to_vec();
+        let spki = level.spki(&public(own));
+        let content = [
+            &[b' '; 64],
+            &b"TLS 1.3, client CertificateVerify\0"[..],
+            &[7; 32],
+        ]
+        .concat();
+        for (endorser, scheme, expected, signer, is_accepted) in [
+            (own, level.scheme, own, Role::Client, true),
+            (other, level.scheme, own, Role::Client, false),
+            (own, LEVELS[1].scheme, own, Role::Client, false),
+            (own, level.scheme, other, Role::Client, false),
+            (own, level.scheme, own, Role::Server, false),
+        ] {
+            let (owner, endorser) = (OwnerId::from_spki(&spki), Endorser(key(endorser), scheme));
+            let options = SignerOptions::new(level.looma_set()).batch_height(4);
+            let looma = Signer::start(
+                Instance::new(Mode::Dual),
+                owner,
+                Arc::new(endorser),
+                options,
+            );
+            let looma = looma.unwrap();
+            assert!(looma.wait_ready(Duration::from_secs(60)));
+            let signature = looma.try_sign_for(&content, &Recipient::default()).unwrap();
+            let expected = Expected {
+                signer,
+                public: public(expected),
+                objection: None,
+            };
+            let outcome = expected.verify_looma(level, &spki, &content, &signature);
+            assert_eq!(outcome.is_ok(), is_accepted, "{outcome:?}");
+        }
+    }
+}

@@ -20,6 +20,8 @@ fn a_new_root_counts_only_through_links_from_a_trusted_one() {
     let link = |from: &Authority, to: &Authority| from.link_root(to.root()).unwrap();
     let (one, two) = (link(&first, &second), link(&second, &third));
     let trusted = [first.root().clone()];
+    let pin = online::sha256(first.root().der());
+    assert_eq!(online::fingerprint(first.root()), pin);
     let vouched = |all: &[&Certificate]| sent(all).vouched_roots(&trusted);
 
     let all = [third.root(), stranger.root(), &two, &one];
