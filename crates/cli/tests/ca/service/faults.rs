@@ -95,3 +95,22 @@ fn checking_the_settings_changes_nothing() {
     );
     assert!(ca.snapshot("") == before);
 }
+
+/// A link to itself cannot be read, even by root.
+#[test]
+fn a_bar_that_cannot_be_read_does_not_count_as_lifted() {
+    let ca = Ca::new(Store::Directory);
+    let service = ca.serve("");
+    let token = ca.ca("token --name web --uses 2");
+    service.enrol(&token, &request(&key())).leaf();
+    ca.ca("revoke --name web");
+
+    let bars = ca.path("ca/bars");
+    let files = fs::read_dir(&bars).unwrap().map(|it| it.unwrap().path());
+    for (index, path) in Vec::from_iter(files.chain([bars])).iter().enumerate() {
+        fs::rename(path, ca.path(&format!("moved-{index}"))).unwrap();
+        std::os::unix::fs::symlink(path, path).unwrap();
+        assert_eq!(service.enrol(&token, &request(&key())).status, 503);
+    }
+    ca.refuses("bar", &["ca/bars"]);
+}

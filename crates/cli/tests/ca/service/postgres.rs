@@ -43,6 +43,28 @@ fn no_copy_of_the_key_starts_afresh_in_postgresql() {
 
 #[test]
 #[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn a_replica_with_a_retired_key_issues_nothing_in_postgresql() {
+    let commands = [
+        "init --dir root",
+        "intermediate --dir root --name first --out ca",
+        "intermediate --dir root --name second --out next",
+    ];
+    let ca = Ca::made_by(Store::Postgres, &commands);
+    let token = ca.ca("token --name web --uses 2");
+    copy(&ca, "stale", &["ca.crt", "ca.key"]);
+    let replica = ca.serve("--dir stale");
+    replica.enrol(&token, &request(&key())).leaf();
+
+    ca.ca("rotate --to next");
+    ca.ca("retire --force");
+    // Serving this makes the replica catch up with the store.
+    replica.get(wire::CACERTS);
+    let reply = replica.enrol(&token, &request(&key()));
+    reply.is_refusal(503, "has been retired");
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
 fn a_directory_moves_whole_in_postgresql() {
     let mut ca = Ca::new(Store::Directory);
     let (holder, stolen, token, spent) = {
