@@ -37,28 +37,36 @@ impl<L: Lanes> Four<L> {
 
     /// Takes narrow values, and gives a wide one.
     #[inline(always)]
-    pub(super) fn mul(mut self, other: Self) -> Self {
+    pub(super) fn mul(self, other: Self) -> Self {
+        let (l, mut product) = (self.lanes, self);
+        // The upper columns come first, so that they are folded while the multiplier does the lower.
+        for i in (0..5).rev() {
+            // 2^255 is 19 modulo the prime, and 19 is 1 + 2 + 16.
+            let upper = self.column(other, i + 5);
+            product.limbs[i] = l.add(l.add(upper, l.shift_left(upper, 1)), l.shift_left(upper, 4));
+        }
+        for i in (0..5).rev() {
+            product.limbs[i] = l.add(self.column(other, i), product.limbs[i]);
+        }
+        product
+    }
+
+    /// Limb `k` of the product's ten.
+    #[inline(always)]
+    fn column(self, other: Self, k: usize) -> L::Vector {
         let l = self.lanes;
-        let [mut low, mut high] = [[l.splat(0); 10]; 2];
+        let [mut low, mut high] = [l.splat(0); 2];
         for i in 0..5 {
             for j in 0..5 {
-                let (a, b) = (self.limbs[i], other.limbs[j]);
-                low[i + j] = l.add_low_product(low[i + j], a, b);
-                high[i + j + 1] = l.add_high_product(high[i + j + 1], a, b);
+                if i + j + 1 == k {
+                    high = l.add_high_product(high, self.limbs[i], other.limbs[j]);
+                } else if i + j == k {
+                    low = l.add_low_product(low, self.limbs[i], other.limbs[j]);
+                }
             }
         }
         // A high half starts at bit 52 of its product, so it counts twice in the next limb.
-        let mut columns = low;
-        for i in 0..10 {
-            columns[i] = l.add(low[i], l.add(high[i], high[i]));
-        }
-        // 2^255 is 19 modulo the prime, and 19 is 1 + 2 + 16.
-        for i in 0..5 {
-            let upper = columns[i + 5];
-            let times_18 = l.add(l.shift_left(upper, 1), l.shift_left(upper, 4));
-            self.limbs[i] = l.add(l.add(columns[i], upper), times_18);
-        }
-        self
+        l.add(low, l.add(high, high))
     }
 
     /// Narrows any value. All limbs carry at once, so each may end a little above 2^51.
