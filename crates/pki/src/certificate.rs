@@ -21,6 +21,7 @@ pub struct Certificate(Arc<Inner>);
 struct Inner {
     der: CertificateDer<'static>,
     algorithm: Algorithm,
+    signature_algorithm: Option<Algorithm>,
     not_before: UnixTime,
     not_after: UnixTime,
     common_name: Option<String>,
@@ -50,6 +51,7 @@ impl Certificate {
         let cert = Cert::parse(der)?;
         let mut inner = Inner {
             algorithm: PublicKey::from_spki(cert.spki)?.algorithm(),
+            signature_algorithm: Algorithm::of_signature(cert.signed.algorithm),
             not_before: cert.not_before,
             not_after: cert.not_after,
             common_name: cert.subject.values(COMMON_NAME).last(),
@@ -109,7 +111,7 @@ impl Certificate {
     /// The algorithm of the issuer's signature, if it is supported. An ECDSA signature names a
     /// hash and no curve, and is reported as the curve that goes with that hash.
     pub fn signature_algorithm(&self) -> Option<Algorithm> {
-        Algorithm::of_signature(self.fields().signed.algorithm)
+        self.0.signature_algorithm
     }
 
     /// The subject's common name; the last one, if it has several.
