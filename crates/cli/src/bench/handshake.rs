@@ -44,9 +44,11 @@ impl Args {
         note("measuring");
         // A processor is slow for a while after it has slept, which would handicap the next rows.
         for sleeps in [false, true] {
+            let mut turns = Vec::from_iter(runs.iter_mut().filter(|it| it.0.sleeps() == sleeps));
             for _ in 0..self.rounds {
-                for (variant, parties, run) in runs.iter_mut().filter(|it| it.0.sleeps() == sleeps)
-                {
+                // In a fixed order, one row would always find the caches as the slowest left them.
+                fastrand::shuffle(&mut turns);
+                for (variant, parties, run) in &mut turns {
                     match variant.turn {
                         Turn::Many => run.measure(TURN)?,
                         Turn::One => run.measure(1)?,
