@@ -60,7 +60,8 @@ fn a_replica_with_a_retired_key_issues_nothing_in_postgresql() {
     // Serving this makes the replica catch up with the store.
     replica.get(wire::CACERTS);
     let reply = replica.enrol(&token, &request(&key()));
-    reply.is_refusal(503, "has been retired");
+    reply.is_refusal(503, "its log says why");
+    replica.process.log("cannot issue", "has been retired");
 }
 
 #[test]
