@@ -1,6 +1,6 @@
 # Tests that need outside programs are marked #[ignore]. They start those programs themselves.
 source .ci/install.sh
-debian curl libfaketime openssl default-jdk-headless strace strongswan-pki
+debian curl libfaketime openssl default-jdk-headless strace strongswan-pki libstrongswan-standard-plugins
 peers
 released
 
