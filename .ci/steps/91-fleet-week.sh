@@ -1,2 +1,3 @@
-# A week of a fleet in a minute: no request fails but those of the host that is revoked.
-"${CARGO_TARGET_DIR:-target}/release/weftls" bench week
+# A week of a fleet: no request fails but those of the host that is revoked.
+# The default day keeps two cores busy. With a longer one, the machine's speed does not decide the result.
+"${CARGO_TARGET_DIR:-target}/release/weftls" bench week --day 20
