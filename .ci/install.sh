@@ -45,9 +45,9 @@ peers() {
   export WEFTLS_PEERS=$WEFTLS_TOOLS/peers/bin
 }
 
-# install_unoptimised ROOT ARGUMENT...: `cargo install`, with dependencies built once for all callers.
+# install_unoptimised ROOT ARGUMENT...: `cargo install`, reusing the dependencies that the tests have built.
 install_unoptimised() {
-  cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}/installs" --root "$@"
+  cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}" --root "$@"
 }
 
 # released: the last release's binary. Sets WEFTLS_RELEASED.

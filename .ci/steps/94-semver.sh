@@ -28,8 +28,12 @@ if [ ! -d "$before" ]; then
   sources=$(mktemp -d)
   trap 'rm -rf "$sources"' EXIT
   git archive "$RELEASED_COMMIT" | tar -x -C "$sources"
-  describe --manifest-path "$sources/Cargo.toml" --target-dir "$sources/target"
-  mv "$sources/target/doc" "$before"
+  # Both share one folder of built dependencies, where cargo tells our crates apart by version alone.
+  [ "$(grep '^version' "$sources/Cargo.toml")" != "$(grep '^version' Cargo.toml)" ] ||
+    { echo "the version is still that of the release; raise it" >&2; exit 1; }
+  rm -rf "$target/doc"
+  describe --manifest-path "$sources/Cargo.toml" --target-dir "$target"
+  mv "$target/doc" "$before"
 fi
 describe
 
