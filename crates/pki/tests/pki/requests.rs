@@ -88,6 +88,24 @@ fn an_outside_ca_needs_a_key_and_a_plain_name_of_its_own() {
 }
 
 #[test]
+fn an_outside_ca_that_peers_would_refuse_is_not_certified() {
+    let site = Site::new();
+    let not_partner = exclude(&element(0xa4, &name("partner")));
+    let top = Party::root("top", &[ca(None), not_partner]);
+    fs::create_dir(site.path("top")).unwrap();
+    site.write("top/ca.key", top.key.to_pem().as_bytes());
+    site.write("top/ca.crt", top.pem());
+    let top = CaDirectory::open(site.path("top")).unwrap();
+    let sign = |name| {
+        let csr = site.write("csr", Party::uncertified(name).request(&[]));
+        top.sign_intermediate(csr, &CaLimits::default(), None, site.path("out.crt"))
+    };
+    refused(sign("partner"), &["peers would refuse"]);
+    assert!(!site.path("out.crt").exists());
+    sign("other").unwrap();
+}
+
+#[test]
 fn a_new_ca_states_its_key_usage_and_the_narrowest_of_its_limits() {
     let site = Site::new();
     let has = |certificate: &Certificate, extension: Vec<u8>| {

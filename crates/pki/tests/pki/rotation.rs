@@ -102,3 +102,25 @@ fn only_a_real_new_root_is_linked_and_only_an_announced_one_is_used() {
     site.ca().retire(true).unwrap();
     assert_eq!(site.ca().published().unwrap().current.roots(), last.chain());
 }
+
+#[test]
+fn a_root_is_not_served_once_it_has_expired() {
+    let site = Site::new();
+    let ca = site.in_files();
+    let new = Party::root("new", &[handmade::ca(None)]);
+    let link = site.path("link.crt");
+    ca.link(&site.write("new.crt", new.pem()), &link).unwrap();
+    let announced = ca.announce(&link).unwrap();
+    assert!(ca.published().unwrap().current.roots().contains(&announced));
+
+    // The record is aged, so that the test need not wait.
+    let expired = Certificate::from_der(&new.expired(&new).der).unwrap();
+    for entry in fs::read_dir(site.path("ca/roots")).unwrap() {
+        let path = entry.unwrap().path();
+        let record = fs::read_to_string(&path).unwrap();
+        fs::write(path, record.replace(&announced.to_pem(), &expired.to_pem())).unwrap();
+    }
+    let published = ca.published().unwrap();
+    assert_eq!(published.current.roots(), ca.chain());
+    assert!(published.history.certificates().contains(&expired));
+}

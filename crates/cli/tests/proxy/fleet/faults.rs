@@ -40,6 +40,23 @@ fn a_host_that_can_no_longer_renew_joins_again_with_a_new_token() {
 }
 
 #[test]
+fn a_new_certificate_that_peers_would_refuse_is_not_saved() {
+    let fleet = Fleet::new("");
+    fleet.join("web");
+    let before = fleet.certificate("web");
+    // The host learns of this only once it has accepted the service.
+    let revoke = "ca revoke --dir root --cert ca/ca.crt";
+    fleet.site.run(revoke).success();
+    let service = serve(&fleet.site, "ca", "--crl root/ca.crl");
+    fleet.lead_to(&service.address);
+
+    assert_contains(&fleet.enroll("web", "--force").failure(), &["revoked"]);
+    service.log("certificate issued", "CN=web");
+    let saved = Certificate::chain_from_file(fleet.site.path("hosts/web/tls.crt"));
+    assert_eq!(saved.unwrap()[0], before);
+}
+
+#[test]
 fn processes_that_share_a_directory_spend_one_token() {
     let fleet = Fleet::new("");
     fleet.token("web", "");
