@@ -58,3 +58,16 @@ released() {
   git cat-file -e "$RELEASED_COMMIT" 2>/dev/null || lacking "the history back to $RELEASED_COMMIT"
   install_unoptimised "$root" --git "file://$PWD" --rev "$(git rev-parse "$RELEASED_COMMIT")" weftls-cli
 }
+
+# semver_checker: cargo-semver-checks. Sets WEFTLS_SEMVER_CHECKER.
+semver_checker() {
+  # It has to know the compiler's JSON, so a newer compiler may need a newer version.
+  local version=0.51.0
+  local root=$WEFTLS_TOOLS/semver-checks-$version
+  WEFTLS_SEMVER_CHECKER=$root/bin/cargo-semver-checks
+  [ -x "$WEFTLS_SEMVER_CHECKER" ] && return
+  # Its own settings optimise every dependency, which takes three times as long to build.
+  cargo install --quiet --debug --locked --root "$root" "cargo-semver-checks@$version" \
+    --target-dir "${CARGO_TARGET_DIR:-target}/semver/checker" \
+    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
+}

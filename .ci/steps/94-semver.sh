@@ -2,14 +2,7 @@
 source .ci/install.sh
 git cat-file -e "$RELEASED_COMMIT" 2>/dev/null || lacking "the history back to $RELEASED_COMMIT"
 target=$(realpath "${CARGO_TARGET_DIR:-target}")
-
-# It has to know the compiler's JSON, so a newer compiler may need a newer version.
-version=0.51.0
-checker=$WEFTLS_TOOLS/semver-checks-$version
-# Its own settings optimise every dependency, which takes three times as long to build.
-[ -x "$checker/bin/cargo-semver-checks" ] ||
-  cargo install --quiet --debug --locked --root "$checker" "cargo-semver-checks@$version" \
-    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
+semver_checker
 
 # Left to itself the checker builds every dependency twice for each crate, so it is handed rustdoc's JSON.
 mkdir -p "$target/semver"
@@ -38,6 +31,6 @@ fi
 describe
 
 for released in "$before"/weftls*.json; do
-  "$checker/bin/cargo-semver-checks" semver-checks --release-type minor \
+  "$WEFTLS_SEMVER_CHECKER" semver-checks --release-type minor \
     --baseline-rustdoc "$released" --current-rustdoc "$target/doc/${released##*/}"
 done
