@@ -52,8 +52,7 @@ fn a_new_certificate_that_peers_would_refuse_is_not_saved() {
 
     assert_contains(&fleet.enroll("web", "--force").failure(), &["revoked"]);
     service.log("certificate issued", "CN=web");
-    let saved = Certificate::chain_from_file(fleet.site.path("hosts/web/tls.crt"));
-    assert_eq!(saved.unwrap()[0], before);
+    assert_eq!(fleet.certificate("web"), before);
 }
 
 #[test]
