@@ -67,7 +67,7 @@ fn receive(version: Version, wire: &[u8], habits: [u8; 16]) -> (Vec<u8>, Option<
     (payload, ended.map(|()| channel.has_ended()))
 }
 
-/// The payload before the first end, and whether there is an end, as docs/quic.md defines them.
+/// The payload before the first end, and whether there is one, as docs/spec/tunnel.md defines them.
 fn reference(version: Version, wire: &[u8]) -> (Vec<u8>, bool) {
     let (mut rest, mut payload) = (wire.get(1..).unwrap_or_default(), Vec::new());
     while let Some((header, after)) = rest.split_first_chunk() {

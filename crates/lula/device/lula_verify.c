@@ -1,5 +1,5 @@
 /* LULA verification in freestanding C99. The one-letter names are those of the specification in
- * docs/lula.md. Every input is public, so nothing here has to take constant time. */
+ * docs/spec/lula.md. Every input is public, so nothing here has to take constant time. */
 
 #include "lula_verify.h"
 

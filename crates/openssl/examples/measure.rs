@@ -1,4 +1,4 @@
-//! Takes the figures in `docs/openssl.md`, in about 90 seconds. It needs two idle cores.
+//! Takes the figures in `docs/benchmarks.md`, in about 90 seconds. It needs two idle cores.
 //!
 //! ```text
 //! cargo run -p weftls-openssl --example measure -- MODULE WEFTLS PROGRAMS [ROUNDS]

@@ -126,7 +126,7 @@ impl Fleet {
     }
 }
 
-const MANUAL: &str = include_str!("../../../../docs/fleet.md");
+const MANUAL: &str = include_str!("../../../../docs/guides/fleet.md");
 
 fn serve(site: &Site, directory: &str, flags: &str) -> Proxy {
     site.start(&format!(

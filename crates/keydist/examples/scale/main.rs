@@ -1,4 +1,4 @@
-//! Measures KeyDist at fleet size, on loopback. docs/keydist.md has the results.
+//! Measures KeyDist at fleet size, on loopback. docs/benchmarks.md has the results.
 //!
 //! ```text
 //! cargo run --release -p weftls-keydist --example scale -- share    [PEERS]

@@ -1,6 +1,6 @@
 //! Measures a pair of real `weftls` processes on loopback.
 //!
-//! It needs Linux and a release build of `weftls`. docs/connections.md has the commands and the
+//! It needs Linux and a release build of `weftls`. docs/benchmarks.md has the commands and the
 //! figures.
 
 use std::path::PathBuf;

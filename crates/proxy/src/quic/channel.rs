@@ -1,4 +1,4 @@
-//! The protocol on one stream of a tunnel, with no I/O. docs/quic.md has the wire format.
+//! The protocol on one stream of a tunnel, with no I/O. docs/spec/tunnel.md has the wire format.
 //!
 //! QUIC's own signals cannot mark how a connection ended: quinn finishes a stream that is dropped,
 //! which would make a failure look complete, and a reset discards the bytes before it. So bytes

@@ -88,7 +88,7 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
     let did = |ending| (0..2).any(|n| records[n].ended && programs[n].ending == ending);
     let stalls = programs.iter().any(|it| it.reader == Reader::Stalled);
     // A proxy that has passed on its reader's half-close can send nothing more about that reader,
-    // except in version 2. docs/connections.md and docs/quic.md say what follows from that.
+    // except in version 2. docs/reference/connections.md says what follows from that.
     let mute =
         |n: usize, reader| programs[n].reader == reader && programs[n].ending == Ending::HalfClose;
     for (n, peer) in [(0, 1), (1, 0)] {

@@ -56,7 +56,7 @@ async fn an_unread_stream_takes_many_small_packets() {
     assert_eq!(trickle(&client, &server, &[200]).await, None);
 }
 
-/// A limit that docs/quic.md states. When this fails, quinn has lifted it.
+/// A limit that docs/spec/tunnel.md states. When this fails, quinn has lifted it.
 #[tokio::test]
 async fn an_unread_stream_of_mixed_packets_ends_the_whole_connection() {
     let (server, client) = connected(&pair()).await;

@@ -1,4 +1,4 @@
-//! The two procedures in docs/fleet.md, command by command.
+//! The two procedures in docs/guides/fleet.md, command by command.
 
 use super::*;
 

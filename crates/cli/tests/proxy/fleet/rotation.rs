@@ -1,4 +1,4 @@
-//! Follows the two procedures in docs/fleet.md, with traffic after every step.
+//! Follows the two procedures in docs/guides/fleet.md, with traffic after every step.
 //!
 //! Certificates last a day here, and the test renews them where the manual says to wait.
 

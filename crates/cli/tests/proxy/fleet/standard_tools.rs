@@ -8,7 +8,7 @@ fn curl_and_openssl_enrol_and_renew_as_the_manual_says() {
     let fleet = Fleet::new("");
     fleet.token("billing", "");
     fleet.site.write("ca.crt", fleet.site.read("root/ca.crt"));
-    let manual = include_str!("../../../../../docs/ca-service.md");
+    let manual = include_str!("../../../../../docs/reference/ca.md");
     let (_, script) = manual.split_once("EST=").unwrap();
     let (script, _) = script.split_once("```").unwrap();
     let script = script.replace("ca.internal:8443", fleet.front.address());

@@ -1,4 +1,4 @@
-//! A second client, written from docs/keydist.md alone.
+//! A second client, written from docs/reference/keydist.md alone.
 
 use std::net::SocketAddr;
 use std::time::Duration;
