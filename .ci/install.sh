@@ -1,10 +1,10 @@
-# Installers for what CI steps need. Source this file.
+# What CI's steps share: installers, and checks of a command's output. Source this file.
 
 # Where programs are kept between runs.
 WEFTLS_TOOLS=${WEFTLS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/weftls-ci}
 
-# The last release, which today's API, wire formats and files must still agree with.
-RELEASED_COMMIT=6963485
+# The last release, which today's flags, wire formats and files must still agree with.
+RELEASED_COMMIT=3ea409c
 
 # lacking WHAT: ends this step. Outside CI, .ci/run lists it as left out and carries on.
 lacking() {
@@ -16,6 +16,22 @@ lacking() {
 # shared PATH: makes sure of a file in the folder of test material beside the repository.
 shared() {
   [ -e "../shared/$1" ] || lacking "../shared/$1"
+}
+
+# prints TEXT... -- COMMAND...: the command succeeds, and its output has each text.
+prints() {
+  local -a texts=()
+  local output text
+  while [ "$1" != -- ]; do texts+=("$1") && shift; done
+  output=$("${@:2}" 2>&1) || { echo "$output" >&2; return 1; }
+  for text in "${texts[@]}"; do
+    grep -F -- "$text" <<<"$output" || { printf '%s\nmissing: %s\n' "$output" "$text" >&2; return 1; }
+  done
+}
+
+# passes TEST COMMAND...: runs one test by name. A test that is gone or renamed fails.
+passes() {
+  prints "$1 ... ok" -- "${@:2}" "$1"
 }
 
 # debian PACKAGE...: installs whichever are missing.
@@ -41,7 +57,7 @@ conda() {
 
 # peers: the programs that most interoperability tests talk to. Sets WEFTLS_PEERS.
 peers() {
-  conda peers 'openssl>=3.6,<4' curl nginx valkey-server postgresql python grpcio nodejs mosquitto
+  conda peers 'openssl>=3.6,<4' curl nginx valkey-server postgresql python grpcio nodejs mosquitto go-nocgo
   export WEFTLS_PEERS=$WEFTLS_TOOLS/peers/bin
 }
 
@@ -57,17 +73,4 @@ released() {
   [ -x "$WEFTLS_RELEASED" ] && return
   git cat-file -e "$RELEASED_COMMIT" 2>/dev/null || lacking "the history back to $RELEASED_COMMIT"
   install_unoptimised "$root" --git "file://$PWD" --rev "$(git rev-parse "$RELEASED_COMMIT")" weftls-cli
-}
-
-# semver_checker: cargo-semver-checks. Sets WEFTLS_SEMVER_CHECKER.
-semver_checker() {
-  # It has to know the compiler's JSON, so a newer compiler may need a newer version.
-  local version=0.51.0
-  local root=$WEFTLS_TOOLS/semver-checks-$version
-  WEFTLS_SEMVER_CHECKER=$root/bin/cargo-semver-checks
-  [ -x "$WEFTLS_SEMVER_CHECKER" ] && return
-  # Its own settings optimise every dependency, which takes three times as long to build.
-  cargo install --quiet --debug --locked --root "$root" "cargo-semver-checks@$version" \
-    --target-dir "${CARGO_TARGET_DIR:-target}/semver/checker" \
-    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
 }

@@ -1,4 +1,6 @@
-# Runs every example against a real peer, with certificates from the binary.
+# The newcomer's first command, and every example against a real peer. Later steps use the binary.
+cargo run --release -- demo
+
 weftls=$PWD/target/release/weftls
 examples=$PWD/target/debug/examples
 scratch=$(mktemp -d)

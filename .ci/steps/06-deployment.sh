@@ -1,6 +1,7 @@
 # Runs what docs/deployment.md prints, in a scratch folder and on unix sockets.
 source .ci/install.sh
 debian curl systemd
+repository=$PWD
 page=$PWD/docs/deployment.md
 bin=$(realpath "${CARGO_TARGET_DIR:-target}/release")
 export PATH=$bin:$PATH
@@ -62,3 +63,6 @@ blocks yaml | sed -n '/routes.toml: |/,/^---/s/^    //p' | localise >routes.toml
 read -ra command < <(blocks yaml | sed -n 's/.*command: \[\(.*\)\]/\1/p' | tr -d , | localise)
 weftls ca issue --dir new-ca --name caller --uri spiffe://shop/ns/prod/sa/billing --out caller
 serves caller "${command[@]}"
+
+echo "-- the QUIC tunnel"
+python3 "$repository/.ci/quic_tunnel.py" "$bin/weftls"

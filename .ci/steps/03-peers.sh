@@ -1,0 +1,19 @@
+# Tests that need outside programs are marked #[ignore]. They start those programs themselves.
+source .ci/install.sh
+debian curl libfaketime openssl default-jdk-headless strace strongswan-pki libstrongswan-standard-plugins \
+  haproxy libwolfssl35
+peers
+released
+
+# These need something else, or run only on request.
+elsewhere=(cortex_m in_postgresql by_its_authors as_root on_request)
+cargo test --workspace --exclude weftls-openssl --tests -- --ignored "${elsewhere[@]/#/--skip=}"
+
+shared vectors/lula-i.json
+passes lula_i_signature_by_its_authors cargo test --workspace --lib -- --ignored
+
+[ "$(id -u)" = 0 ] || lacking "root, to give files to other users"
+for name in as_root_a_link_is_followed_only_to_what_its_owner_could_write \
+  as_root_a_replaced_file_is_never_opened_to_another_group; do
+  passes "$name" cargo test --workspace --test pki -- --ignored
+done
