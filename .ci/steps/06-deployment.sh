@@ -1,8 +1,8 @@
-# Runs what docs/deployment.md prints, in a scratch folder and on unix sockets.
+# Runs what docs/guides/deployment.md prints, in a scratch folder and on unix sockets.
 source .ci/install.sh
 debian curl systemd
 repository=$PWD
-page=$PWD/docs/deployment.md
+page=$PWD/docs/guides/deployment.md
 bin=$(realpath "${CARGO_TARGET_DIR:-target}/release")
 export PATH=$bin:$PATH
 scratch=$(mktemp -d)
