@@ -91,7 +91,7 @@ impl Args {
             .enable_all()
             .build()?;
         let endpoint = loaded.endpoint().with_alpn(protocols);
-        let probe = runtime.block_on(upstream.probe(&endpoint, self.connect_timeout));
+        let probe = runtime.block_on(Probe::run(upstream, endpoint, self.connect_timeout));
         // A name lookup that timed out may still be running.
         runtime.shutdown_background();
         for warning in loaded.trust_warnings() {
@@ -102,7 +102,7 @@ impl Args {
 }
 
 fn facts(probe: &Probe) -> Vec<(&'static str, Value)> {
-    let info = probe.info();
+    let info = &probe.info;
     let peer = info.peer();
     let suite = format!("{:?}", info.cipher_suite()).replace("TLS13_", "TLS_");
     let expiry = peer.map(|peer| rfc3339(peer.not_after()).to_string());
@@ -117,8 +117,8 @@ fn facts(probe: &Probe) -> Vec<(&'static str, Value)> {
         ("peer_auth", json!(info.peer_auth().to_string())),
         ("own_auth", json!(info.own_auth().to_string())),
         ("post_quantum", json!(info.is_post_quantum())),
-        ("confirmed", json!(probe.confirmed())),
-        ("handshake_us", json!(probe.elapsed().as_micros() as u64)),
+        ("confirmed", json!(probe.confirmed)),
+        ("handshake_us", json!(probe.elapsed.as_micros() as u64)),
     ]
 }
 

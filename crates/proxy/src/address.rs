@@ -1,10 +1,14 @@
 //! Where to listen and what to dial.
 
 use std::collections::HashSet;
+use std::fmt;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::{fmt, io};
+
+use dns_lookup::{AddrInfoHints, LookupErrorKind, SockType, getaddrinfo};
+use tokio::task::spawn_blocking;
 
 /// One end of a proxy, written `HOST:PORT`, `unix:PATH` or `systemd:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,20 +47,13 @@ impl Address {
     }
 
     /// At least one IP address. IPv4 comes first, since that is how most reach `localhost`.
+    ///
+    /// The error is [`ErrorKind::NotFound`] if DNS answers that there is none.
     pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        let mut addresses = match self {
-            Self::Ip(address) => return Ok(vec![*address]),
-            Self::Name(host, port) => {
-                Vec::from_iter(tokio::net::lookup_host((&**host, *port)).await?)
-            }
-            _ => return Err(io::Error::other("this needs a host and a port")),
-        };
-        let mut seen = HashSet::new();
-        addresses.retain(|address| seen.insert(*address));
-        addresses.sort_by_key(SocketAddr::is_ipv6);
-        match addresses.is_empty() {
-            true => Err(io::Error::other("the name has no address")),
-            false => Ok(addresses),
+        match self.clone() {
+            Self::Ip(address) => Ok(vec![address]),
+            Self::Name(host, port) => spawn_blocking(move || look_up(&host, port)).await?,
+            _ => Err(io::Error::other("this needs a host and a port")),
         }
     }
 }
@@ -113,6 +110,33 @@ impl fmt::Display for Address {
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
             Self::Systemd(name) => write!(f, "systemd:{name}"),
         }
+    }
+}
+
+/// The standard library's lookup does not tell a name that is gone from a resolver that is down.
+fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let hints = AddrInfoHints {
+        socktype: SockType::Stream.into(),
+        ..AddrInfoHints::default()
+    };
+    let found = getaddrinfo(Some(host), Some(&port.to_string()), Some(hints));
+    let found = found.map_err(|error| match error.kind() {
+        LookupErrorKind::NoName | LookupErrorKind::NoData => {
+            io::Error::new(ErrorKind::NotFound, error)
+        }
+        _ => io::Error::other(error),
+    })?;
+    let mut seen = HashSet::new();
+    let mut addresses: Vec<_> = (found.flatten().map(|info| info.sockaddr))
+        .filter(|address| seen.insert(*address))
+        .collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    match addresses.is_empty() {
+        true => Err(io::Error::new(
+            ErrorKind::NotFound,
+            "the name has no address",
+        )),
+        false => Ok(addresses),
     }
 }
 

@@ -1,22 +1,21 @@
 //! The client proxy: plaintext in, TLS or QUIC out.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::io::AsyncBufRead;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::accept::Incoming;
 use crate::address::Address;
-use crate::balance::{Depth, Pool, Standing, Target};
+use crate::balance::{
+    Depth, HANG_UP_PATIENCE, Lease, Pool, Standing, Target, Unreachable, Watched,
+};
 use crate::handshake::{ConnectError, Session};
-use crate::quic::client::{Client, Opened};
+use crate::quic::client::{Client, Opened, Trial};
 use crate::quic::refusal::unless_refused;
-use crate::relay::{Cut, Tls};
+use crate::relay::Tls;
 use crate::shared::Shared;
-use crate::upstream::Upstream;
+use crate::upstream::{Upstream, await_hang_up, await_verdict};
 
 /// The servers of one route.
 pub(crate) struct Servers {
@@ -25,7 +24,7 @@ pub(crate) struct Servers {
 
 impl Servers {
     pub(crate) fn new(upstreams: &[Upstream], shared: &Arc<Shared>) -> Self {
-        let servers = upstreams.iter().map(|it| Server::new(it.clone(), shared));
+        let servers = (upstreams.iter()).map(|upstream| Server::new(upstream.clone(), shared));
         let pool = Pool::new(servers, shared.limits.connect_timeout);
         Self { pool }
     }
@@ -34,21 +33,31 @@ impl Servers {
         incoming.slot.trust();
         incoming.socket.reset_unless_finished();
         // Boxed, so that an idle connection keeps neither the handshake's memory nor old targets.
-        let opening = Box::pin(async move { self.pool.connect(Server::open).await });
-        let Some((open, lease)) = opening.await else {
+        let opening = Box::pin(async {
+            let this = self;
+            this.open(&shared).await
+        });
+        let Ok((open, lease)) = opening.await else {
             return;
         };
         match open {
             Open::Tls(mut open) => {
                 let (stream, session) = &mut *open;
-                let cut = shared.forward(stream, &mut incoming.socket, session).await;
-                // Over TCP, this is all that shows of a server that has no backend for us.
-                if matches!(cut, Some(Cut::Encrypted(_))) && !stream.has_received() {
-                    lease.suspect();
-                }
+                let mut server = Watched::new(stream, &lease);
+                (shared.forward(&mut server, &mut incoming.socket, session)).await;
             }
-            Open::Quic(stream) => Box::pin(stream.carry(&shared, incoming)).await,
+            Open::Quic(stream) => Box::pin(stream.carry(&shared, incoming, &lease)).await,
         }
+    }
+
+    /// Opens the encrypted leg of one connection on the best server, and records a failure.
+    async fn open(&self, shared: &Shared) -> Result<(Open, Lease<Server>), Unreachable> {
+        let opened = self.pool.connect(Server::open).await;
+        opened.inspect_err(|error| {
+            if !error.has_address {
+                shared.metrics.handshake_failed("unreachable");
+            }
+        })
     }
 }
 
@@ -73,7 +82,7 @@ impl Server {
     async fn open(self: Arc<Self>, standing: Standing) -> Result<Open, String> {
         let stream = async {
             let opened = self.tunnels().open(&self.shared).await;
-            opened.map(|it| Open::Quic(Box::new(it)))
+            opened.map(|stream| Open::Quic(Box::new(stream)))
         };
         let opened = match (self.upstream.quic, standing) {
             (false, _) => self.open_tls(standing == Standing::Unproven).await,
@@ -99,14 +108,40 @@ impl Server {
             elapsed,
         );
         if wants_proof {
-            // A refusal of our certificate, or a backend that is down, shows only after the
-            // handshake. Waiting for it before anything is sent leaves the next server a chance.
-            let word = poll_fn(|cx| Pin::new(&mut stream).poll_fill_buf(cx).map_ok(drop));
-            if let Ok(Err(error)) = timeout(PROOF_PATIENCE + elapsed, word).await {
-                return Err(ConnectError::late(error));
-            }
+            // Waiting before anything is sent leaves the next server a chance.
+            await_hang_up(&mut stream, PROOF_PATIENCE + elapsed).await?;
         }
         Ok(Open::Tls(Box::new((Tls::new(stream), session))))
+    }
+
+    async fn check_tls(&self, depth: Depth) -> Result<(), ConnectError> {
+        let (limit, started) = (self.shared.limits.connect_timeout, Instant::now());
+        let (mut stream, _) = self.upstream.connect(&self.shared.endpoint, limit).await?;
+        let mut patience = CHECK_PATIENCE + 2 * started.elapsed();
+        if let Depth::Thorough = depth {
+            await_hang_up(&mut stream, HANG_UP_PATIENCE + started.elapsed()).await?;
+            patience += limit;
+        }
+        await_verdict(&mut stream, patience, false).await.map(drop)
+    }
+
+    async fn check_quic(&self, depth: Depth) -> Result<(), ConnectError> {
+        let (endpoint, limit) = (&self.shared.endpoint, self.shared.limits.connect_timeout);
+        match depth {
+            Depth::Quick => {
+                let checking = async {
+                    let trial = Trial::start(&self.upstream, endpoint, limit).await?;
+                    let patience = CHECK_PATIENCE + trial.elapsed;
+                    trial.finish(patience).await
+                };
+                unless_refused(self.address(), checking).await
+            }
+            // Through the callers' tunnel, so that a dead one is replaced before they return.
+            Depth::Thorough => {
+                let checking = self.tunnels().check(&self.shared, CHECK_PATIENCE);
+                self.tunnels().unless_refused(checking).await
+            }
+        }
     }
 
     fn tunnels(&self) -> &Client {
@@ -121,30 +156,13 @@ impl Target for Server {
     }
 
     fn at(&self, address: Address) -> Self {
-        let upstream = self.upstream.clone();
-        Self::new(
-            Upstream {
-                address,
-                ..upstream
-            },
-            &self.shared,
-        )
+        Self::new(self.upstream.at(address), &self.shared)
     }
 
     async fn check(&self, depth: Depth) -> Result<(), String> {
-        let (endpoint, limit) = (&self.shared.endpoint, self.shared.limits.connect_timeout);
-        let verdict = |patience| (self.upstream).await_verdict(endpoint, limit, patience, false);
-        let checked = match (self.upstream.quic, depth) {
-            (false, Depth::Quick) => verdict(CHECK_PATIENCE).await.map(drop),
-            (false, Depth::Thorough) => verdict(limit + CHECK_PATIENCE).await.map(drop),
-            (true, Depth::Quick) => unless_refused(self.address(), verdict(CHECK_PATIENCE))
-                .await
-                .map(drop),
-            // Through the callers' tunnel, so that a dead one is replaced before they return.
-            (true, Depth::Thorough) => {
-                let checking = self.tunnels().check(&self.shared, CHECK_PATIENCE);
-                self.tunnels().unless_refused(checking).await
-            }
+        let checked = match self.upstream.quic {
+            true => self.check_quic(depth).await,
+            false => self.check_tls(depth).await,
         };
         checked.map_err(|error| error.to_string())
     }

@@ -10,6 +10,7 @@ use weftls::pki::Certificate;
 use weftls::rustls::{self, AlertDescription};
 use weftls::{ConnectionInfo, HandshakeError, Require};
 
+use crate::balance::Unreachable;
 use crate::metrics::Metrics;
 use crate::peers::Peer;
 
@@ -59,6 +60,9 @@ pub enum ConnectError {
     /// The server could not be reached.
     #[error("cannot connect: {0}")]
     Dial(io::Error),
+    /// None of the server's addresses took a connection.
+    #[error("{0}")]
+    Unreachable(Unreachable),
     /// The handshake failed.
     #[error("{}{}", .0, remedy(.0))]
     Handshake(HandshakeError),
@@ -74,6 +78,9 @@ pub enum ConnectError {
     /// The server broke the connection after our side of the handshake had finished.
     #[error("the server dropped the connection after the handshake; is its backend down? ({0})")]
     Dropped(io::Error),
+    /// The peer closed a new connection before either side had sent any data.
+    #[error("it accepts connections and closes them at once")]
+    HungUp,
 }
 
 impl ConnectError {
@@ -89,7 +96,7 @@ impl ConnectError {
                 metrics.closed("rejected").inc();
                 warn!(remote, error, "connection rejected");
             }
-            Self::Dropped(_) => {
+            Self::Dropped(_) | Self::HungUp => {
                 metrics.closed("cut").inc();
                 warn!(remote, error = self.to_string(), "connection cut");
             }
@@ -100,11 +107,11 @@ impl ConnectError {
     /// The same where the name that the client asked for is known.
     pub(crate) fn record_for(&self, metrics: &Metrics, remote: &str, server_name: Option<&str>) {
         let result = match self {
-            Self::Dial(_) => "unreachable",
+            Self::Dial(_) | Self::Unreachable(_) => "unreachable",
             Self::Timeout(_) => "timeout",
             Self::Evicted => "evicted",
             Self::Handshake(error) if error.unmet_requirement().is_some() => "policy",
-            Self::Handshake(_) | Self::Rejected(_) | Self::Dropped(_) => "failed",
+            Self::Handshake(_) | Self::Rejected(_) | Self::Dropped(_) | Self::HungUp => "failed",
         };
         metrics.handshake_failed(result);
         let error = self.to_string();

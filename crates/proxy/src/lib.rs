@@ -51,13 +51,14 @@ pub use crate::config::{Config, MAX_ROUTES, Policy, Role, Route, Signing};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
+pub use crate::probe::Probe;
 pub use crate::reload::{CredentialFiles, CredentialSource, LoadError, Reloader};
 pub use crate::server::Backend;
 pub use crate::service::Service;
 pub use crate::socket::Socket;
 pub use crate::status::Status;
 pub use crate::supervisor::{RunError, Supervisor};
-pub use crate::upstream::{Probe, Upstream};
+pub use crate::upstream::Upstream;
 
 mod accept;
 mod access;

@@ -1,96 +1,106 @@
-//! Connecting to a server, and finding out whether it accepts us.
+//! Connecting to a server once, and finding out whether it accepts us.
 
-use std::future::poll_fn;
-use std::io;
-use std::pin::Pin;
-use std::task::Poll;
+use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufRead, AsyncWriteExt};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_rustls::client::TlsStream;
 use weftls::{ConnectionInfo, Endpoint};
 
-use crate::handshake::{ConnectError, late_refusal};
+use crate::address::Address;
+use crate::balance::{Depth, Pool, Target};
+use crate::handshake::ConnectError;
+use crate::quic::client::Trial;
 use crate::socket::Socket;
-use crate::upstream::{Probe, Upstream};
+use crate::upstream::{Upstream, await_verdict};
 
-impl Upstream {
-    /// Connects, sends no data, and finds out whether the server accepts us.
+/// What a probe found.
+#[derive(Debug)]
+pub struct Probe {
+    /// What was negotiated, and with whom.
+    pub info: ConnectionInfo,
+    /// How long dialling and the handshake took.
+    pub elapsed: Duration,
+    /// Whether the server went on with TLS after our certificate, as opposed to not objecting.
+    pub confirmed: bool,
+}
+
+impl Probe {
+    /// Connects as a client proxy would, sends no data, and waits for the server's verdict.
     ///
-    /// A TLS 1.3 client finishes before the server has seen its certificate, and the protocol has
-    /// no word for "accepted". So this closes its side and waits for a verdict: an alert, or else
-    /// a ticket, data or a close. After a second and two more handshake times it stops waiting.
-    pub async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Result<Probe, ConnectError> {
-        self.await_verdict(endpoint, limit, PROBE_PATIENCE, true)
-            .await
-    }
-
-    /// A ticket shows that we are admitted, but comes before a server proxy dials its backend.
-    pub(crate) async fn await_verdict(
-        &self,
-        endpoint: &Endpoint,
+    /// After a second and two more handshake times it stops waiting.
+    pub async fn run(
+        upstream: Upstream,
+        endpoint: Endpoint,
         limit: Duration,
-        patience: Duration,
-        ticket_suffices: bool,
-    ) -> Result<Probe, ConnectError> {
-        if self.quic {
-            return crate::quic::client::probe(self, endpoint, limit, patience).await;
-        }
-        let started = Instant::now();
-        let (mut stream, info) = self.connect(endpoint, limit).await?;
-        let elapsed = started.elapsed();
-
-        let verdict = async {
-            // If the server has already hung up, its alert is still there to be read.
-            let _ = stream.shutdown().await;
-            poll_fn(|cx| {
-                let read = Pin::new(&mut stream).poll_fill_buf(cx).map_ok(drop);
-                match stream.get_ref().1.tls13_tickets_received() {
-                    0 => read,
-                    _ if !ticket_suffices => read,
-                    _ if matches!(&read, Poll::Ready(Err(e)) if late_refusal(e).is_some()) => read,
-                    _ => Poll::Ready(Ok(())),
-                }
-            })
-            .await
+    ) -> Result<Self, ConnectError> {
+        let server = Server {
+            upstream,
+            endpoint,
+            limit,
         };
-        let confirmed = match timeout(patience + 2 * elapsed, verdict).await {
-            Ok(Ok(())) => true,
-            Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                return Err(ConnectError::late(error));
-            }
-            Ok(Err(_)) | Err(_) => false,
+        let pool = Pool::new([server], limit);
+        let attempt = async |server: Arc<Server>| {
+            let connected = server.connect().await;
+            connected.map_err(|error| error.to_string())
         };
-        Ok(Probe {
+        let connected = pool.connect(|server, _| attempt(server)).await;
+        let ((connection, info, elapsed), _) = connected.map_err(ConnectError::Unreachable)?;
+        let patience = PATIENCE + 2 * elapsed;
+        let confirmed = match connection {
+            Connection::Tls(mut stream) => await_verdict(&mut stream, patience, true).await?,
+            Connection::Quic(trial) => trial.finish(patience).await.map(|()| true)?,
+        };
+        Ok(Self {
             info,
             elapsed,
             confirmed,
         })
     }
+}
 
-    pub(crate) async fn connect(
-        &self,
-        endpoint: &Endpoint,
-        limit: Duration,
-    ) -> Result<(TlsStream<Socket>, ConnectionInfo), ConnectError> {
-        let attempt = async || {
-            let socket = Socket::dial(&self.address).await;
-            let socket = socket.map_err(ConnectError::Dial)?;
-            let (stream, info) = endpoint.connect(self.server_name.clone(), socket).await?;
-            stream.get_ref().0.reset_unless_finished();
-            Ok((stream, info))
-        };
-        let attempts = async {
-            match attempt().await {
-                // Both sides have noted it, and sign with their own keys next time.
-                Err(ConnectError::Handshake(error)) if error.is_clock_skew() => attempt().await,
-                outcome => outcome,
-            }
-        };
-        let outcome = timeout(limit, attempts).await;
-        outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
+struct Server {
+    upstream: Upstream,
+    endpoint: Endpoint,
+    limit: Duration,
+}
+
+impl Server {
+    async fn connect(&self) -> Result<(Connection, ConnectionInfo, Duration), ConnectError> {
+        if self.upstream.quic {
+            let trial = Trial::start(&self.upstream, &self.endpoint, self.limit).await?;
+            let (info, elapsed) = (trial.info().clone(), trial.elapsed);
+            return Ok((Connection::Quic(Box::new(trial)), info, elapsed));
+        }
+        let started = Instant::now();
+        let (stream, info) = self.upstream.connect(&self.endpoint, self.limit).await?;
+        Ok((Connection::Tls(Box::new(stream)), info, started.elapsed()))
     }
 }
 
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+impl Target for Server {
+    fn address(&self) -> &Address {
+        &self.upstream.address
+    }
+
+    fn at(&self, address: Address) -> Self {
+        Self {
+            upstream: self.upstream.at(address),
+            endpoint: self.endpoint.clone(),
+            limit: self.limit,
+        }
+    }
+
+    /// A probe tries each address once.
+    async fn check(&self, _: Depth) -> Result<(), String> {
+        pending().await
+    }
+}
+
+enum Connection {
+    Tls(Box<TlsStream<Socket>>),
+    Quic(Box<Trial>),
+}
+
+const PATIENCE: Duration = Duration::from_secs(1);

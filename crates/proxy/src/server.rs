@@ -13,7 +13,7 @@ use weftls::ConnectionInfo;
 use weftls::admission::Slot;
 
 use crate::accept::{Incoming, remote};
-use crate::balance::{Depth, Lease, Pool, Target};
+use crate::balance::{Depth, HANG_UP_PATIENCE, Lease, Pool, Target, Unreachable, Watched};
 use crate::handshake::{ConnectError, Session};
 use crate::limits::Limits;
 use crate::relay::Tls;
@@ -59,7 +59,7 @@ impl Backends {
             .map(|backend| Dialler { backend, limit });
         Self {
             pool: Pool::new(diallers, limit),
-            proxy_protocol: backends.iter().any(|it| it.proxy_protocol),
+            proxy_protocol: backends.iter().any(|backend| backend.proxy_protocol),
         }
     }
 
@@ -85,12 +85,13 @@ impl Backends {
                 ),
                 false => Vec::new(),
             };
-            let backend = this.open(&shared, &header, &session).await?;
+            let backend = this.open(&shared, &header, &session).await.ok()?;
             Some(Box::new((Tls::new(stream), backend, session)))
         });
         if let Some(mut open) = opening.await {
-            let (stream, (backend, _lease), session) = &mut *open;
-            shared.forward(stream, backend, session).await;
+            let (stream, (backend, lease), session) = &mut *open;
+            let mut backend = Watched::new(backend, lease);
+            shared.forward(stream, &mut backend, session).await;
         }
     }
 
@@ -100,7 +101,7 @@ impl Backends {
         shared: &Shared,
         header: &[u8],
         session: &Session,
-    ) -> Option<(Socket, Lease<Dialler>)> {
+    ) -> Result<(Socket, Lease<Dialler>), Unreachable> {
         let attempt = async |dialler: Arc<Dialler>| {
             let dialled = dialler.dial(header).await;
             dialled
@@ -116,7 +117,7 @@ impl Backends {
                 })
         };
         let opened = self.pool.connect(|dialler, _| attempt(dialler)).await;
-        if opened.is_none() {
+        if opened.is_err() {
             shared.metrics.closed("backend_down").inc();
         }
         opened
@@ -158,12 +159,19 @@ impl Target for Dialler {
         }
     }
 
-    async fn check(&self, _: Depth) -> Result<(), String> {
+    async fn check(&self, depth: Depth) -> Result<(), String> {
         let checking = async {
-            self.dial(&proxy_protocol::local_header())
-                .await?
-                .shutdown()
-                .await
+            // The header comes last, since a backend may well close when it has read that.
+            let mut socket = self.dial(&[]).await?;
+            if let Depth::Thorough = depth
+                && timeout(HANG_UP_PATIENCE, socket.has_input()).await == Ok(false)
+            {
+                return Err(io::Error::other(ConnectError::HungUp));
+            }
+            if self.backend.proxy_protocol {
+                socket.write_all(&proxy_protocol::local_header()).await?;
+            }
+            socket.shutdown().await
         };
         checking.await.map_err(|error| error.to_string())
     }

@@ -18,7 +18,6 @@ use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::peers::Peers;
 use crate::relay::{Cut, Ended, relay};
-use crate::socket::Socket;
 use crate::udp::Sockets;
 
 /// The settings of a route, which a reload may replace.
@@ -177,9 +176,9 @@ impl Shared {
     pub(crate) async fn forward(
         &self,
         encrypted: &mut impl Leg,
-        plaintext: &mut Socket,
+        plaintext: &mut impl Leg,
         session: &Session,
-    ) -> Option<Cut> {
+    ) {
         let copying = relay(
             encrypted,
             plaintext,
@@ -197,7 +196,7 @@ impl Shared {
             error = standing.dismissed() => {
                 self.metrics.closed("dismissed").inc();
                 warn!(remote, peer, error, "connection ended");
-                return None;
+                return;
             }
             outcome = timeout(lifetime, copying) => outcome,
         };
@@ -206,13 +205,13 @@ impl Shared {
             Ok(Ended::Clean) => {
                 self.metrics.closed("clean").inc();
                 debug!(remote, peer, "connection closed");
-                return None;
+                return;
             }
             // Many ordinary clients do this every time.
             Ok(Ended::Unclean) => {
                 self.metrics.closed("unclean").inc();
                 debug!(remote, peer, "connection closed without a close_notify");
-                return None;
+                return;
             }
             Err(cut) => cut,
         };
@@ -223,7 +222,7 @@ impl Shared {
         if let Some(error) = refusal {
             self.metrics.closed("rejected").inc();
             warn!(remote, peer, error, "connection rejected");
-            return Some(cut);
+            return;
         }
         let result = match cut {
             Cut::Silent | Cut::Lifetime => "timeout",
@@ -231,7 +230,6 @@ impl Shared {
         };
         self.metrics.closed(result).inc();
         warn!(remote, peer, error = cut.to_string(), "connection cut");
-        Some(cut)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Several targets: spreading connections, and getting round those that fail.
 
-use std::io;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::net::UnixListener;
 use std::thread;
 
@@ -94,10 +95,52 @@ fn a_server_spreads_over_its_backends_and_each_gets_only_its_own_bytes() {
 }
 
 #[test]
+fn a_backend_that_hangs_up_gets_no_more_than_its_turn() {
+    type Fault = fn(TcpStream) -> io::Result<()>;
+    let closes: Fault = |_| Ok(());
+    let resets: Fault = |stream| {
+        reset(stream);
+        Ok(())
+    };
+    let reads_first: Fault = |mut stream| stream.read_exact(&mut [0]);
+    let site = Site::new();
+    // Behind two replicas it is the client that chooses, and else the server.
+    for (fault, is_set_aside, replicas, flags) in [
+        (closes, true, false, ""),
+        (resets, true, false, "--quic"),
+        (reads_first, false, false, ""),
+        (closes, true, true, ""),
+        (closes, true, true, "--quic"),
+        (reads_first, false, true, ""),
+    ] {
+        let (sick, healthy) = (Backend::new(fault), Backend::echo());
+        let rule = format!("--allow-all {flags}");
+        let servers = match replicas {
+            true => vec![site.server(&sick, &rule), site.server(&healthy, &rule)],
+            false => vec![site.server(&sick, &format!("{rule} --target {}", healthy.address()))],
+        };
+        let addresses: Vec<_> = servers.iter().map(|server| &*server.address).collect();
+        let client = site.client(&addresses.join(" --target "), flags);
+        let call = |_| {
+            let mut stream = connect(&client.address);
+            stream.write_all(b"x").ok()?;
+            stream.read_exact(&mut [0]).ok().map(|()| stream)
+        };
+        let held: Vec<_> = (0..12).filter_map(call).collect();
+        assert!(held.len() >= 6, "{} served", held.len());
+        if is_set_aside {
+            let chooser = if replicas { &client } else { &servers[0] };
+            chooser.log("target set aside", "closes them at once");
+            calls(&client, 4);
+        }
+    }
+}
+
+#[test]
 fn with_every_target_down_each_cause_is_named() {
     let (site, plain) = (
         Site::new(),
-        Backend::new(|mut it| io::Write::write_all(&mut it, b"220 hello\r\n")),
+        Backend::new(|mut stream| stream.write_all(b"220 hello\r\n")),
     );
     let flags = format!("--target {} --override-server-name server", plain.address());
     let client = site.client("unix:absent.sock", &flags);

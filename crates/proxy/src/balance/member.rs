@@ -1,5 +1,7 @@
 //! One address that a route can connect to: its load, and whether it works.
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -19,16 +21,24 @@ pub(crate) trait Target: Send + Sync + Sized + 'static {
 
     /// Connects, sends no data, and says what is wrong.
     fn check(&self, depth: Depth) -> impl Future<Output = Result<(), String>> + Send;
+
+    /// The addresses of its name.
+    fn resolve(&self) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send {
+        self.address().resolve()
+    }
 }
 
-/// How long a check waits for a server proxy to say that its own backend is down.
+/// How long a check waits for bad news.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Depth {
     /// A moment, because someone is waiting.
     Quick,
-    /// As long as that server may spend dialling.
+    /// For [`HANG_UP_PATIENCE`], and then as long as a server proxy may spend dialling its backend.
     Thorough,
 }
+
+/// A target that closes a connection this soon, with nothing sent either way, does not work.
+pub(crate) const HANG_UP_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What is known of the target of an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +61,11 @@ pub(super) struct Member<T> {
     /// choice to make about those, so they are not checked in the background.
     has_rivals: AtomicBool,
     is_watched: AtomicBool,
+    /// Whether a check is owed to it, even if it has served a caller since.
+    needs_check: AtomicBool,
+    /// Whether it has broken a connection or left one unanswered, and answered none since. Few
+    /// open connections are then no sign that it has room for more.
+    has_disappointed: AtomicBool,
     last_attempt: AtomicU64,
     open: AtomicU64,
     connections: AtomicU64,
@@ -65,6 +80,8 @@ impl<T: Target> Member<T> {
             proven: AtomicBool::new(false),
             has_rivals: AtomicBool::new(false),
             is_watched: AtomicBool::new(false),
+            needs_check: AtomicBool::new(false),
+            has_disappointed: AtomicBool::new(false),
             last_attempt: AtomicU64::new(0),
             open: AtomicU64::new(0),
             connections: AtomicU64::new(0),
@@ -73,9 +90,13 @@ impl<T: Target> Member<T> {
     }
 
     /// The lowest is tried first: a working one, then the least loaded, then the least recent.
-    pub(super) fn rank(&self) -> (bool, u64, u64) {
+    ///
+    /// One that has disappointed waits for its turn, which has come if it has had no attempt from
+    /// the number `round_start` on.
+    pub(super) fn rank(&self, round_start: u64) -> (bool, bool, u64, u64) {
         let (open, last_attempt) = (self.open.load(Relaxed), self.last_attempt.load(Relaxed));
-        (self.is_set_aside(), open, last_attempt)
+        let must_wait = self.has_disappointed.load(Relaxed) && last_attempt >= round_start;
+        (self.is_set_aside(), must_wait, open, last_attempt)
     }
 
     pub(super) fn lease(self: &Arc<Self>, attempt: u64) -> Lease<T> {
@@ -103,7 +124,7 @@ impl<T: Target> Member<T> {
         self.failures.fetch_add(1, Relaxed);
         self.proven.store(false, Relaxed);
         let was_working = self.locked_fault().replace(cause.clone()).is_none();
-        if was_working && self.has_rivals.load(Relaxed) {
+        if was_working && self.has_rivals() {
             let address = self.target.address().to_string();
             warn!(address, error = cause, "target set aside");
         }
@@ -117,7 +138,7 @@ impl<T: Target> Member<T> {
         let outcome = self.target.check(Depth::Quick).await;
         unfinished.0 = None;
         match &outcome {
-            Ok(()) if self.has_rivals.load(Relaxed) => {}
+            Ok(()) if self.has_rivals() => {}
             Ok(()) => self.restore(),
             Err(cause) => self.failed(cause.clone()),
         }
@@ -129,6 +150,10 @@ impl<T: Target> Member<T> {
         if has_rivals && self.is_set_aside() {
             self.watch(FIRST_PAUSE);
         }
+    }
+
+    pub(super) fn has_rivals(&self) -> bool {
+        self.has_rivals.load(Relaxed)
     }
 
     fn is_proven(&self) -> bool {
@@ -156,7 +181,7 @@ impl<T: Target> Member<T> {
 
     fn restore(&self) {
         self.proven.store(true, Relaxed);
-        if self.locked_fault().take().is_some() && self.has_rivals.load(Relaxed) {
+        if self.locked_fault().take().is_some() && self.has_rivals() {
             info!(
                 address = self.target.address().to_string(),
                 "target is back"
@@ -166,7 +191,7 @@ impl<T: Target> Member<T> {
 
     /// Checks it after `pause`, and then until it works, unless that is already being done.
     fn watch(self: &Arc<Self>, pause: Duration) {
-        if self.has_rivals.load(Relaxed) && !self.is_watched.swap(true, Relaxed) {
+        if self.has_rivals() && !self.is_watched.swap(true, Relaxed) {
             tokio::spawn(Self::check_until_back(Arc::downgrade(self), pause).in_current_span());
         }
     }
@@ -175,7 +200,8 @@ impl<T: Target> Member<T> {
         loop {
             sleep(pause).await;
             let member = member.upgrade()?;
-            if !member.has_rivals.load(Relaxed) || member.is_proven() {
+            let is_due = member.needs_check.swap(false, Relaxed) || !member.is_proven();
+            if !is_due || !member.has_rivals() {
                 member.is_watched.store(false, Relaxed);
                 return None;
             }
@@ -193,6 +219,11 @@ impl<T: Target> Member<T> {
 
     fn suspect(self: &Arc<Self>) {
         self.proven.store(false, Relaxed);
+        self.check_soon();
+    }
+
+    fn check_soon(self: &Arc<Self>) {
+        self.needs_check.store(true, Relaxed);
         self.watch(Duration::ZERO);
     }
 }
@@ -211,9 +242,23 @@ pub(crate) struct Lease<T> {
 }
 
 impl<T: Target> Lease<T> {
-    /// The connection broke as it does when a server proxy cannot reach its backend. A backend
-    /// may also break one on purpose, so a check decides.
+    /// The target has begun to answer.
+    pub(crate) fn answered(&self) {
+        self.member.has_disappointed.store(false, Relaxed);
+    }
+
+    /// The target broke the connection, or never answered. Some do that as a matter of course, so
+    /// it is checked once, and gets no more than its turn until it answers again.
+    pub(crate) fn disappointed(&self) {
+        if !self.member.has_disappointed.swap(true, Relaxed) {
+            self.member.check_soon();
+        }
+    }
+
+    /// The target hung up without a byte, as a server proxy or a port forwarder does that has
+    /// nothing behind it. A backend may also do that on purpose, so a check decides.
     pub(crate) fn suspect(&self) {
+        self.member.has_disappointed.store(true, Relaxed);
         self.member.suspect();
     }
 }
@@ -242,6 +287,20 @@ pub(crate) struct Report {
     pub(crate) open: u64,
     pub(crate) connections: u64,
     pub(crate) failures: u64,
+}
+
+impl Report {
+    /// For a name that has no address.
+    pub(super) fn unresolved(name: &Address, fault: Option<String>) -> Self {
+        Self {
+            target: name.to_string(),
+            address: name.to_string(),
+            fault,
+            open: 0,
+            connections: 0,
+            failures: 0,
+        }
+    }
 }
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);

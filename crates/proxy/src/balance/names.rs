@@ -1,13 +1,16 @@
 //! A target as it was configured, and the addresses that DNS gives for it.
 
+use std::io::{self, ErrorKind};
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::member::{Member, Target};
+use super::HEAD_START;
+use super::member::{Member, Report, Target};
 use crate::address::Address;
 
 pub(super) struct Name<T> {
@@ -16,64 +19,126 @@ pub(super) struct Name<T> {
 }
 
 struct State<T> {
-    /// Never empty. With no addresses it is the name itself, whose failure to dial says why.
     members: Vec<Arc<Member<T>>>,
-    /// When to ask DNS again. None while it is being asked.
-    due: Option<Instant>,
-    answered: Instant,
+    /// When the last lookup ended.
+    looked_up: Option<Instant>,
+    /// When the lookup that is running began.
+    asking_since: Option<Instant>,
+    /// How the lookups have failed, if the last one did.
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    cause: String,
+    /// When the last addresses are dropped, unless a lookup succeeds first.
+    deadline: Instant,
 }
 
 impl<T: Target> Name<T> {
     pub(super) fn new(target: T) -> Arc<Self> {
+        let members = match target.address() {
+            Address::Name(..) => Vec::new(),
+            address => vec![Member::new(target.at(address.clone()))],
+        };
         let state = Mutex::new(State {
-            members: vec![Member::new(target.at(target.address().clone()))],
-            due: Some(Instant::now()),
-            answered: Instant::now(),
+            members,
+            looked_up: None,
+            asking_since: None,
+            failure: None,
         });
         Arc::new(Self { target, state })
-    }
-
-    pub(super) fn address(&self) -> &Address {
-        self.target.address()
     }
 
     pub(super) fn members(&self) -> Vec<Arc<Member<T>>> {
         self.state().members.clone()
     }
 
-    /// Starts a lookup, if this is a name and its last answer is old.
-    pub(super) fn refresh(self: &Arc<Self>) -> Option<JoinHandle<()>> {
-        let Address::Name(..) = self.address() else {
+    pub(super) fn is_being_looked_up(&self) -> bool {
+        self.state().asking_since.is_some()
+    }
+
+    /// One for each address, or else one for the name.
+    pub(super) fn reports(&self) -> Vec<Report> {
+        let (state, name) = (self.state(), self.target.address());
+        if state.members.is_empty() {
+            let cause = state.failure.as_ref().map(|failure| failure.cause.clone());
+            return vec![Report::unresolved(name, cause)];
+        }
+        let members = state.members.iter();
+        members.map(|member| member.report(name)).collect()
+    }
+
+    /// Starts a lookup if this is a name and its last one is old, and tells `ended` of its end.
+    ///
+    /// Returns the time until which the caller should wait for a lookup before it uses the
+    /// addresses that it has. After a long pause those may belong to someone else.
+    pub(super) fn refresh(
+        self: &Arc<Self>,
+        ended: &Arc<Notify>,
+        longest_wait: Duration,
+    ) -> Option<Instant> {
+        let Address::Name(..) = self.target.address() else {
             return None;
         };
-        self.state().due.take_if(|due| *due <= Instant::now())?;
-        let name = self.clone();
-        Some(tokio::spawn(async move {
-            let mut found = name.address().resolve().await.unwrap_or_default();
-            if name.address().is_local() {
-                // The plaintext guard took the name's word, and a resolver may say otherwise.
-                found.retain(|address| Address::Ip(*address).is_local());
-            }
-            name.follow(found);
-        }))
+        let (mut state, now) = (self.state(), Instant::now());
+        let age = state.looked_up.map(|time| now - time);
+        let is_due = state.asking_since.is_none() && age.is_none_or(|age| age >= FRESH_FOR);
+        if is_due {
+            state.asking_since = Some(now);
+            let (name, ended) = (self.clone(), ended.clone());
+            tokio::spawn(async move {
+                name.follow(name.look_up().await);
+                ended.notify_waiters();
+            });
+        }
+        let wait = match age {
+            Some(age) if age >= STALE_AFTER && state.failure.is_none() => longest_wait,
+            Some(_) if !is_due => return None,
+            _ => HEAD_START.min(longest_wait),
+        };
+        Some(state.asking_since? + wait)
+    }
+
+    async fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
+        let mut found = self.target.resolve().await?;
+        if self.target.address().is_local() {
+            // The plaintext guard took the name's word, and a resolver may say otherwise.
+            found.retain(|address| Address::Ip(*address).is_local());
+        }
+        found.truncate(MAX_ADDRESSES);
+        match found.is_empty() {
+            true => Err(io::Error::new(
+                ErrorKind::NotFound,
+                "the name has no loopback address",
+            )),
+            false => Ok(found),
+        }
     }
 
     /// Takes on the addresses from a lookup, and keeps what is known of those that stay.
-    pub(super) fn follow(&self, mut found: Vec<SocketAddr>) {
+    fn follow(&self, outcome: io::Result<Vec<SocketAddr>>) {
         let (mut state, now) = (self.state(), Instant::now());
-        state.due = Some(now + FRESH_FOR);
-        found.truncate(MAX_ADDRESSES);
-        let mut addresses = Vec::from_iter(found.into_iter().map(Address::Ip));
-        if !addresses.is_empty() {
-            state.answered = now;
-        } else if now < state.answered + KEPT_FOR {
-            return;
-        } else {
-            addresses.push(self.address().clone());
-        }
-        let mut old = std::mem::take(&mut state.members);
-        for address in addresses {
-            let known = old.iter().position(|it| *it.target.address() == address);
+        (state.looked_up, state.asking_since) = (Some(now), None);
+        let earlier = state.failure.take();
+        let found = match outcome {
+            Ok(found) => found,
+            Err(error) => {
+                let limit = match error.kind() {
+                    ErrorKind::NotFound => now + KEPT_WHEN_DENIED,
+                    _ => now + KEPT_IN_OUTAGE,
+                };
+                let deadline = earlier.map_or(limit, |failure| failure.deadline.min(limit));
+                let cause = error.to_string();
+                state.failure = Some(Failure { cause, deadline });
+                if now < deadline {
+                    return;
+                }
+                Vec::new()
+            }
+        };
+        let mut old = mem::take(&mut state.members);
+        for address in found.into_iter().map(Address::Ip) {
+            let known = (old.iter()).position(|member| *member.target.address() == address);
             state.members.push(match known {
                 Some(place) => old.swap_remove(place),
                 None => Member::new(self.target.at(address)),
@@ -96,6 +161,9 @@ impl<T> Drop for State<T> {
 
 /// The system's resolver does not tell how long an answer is good for.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// How long the last addresses are used while lookups fail.
-const KEPT_FOR: Duration = Duration::from_secs(30);
+const STALE_AFTER: Duration = Duration::from_secs(10);
+/// How long the last addresses are used after DNS first says that the name has none.
+const KEPT_WHEN_DENIED: Duration = Duration::from_secs(30);
+/// The same while DNS does not answer. RFC 8767 suggests one to three days.
+const KEPT_IN_OUTAGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_ADDRESSES: usize = 256;

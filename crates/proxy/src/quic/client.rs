@@ -1,20 +1,17 @@
-//! The client's end of the tunnels, and the probe.
+//! The client's end of the tunnels.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::info;
 use weftls::quic::quinn::{self, Connection};
 use weftls::quic::{Authentication, to_io_error};
-use weftls::{Endpoint, HandshakeError};
+use weftls::{ConnectionInfo, Endpoint, HandshakeError};
 
 use super::refusal::unless_refused;
 use super::stream::{Link, Stream};
@@ -23,9 +20,11 @@ use super::{
     peer_chain, source_for, transport,
 };
 use crate::accept::Incoming;
+use crate::address::Address;
+use crate::balance::{HANG_UP_PATIENCE, Lease, Target, Watched};
 use crate::handshake::{ConnectError, Session, late_refusal};
 use crate::shared::Shared;
-use crate::upstream::{Probe, Upstream};
+use crate::upstream::Upstream;
 
 /// Keeps one tunnel to the server for new streams, and replaces it when it stops serving.
 pub(crate) struct Client {
@@ -48,15 +47,18 @@ impl Client {
         opened.unwrap_or(Err(ConnectError::Timeout(limit)))
     }
 
-    /// Opens a stream, and waits up to `patience` for it to end cleanly.
+    /// Opens a stream, sees that it stays open, and waits up to `patience` for it to end cleanly.
     pub(crate) async fn check(
         &self,
         shared: &Shared,
         patience: Duration,
     ) -> Result<(), ConnectError> {
         let mut opened = self.open(shared).await?;
-        let _ = opened.stream.shutdown().await;
-        let _ = timeout(patience, opened.stream.discard()).await;
+        let wait = HANG_UP_PATIENCE + opened.current.tunnel.connection.rtt();
+        if timeout(wait, opened.stream.skip_input()).await == Ok(false) {
+            return Err(ConnectError::HungUp);
+        }
+        opened.stream.end_quietly(patience).await;
         Ok(())
     }
 
@@ -129,49 +131,67 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    pub(crate) async fn carry(mut self, shared: &Shared, mut incoming: Incoming) {
+    pub(crate) async fn carry(
+        mut self,
+        shared: &Shared,
+        mut incoming: Incoming,
+        lease: &Lease<impl Target>,
+    ) {
         let _unsettled = shared.quic.streams.subscribe();
         let session = &self.current.session;
         info!(remote = session.remote, peer = session.peer, "stream");
-        (shared.forward(&mut self.stream, &mut incoming.socket, session)).await;
+        let mut server = Watched::new(&mut self.stream, lease);
+        (shared.forward(&mut server, &mut incoming.socket, session)).await;
         drop(incoming);
         self.stream.settle().await;
     }
 }
 
-/// Opens one stream on a tunnel of its own, and waits up to `patience` for it to end cleanly.
-pub(crate) async fn probe(
-    upstream: &Upstream,
-    endpoint: &Endpoint,
-    limit: Duration,
-    patience: Duration,
-) -> Result<Probe, ConnectError> {
-    let dialler = Dialler::new(upstream, endpoint);
-    let started = Instant::now();
-    let attempt = async {
-        let tunnel = dialler.dial().await?;
-        let elapsed = started.elapsed();
-        Ok((tunnel.open().await, tunnel, elapsed))
-    };
-    let (opened, tunnel, elapsed) = timeout(limit, attempt)
-        .await
-        .unwrap_or(Err(ConnectError::Timeout(limit)))?;
-    let verdict = match opened {
-        Ok(mut stream) => {
-            let _ = stream.shutdown().await;
-            let _ = timeout(patience + elapsed, stream.discard()).await;
-            Ok(Probe {
-                info: tunnel.authentication.info().clone(),
-                elapsed,
-                confirmed: true,
+/// One stream on a tunnel of its own, to find out whether the server accepts us.
+pub(crate) struct Trial {
+    tunnel: Tunnel,
+    opened: Result<Stream, Declined>,
+    /// How long the handshake took.
+    pub(crate) elapsed: Duration,
+}
+
+impl Trial {
+    pub(crate) async fn start(
+        upstream: &Upstream,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<Self, ConnectError> {
+        let started = Instant::now();
+        let attempt = async {
+            let tunnel = Dialler::new(upstream, endpoint).dial().await?;
+            Ok(Self {
+                elapsed: started.elapsed(),
+                opened: tunnel.open().await,
+                tunnel,
             })
-        }
-        Err(Declined::Stream(error)) => Err(error),
-        Err(Declined::Tunnel(error)) => Err(ConnectError::late(error)),
-    };
-    tunnel.connection.close(NO_ERROR, b"");
-    let _ = timeout(FAREWELL, tunnel.socket.wait_idle()).await;
-    verdict
+        };
+        let outcome = timeout(limit, attempt).await;
+        outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
+    }
+
+    pub(crate) fn info(&self) -> &ConnectionInfo {
+        self.tunnel.authentication.info()
+    }
+
+    /// Gives the server's verdict, after up to `patience` for the stream to end cleanly.
+    pub(crate) async fn finish(self, patience: Duration) -> Result<(), ConnectError> {
+        let verdict = match self.opened {
+            Ok(mut stream) => {
+                stream.end_quietly(patience).await;
+                Ok(())
+            }
+            Err(Declined::Stream(error)) => Err(error),
+            Err(Declined::Tunnel(error)) => Err(ConnectError::late(error)),
+        };
+        self.tunnel.connection.close(NO_ERROR, b"");
+        let _ = timeout(FAREWELL, self.tunnel.socket.wait_idle()).await;
+        verdict
+    }
 }
 
 /// A tunnel that new streams go to, or did. Each of its streams holds it open.
@@ -254,7 +274,6 @@ enum Declined {
     Tunnel(io::Error),
 }
 
-#[derive(Clone)]
 struct Dialler {
     upstream: Upstream,
     endpoint: Endpoint,
@@ -277,32 +296,11 @@ impl Dialler {
         self.upstream.address.to_string()
     }
 
-    /// A closed UDP port does not answer, so each further address is tried without waiting long.
     async fn dial(&self) -> Result<Tunnel, ConnectError> {
-        let addresses = (self.upstream.address.resolve())
-            .await
-            .map_err(ConnectError::Dial)?;
-        let mut attempts = JoinSet::new();
-        for (place, address) in (0..MAX_ADDRESSES).zip(addresses) {
-            let dialler = self.clone();
-            attempts.spawn(async move {
-                if place > 0 {
-                    sleep(HEAD_START * place).await;
-                }
-                dialler.dial_address(address).await
-            });
-        }
-        let mut failure = io::Error::other("the attempt was cancelled");
-        while let Some(Ok(attempt)) = attempts.join_next().await {
-            match attempt {
-                Err(ConnectError::Dial(error)) => failure = error,
-                answered => return answered,
-            }
-        }
-        Err(ConnectError::Dial(failure))
-    }
-
-    async fn dial_address(&self, address: SocketAddr) -> Result<Tunnel, ConnectError> {
+        // A pool has resolved any name.
+        let Address::Ip(address) = self.upstream.address else {
+            return Err(ConnectError::Dial(io::ErrorKind::InvalidInput.into()));
+        };
         let mut socket = bind(source_for(address)).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
@@ -337,9 +335,6 @@ fn unless_timed_out(error: HandshakeError) -> Result<(), ConnectError> {
 const MAX_ATTEMPTS: u32 = 3;
 /// With four round trips more, how long a server may leave a new stream unacknowledged.
 const SILENCE: Duration = Duration::from_secs(1);
-/// RFC 8305's delay between one address and the next.
-const HEAD_START: Duration = Duration::from_millis(250);
-const MAX_ADDRESSES: u32 = 16;
 
 #[cfg(test)]
 mod tests {

@@ -17,7 +17,7 @@ use super::port::Port;
 use super::stream::{Link, Stream};
 use super::{Answer, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, peer_chain, transport};
 use crate::accept::AcceptLoop;
-use crate::balance::Lease;
+use crate::balance::{Lease, Watched};
 use crate::handshake::{ConnectError, Session};
 use crate::listener::canonical;
 use crate::proxy_protocol;
@@ -220,7 +220,8 @@ impl Tunnel {
         )
         .await;
 
-        if let Ok((_slot, (mut backend, _lease))) = admitted {
+        if let Ok((_slot, (mut backend, lease))) = admitted {
+            let mut backend = Watched::new(&mut backend, &lease);
             shared
                 .forward(&mut stream, &mut backend, &self.session)
                 .await;
@@ -260,7 +261,7 @@ impl Tunnel {
         slot.trust();
         info!(remote, peer, "stream");
         let backend = self.backend.open(shared, &self.header, &self.session).await;
-        Ok((slot, backend.ok_or(Answer::BackendDown)?))
+        Ok((slot, backend.or(Err(Answer::BackendDown))?))
     }
 }
 

@@ -6,9 +6,11 @@ use std::pin::{Pin, pin};
 use std::slice;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
 use weftls::quic::quinn::{Connection, ReadError, RecvStream, SendStream, WriteError};
 use weftls::quic::to_io_error;
@@ -94,13 +96,19 @@ impl Stream {
         .await
     }
 
-    /// Reads to the end, and keeps nothing.
-    pub(crate) async fn discard(&mut self) {
-        let mut next = |cx: &mut Context<'_>| {
+    /// Waits for payload and throws it away. False means that there will be no more.
+    pub(crate) async fn skip_input(&mut self) -> bool {
+        let next = poll_fn(|cx| {
             self.upkeep(cx);
             self.poll_input(Size::Usual, cx)
-        };
-        while let Ok(Input::Bytes(_)) = poll_fn(&mut next).await {}
+        });
+        matches!(next.await, Ok(Input::Bytes(_)))
+    }
+
+    /// Ends our direction, and gives the peer up to `patience` to end its own.
+    pub(crate) async fn end_quietly(&mut self, patience: Duration) {
+        let _ = self.shutdown().await;
+        let _ = timeout(patience, async { while self.skip_input().await {} }).await;
     }
 
     /// Waits until the peer has what was sent, so that closing the tunnel loses nothing.

@@ -22,7 +22,6 @@ pub(crate) struct Tls {
     heard: Heartbeats,
     /// Whether a `close_notify` came before the peer's FIN, once that is known.
     ends_cleanly: Option<bool>,
-    has_received: bool,
 }
 
 impl Tls {
@@ -40,14 +39,8 @@ impl Tls {
             sent: Heartbeats::new(),
             heard: Heartbeats::new(),
             ends_cleanly: None,
-            has_received: false,
             stream,
         }
-    }
-
-    /// Whether the peer has sent any plaintext.
-    pub(crate) fn has_received(&self) -> bool {
-        self.has_received
     }
 
     fn socket(&mut self) -> &mut Socket {
@@ -81,10 +74,7 @@ impl Leg for Tls {
         let read = ready!(Chunk::poll_read(&mut self.stream, size, cx));
         self.heard.restart();
         let error = match read {
-            Ok(chunk) => {
-                self.has_received |= chunk.is_some();
-                return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes)));
-            }
+            Ok(chunk) => return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes))),
             Err(error) => error,
         };
         Poll::Ready(match error.kind() {

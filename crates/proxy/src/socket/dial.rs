@@ -2,24 +2,21 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use rustix::io::Errno;
 use socket2::{Domain, Type};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::timeout;
 
 use super::Socket;
 use crate::Address;
 
 impl Socket {
-    /// Connects, resolving a name afresh and trying its addresses in turn.
+    /// Connects to one address. Names are for a [`Pool`](crate::balance::Pool) to resolve.
     pub(crate) async fn dial(address: &Address) -> io::Result<Self> {
         match address {
             Address::Ip(address) => connect(*address).await,
-            Address::Name(host, port) => by_name(host, *port).await,
             Address::Unix(path) => Ok(UnixStream::connect(path).await?.into()),
-            Address::Systemd(_) => Err(io::Error::other("systemd sockets only listen")),
+            Address::Name(..) | Address::Systemd(_) => Err(ErrorKind::InvalidInput.into()),
         }
     }
 }
@@ -55,35 +52,12 @@ async fn connect(address: SocketAddr) -> io::Result<Socket> {
     })
 }
 
-async fn by_name(host: &str, port: u16) -> io::Result<Socket> {
-    let addresses = tokio::net::lookup_host((host, port)).await?.collect();
-    dial_resolved(&Address::Name(host.into(), port), addresses).await
-}
-
-async fn dial_resolved(name: &Address, mut addresses: Vec<SocketAddr>) -> io::Result<Socket> {
-    if name.is_local() {
-        // The plaintext guard took the name's word, and a resolver may say otherwise.
-        addresses.retain(|address| Address::Ip(*address).is_local());
-    }
-    let Some((last, others)) = addresses.split_last() else {
-        return Err(io::Error::other("the name has no address"));
-    };
-    for address in others {
-        if let Ok(Ok(socket)) = timeout(TIME_PER_ADDRESS, connect(*address)).await {
-            return Ok(socket);
-        }
-    }
-    connect(*last).await
-}
-
-/// So that one unreachable address does not use up the whole connect timeout.
-const TIME_PER_ADDRESS: Duration = Duration::from_secs(2);
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
     use std::pin::pin;
     use std::task::{Context, Waker};
+    use std::time::Duration;
 
     use socket2::SockRef;
     use tokio::io::AsyncReadExt;
@@ -105,20 +79,5 @@ mod tests {
         let end = dialling.await.unwrap().read_to_end(&mut answer).await;
         assert_eq!(end.unwrap_err().kind(), ErrorKind::ConnectionReset);
         assert_eq!(answer, b"421 busy");
-    }
-
-    #[tokio::test]
-    async fn localhost_is_dialled_on_loopback_whatever_the_resolver_says() {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let loopback = listener.local_addr().unwrap();
-        // This is no loopback address, and yet it leads only to our own listener.
-        let other = SocketAddr::from(([0, 0, 0, 0], loopback.port()));
-        let name = |host: &str| Address::Name(host.into(), loopback.port());
-
-        dial_resolved(&name("db"), vec![other]).await.unwrap();
-        let refused = dial_resolved(&name("LocalHost"), vec![other]).await;
-        assert_eq!(refused.unwrap_err().to_string(), "the name has no address");
-        let mixed = dial_resolved(&name("localhost"), vec![other, loopback]).await;
-        assert!(format!("{:?}", mixed.unwrap()).contains(&format!("peer: {loopback}")));
     }
 }
