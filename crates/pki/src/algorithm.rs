@@ -287,8 +287,8 @@ const TABLE: &[Row] = table! {
     MlDsa44         "ml-dsa-44"          MlDsa     128  2420 alg_id::ML_DSA_44, [Tls::ML_DSA_44];
     MlDsa65         "ml-dsa-65"          MlDsa     192  3309 alg_id::ML_DSA_65, [Tls::ML_DSA_65];
     MlDsa87         "ml-dsa-87"          MlDsa     256  4627 alg_id::ML_DSA_87, [Tls::ML_DSA_87];
-    FnDsa512        "fn-dsa-512"         FnDsa     128   666 weftls!(2), [Tls::Unknown(0xff51)];
-    Lula            "lula"               Lula      128  5688 weftls!(1), [Tls::Unknown(0xff50)];
+    FnDsa512        "fn-dsa-512"         FnDsa     128   666 weftls!(2), [Tls::Unknown(0xfe31)];
+    Lula            "lula"               Lula      128  5688 weftls!(1), [Tls::Unknown(0xfe30)];
     SlhDsaSha2_128s "slh-dsa-sha2-128s"  SlhDsa    128  7856 nist!(20), [Tls::Unknown(0x0911)];
     SlhDsaSha2_128f "slh-dsa-sha2-128f"  SlhDsa    128 17088 nist!(21), [Tls::Unknown(0x0912)];
     SlhDsaSha2_192s "slh-dsa-sha2-192s"  SlhDsa    192 16224 nist!(22), [Tls::Unknown(0x0913)];

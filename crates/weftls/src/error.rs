@@ -70,8 +70,9 @@ impl HandshakeError {
 
     /// Whether the peer's Looma signature was sound, but its batch is not valid by our clock.
     ///
-    /// This happens with peers that cannot be told our clock, such as weftls 0.1.0. A client has sent
-    /// no data yet, and should connect again at once: both sides will then use their own keys.
+    /// This happens with peers that cannot be told our clock, such as the OpenSSL provider. A client
+    /// has sent no data yet, and should connect again at once: both sides will then use their
+    /// own keys.
     pub fn is_clock_skew(&self) -> bool {
         let Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) =
             self.tls_error()

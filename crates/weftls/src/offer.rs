@@ -12,16 +12,11 @@ pub(crate) enum Carriage {
     OwnScheme,
     /// Under the certificate's ML-DSA scheme, which is all that an OpenSSL provider can take.
     InBand,
-    /// In its first form, under the old code points, for weftls 0.1.0.
-    OldScheme,
 }
 
 impl Carriage {
     /// Recognises a Looma signature, whether or not it was offered or is sound.
     pub(crate) fn of(scheme: SignatureScheme, signature: &[u8]) -> Option<(Self, ParameterSet)> {
-        if let Some(set) = ParameterSet::from_code_point(scheme.into()) {
-            return Some((Self::OldScheme, set));
-        }
         if let Some(set) = SETS
             .into_iter()
             .find(|set| set.tls_scheme() == u16::from(scheme))
@@ -38,37 +33,25 @@ impl Carriage {
         match self {
             Self::OwnScheme => set.tls_scheme().into(),
             Self::InBand => key,
-            Self::OldScheme => set.code_point().into(),
         }
     }
 }
 
-/// Our list with Looma off. `keys` are the long-term schemes that the policy accepts.
-pub(crate) fn without_looma(keys: &[SignatureScheme]) -> Vec<SignatureScheme> {
-    let present = keys.iter().map(|scheme| new_value(*scheme));
-    present.chain(old_values(keys)).collect()
-}
-
-/// Our list with Looma on. `clockless_peers` adds what peers need that do not state their clocks.
-pub(crate) fn with_looma(
-    keys: &[SignatureScheme],
-    now: SystemTime,
-    clockless_peers: bool,
-) -> Vec<SignatureScheme> {
-    let mut list = Vec::with_capacity(keys.len() + 16);
+/// Adds Looma to our list. `clockless_peers` adds what peers need that do not state their clocks.
+pub(crate) fn list_looma(list: &mut Vec<SignatureScheme>, now: SystemTime, clockless_peers: bool) {
     list.extend(SETS.map(|set| SignatureScheme::from(set.tls_scheme())));
     list.extend(clockless_peers.then_some(SignatureScheme::from(IN_BAND_SIGNAL)));
-    list.extend(keys.iter().map(|scheme| new_value(*scheme)));
     list.extend(clock_code_points(now).map(SignatureScheme::from));
-    list.extend(OLD_LOOMA.into_iter().filter(|_| clockless_peers));
-    list.extend(old_values(keys));
-    list
 }
 
-/// The value that the API and signed data have for a long-term scheme from the wire.
-pub(crate) fn key_scheme(listed: SignatureScheme) -> SignatureScheme {
-    let moved = MOVED.iter().find(|(_, new)| *new == listed);
-    moved.map_or(listed, |(old, _)| *old)
+/// The number of a long-term scheme in Looma's signed data, and so in KeyDist's stored records.
+pub(crate) fn signed_number(scheme: SignatureScheme) -> u16 {
+    match u16::from(scheme) {
+        // LULA and FN-DSA.
+        0xFE30 => 0xFF50,
+        0xFE31 => 0xFF51,
+        standard => standard,
+    }
 }
 
 /// A peer's list.
@@ -76,56 +59,30 @@ pub(crate) fn key_scheme(listed: SignatureScheme) -> SignatureScheme {
 pub(crate) struct Offer<'a>(pub(crate) &'a [SignatureScheme]);
 
 impl Offer<'_> {
-    /// The peer's value for a long-term scheme, the new one if it lists both.
-    pub(crate) fn value_for(self, key: SignatureScheme) -> Option<SignatureScheme> {
-        [new_value(key), key]
-            .into_iter()
-            .find(|it| self.0.contains(it))
-    }
-
-    /// Whether it lists a long-term scheme under a value that can mean nothing else.
-    pub(crate) fn surely_has(self, key: SignatureScheme) -> bool {
-        self.0.contains(&new_value(key)) || self.is_from_old_weftls() && self.0.contains(&key)
+    pub(crate) fn has(self, scheme: impl Into<SignatureScheme>) -> bool {
+        self.0.contains(&scheme.into())
     }
 
     /// How the peer would take a Looma signature that a key of this scheme has endorsed.
     pub(crate) fn carriage(self, set: ParameterSet, key: SignatureScheme) -> Option<Carriage> {
         // The peer has to check the endorsement.
-        self.value_for(key)?;
-        if self.0.contains(&set.tls_scheme().into()) {
+        if !self.has(key) {
+            None
+        } else if self.has(set.tls_scheme()) {
             Some(Carriage::OwnScheme)
-        } else if self.0.contains(&IN_BAND_SIGNAL.into()) && ml_dsa_signature_len(key).is_some() {
-            Some(Carriage::InBand)
         } else {
-            self.is_from_old_weftls().then_some(Carriage::OldScheme)
+            let fits = self.has(IN_BAND_SIGNAL) && ml_dsa_signature_len(key).is_some();
+            fits.then_some(Carriage::InBand)
         }
     }
 
     pub(crate) fn is_from_weftls(self) -> bool {
-        let lists = |set: &ParameterSet| self.0.contains(&set.tls_scheme().into());
-        SETS.iter().any(lists) || self.is_from_old_weftls()
+        SETS.iter().any(|set| self.has(set.tls_scheme()))
     }
 
     pub(crate) fn clock(self) -> Option<SystemTime> {
         stated_clock(self.0.iter().map(|scheme| u16::from(*scheme)))
     }
-
-    /// oqs-provider lists the old values too, for SNOVA, but behind its other schemes.
-    fn is_from_old_weftls(self) -> bool {
-        self.0.starts_with(&OLD_LOOMA)
-    }
-}
-
-fn new_value(key: SignatureScheme) -> SignatureScheme {
-    let moved = MOVED.iter().find(|(old, _)| *old == key);
-    moved.map_or(key, |(_, new)| *new)
-}
-
-fn old_values(keys: &[SignatureScheme]) -> impl Iterator<Item = SignatureScheme> {
-    MOVED
-        .iter()
-        .map(|(old, _)| *old)
-        .filter(|old| keys.contains(old))
 }
 
 /// FIPS 204, table 2. No Looma signature has one of these lengths.
@@ -139,18 +96,5 @@ fn ml_dsa_signature_len(scheme: SignatureScheme) -> Option<usize> {
 }
 
 const SETS: [ParameterSet; 2] = [ParameterSet::Compact, ParameterSet::Full];
-const OLD_LOOMA: [SignatureScheme; 2] = [
-    SignatureScheme::Unknown(SETS[0].code_point()),
-    SignatureScheme::Unknown(SETS[1].code_point()),
-];
-/// The old and the new values of LULA and of FN-DSA. oqs-provider counts upward from 0xFEA0.
-const MOVED: [(SignatureScheme, SignatureScheme); 2] = [
-    (
-        SignatureScheme::Unknown(0xFF50),
-        SignatureScheme::Unknown(0xFE30),
-    ),
-    (
-        SignatureScheme::Unknown(0xFF51),
-        SignatureScheme::Unknown(0xFE31),
-    ),
-];
+/// Room for all that we ever list.
+pub(crate) const LONGEST_LIST: usize = 64;

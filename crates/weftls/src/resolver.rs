@@ -51,17 +51,15 @@ impl Resolver {
         let (loaded, policy) = (self.shared.loaded.load(), &self.shared.policy);
         let mut usable = (loaded.presenters.iter())
             .filter(|it| !policy.anonymous && policy.may_present(&it.identity));
-        let schemes = |it: &Presenter| it.identity.algorithm().tls_schemes().iter().copied();
-        let presenter = (usable
-            .clone()
-            .find(|it| schemes(it).any(|key| offer.surely_has(key))))
-        .or_else(|| {
-            usable
-                .clone()
-                .find(|it| schemes(it).any(|key| offer.value_for(key).is_some()))
-        })
+        let is_verifiable = |presenter: &&Presenter| {
+            let schemes = presenter.identity.algorithm().tls_schemes();
+            schemes.iter().any(|scheme| offer.has(*scheme))
+        };
         // With no match, rustls names the mismatch better than it names a missing certificate.
-        .or_else(|| usable.next())?;
+        let presenter = usable
+            .clone()
+            .find(is_verifiable)
+            .or_else(|| usable.next())?;
         Some(match &self.mode {
             Mode::NoLooma => presenter.key_without_looma(),
             Mode::Whole => presenter.key(),

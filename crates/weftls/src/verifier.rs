@@ -70,13 +70,15 @@ impl<S> Verifier<S> {
             policy,
             ..
         } = &*self.shared;
-        if policy.looma == Looma::Off {
-            return offer::without_looma(schemes);
+        let mut list = Vec::with_capacity(offer::LONGEST_LIST);
+        list.extend(schemes);
+        if policy.looma != Looma::Off {
+            // A second hello has to repeat the first.
+            let now = instance.clock().wall();
+            let stated = note(|facts| *facts.stated_own_clock.get_or_insert(now));
+            offer::list_looma(&mut list, stated.unwrap_or(now), instance.accepts_looma());
         }
-        // A second hello has to repeat the first.
-        let now = instance.clock().wall();
-        let stated = note(|facts| *facts.stated_own_clock.get_or_insert(now));
-        offer::with_looma(schemes, stated.unwrap_or(now), instance.accepts_looma())
+        list
     }
 
     /// The list of our roots and our instance, and how many of its names are roots.

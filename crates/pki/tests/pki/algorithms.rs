@@ -14,7 +14,7 @@ fn names_and_code_points_are_distinct_and_parse_back() {
         assert_eq!(algorithm.name().parse::<Algorithm>().unwrap(), algorithm);
         for &scheme in algorithm.tls_schemes() {
             assert!(schemes.insert(u16::from(scheme)), "{algorithm}");
-            assert_eq!(u16::from(scheme) >= 0xff50, !algorithm.is_standardised());
+            assert_eq!(u16::from(scheme) >= 0xfe00, !algorithm.is_standardised());
         }
     }
     refused(

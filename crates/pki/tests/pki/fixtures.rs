@@ -80,7 +80,7 @@ fn keys_and_signatures_of_the_unstandardised_algorithms_keep_their_form() {
     assert_eq!(root.public_key(), trust.roots()[0].public_key());
 
     // The context string is part of the format.
-    let scheme = rustls::SignatureScheme::Unknown(0xff50);
+    let scheme = rustls::SignatureScheme::Unknown(0xfe30);
     let signature = identity
         .signing_key()
         .choose_scheme(&[scheme])

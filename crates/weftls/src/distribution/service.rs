@@ -12,7 +12,6 @@ use weftls_pki::{PublicKey, Usage};
 
 use crate::endpoint::{Endpoint, Shared};
 use crate::handshake::{Auth, note};
-use crate::offer;
 use crate::resolver::Resolver;
 use crate::verifier::{Verdict, check_name, check_vouches_for_hosts};
 
@@ -95,6 +94,6 @@ impl ServerCertVerifier for ServiceVerifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        offer::without_looma(&self.shared.schemes)
+        self.shared.schemes.clone()
     }
 }

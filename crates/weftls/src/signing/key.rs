@@ -12,7 +12,7 @@ use weftls_pki::Algorithm;
 use super::owner::Pool;
 use crate::error::Refusal;
 use crate::handshake::{Auth, note};
-use crate::offer::{self, Carriage, Offer};
+use crate::offer::Offer;
 use crate::omission::Addressee;
 
 #[derive(Clone, Debug)]
@@ -37,7 +37,6 @@ impl HandshakeKey {
         }
         let means = Means::Looma(LoomaSigner {
             pool: pool.clone(),
-            carriage,
             peer: self.addressee.as_ref().and_then(|it| it.instance),
             peer_clock,
             peer_signs: self.peer_signs,
@@ -46,9 +45,8 @@ impl HandshakeKey {
     }
 
     fn plain(&self, offer: Offer<'_>) -> Option<(SignatureScheme, Means)> {
-        let schemes = Vec::from_iter(offer.0.iter().copied().map(offer::key_scheme));
-        let signer = self.long_term.choose_scheme(&schemes)?;
-        Some((offer.value_for(signer.scheme())?, Means::Key(signer)))
+        let signer = self.long_term.choose_scheme(offer.0)?;
+        Some((signer.scheme(), Means::Key(signer)))
     }
 }
 
@@ -116,7 +114,6 @@ impl Signer for HandshakeSigner {
 #[derive(Debug)]
 struct LoomaSigner {
     pool: Arc<Pool>,
-    carriage: Carriage,
     peer: Option<InstanceId>,
     peer_clock: Option<SystemTime>,
     peer_signs: bool,
@@ -131,10 +128,7 @@ impl LoomaSigner {
             .instance(self.peer)
             .clock(self.peer_clock.or_else(signed_clock))
             .signs_too(self.peer_signs);
-        let (signature, tier) = match self.carriage {
-            Carriage::OldScheme => signer.sign(message, self.peer.as_ref()),
-            Carriage::OwnScheme | Carriage::InBand => signer.sign_for(message, &recipient),
-        }?;
+        let (signature, tier) = signer.sign_for(message, &recipient)?;
         // With these events a fleet can check that no key signs twice. They are read from the
         // signature, so that the record is of what the peer gets.
         if tracing::enabled!(target: AUDIT, tracing::Level::TRACE)

@@ -9,6 +9,7 @@ use weftls_looma::{Instance, OwnerId, OwnerKey, Signer};
 use weftls_pki::Algorithm;
 
 use crate::error::Error;
+use crate::offer::signed_number;
 
 /// One certificate key's one-time keys. It outlives a reload that keeps the key.
 #[derive(Debug)]
@@ -50,7 +51,7 @@ impl Owner {
 
 impl OwnerKey for Owner {
     fn scheme(&self) -> u16 {
-        self.scheme.into()
+        signed_number(self.scheme)
     }
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {

@@ -107,15 +107,25 @@ pub(crate) fn check_name(
 }
 
 /// The long-term schemes to offer. `PublicKey::verify` refuses those that suit only certificates.
+///
+/// The common ones come first, because wolfSSL 5.5 reads only 19.
 pub(crate) fn long_term_schemes(policy: &Policy) -> Vec<SignatureScheme> {
-    let allowed = Algorithm::ALL
-        .iter()
-        .filter(|algorithm| policy.allowed()(**algorithm));
-    let mut schemes = Vec::from_iter(allowed.flat_map(|it| it.tls_schemes()).copied());
-    if policy.allowed()(Algorithm::Rsa) {
-        // Peers read this list as also limiting their chains, and RSA CAs sign with PKCS #1.
-        use SignatureScheme::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512};
-        schemes.extend([RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512]);
+    use Algorithm::{MlDsa44, MlDsa65, MlDsa87};
+    use SignatureScheme::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512};
+
+    let is_common = |algorithm: &Algorithm| {
+        matches!(algorithm, MlDsa44 | MlDsa65 | MlDsa87) || !algorithm.is_post_quantum()
+    };
+    let allowed = Algorithm::ALL.iter().copied();
+    let allowed = allowed.filter(|algorithm| policy.allowed()(*algorithm));
+    let (common, rare): (Vec<_>, Vec<_>) = allowed.partition(is_common);
+    let mut schemes = Vec::new();
+    for algorithm in common.into_iter().chain(rare) {
+        schemes.extend(algorithm.tls_schemes());
+        if algorithm == Algorithm::Rsa {
+            // Peers read this list as also limiting their chains, and RSA CAs sign with PKCS #1.
+            schemes.extend([RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512]);
+        }
     }
     schemes
 }

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved};
 use weftls_looma::{ParameterSet, Peer, Proof, Verified};
 use weftls_pki::PublicKey;
 
 use super::Verdict;
 use crate::endpoint::Shared;
 use crate::handshake::{Auth, note};
-use crate::offer::{self, Carriage};
+use crate::offer::{Carriage, signed_number};
 use crate::omission::{certificate_message, has_leaf};
 use crate::policy::Looma;
 
@@ -59,7 +59,10 @@ impl Shared {
                 .check_plain_signature(message, leaf, signed)
                 .map(|()| None)?,
             Some((carriage, set)) => {
-                check_carriage(carriage, &key, signed)?;
+                let own_schemes = key.algorithm().tls_schemes();
+                if carriage == Carriage::InBand && !own_schemes.contains(&signed.scheme) {
+                    return Err(invalid_signature());
+                }
                 let chain = presented.as_ref().map(|it| &it.message[..]);
                 Some(self.check_looma_signature(message, leaf, chain, set, signed.signature())?)
             }
@@ -82,7 +85,7 @@ impl Shared {
         signed: &DigitallySignedStruct,
     ) -> Result<(), Verdict> {
         let key = PublicKey::of_certificate(leaf).map_err(Verdict::bad_encoding)?;
-        let scheme = offer::key_scheme(signed.scheme);
+        let scheme = signed.scheme;
         // rustls leaves this check to the verifier.
         if !self.schemes.contains(&scheme) {
             return Err(Verdict::new(
@@ -133,29 +136,14 @@ impl Shared {
             let reason = "the peer used Looma, which its certificate forbids";
             return Err(Verdict::new(CertificateError::BadSignature, reason));
         }
-        let check = |scheme: u16, message: &[u8], signature: &[u8]| {
-            let scheme = SignatureScheme::from(scheme);
-            self.schemes.contains(&scheme) && key.verify(scheme, message, signature).is_ok()
+        let check = |number: u16, message: &[u8], signature: &[u8]| {
+            let scheme = (self.schemes.iter()).find(|scheme| signed_number(**scheme) == number);
+            scheme.is_some_and(|scheme| key.verify(*scheme, message, signature).is_ok())
         };
         let peer = Peer::new(leaf.owner, set, key.algorithm().security_bits(), &check);
         let peer = chain.map_or(peer, |chain| peer.with_chain(chain, leaf.expires));
         work(&peer).map_err(Verdict::of_looma)
     }
-}
-
-/// Each scheme carries one form of signature, and in band it has to be the key's own.
-fn check_carriage(
-    carriage: Carriage,
-    key: &PublicKey<'_>,
-    signed: &DigitallySignedStruct,
-) -> Result<(), Verdict> {
-    let names_its_set = ParameterSet::of_signature(signed.signature()).is_some();
-    let fits = match carriage {
-        Carriage::OwnScheme => names_its_set,
-        Carriage::InBand => key.algorithm().tls_schemes().contains(&signed.scheme),
-        Carriage::OldScheme => !names_its_set,
-    };
-    fits.then_some(()).ok_or_else(invalid_signature)
 }
 
 fn invalid_signature() -> Verdict {

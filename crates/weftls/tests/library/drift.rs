@@ -12,6 +12,14 @@ use crate::impostors::impostor;
 use crate::negotiation::signer_for;
 use crate::support::*;
 
+/// The OpenSSL provider's list, which states no clock.
+const PROVIDER: [u16; 2] = [0x0904, 0xFE2E];
+
+fn signs_with_looma(side: &Side) -> bool {
+    let signature = signer_for(side, &PROVIDER).sign(b"transcript").unwrap();
+    weftls::ParameterSet::of_signature(&signature).is_some()
+}
+
 #[test]
 fn either_side_may_be_off_in_either_direction() {
     let pki = Pki::new();
@@ -31,10 +39,7 @@ fn either_side_may_be_off_in_either_direction() {
             assert_eq!(connect(&sound, &other).auths(), LOOMA);
         }
         // Nor have peers that do not state their clocks lost anything.
-        assert_eq!(
-            u16::from(signer_for(&sound, &[0xFF4C, 0xFF4D, 0x0904]).scheme()),
-            0xFF4C
-        );
+        assert!(signs_with_looma(&sound));
     }
 }
 
@@ -72,30 +77,31 @@ fn a_peer_that_cannot_be_told_our_clock_fails_once_and_costs_only_its_own_kind()
     let identity = pki.identity("client");
     let builder = Endpoint::builder(pki.credentials(&identity));
     let drifting = Side::new(builder.clock(TestClock::off_by(600)));
-    let released = [0xFF4C, 0xFF4D, 0x0904];
-    let signer = signer_for(&drifting, &released);
-    let old = impostor(&drifting, &identity, signer.scheme(), move |it| {
-        signer.sign(it).unwrap()
+    let signer = signer_for(&drifting, &PROVIDER);
+    let clockless = impostor(&drifting, &identity, signer.scheme(), move |message| {
+        // On this thread, the signer would find the server's clock in the handshake.
+        let signed = std::thread::scope(|scope| scope.spawn(|| signer.sign(message)).join());
+        signed.unwrap().unwrap()
     });
 
     let clock = TestClock::off_by(0);
     let server = pki.side("server", |it| it.clock(clock.clone()));
     assert!(
-        connect(&old, &server)
+        connect(&clockless, &server)
             .server_refuses("check both clocks")
             .is_clock_skew()
     );
-    let lists_old_looma = || {
+    let lists_the_signal = || {
         crate::negotiation::hello_to(&server, "server")
             .0
-            .contains(&0xFF4C)
+            .contains(&0xFE2E)
     };
-    assert!(!lists_old_looma());
-    assert_eq!(u16::from(signer_for(&server, &released).scheme()), 0x0904);
+    assert!(!lists_the_signal());
+    assert!(!signs_with_looma(&server));
     let outcome = connect(&pki.side("client", |it| it), &server);
     assert_eq!(outcome.auths(), (Auth::Looma, Auth::Looma));
     clock.skip_minutes(1);
-    assert!(lists_old_looma());
+    assert!(lists_the_signal());
 }
 
 /// The warnings that `work` logs on this thread, each with its fields.

@@ -47,21 +47,38 @@ pub(crate) fn signer_for(side: &Side, list: &[u16]) -> Box<dyn Signer> {
     key.unwrap().key.choose_scheme(&list).unwrap()
 }
 
+/// wolfSSL 5.5 reads no further.
 #[test]
-fn the_new_values_come_first_and_the_old_ones_last() {
-    let pki = Pki::new();
-    let in_oqs_range = |value: &u16| *value >= 0xFEA0;
-    let (list, _) = hello_to(&pki.side("client", |it| it), "server");
-    let (new, old) = list.split_at(list.len() - 4);
-    assert_eq!(new[..4], [0xFE2C, 0xFE2D, SIGNAL, ML_DSA_44]);
-    assert!(new.contains(&0xFE30) && new.contains(&0xFE31) && !new.iter().any(in_oqs_range));
-    assert_eq!(old, [0xFF4C, 0xFF4D, 0xFF50, 0xFF51]);
+fn the_common_schemes_are_among_the_first_19() {
+    use SignatureScheme as Tls;
+    let side = Pki::new().side("client", |builder| builder.require(Require::Any));
+    let (list, _) = hello_to(&side, "server");
+    assert_eq!(list[0], ML_DSA_44);
+    for scheme in [
+        Tls::ML_DSA_87,
+        Tls::ECDSA_NISTP256_SHA256,
+        Tls::ECDSA_NISTP521_SHA512,
+        Tls::ED25519,
+        Tls::RSA_PSS_SHA256,
+        Tls::RSA_PKCS1_SHA256,
+    ] {
+        assert!(list[..19].contains(&scheme.into()), "{scheme:?}");
+    }
+}
 
-    let (list, _) = hello_to(&pki.side("client", |it| it.looma(Looma::Off)), "server");
-    let private = list.iter().filter(|value| **value >= 0xFE00);
+/// oqs-provider counts upward from 0xFEA0.
+#[test]
+fn no_private_value_is_one_of_oqs_providers() {
+    let pki = Pki::new();
+    let private = |mode| {
+        let (mut list, _) = hello_to(&pki.side("client", |builder| builder.looma(mode)), "server");
+        list.retain(|value| *value >= 0xFE20);
+        list
+    };
+    assert_eq!(private(Looma::Off), [0xFE31, 0xFE30]);
     assert_eq!(
-        Vec::from_iter(private.copied()),
-        [0xFE31, 0xFE30, 0xFF50, 0xFF51]
+        private(Looma::Hybrid),
+        [0xFE31, 0xFE30, 0xFE2C, 0xFE2D, SIGNAL]
     );
 }
 
@@ -75,18 +92,12 @@ fn each_kind_of_peer_gets_the_signature_that_it_can_check() {
     );
     let plain = Auth::Key(Algorithm::MlDsa44);
     for (list, scheme, auth) in [
-        (
-            &[0xFE2C, SIGNAL, ML_DSA_44, 0xFF4C][..],
-            0xFE2C,
-            Auth::Looma,
-        ),
+        (&[0xFE2C, SIGNAL, ML_DSA_44][..], 0xFE2C, Auth::Looma),
         // The provider, alone and beside oqs-provider.
         (&[ML_DSA_44, SIGNAL], ML_DSA_44, Auth::Looma),
         (&[ML_DSA_44, 0xFF4C, 0xFF4D, SIGNAL], ML_DSA_44, Auth::Looma),
-        (&[0xFF4C, 0xFF4D, ML_DSA_44], 0xFF4C, Auth::Looma),
         // oqs-provider with SNOVA.
         (&[ML_DSA_44, 0xFF4B, 0xFF4C, 0xFF4D], ML_DSA_44, plain),
-        (&[0xFF4C, ML_DSA_44], ML_DSA_44, plain),
     ] {
         let signer = signer_for(&client, list);
         assert_eq!(u16::from(signer.scheme()), scheme, "{list:x?}");
@@ -118,36 +129,25 @@ fn in_band_either_set_passes_but_only_under_the_keys_own_scheme_and_with_looma_o
         );
         connect(&under(ML_DSA_44), &off).server_refuses("signature is invalid");
         connect(&under(0x0905), &on).server_refuses("signature is invalid");
-        connect(&under(set.code_point()), &on).server_refuses("signature is invalid");
+        connect(&under(0xFF4C), &on).server_refuses("did not offer");
     }
 }
 
 #[test]
-fn an_old_value_of_a_key_serves_only_when_nothing_else_fits() {
+fn fn_dsa_has_one_number_in_tls_and_another_in_endorsements() {
     let pki = Pki::new();
     let request = Request::new("server").algorithm(Algorithm::FnDsa512);
     let identity = pki.ca.issue(&request).unwrap();
-    let both = pki.credentials(&identity).identity(pki.identity("server"));
-    let side = Side::new(Endpoint::builder(both).looma(Looma::Off));
+    let side = Side::of(pki.credentials(&identity).identity(pki.identity("server")));
     for (list, scheme) in [
-        (&[ML_DSA_44, 0xFE31, 0xFF51][..], 0xFE31),
-        (&[ML_DSA_44, 0xFF4C, 0xFF4D, 0xFF51], ML_DSA_44),
-        (&[0xFF4C, 0xFF4D, ML_DSA_44, 0xFF51], 0xFF51),
-        (&[0xFF51], 0xFF51),
+        ([ML_DSA_44, 0xFE31], 0xFE31),
+        ([0xFF51, ML_DSA_44], ML_DSA_44),
     ] {
-        assert_eq!(
-            u16::from(signer_for(&side, list).scheme()),
-            scheme,
-            "{list:x?}"
-        );
+        assert_eq!(u16::from(signer_for(&side, &list).scheme()), scheme);
     }
-    let fn_dsa = Auth::Key(Algorithm::FnDsa512);
-    assert_eq!(connect(&side, &side).auths(), (fn_dsa, fn_dsa));
-    let signer = signer_for(&side, &[0xFF51]);
-    let old = impostor(&side, &identity, signer.scheme(), move |it| {
-        signer.sign(it).unwrap()
-    });
-    assert_eq!(connect(&old, &side).server.unwrap().peer_auth(), fn_dsa);
+    let records = side.endpoint.live_records();
+    assert_eq!(records[0].endorsement().scheme(), 0xFF51);
+    assert_eq!(connect(&side, &side).auths(), LOOMA);
 }
 
 #[test]
@@ -226,12 +226,10 @@ fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() 
         let is_refused = forbids || is_forged;
         assert_eq!(server.endpoint.check_record(&record).is_err(), is_refused);
         assert_eq!(server.endpoint.preload(&record).is_err(), is_refused);
-        for scheme in [0xFE2C, ML_DSA_44, 0xFF4C] {
+        for scheme in [0xFE2C, ML_DSA_44] {
             let signer = signer.clone();
-            let sign = move |message: &[u8]| match scheme {
-                0xFF4C => signer.sign(message, None).unwrap().0,
-                _ => signer.sign_for(message, &Recipient::default()).unwrap().0,
-            };
+            let sign =
+                move |message: &[u8]| signer.sign_for(message, &Recipient::default()).unwrap().0;
             let outcome = connect(&impostor(&client, &identity, scheme.into(), sign), &server);
             match forbids {
                 true => _ = outcome.server_refuses("its certificate forbids"),
