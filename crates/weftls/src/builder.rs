@@ -26,6 +26,7 @@ pub struct Builder {
     client_auth: bool,
     check_server_name: bool,
     anonymous: bool,
+    announces_close_timeout: bool,
     admit: Option<Admit>,
     admit_is_required: bool,
     defers_client_chain: bool,
@@ -46,6 +47,7 @@ impl Builder {
             client_auth: true,
             check_server_name: true,
             anonymous: false,
+            announces_close_timeout: false,
             admit: None,
             admit_is_required: false,
             defers_client_chain: false,
@@ -128,6 +130,15 @@ impl Builder {
     /// Presents no certificate, even if the credentials hold one. Only a client can do without.
     pub fn anonymous(mut self, anonymous: bool) -> Self {
         self.anonymous = anonymous;
+        self
+    }
+
+    /// Tells peers that we reset a half-closed connection once our own side of it stalls.
+    ///
+    /// This is for a proxy, which has to do that itself. A peer that waits on us then needs no
+    /// timer of its own. See [`ConnectionInfo::peer_has_close_timeout`](crate::ConnectionInfo).
+    pub fn announce_close_timeout(mut self, announce: bool) -> Self {
+        self.announces_close_timeout = announce;
         self
     }
 
@@ -219,6 +230,7 @@ impl Builder {
             client_auth: self.client_auth,
             check_server_name: self.check_server_name,
             anonymous: self.anonymous,
+            announces_close_timeout: self.announces_close_timeout,
             admit: self.admit,
             defers_client_chain: self.defers_client_chain,
             max_auth_age: self.max_auth_age,

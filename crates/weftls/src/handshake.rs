@@ -118,6 +118,8 @@ impl Handshake {
                 .check(clock, theirs, chain.first());
         }
         Ok(ConnectionInfo {
+            peer_has_close_timeout: self.facts.peer_has_close_timeout
+                || resumed && self.facts.ticket_has_close_timeout,
             peer_clock: signed_peer_clock.or(stated_peer_clock),
             post_quantum: group.is_post_quantum()
                 && !self.facts.peer_is_classical
@@ -177,6 +179,7 @@ pub struct ConnectionInfo {
     cipher_suite: CipherSuite,
     alpn: Option<Box<[u8]>>,
     peer_clock: Option<SystemTime>,
+    peer_has_close_timeout: bool,
     post_quantum: bool,
 }
 
@@ -214,6 +217,13 @@ impl ConnectionInfo {
     /// The peer's clock during the handshake, to within a minute, if the peer gave it.
     pub fn peer_clock(&self) -> Option<SystemTime> {
         self.peer_clock
+    }
+
+    /// Whether the peer has [announced](crate::Builder::announce_close_timeout) a close timeout.
+    ///
+    /// A client that has not announced one itself may not be told.
+    pub fn peer_has_close_timeout(&self) -> bool {
+        self.peer_has_close_timeout
     }
 
     /// Whether the group, and each chain that was presented, is post-quantum throughout.
@@ -263,6 +273,9 @@ pub(crate) struct Facts {
     pub(crate) peer: Option<Certificate>,
     pub(crate) peer_auth: Auth,
     pub(crate) peer_is_classical: bool,
+    pub(crate) peer_has_close_timeout: bool,
+    /// On a client, what the server of the ticket on offer had announced.
+    pub(crate) ticket_has_close_timeout: bool,
     pub(crate) own_auth: Auth,
     pub(crate) own_is_classical: bool,
     pub(crate) refusal: Option<Refusal>,

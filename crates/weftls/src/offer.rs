@@ -98,3 +98,8 @@ fn ml_dsa_signature_len(scheme: SignatureScheme) -> Option<usize> {
 const SETS: [ParameterSet; 2] = [ParameterSet::Compact, ParameterSet::Full];
 /// Room for all that we ever list.
 pub(crate) const LONGEST_LIST: usize = 64;
+/// Listed and never signed under. It says: "I time my own side of a half-closed connection."
+pub(crate) const CLOSE_TIMEOUT: SignatureScheme = SignatureScheme::Unknown(0xFE2F);
+/// The same from a server that asks for no certificate, and so lists no schemes. It takes the place
+/// of an OCSP response, and goes only to a client that has listed [`CLOSE_TIMEOUT`] itself.
+pub(crate) const CLOSE_TIMEOUT_STAPLE: &[u8] = &[0xFE, 0x2F];

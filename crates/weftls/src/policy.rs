@@ -94,6 +94,7 @@ pub(crate) struct Policy {
     pub(crate) client_auth: bool,
     pub(crate) check_server_name: bool,
     pub(crate) anonymous: bool,
+    pub(crate) announces_close_timeout: bool,
     pub(crate) admit: Option<Admit>,
     pub(crate) defers_client_chain: bool,
     pub(crate) max_auth_age: Duration,

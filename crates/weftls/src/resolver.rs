@@ -10,7 +10,7 @@ use rustls::sign::CertifiedKey;
 use crate::endpoint::Shared;
 use crate::handshake::note;
 use crate::hints::claimed_instance;
-use crate::offer::Offer;
+use crate::offer::{CLOSE_TIMEOUT, CLOSE_TIMEOUT_STAPLE, Offer};
 use crate::omission::Lease;
 use crate::signing::Presenter;
 use crate::verifier::Role;
@@ -48,6 +48,7 @@ impl Resolver {
         names: impl Iterator<Item = &'a [u8]>,
         peer_signs: bool,
     ) -> Option<Arc<CertifiedKey>> {
+        note(|facts| facts.peer_has_close_timeout = offer.has(CLOSE_TIMEOUT));
         let (loaded, policy) = (self.shared.loaded.load(), &self.shared.policy);
         let mut usable = (loaded.presenters.iter())
             .filter(|it| !policy.anonymous && policy.may_present(&it.identity));
@@ -81,7 +82,12 @@ impl ResolvesServerCert for Resolver {
             Offer(hello.signature_schemes()),
             names.iter().map(AsRef::as_ref),
         );
-        self.choose(offer, names, self.shared.policy.client_auth)
+        let policy = &self.shared.policy;
+        let mut key = self.choose(offer, names, policy.client_auth)?;
+        if policy.announces_close_timeout && !policy.client_auth && offer.has(CLOSE_TIMEOUT) {
+            Arc::make_mut(&mut key).ocsp = Some(CLOSE_TIMEOUT_STAPLE.to_vec());
+        }
+        Some(key)
     }
 }
 

@@ -72,6 +72,11 @@ impl<S> Verifier<S> {
         } = &*self.shared;
         let mut list = Vec::with_capacity(offer::LONGEST_LIST);
         list.extend(schemes);
+        list.extend(
+            policy
+                .announces_close_timeout
+                .then_some(offer::CLOSE_TIMEOUT),
+        );
         if policy.looma != Looma::Off {
             // A second hello has to repeat the first.
             let now = instance.clock().wall();
@@ -100,7 +105,7 @@ impl ServerCertVerifier for Verifier<ClientSessions> {
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp_response: &[u8],
+        ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         self.shared
@@ -108,8 +113,12 @@ impl ServerCertVerifier for Verifier<ClientSessions> {
         if self.shared.policy.check_server_name {
             check_name(leaf, name)?;
         }
+        let has_close_timeout = note(|facts| {
+            facts.peer_has_close_timeout |= ocsp_response == offer::CLOSE_TIMEOUT_STAPLE;
+            facts.peer_has_close_timeout
+        });
         if let Some(sessions) = self.sessions() {
-            sessions.remember(name, leaf, intermediates);
+            sessions.remember(name, leaf, intermediates, has_close_timeout == Some(true));
         }
         if self.lease.is_some() {
             Presented::keep(leaf, intermediates, Some(name));

@@ -34,6 +34,8 @@ struct Store {
 struct Server {
     own_leaves: Vec<CertificateDer<'static>>,
     chains: Vec<Arc<[CertificateDer<'static>]>>,
+    /// Whether every server behind the name has announced one.
+    has_close_timeout: bool,
     /// The first full handshake, which is the time of a ticket whose connection is not known.
     since: Moment,
     /// Oldest first, each with the time at which its server signed.
@@ -75,6 +77,7 @@ impl ClientSessions {
         name: &ServerName<'_>,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
+        has_close_timeout: bool,
     ) {
         let Some(now) = self.now() else { return };
         let (name, own_leaves) = (name.to_owned(), self.own_leaves());
@@ -85,8 +88,11 @@ impl ClientSessions {
             server.own_leaves == own_leaves && !server.since.is_too_old(now, self.shared())
         });
         match current {
-            Some(server) if server.chains.contains(&chain) => {}
+            Some(server) if server.chains.contains(&chain) => {
+                server.has_close_timeout &= has_close_timeout;
+            }
             Some(server) if server.chains.len() < MAX_CHAINS_FOR_EACH_NAME => {
+                server.has_close_timeout &= has_close_timeout;
                 server.chains.push(chain);
             }
             _ => {
@@ -96,6 +102,7 @@ impl ClientSessions {
                 let server = Server {
                     own_leaves,
                     chains: vec![chain],
+                    has_close_timeout,
                     since: now,
                     tickets: VecDeque::new(),
                 };
@@ -113,6 +120,7 @@ impl ClientSessions {
         let server = servers.get_mut(name)?;
         (server.tickets).retain(|(_, signed_at)| !signed_at.is_too_old(now, self.shared()));
         let ticket = server.tickets.pop_back()?;
+        note(|facts| facts.ticket_has_close_timeout = server.has_close_timeout);
         let is_ours = server.own_leaves == self.own_leaves();
         let chains = server.chains.clone();
         drop(servers);

@@ -4,6 +4,7 @@ mod assumptions;
 mod authentication;
 mod chains;
 mod clock;
+mod close_timeout;
 mod drift;
 mod groups;
 mod hybrid;
