@@ -12,7 +12,14 @@ async fn main() -> Result<()> {
     tokio::spawn(echo_once(endpoint.clone(), server));
 
     let config = endpoint.quic_client_config(&[b"echo"]);
-    let client = quinn::Endpoint::client(any_port)?;
+    let socket = std::net::UdpSocket::bind(any_port)?;
+    let runtime = std::sync::Arc::new(quinn::TokioRuntime);
+    let client = quinn::Endpoint::new(
+        weftls::quic::client_endpoint_config(),
+        None,
+        socket,
+        runtime,
+    )?;
     let connection = client.connect_with(config, address, "localhost")?.await?;
     let (mut send, mut receive) = connection.open_bi().await?;
     send.write_all(b"hello").await?;

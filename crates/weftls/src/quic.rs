@@ -39,7 +39,8 @@ use std::time::Duration;
 
 pub use quinn;
 use quinn::congestion::CubicConfig;
-use quinn::{Connecting, Connection, ConnectionError, Incoming, TransportConfig};
+use quinn::{Connecting, Connection, ConnectionError, EndpointConfig, Incoming, TransportConfig};
+use quinn_proto::RandomConnectionIdGenerator;
 
 pub use self::authentication::Authentication;
 use self::config::{ClientCrypto, ServerCrypto};
@@ -123,6 +124,16 @@ impl Endpoint {
         };
         Err(self.handshake().explain(error))
     }
+}
+
+/// The settings for a client's socket, to give to [`quinn::Endpoint::new`].
+///
+/// By default quinn marks every connection id of a socket with the same weak keyed hash, from which
+/// an observer can tell that they belong together. These ids are random.
+pub fn client_endpoint_config() -> EndpointConfig {
+    let mut config = EndpointConfig::default();
+    config.cid_generator(|| Box::new(RandomConnectionIdGenerator::default()));
+    config
 }
 
 /// The transport settings of both configurations. Start from these to change others.
