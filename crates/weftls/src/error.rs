@@ -68,6 +68,11 @@ impl HandshakeError {
         self.unmet
     }
 
+    /// Whether our own [access rule](crate::Builder::admit) refused the peer.
+    pub fn is_denied(&self) -> bool {
+        self.tls_error() == Some(&CertificateError::ApplicationVerificationFailure.into())
+    }
+
     /// Whether the peer's Looma signature was sound, but its batch is not valid by our clock.
     ///
     /// This happens with peers that cannot be told our clock, such as the OpenSSL provider. A client

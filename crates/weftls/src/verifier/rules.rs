@@ -65,7 +65,11 @@ impl Shared {
                 .unwrap_or_default();
             return Err(Verdict::new(
                 CertificateError::ApplicationVerificationFailure,
-                format!("no access rule admits {}{caveat}", peer.subject()),
+                format!(
+                    "no access rule admits {}{}{caveat}",
+                    peer.subject(),
+                    other_names(peer)
+                ),
             ));
         }
         Ok(Accepted {
@@ -83,6 +87,24 @@ impl Shared {
         now: UnixTime,
     ) -> Result<VerifiedChain, ChainError> {
         (self.loaded.load().trust).verify(leaf, intermediates, usage, now, self.policy.allowed())
+    }
+}
+
+/// The first few alternative names, which rules judge beside the subject.
+fn other_names(peer: &Certificate) -> String {
+    const MAX_NAMES: usize = 8;
+    let uris = peer.uris().iter().map(|uri| format!("URI {uri:.256}"));
+    let hosts = peer
+        .dns_names()
+        .iter()
+        .map(|name| format!("DNS {name:.256}"));
+    let addresses = peer.ip_addresses().iter().map(|ip| format!("IP {ip}"));
+    let mut all = uris.chain(hosts).chain(addresses);
+    let mut names: Vec<_> = all.by_ref().take(MAX_NAMES).collect();
+    names.extend(all.next().map(|_| "and more".to_owned()));
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(" ({})", names.join(", ")),
     }
 }
 

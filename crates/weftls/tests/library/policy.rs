@@ -217,3 +217,21 @@ fn a_server_that_defers_the_chain_takes_any_or_none() {
     let nobody = pki.side("client", |it| it.anonymous(true));
     assert!(connect(&nobody, &server).server.unwrap().peer().is_none());
 }
+
+#[test]
+fn a_denial_names_what_the_rule_saw_and_is_told_from_other_refusals() {
+    let pki = Pki::new();
+    let request = weftls::pki::Request::new("client").uri("spiffe://shop.example/billing");
+    let request = (0..20).fold(request, |request, last| request.ip([10, 0, 0, last]));
+    let client = Side::of(pki.credentials(&pki.ca.issue(&request).unwrap()));
+    let outcome = connect(
+        &client,
+        &pki.side("server", |builder| builder.admit(|_| false)),
+    );
+    let denial = outcome.server_refuses("admits CN=client (URI spiffe://shop.example/billing, ");
+    assert!(denial.is_denied() && denial.to_string().contains(", and more)"));
+    assert!(!outcome.client.unwrap_err().is_denied());
+
+    let outcome = connect(&client, &Pki::new().side("server", |builder| builder));
+    assert!(!outcome.client_refuses("issuer").is_denied());
+}
