@@ -4,7 +4,7 @@ use std::alloc::{Layout, handle_alloc_error};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::{fmt, ptr};
 
 use crate::ForkLocal;
@@ -120,7 +120,7 @@ fn keep_blank(block: SecretBytes) {
 fn spare_blocks() -> MutexGuard<'static, VecDeque<SecretBytes>> {
     static SPARE: ForkLocal<Mutex<VecDeque<SecretBytes>>> = ForkLocal::empty();
     let spare = SPARE.get_or_make(|_| Mutex::new(VecDeque::with_capacity(MAX_SPARE_BLOCKS)));
-    spare.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::sync::lock(spare)
 }
 
 const BLOCKS_IN_A_MAPPING: usize = 16;

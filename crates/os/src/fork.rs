@@ -67,10 +67,10 @@ impl<T> ForkLocal<T> {
         let current = self.current.load(Acquire);
         // SAFETY: a box that has been stored is freed only in `drop`.
         let stamped = unsafe { current.as_ref() };
-        if let Some(stamped) = stamped.filter(|it| it.generation == fork_generation()) {
+        if let Some(stamped) = stamped.filter(|stamped| stamped.generation == fork_generation()) {
             return &stamped.value;
         }
-        let new = Stamped::boxed(make(stamped.map(|it| &it.value)));
+        let new = Stamped::boxed(make(stamped.map(|parents| &parents.value)));
         let kept = match self.current.compare_exchange(current, new, AcqRel, Acquire) {
             Ok(_) => new,
             Err(winner) => {

@@ -1,8 +1,9 @@
 //! The few system calls that weftls needs to guard secrets.
 //!
-//! It serves the other weftls crates, and is not meant for applications.
+//! This crate is internal: it serves the other weftls crates, and may change in any release.
+//!
 //! Everything here builds on any Unix. Where a system lacks a call, the item says what is lost.
-//! Other systems get only [`wiping_stack`] and [`taint`].
+//! Other systems get only [`fill_random`], [`wiping_stack`], [`sync`] and [`taint`].
 //!
 //! ```
 //! let mut key = weftls_os::SecretBytes::new(32)?;
@@ -17,22 +18,27 @@ mod boxed;
 #[cfg(unix)]
 mod clock;
 #[cfg(unix)]
+pub mod clones;
+#[cfg(unix)]
 mod cpu;
 #[cfg(unix)]
 mod fork;
 #[cfg(target_os = "linux")]
 mod port;
+mod random;
 #[cfg(unix)]
 mod secret;
 #[cfg(unix)]
 mod socket;
 mod stack;
+pub mod sync;
 pub mod taint;
 #[cfg(unix)]
 mod thread;
 
 #[cfg(target_os = "linux")]
 pub use port::steer_port;
+pub use random::{fill_random, has_processor_random};
 pub use stack::wiping_stack;
 #[cfg(unix)]
 pub use {

@@ -8,14 +8,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 /// Each instruction is its operation, its two jump offsets and its operand. The program returns
 /// a socket's place in the group. If there is no such place, the kernel chooses by hash.
 pub fn steer_port(socket: BorrowedFd<'_>, program: &[(u16, u8, u8, u32)]) -> io::Result<()> {
-    let instructions = program.iter();
-    let mut instructions =
-        Vec::from_iter(instructions.map(|&(code, jt, jf, k)| libc::sock_filter {
-            code,
-            jt,
-            jf,
-            k,
-        }));
+    let instruction = |&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k };
+    let mut instructions: Vec<_> = program.iter().map(instruction).collect();
     let program = libc::sock_fprog {
         len: instructions.len().try_into().map_err(io::Error::other)?,
         filter: instructions.as_mut_ptr(),

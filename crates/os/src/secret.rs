@@ -29,7 +29,7 @@ impl SecretBytes {
     /// Makes `count` buffers of `len` bytes, each starting on a cache line. They share one
     /// mapping, which goes with the last of them.
     pub fn many(count: usize, len: usize) -> io::Result<Vec<Self>> {
-        Self::sharing(count, len, InChild::Zero).map(Vec::from_iter)
+        Self::sharing(count, len, InChild::Zero).map(Iterator::collect)
     }
 
     pub(crate) fn sharing(
