@@ -109,7 +109,7 @@ impl EncapsulationKey {
     pub fn encapsulate(&self) -> Result<(Vec<u8>, SharedSecret), Error> {
         let mut random = Zeroizing::new([0; MAX_MESSAGE_LEN + SALT_LEN]);
         let random = &mut random[..self.params().level().message_len() + SALT_LEN];
-        getrandom::fill(random).map_err(|_| Error::Randomness)?;
+        weftls_os::fill_random(random).map_err(|_| Error::Randomness)?;
         Ok(self.encapsulate_from(random))
     }
 
@@ -175,7 +175,7 @@ impl ZeroizeOnDrop for SharedSecret {}
 
 fn random_seed() -> Result<Zeroizing<[u8; 32]>, Error> {
     let mut seed = Zeroizing::new([0; 32]);
-    getrandom::fill(&mut *seed).map_err(|_| Error::Randomness)?;
+    weftls_os::fill_random(&mut *seed).map_err(|_| Error::Randomness)?;
     Ok(seed)
 }
 

@@ -11,15 +11,15 @@ use crate::{Error, Group, backend, pool};
 pub type Secret = Zeroizing<Vec<u8>>;
 
 impl Group {
-    /// The client's first step.
+    /// The client's first step. It always runs [`weftls_os::clones::check`].
     pub fn offer(self) -> Result<Offer, Error> {
         let mut offer = Offer {
             group: self,
             share: Vec::with_capacity(self.offer_len()),
             keys: Vec::with_capacity(self.parts.len()),
         };
-        for part in self.parts {
-            let key = pool::take(part)?;
+        for key in pool::take_each(self.parts) {
+            let key = key?;
             offer.share.extend_from_slice(&key.public);
             offer.keys.push(key.private);
         }

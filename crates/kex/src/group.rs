@@ -71,7 +71,7 @@ impl Group {
 
     /// The group with this code point.
     pub fn from_code(code: u16) -> Option<Self> {
-        Self::ALL.iter().copied().find(|it| it.code == code)
+        Self::ALL.iter().copied().find(|group| group.code == code)
     }
 
     /// The group's name.

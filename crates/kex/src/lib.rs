@@ -1,7 +1,8 @@
 //! The TLS 1.3 key exchange groups of weftls, with key pairs made ahead of time.
 //!
 //! It knows each group's name, code point and wire format, and nothing of any TLS library.
-//! Applications that use rustls want `weftls::Group` instead.
+//!
+//! This crate is internal, and may change in any release. Applications want `weftls::Group`.
 //!
 //! ```
 //! use weftls_kex::Group;
@@ -14,8 +15,8 @@
 //! ```
 //!
 //! A process starts by making each key pair when it is needed. Once it has needed eight of one kind
-//! within 30 seconds, a background thread makes them ahead of time. The child of a `fork` never
-//! uses its parent's, and counts from zero.
+//! within 30 seconds, a background thread makes them ahead of time. Neither the child of a `fork`
+//! nor a restored copy uses those from before, and none are made where a copy would go unnoticed.
 
 #![deny(unsafe_code)]
 
@@ -26,7 +27,6 @@ mod exchange;
 mod group;
 mod part;
 mod pool;
-mod randomness;
 #[cfg(test)]
 mod tests;
 #[cfg(target_arch = "x86_64")]
@@ -37,4 +37,3 @@ pub use error::Error;
 pub use exchange::{Offer, Secret};
 pub use group::Group;
 pub use pool::discard_prepared;
-pub use randomness::prefer_system_randomness;

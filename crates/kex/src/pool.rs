@@ -2,13 +2,13 @@
 //!
 //! rustls wants its groups `'static`, so the pool cannot belong to an endpoint. Each pair is used
 //! once, lives for at most [`MAX_AGE`], and is dropped whenever Looma's one-time keys would be: in
-//! the child of a `fork`, on request, and after a jump of the wall clock, which hints at a restored
-//! snapshot.
+//! the child of a `fork`, after a restore from a snapshot or a jump of the wall clock, and on request.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use weftls_os::{ForkLocal, Priority};
+use weftls_os::sync::lock;
+use weftls_os::{ForkLocal, Priority, clones};
 
 use self::shelf::{MAX_AGE, Shelf};
 use crate::algorithm::KeyPair;
@@ -19,17 +19,40 @@ mod shelf;
 #[cfg(test)]
 mod tests;
 
-/// Wipes every key pair that was made ahead of time. Call it on resuming from a memory snapshot.
+/// Wipes every key pair that was made ahead of time.
 pub fn discard_prepared() {
     process_pool().lock(Now::read()).discard();
 }
 
 /// A prepared key pair, or else one made on the spot.
 pub(crate) fn take(part: &Part) -> Result<KeyPair, Error> {
-    let algorithm = backend::choose(part);
-    let prepared = || process_pool().take(*part, Now::read());
-    let key = algorithm.may_be_prepared().then(prepared).flatten();
-    key.map_or_else(|| algorithm.generate(), Ok)
+    let prepared = take_prepared(part).inspect(|_| clones::check());
+    current_or_new(prepared, part)
+}
+
+/// The same for several parts, with one check for a restore after all have been taken.
+pub(crate) fn take_each(parts: &[Part]) -> impl Iterator<Item = Result<KeyPair, Error>> {
+    let prepared: Vec<_> = parts.iter().map(take_prepared).collect();
+    clones::check();
+    std::iter::zip(prepared, parts).map(|(prepared, part)| current_or_new(prepared, part))
+}
+
+fn take_prepared(part: &Part) -> Option<Prepared> {
+    let take = || process_pool().take(*part, Now::read());
+    backend::choose(part).may_be_prepared().then(take)?
+}
+
+fn current_or_new(prepared: Option<Prepared>, part: &Part) -> Result<KeyPair, Error> {
+    match prepared.filter(|prepared| prepared.copy == clones::generation()) {
+        Some(prepared) => Ok(prepared.key),
+        None => backend::choose(part).generate(),
+    }
+}
+
+struct Prepared {
+    key: KeyPair,
+    /// As [`State::copy`].
+    copy: Option<u64>,
 }
 
 fn process_pool() -> &'static Arc<Pool> {
@@ -50,11 +73,12 @@ struct Pool {
 }
 
 impl Pool {
-    fn take(self: &Arc<Self>, part: Part, now: Now) -> Option<KeyPair> {
+    fn take(self: &Arc<Self>, part: Part, now: Now) -> Option<Prepared> {
         let mut state = self.lock(now);
+        let copy = state.copy;
         let shelf = state.shelf(part);
-        let key = shelf.take();
-        if shelf.order_if_low(now.monotonic) {
+        let key = shelf.take().map(|key| Prepared { key, copy });
+        if shelf.order_if_low(now.monotonic) && state.may_prepare() {
             match state.worker_running {
                 true => {
                     drop(state);
@@ -100,8 +124,9 @@ impl Pool {
 
     /// The state, rid of every key that may no longer be used.
     fn lock(&self, now: Now) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if now.offset.abs_diff(state.clock_offset) > CLOCK_JUMP.as_millis() {
+        let mut state = lock(&self.state);
+        let is_restored = state.copy.is_some() && state.copy != clones::generation();
+        if is_restored || now.offset.abs_diff(state.clock_offset) > CLOCK_JUMP.as_millis() {
             state.clock_offset = now.offset;
             state.discard();
         }
@@ -118,6 +143,8 @@ struct State {
     shelves: Vec<Shelf>,
     /// Counts discards, so that a key that was being made during one is dropped too.
     generation: u64,
+    /// What [`clones::generation`] gave before the first of these keys was ordered.
+    copy: Option<u64>,
     clock_offset: i128,
     worker_running: bool,
 }
@@ -137,7 +164,17 @@ impl State {
         ordered.min_by_key(|shelf| shelf.stock()).map(Shelf::part)
     }
 
+    /// Called with each order. A process that never orders is spared looking the machine over.
+    fn may_prepare(&mut self) -> bool {
+        self.copy = self.copy.or_else(clones::generation);
+        if self.copy.is_none() {
+            self.discard();
+        }
+        self.copy.is_some()
+    }
+
     fn discard(&mut self) {
+        self.copy = None;
         self.generation += 1;
         self.shelves.clear();
     }

@@ -124,10 +124,3 @@ fn x25519_takes_every_encoding_of_a_point() {
         assert_eq!(*secret, answer);
     }
 }
-
-#[test]
-fn the_systems_randomness_gives_keys_that_differ() {
-    crate::prefer_system_randomness();
-    let [first, second] = [(); 2].map(|()| choose(&X25519).generate().unwrap().public);
-    assert_ne!(first, second);
-}

@@ -1,16 +1,17 @@
 //! A signer's batch: one secret, the tree over its one-time keys, and the signatures they make.
 
 use std::collections::HashSet;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use weftls_hashsig::{Hasher, Kind, Tree};
+use weftls_os::sync::{read, write};
 use weftls_os::{SecretBytes, taint};
 
 use crate::endorsement::{Value, padded};
 use crate::lane::Key;
 use crate::signature::{Notes, one_time_fields};
-use crate::sync::{RwLock, read, write};
 use crate::wots::{self, Digits, W, key_address};
 use crate::{Endorsement, Error, InstanceId, ParameterSet};
 
@@ -32,8 +33,7 @@ impl Draft {
         let mut secret = SecretBytes::new(set.n()).map_err(Error::system("map memory"))?;
         let mut seed = Value::default();
         for bytes in [&mut *secret, &mut seed[..set.n()]] {
-            let drawn = getrandom::fill(bytes).map_err(std::io::Error::other);
-            drawn.map_err(Error::system("get random bytes"))?;
+            weftls_os::fill_random(bytes).map_err(Error::system("get random bytes"))?;
         }
         taint::secret(&mut secret);
 

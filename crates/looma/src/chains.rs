@@ -4,12 +4,13 @@
 //! every handshake.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::{Duration, SystemTime};
+
+use weftls_os::sync::{read, write};
 
 use crate::clock::{Now, since_1970};
 use crate::signature::ChainReceipt;
-use crate::sync::{RwLock, read, write};
 use crate::{ChainId, InstanceId, OwnerId, Stats};
 
 pub(crate) struct Chains {

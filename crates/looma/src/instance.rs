@@ -71,15 +71,22 @@ impl Instance {
         InstanceId::derive(owner, &self.check().0.nonce())
     }
 
-    /// A number that grows whenever keys are dropped: after a `fork`, a jump of the wall clock, or
-    /// [`Self::discard_keys`]. It checks for the first two, at the cost of reading both clocks.
+    /// A number that grows whenever keys are dropped: after a `fork`, a restore, a jump of the wall
+    /// clock, or [`Self::discard_keys`].
+    ///
+    /// It reads both clocks but makes no system call, so it knows of a restore only once
+    /// [`weftls_os::clones::check`] has run. Each signature runs that.
     pub fn generation(&self) -> u64 {
         self.check().2
     }
 
+    /// False where copies of this process would go unnoticed, and so would share its ids. It then
+    /// makes no one-time keys and gives no receipts, but still verifies.
+    pub fn is_unique(&self) -> bool {
+        self.check().0.is_unique()
+    }
+
     /// Wipes every signer's keys and draws a new nonce. The peers' batches stay held.
-    ///
-    /// Call it on resuming from a memory snapshot, before anything is signed.
     pub fn discard_keys(&self) {
         self.state().discard_keys();
     }
@@ -159,7 +166,7 @@ impl Instance {
         state.stats(now, generation)
     }
 
-    /// Runs the fork and clock checks, and returns the generation after them.
+    /// Runs the checks that need no system call, and returns the generation after them.
     pub(crate) fn check(&self) -> (&State, Now, u64) {
         let state = self.state();
         let (now, generation) = state.check(&*self.clock);

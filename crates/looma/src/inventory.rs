@@ -17,6 +17,8 @@ pub(crate) struct Inventory {
     reserve: Reserve,
     /// The instance's generation, which every key here belongs to.
     generation: u64,
+    /// False where copies of this process would go unnoticed.
+    allows_batches: bool,
     /// The latest time that any thread has reported.
     now: Duration,
     shared: Lane,
@@ -50,6 +52,7 @@ impl Inventory {
         Self {
             reserve,
             generation: 0,
+            allows_batches: true,
             now: Duration::ZERO,
             shared: Lane::new(reserve),
             groups: Vec::new(),
@@ -68,6 +71,7 @@ impl Inventory {
         if self.generation < generation {
             *self = Self {
                 generation,
+                allows_batches: self.allows_batches,
                 now: self.now,
                 ..Self::new(self.reserve)
             };
@@ -80,6 +84,10 @@ impl Inventory {
         // A peer that cannot finish a batch in its lifetime no longer needs its own.
         self.groups
             .retain_mut(|group| !group.lane.is_ageing(now) && !group.lane.expire(now));
+    }
+
+    pub(crate) fn allow_batches(&mut self, allows_batches: bool) {
+        self.allows_batches = allows_batches;
     }
 
     /// `peer` must be an instance that has signed to us, so that made-up ids count for nothing.
@@ -241,7 +249,7 @@ impl Inventory {
     fn group_needing_batch(&self) -> Option<u64> {
         let needy = self.lanes().find(|(_, lane)| lane.needs_batch(self.now));
         needy
-            .filter(|_| self.retry_at <= self.now)
+            .filter(|_| self.allows_batches && self.retry_at <= self.now)
             .map(|(group, _)| group)
     }
 

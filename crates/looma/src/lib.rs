@@ -35,11 +35,14 @@
 //!
 //! # A one-time key must never sign twice
 //!
-//! Keys never reach the disk. They are dropped after a `fork`, when the wall clock jumps, and on
-//! [`Instance::discard_keys`]. A process that is cloned from a memory snapshot with none of those
-//! signs cannot tell, so do not use Looma on a platform that clones running machines.
+//! Keys never reach the disk. They are dropped after a `fork`, after a restore from a snapshot, when
+//! the wall clock jumps, and on [`Instance::discard_keys`]. Where a restore would go unnoticed, none
+//! are made, and the owner key signs. [`weftls_os::clones`] decides which it is.
 
 #![forbid(unsafe_code)]
+
+// The pool takes its locks from here, so that the tests can give it others.
+use std::sync;
 
 mod batch;
 mod chains;
@@ -61,7 +64,6 @@ mod reader;
 mod signature;
 mod signer;
 mod state;
-mod sync;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -5,8 +5,9 @@
 
 use sha2::{Digest, Sha256};
 
+use std::sync::{Mutex, MutexGuard};
+
 use crate::BatchId;
-use crate::sync::{Mutex, MutexGuard};
 
 pub(crate) struct Memo {
     slots: Box<[Mutex<Option<Box<Slot>>>]>,

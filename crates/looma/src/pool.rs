@@ -3,8 +3,9 @@
 //! The tests compile this file a second time, over a scheduler that explores interleavings. That is
 //! why the lock types come from `super`.
 
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
+
+use weftls_os::sync::unpoisoned;
 
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::InstanceId;
@@ -105,7 +106,7 @@ impl Pool {
             state.worker = Worker::Asleep;
             let timeout = state.inventory.time_to_deadline();
             let woken = self.work_waits.wait_timeout(state, timeout);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+            state = unpoisoned(woken).0;
         }
         state.worker != Worker::Stopped
     }
@@ -115,7 +116,7 @@ impl Pool {
         let woken = self
             .keys_arrived
             .wait_timeout_while(self.lock(), timeout, unstocked);
-        !woken.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+        !unpoisoned(woken).1.timed_out()
     }
 
     /// Drops every key, and any that the worker has yet to deliver.
@@ -132,6 +133,7 @@ impl Pool {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        // A key leaves before it signs, so a panic can lose keys but not repeat one.
+        unpoisoned(self.state.lock())
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use weftls_os::ForkLocal;
+use weftls_os::{ForkLocal, clones};
+use zeroize::Zeroize;
 
 use crate::clock::{LAST_SECOND, system_time};
 use crate::lane::Reserve;
@@ -52,11 +53,12 @@ impl Signer {
         (Self { config, pool }, worker)
     }
 
-    /// Waits until there is a one-time key to sign with. False if the time ran out first.
+    /// Waits until there is a one-time key to sign with. False if the time ran out first, and
+    /// at once if the instance is not [unique](Instance::is_unique).
     pub fn wait_ready(&self, timeout: Duration) -> bool {
-        let (_, now, generation) = self.config.instance.check();
+        let (state, now, generation) = self.config.instance.check();
         self.pool().update(now.monotonic, generation, |_| ());
-        self.pool().wait_stocked(timeout)
+        state.is_unique() && self.pool().wait_stocked(timeout)
     }
 
     /// The parameter set of its signatures.
@@ -115,7 +117,9 @@ impl Signer {
         let (state, now, generation) = self.config.instance.check();
         let is_hybrid = self.config.instance.mode() == Mode::Hybrid;
         let peer = recipient.instance.as_ref().filter(|_| is_hybrid);
-        let receipts = peer.and_then(|peer| state.table.receipts_for(peer));
+        // An unnoticed copy would be held to our promises.
+        let promisee = peer.filter(|_| state.is_unique());
+        let receipts = promisee.and_then(|peer| state.table.receipts_for(peer));
         let known_peer = peer.filter(|_| receipts.is_some());
         let clock = now.wall.as_secs().min(LAST_SECOND);
         let notes = Notes {
@@ -123,33 +127,45 @@ impl Signer {
                 set: self.set(),
                 clock,
                 wants_receipts: is_hybrid && recipient.signs_too,
-                chain_receipt: peer.and_then(|peer| state.chains.receipt_for(peer, now)),
+                chain_receipt: promisee.and_then(|peer| state.chains.receipt_for(peer, now)),
             }),
             receipts: receipts.unwrap_or_default(),
         };
 
-        let pool = self.pool();
         let key = match recipient.clock {
             Some(theirs) if !clocks_agree(system_time(clock), theirs) => None,
-            _ => pool.take(now.monotonic, generation, known_peer),
+            _ => self.pool().take(now.monotonic, generation, known_peer),
         };
         let Some(key) = key else {
+            // The owner key is about to sign our nonce and our promises.
+            self.generation_after_restores();
             return (notes, None);
         };
         let omit = peer.is_some_and(|peer| key.batch().is_held_by(peer));
-        if omit {
-            count(&state.counters.endorsements_omitted);
-        }
-        let (signature, blank) = key.sign(&notes, omit, message);
+        let drawn_in = key.batch().generation;
+        let (mut signature, blank) = key.sign(&notes, omit, message);
         let (tier, counter) = match blank {
             Some(blank) => {
-                pool.recycle(blank);
+                self.pool().recycle(blank);
                 (Tier::Ready, &state.counters.signed_ready)
             }
             None => (Tier::Seed, &state.counters.signed_seed),
         };
+        // This comes last. Copies that are made any later release the very same signature.
+        if self.generation_after_restores() != drawn_in || !state.is_unique() {
+            signature.zeroize();
+            return (notes, None);
+        }
         count(counter);
+        if omit {
+            count(&state.counters.endorsements_omitted);
+        }
         (notes, Some((signature, tier)))
+    }
+
+    fn generation_after_restores(&self) -> u64 {
+        clones::check();
+        self.config.instance.generation()
     }
 
     fn sign_as_owner(&self, notes: &Notes, message: &[u8]) -> Result<Vec<u8>, Error> {

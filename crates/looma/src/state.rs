@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, RwLock, Weak};
 use std::time::Duration;
+
+use weftls_os::clones;
+use weftls_os::sync::{lock, read, write};
 
 use crate::batch::Batch;
 use crate::chains::Chains;
@@ -12,15 +15,16 @@ use crate::clock::{Now, millis};
 use crate::id::InstanceNonce;
 use crate::memo::Memo;
 use crate::pool::Pool;
-use crate::sync::{Mutex, RwLock, lock, read, write};
 use crate::table::Table;
 use crate::{BatchId, Clock, Endorsement, InstanceId, OwnerId, Stats};
 
 pub(crate) struct State {
-    /// Its lock also orders all changes to `generation` and `clock_offset`.
+    /// Its lock also orders all changes to the next three fields.
     nonce: Mutex<InstanceNonce>,
     generation: AtomicU64,
     clock_offset: AtomicI64,
+    /// What [`copy_number`] gave when this generation began.
+    copy: AtomicU64,
     /// In milliseconds of the monotonic clock.
     paused_until: AtomicU64,
     pools: Mutex<Vec<(OwnerId, Weak<Pool>)>>,
@@ -37,6 +41,7 @@ pub(crate) type Listener = dyn Fn(&Endorsement) -> bool + Send + Sync;
 impl State {
     pub(crate) fn new(clock: &dyn Clock, generation: u64, table: Table, chains: Chains) -> Self {
         Self {
+            copy: copy_number().into(),
             nonce: Mutex::new(draw_nonce()),
             generation: generation.into(),
             clock_offset: Now::read(clock).offset().into(),
@@ -61,40 +66,55 @@ impl State {
         )
     }
 
-    /// Reads the clocks, drops all keys if they have jumped apart, and returns the generation.
+    /// Reads the clocks and returns the generation. That is a new one if they have jumped apart, or
+    /// if [`clones::check`] has found a change.
     pub(crate) fn check(&self, clock: &dyn Clock) -> (Now, u64) {
         let now = Now::read(clock);
-        if now.offset().abs_diff(self.clock_offset.load(Acquire)) > CLOCK_JUMP_MS {
-            return self.confirm_jump(clock);
+        if self.has_changed(now, copy_number()) {
+            return self.confirm_change(clock);
         }
         (now, self.generation.load(Acquire))
     }
 
-    /// Reads the clocks again under the lock, before dropping any keys. Another thread may have dealt
-    /// with the jump already, or this one may only have been held up between its two readings.
+    fn has_changed(&self, now: Now, copy: u64) -> bool {
+        now.offset().abs_diff(self.clock_offset.load(Acquire)) > CLOCK_JUMP_MS
+            || copy != self.copy.load(Acquire)
+    }
+
+    /// Looks again under the lock, before dropping any keys. Another thread may have dealt with the
+    /// change already, or this one may only have been held up between reading the two clocks.
     #[cold]
-    fn confirm_jump(&self, clock: &dyn Clock) -> (Now, u64) {
+    fn confirm_change(&self, clock: &dyn Clock) -> (Now, u64) {
         let mut nonce = lock(&self.nonce);
-        let now = Now::read(clock);
-        if now.offset().abs_diff(self.clock_offset.load(Acquire)) > CLOCK_JUMP_MS {
-            self.next_generation(&mut nonce);
-            // The offset is stored last. A thread that sees it, and so sees no jump, must also see
+        let (now, copy) = (Now::read(clock), copy_number());
+        if self.has_changed(now, copy) {
+            self.next_generation(&mut nonce, copy);
+            // These are stored last. A thread that sees them, and so sees no change, must also see
             // the new generation.
             self.clock_offset.store(now.offset(), Release);
+            self.copy.store(copy, Release);
         }
         (now, self.generation.load(Acquire))
     }
 
     pub(crate) fn discard_keys(&self) {
-        self.next_generation(&mut lock(&self.nonce));
+        let mut nonce = lock(&self.nonce);
+        self.next_generation(&mut nonce, self.copy.load(Acquire));
     }
 
-    fn next_generation(&self, nonce: &mut InstanceNonce) {
+    fn next_generation(&self, nonce: &mut InstanceNonce, copy: u64) {
         *nonce = draw_nonce();
         let generation = self.generation.fetch_add(1, Release) + 1;
         for pool in self.pools() {
-            pool.update(Duration::ZERO, generation, |_| ());
+            pool.update(Duration::ZERO, generation, |inventory| {
+                inventory.allow_batches(copy != UNNOTICED);
+            });
         }
+    }
+
+    /// Whether no other process can have this generation's nonce and keys without finding out.
+    pub(crate) fn is_unique(&self) -> bool {
+        self.copy.load(Acquire) != UNNOTICED
     }
 
     pub(crate) fn nonce(&self) -> InstanceNonce {
@@ -111,6 +131,10 @@ impl State {
     }
 
     pub(crate) fn register(&self, owner: OwnerId, pool: &Arc<Pool>) {
+        let _no_change_meanwhile = lock(&self.nonce);
+        pool.update(Duration::ZERO, 0, |inventory| {
+            inventory.allow_batches(self.is_unique());
+        });
         let mut pools = lock(&self.pools);
         pools.retain(|(_, pool)| pool.strong_count() > 0);
         pools.push((owner, Arc::downgrade(pool)));
@@ -223,13 +247,19 @@ pub(crate) fn count(counter: &AtomicU64) {
     counter.fetch_add(1, Relaxed);
 }
 
+/// [`clones::generation`], in a form that fits an atomic.
+fn copy_number() -> u64 {
+    clones::generation().unwrap_or(UNNOTICED)
+}
+
 fn draw_nonce() -> InstanceNonce {
     let mut nonce = InstanceNonce::default();
     // The standard hash maps panic on this too, and no TLS handshake could follow.
-    getrandom::fill(&mut nonce).expect("the system gives no random bytes");
+    weftls_os::fill_random(&mut nonce).expect("the system gives no random bytes");
     nonce
 }
 
+const UNNOTICED: u64 = u64::MAX;
 /// NTP's gradual corrections move both clocks alike, so any change between them is a real jump.
 const CLOCK_JUMP_MS: u64 = 1000;
 const SKEW_PAUSE: Duration = Duration::from_secs(60);

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
+
+use weftls_os::sync::{read, write};
 
 use crate::chains::ChainLimits;
 use crate::clock::Now;
 use crate::held::Held;
 use crate::params::MAX_RECEIPTS;
 use crate::signature::Receipts;
-use crate::sync::{RwLock, read, write};
 use crate::{BatchId, InstanceId, OwnerId, Stats};
 
 pub(crate) struct Table {

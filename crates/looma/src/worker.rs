@@ -94,6 +94,7 @@ impl Worker {
             options,
         } = &self.config;
         // The generation is read before the secret is drawn, so that a discard in between counts.
+        weftls_os::clones::check();
         let (state, now, generation) = instance.check();
         let nonce = state.nonce();
         let draft = Draft::generate(options.set, options.height, ready)?;

@@ -2,6 +2,7 @@
 
 use aws_lc_rs::{agreement, kem};
 use weftls_os::SecretBox;
+use zeroize::Zeroizing;
 
 use crate::algorithm::{Algorithm, KeyPair, PrivateKey};
 use crate::error::{Error, invalid, no_randomness};
@@ -24,6 +25,7 @@ impl Algorithm for Curve {
             Self::P384 => &agreement::ECDH_P384,
             Self::P521 => &agreement::ECDH_P521,
         };
+        stir_generator()?;
         let key = agreement::PrivateKey::generate(algorithm).map_err(no_randomness)?;
         let public = key.compute_public_key().map_err(no_randomness)?;
         Ok(KeyPair {
@@ -58,6 +60,7 @@ impl Algorithm for MlKem {
     }
 
     fn generate(&self) -> Result<KeyPair, Error> {
+        stir_generator()?;
         let key = kem::DecapsulationKey::generate(algorithm(*self)).map_err(no_randomness)?;
         let public = key.encapsulation_key().map_err(no_randomness)?;
         Ok(KeyPair {
@@ -77,6 +80,7 @@ impl Algorithm for MlKem {
         secret: &mut Vec<u8>,
     ) -> Result<(), Error> {
         let key = kem::EncapsulationKey::new(algorithm(*self), offer).map_err(invalid)?;
+        stir_generator()?;
         let (ciphertext, shared) = key.encapsulate().map_err(invalid)?;
         answer.extend_from_slice(ciphertext.as_ref());
         secret.extend_from_slice(shared.as_ref());
@@ -97,6 +101,22 @@ impl PrivateKey for MlKemKey {
         secret.extend_from_slice(key.decapsulate(share.into()).map_err(invalid)?.as_ref());
         Ok(())
     }
+}
+
+/// Sets this thread's generator apart from those of the machine's restored copies.
+///
+/// aws-lc does that itself if the processor has a generator. It accepts no seed from us, but the
+/// state of a CTR_DRBG depends on how many blocks each request took. These lengths carry 64 bits.
+fn stir_generator() -> Result<(), Error> {
+    if !weftls_os::has_processor_random() {
+        let (mut lengths, mut unused) = ([0; 16], Zeroizing::new([0; 16 * 16]));
+        weftls_os::fill_random(&mut lengths).map_err(no_randomness)?;
+        for length in lengths {
+            let blocks = usize::from(length % 16) + 1;
+            aws_lc_rs::rand::fill(&mut unused[..16 * blocks]).map_err(no_randomness)?;
+        }
+    }
+    Ok(())
 }
 
 fn algorithm(set: MlKem) -> &'static kem::Algorithm {

@@ -5,7 +5,7 @@
 //! but not the copies that moving them makes, nor what it works out, so the stack is wiped here.
 
 use graviola::key_agreement::{mlkem768, x25519};
-use weftls_os::{SecretBox, wiping_stack};
+use weftls_os::{SecretBox, fill_random, wiping_stack};
 
 use crate::algorithm::{Algorithm, KeyPair, PrivateKey};
 use crate::error::{Error, invalid, no_randomness};
@@ -42,7 +42,7 @@ pub(super) fn generate_x25519(
 ) -> Result<KeyPair, Error> {
     wiping_stack::<X25519_STACK, _>(|| {
         let mut scalar = [0; 32];
-        crate::randomness::fill(&mut scalar)?;
+        fill_random(&mut scalar).map_err(no_randomness)?;
         let key = SecretBox::new(x25519::StaticPrivateKey::from_array(&scalar));
         Ok(KeyPair {
             public: key.public_key().as_bytes().to_vec(),
@@ -74,7 +74,9 @@ impl Algorithm for MlKem768 {
 
     fn generate(&self) -> Result<KeyPair, Error> {
         wiping_stack::<ML_KEM_KEYGEN_STACK, _>(|| {
-            let key = SecretBox::new(mlkem768::DecapKey::generate().map_err(no_randomness)?);
+            let mut seed = [0; 64];
+            fill_random(&mut seed).map_err(no_randomness)?;
+            let key = SecretBox::new(mlkem768::DecapKey::keygen_internal(&seed));
             Ok(KeyPair {
                 public: key.encapsulation_key().as_bytes().to_vec(),
                 private: Box::new(key),
@@ -92,7 +94,9 @@ impl Algorithm for MlKem768 {
         wiping_stack::<ML_KEM_STACK, _>(|| {
             let offer = offer.try_into().map_err(invalid)?;
             let key = mlkem768::EncapKey::from_bytes(offer).map_err(invalid)?;
-            let (shared, ciphertext) = key.encaps().map_err(no_randomness)?;
+            let mut message = mlkem768::Message([0; 32]);
+            fill_random(&mut message.0).map_err(no_randomness)?;
+            let (shared, ciphertext) = key.encaps_internal(message);
             answer.extend_from_slice(ciphertext.as_ref());
             secret.extend_from_slice(shared.as_ref());
             Ok(())

@@ -87,6 +87,12 @@ impl Shelf {
         self.keys.len()
     }
 
+    #[cfg(test)]
+    pub(super) fn shares(&self) -> Vec<Vec<u8>> {
+        let shares = self.keys.iter().map(|(key, _)| key.public.clone());
+        shares.collect()
+    }
+
     pub(super) fn is_ordered(&self) -> bool {
         self.ordered
     }

@@ -2,9 +2,14 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
+use self::process::passes_in_child;
 use super::shelf::{ENOUGH_DEMAND, MAX_DEPTH, MIN_DEPTH};
 use super::*;
 use crate::part::MLKEM768;
+
+#[allow(unsafe_code)]
+#[path = "../../../os/tests/support/process.rs"]
+mod process;
 
 fn later(wait: Duration) -> Now {
     let now = Now::read();
@@ -75,7 +80,8 @@ fn no_key_is_handed_out_twice_and_the_pool_stays_bounded() {
             thread::sleep(Duration::from_micros(50));
             pool.take(MLKEM768, Now::read())
         });
-        Vec::from_iter(keys.flatten().take(100).map(|key| key.public))
+        let keys = keys.flatten().take(100);
+        keys.map(|prepared| prepared.key.public).collect::<Vec<_>>()
     };
     let keys = thread::scope(|scope| {
         [(); 4]
@@ -87,26 +93,37 @@ fn no_key_is_handed_out_twice_and_the_pool_stays_bounded() {
 }
 
 #[test]
-#[allow(unsafe_code)]
+fn a_restored_process_uses_no_key_from_before() {
+    let takers: [fn() -> Vec<u8>; 2] = [
+        || take(&MLKEM768).unwrap().public,
+        || crate::Group::MLKEM768.offer().unwrap().share().to_vec(),
+    ];
+    for taker in takers {
+        assert!(passes_in_child(|| {
+            stock(process_pool());
+            let before = process_pool().lock(Now::read()).shelf(MLKEM768).shares();
+            assert_eq!(taker(), before[0]);
+            process::pose_as_restored();
+            assert!((0..2 * MIN_DEPTH).all(|_| !before.contains(&taker())));
+        }));
+    }
+}
+
+#[test]
+fn nothing_is_prepared_where_a_copy_would_go_unnoticed() {
+    assert!(passes_in_child(|| {
+        process::go_blind();
+        for _ in 0..3 * ENOUGH_DEMAND {
+            take(&MLKEM768).unwrap();
+            assert!(!process_pool().lock(Now::read()).worker_running);
+        }
+    }));
+}
+
+#[test]
 fn a_forked_child_starts_empty_and_stocks_its_own_pool() {
     let done = AtomicBool::new(false);
-    let fork = |_| {
-        let mut status = 0;
-        // SAFETY: the child runs only the code under test, and leaves without unwinding. The alarm
-        // ends it if it hangs.
-        unsafe {
-            let child = libc::fork();
-            if child == 0 {
-                libc::alarm(100);
-                libc::_exit(
-                    std::panic::catch_unwind(|| stock(process_pool()))
-                        .is_err()
-                        .into(),
-                );
-            }
-            libc::waitpid(child, &mut status, 0) == child && status == 0
-        }
-    };
+    let fork = |_| passes_in_child(|| stock(process_pool()));
     let all_passed = thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(SeqCst) {

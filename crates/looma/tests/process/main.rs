@@ -1,7 +1,10 @@
-//! Tests of what takes `unsafe` to observe: forking and allocation.
+//! Tests of what takes `unsafe` to observe: forks, restores and allocation.
 
+mod clones;
 mod fork;
 mod memory;
+#[path = "../../../os/tests/support/process.rs"]
+mod process;
 #[allow(dead_code)]
 #[path = "../../src/tests/support.rs"]
 mod support;

@@ -66,8 +66,6 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
     if !fork::install_handlers() {
         return Err("there is no memory for a fork handler".into());
     }
-    // aws-lc's generator takes tens of milliseconds to start, which a short-lived process would feel.
-    weftls_kex::prefer_system_randomness();
     weftls_os::keep_priorities_if_filtered();
     // Each of these is slow on its first call. Calling them now spares the children of a server that
     // forks for each connection.
