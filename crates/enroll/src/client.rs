@@ -34,7 +34,6 @@ use self::round::Agent;
 use self::schedule::Schedule;
 #[doc(hidden)]
 pub use self::secret::Secret;
-use crate::http;
 pub use crate::wire::Fingerprint;
 
 mod directory;
@@ -150,7 +149,7 @@ impl Client {
     fn run(&self, force: bool) -> Result<(), Error> {
         let mut agent = lock(&self.0.agent);
         let may_ask = force || lock(&self.0.schedule).may_ask();
-        let report = http::block_on(agent.round(may_ask, force));
+        let report = weftls_http::block_on(agent.round(may_ask, force));
         let (asked, outcome) = report.unwrap_or_else(|cause| (false, Err(Error::local(cause))));
         let held = agent.held();
         lock(&self.0.schedule).record(held.as_deref(), asked, &outcome);

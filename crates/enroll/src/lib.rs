@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub mod client;
-mod http;
 #[cfg(feature = "server")]
 pub mod kubernetes;
 #[cfg(feature = "postgres")]

@@ -6,25 +6,18 @@
 mod enrolling;
 mod metrics;
 mod routes;
-mod throttle;
 mod upkeep;
 mod view;
 
-use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::timeout;
 use weftls::{Auth, Builder, ConnectionInfo};
 use weftls_pki::directory::Terms;
 use weftls_pki::{CaDirectory, Error, Request, Usage};
@@ -136,7 +129,7 @@ impl Server {
 
     async fn converse(
         self,
-        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
         info: ConnectionInfo,
         source: Option<SocketAddr>,
     ) {
@@ -146,33 +139,10 @@ impl Server {
             source,
             certificate: info.peer().filter(|_| has_signed).cloned(),
         };
-        let respond = |request| async {
-            Ok::<_, Infallible>(routes::respond(&self.desk, &caller, request).await)
-        };
-        {
-            let mut connection = pin!(
-                http1::Builder::new()
-                    .timer(TokioTimer::new())
-                    .header_read_timeout(IDLE_TIMEOUT)
-                    .max_buf_size(MAX_HEAD)
-                    .serve_connection(TokioIo::new(&mut stream), service_fn(respond))
-            );
-            let mut draining = self.draining.subscribe();
-            let outstayed = async { drop(timeout(MAX_AGE, draining.wait_for(|it| *it)).await) };
-            tokio::select! {
-                _ = &mut connection => {}
-                () = outstayed => {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = timeout(MAX_AGE, connection).await;
-                }
-            }
-        }
-        // Closing on unread input would reset the connection, and the refusal with it.
-        let _ = timeout(LINGER, async {
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        })
-        .await;
+        let mut draining = self.draining.subscribe();
+        let drained = async { drop(draining.wait_for(|is_draining| *is_draining).await) };
+        let respond = |request| routes::respond(&self.desk, &caller, request);
+        weftls_http::serve(stream, HTTP_LIMITS, drained, respond).await;
     }
 }
 
@@ -186,7 +156,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-const MAX_HEAD: usize = 32 << 10;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_AGE: Duration = Duration::from_secs(60);
-const LINGER: Duration = Duration::from_secs(2);
+const HTTP_LIMITS: weftls_http::Limits = weftls_http::Limits {
+    head_bytes: 32 << 10,
+    idle: Duration::from_secs(30),
+    age: Duration::from_secs(60),
+    grace: Duration::from_secs(60),
+    single_request: false,
+};

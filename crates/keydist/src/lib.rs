@@ -57,7 +57,6 @@ mod error;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod names;
-mod pace;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]

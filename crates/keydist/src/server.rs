@@ -1,27 +1,22 @@
 //! The service: its handle, and the life of one connection.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 use weftls::{ConnectionInfo, Endpoint};
+use weftls_http::{Limits, Throttle};
 use weftls_looma::OwnerId;
 
 use self::hub::Hub;
 pub use self::listening::Listening;
-use crate::pace::Bucket;
+use crate::Store;
 use crate::wire::IDLE_TIMEOUT;
-use crate::{Store, lock};
 
 mod feed;
 mod hub;
@@ -53,14 +48,13 @@ impl Server {
             endpoint,
             hub: Arc::new(Hub::new(store.is_embedded())),
             store,
-            publishers: Mutex::default(),
+            publishers: Throttle::new(PUBLISHING_BURST, Duration::from_secs(1) / PUBLISHING_RATE),
             published: AtomicU64::new(0),
             refused: AtomicU64::new(0),
         });
         let mut upkeep = JoinSet::new();
-        let (for_store, for_quotas) = (shared.clone(), shared.clone());
+        let for_store = shared.clone();
         upkeep.spawn(async move { for_store.store.maintain(&for_store.hub).await });
-        upkeep.spawn(async move { for_quotas.forget_quiet_publishers().await });
         Self {
             shared,
             _upkeep: Arc::new(upkeep),
@@ -68,38 +62,16 @@ impl Server {
     }
 
     /// Answers the requests on one connection, whose handshake `info` describes.
-    pub async fn serve(
-        &self,
-        mut stream: impl AsyncRead + AsyncWrite + Unpin,
-        info: &ConnectionInfo,
-    ) {
-        let caller = Caller {
+    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, info: &ConnectionInfo) {
+        let feed_ended = Arc::new(Notify::new());
+        let caller = Arc::new(Caller {
             shared: self.shared.clone(),
             owner: info.peer().map(|peer| OwnerId::from_spki(peer.spki())),
             feed: Mutex::default(),
-            feed_ended: Arc::default(),
-        };
-        let respond = |request| async { Ok::<_, Infallible>(caller.respond(request).await) };
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(&mut stream), service_fn(respond));
-        let outstayed = async {
-            let _ = timeout(MAX_CONNECTION_AGE, caller.feed_ended.notified()).await;
-            sleep(LINGER).await;
-        };
-        tokio::select! {
-            _ = connection => {}
-            () = outstayed => return,
-        }
-        drop(caller);
-        // Closing on unread input would reset the connection, and the refusal with it.
-        let _ = timeout(LINGER, async {
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        })
-        .await;
+            feed_ended: feed_ended.clone(),
+        });
+        let respond = move |request| caller.clone().respond(request);
+        weftls_http::serve(stream, LIMITS, feed_ended.notified(), respond).await;
     }
 
     /// Ends every subscription and refuses new ones, so that clients move on and connections drain.
@@ -155,20 +127,10 @@ struct Shared {
     endpoint: Endpoint,
     store: Store,
     hub: Arc<Hub>,
-    /// The owners that have published within the last few seconds.
-    publishers: Mutex<HashMap<OwnerId, Bucket>>,
+    /// Keeps one owner from taking the server's time, or its subscribers' budgets.
+    publishers: Throttle<OwnerId>,
     published: AtomicU64,
     refused: AtomicU64,
-}
-
-impl Shared {
-    async fn forget_quiet_publishers(&self) -> Infallible {
-        loop {
-            sleep(Duration::from_secs(10)).await;
-            let now = Instant::now();
-            lock(&self.publishers).retain(|_, Bucket(full_at)| now < *full_at);
-        }
-    }
 }
 
 /// The other end of one connection.
@@ -180,7 +142,14 @@ struct Caller {
     feed_ended: Arc<Notify>,
 }
 
-const MAX_HEAD_BYTES: usize = 16 << 10;
-/// A new handshake checks the caller's certificate again, and lets a load balancer choose again.
-const MAX_CONNECTION_AGE: Duration = Duration::from_secs(60 * 60);
-const LINGER: Duration = Duration::from_secs(2);
+const LIMITS: Limits = Limits {
+    head_bytes: 16 << 10,
+    idle: IDLE_TIMEOUT,
+    // A new handshake checks the caller's certificate again, and lets a load balancer choose again.
+    age: Duration::from_secs(60 * 60),
+    grace: Duration::from_secs(2),
+    single_request: false,
+};
+/// Records a second, which is enough for 50,000 handshakes a second under one key.
+const PUBLISHING_RATE: u32 = 50;
+const PUBLISHING_BURST: u32 = 256;

@@ -1,16 +1,14 @@
 //! `/_status` and `/_metrics/prometheus`, over plain HTTP.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
@@ -83,7 +81,7 @@ impl Status {
         let _accepting = AcceptLoop::spawn(listener, admission, Counter::default(), move |c| {
             tokio::spawn(self.clone().converse(c));
         });
-        std::future::pending().await
+        pending().await
     }
 
     /// Answers one request. Callers are never trusted, so they can always be evicted.
@@ -101,12 +99,15 @@ impl Status {
                 return;
             }
             slot.heard();
-            let respond = |request| async { Ok::<_, Infallible>(self.respond(request).await) };
-            let connection = http1::Builder::new()
-                .keep_alive(false)
-                .half_close(true)
-                .max_buf_size(MAX_REQUEST)
-                .serve_connection(TokioIo::new(socket), service_fn(respond));
+            let limits = weftls_http::Limits {
+                head_bytes: MAX_REQUEST,
+                idle: REQUEST_TIMEOUT,
+                age: limit,
+                grace: Duration::ZERO,
+                single_request: true,
+            };
+            let respond = |request| self.respond(request);
+            let connection = weftls_http::serve(socket, limits, pending::<()>(), respond);
             slot.unless_evicted(connection).await;
         })
         .await;

@@ -215,6 +215,11 @@ fn the_counters_that_alerts_use_start_at_0() {
             "weftls_connections_closed_total{result=\"cut\"} 0\n",
             "weftls_classical_handshakes_total 0\n",
             "weftls_reloads_total{result=\"failed\"} 0\n",
+            concat!(
+                "weftls_build_info{version=\"",
+                env!("CARGO_PKG_VERSION"),
+                "\"} 1\n"
+            ),
         ],
     );
 }

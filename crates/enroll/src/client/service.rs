@@ -10,6 +10,7 @@ use hyper::{Request, Response, StatusCode};
 use weftls::rustls::client::verify_server_name;
 use weftls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use weftls::rustls::server::ParsedCertificate;
+use weftls_http::{Connection, within};
 use weftls_pki::online::{self, Bundle};
 use weftls_pki::{Certificate, Identity, PrivateKey, Trust, Usage};
 use weftls_proxy::Address;
@@ -17,7 +18,6 @@ use weftls_proxy::Address;
 use super::error::Kind;
 use super::held::{Held, Trusted};
 use super::{Error, Fingerprint, Secret, tls};
-use crate::http::{Connection, within};
 use crate::wire;
 
 /// Where the CA is.

@@ -9,7 +9,6 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
 use weftls::Group;
 use weftls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
@@ -19,9 +18,8 @@ use weftls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use weftls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use weftls::rustls::{self, CertificateError, DigitallySignedStruct, SignatureScheme};
 use weftls::tokio_rustls::TlsConnector;
+use weftls_http::Connection;
 use weftls_pki::{Algorithm, Identity, PublicKey};
-
-use crate::http::Connection;
 
 /// Returns the connection, and the chain that the caller must judge.
 pub(super) async fn connect_unjudged(
@@ -47,8 +45,7 @@ pub(super) async fn connect_unjudged(
     };
     config.resumption = rustls::client::Resumption::disabled();
 
-    let tcp = TcpStream::connect(address).await?;
-    tcp.set_nodelay(true)?;
+    let tcp = weftls_http::connect(address).await?;
     let connector = TlsConnector::from(Arc::new(config));
     let stream = connector.connect(name.clone(), tcp).await?;
     let chain = stream.get_ref().1.peer_certificates();

@@ -12,18 +12,17 @@ use hyper::{Request, Uri};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use serde::Deserialize;
-use tokio::net::TcpStream;
 use tracing::warn;
 use weftls::rustls::crypto::aws_lc_rs;
 use weftls::rustls::pki_types::ServerName;
 use weftls::rustls::{ClientConfig, RootCertStore};
 use weftls::tokio_rustls::TlsConnector;
+use weftls_http::{self as http, Connection};
 use weftls_pki::{Trust, escape, file};
 use weftls_proxy::Address;
 use zeroize::Zeroizing;
 
 use super::Error;
-use crate::http::{self, Connection};
 
 /// Where a cluster's keys come from.
 #[derive(Clone, Debug)]
@@ -123,7 +122,7 @@ impl KeySource {
             value.set_sensitive(true);
             request = request.header(AUTHORIZATION, value);
         }
-        let tcp = TcpStream::connect(address.to_string()).await?;
+        let tcp = http::connect(address.to_string()).await?;
         let mut connection = match secure {
             true => {
                 let name = ServerName::try_from(address.host().unwrap_or_default())?;

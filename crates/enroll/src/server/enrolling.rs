@@ -10,11 +10,11 @@ use hyper::header::HeaderValue;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{info, warn};
+use weftls_http::Throttle;
 use weftls_pki::Certificate;
 use weftls_pki::directory::{Applicant, Enrolled, Refusal, Terms, token_id};
 
 use super::metrics::{Operation, Outcome};
-use super::throttle::Throttle;
 use super::view::{View, Views};
 use crate::kubernetes::{self, Cluster};
 use crate::wire::{self, Token};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Bytes, Incoming};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use weftls_pki::online::Bundle;
@@ -63,7 +63,8 @@ async fn enrol(
     }
     let (mut head, body) = request.into_parts();
     let authorization = head.headers.remove(header::AUTHORIZATION);
-    let body = read(body).await;
+    let body = weftls_http::read_body(body, MAX_BODY, BODY_TIMEOUT).await;
+    let body = body.map_err(|error| Denial::new(error.status(), error));
     let Denial { status, cause } = match desk.handle(caller, operation, authorization, body).await {
         Ok(leaf) => {
             let document = Document::new(&Bundle::of_certificates([leaf]));
@@ -78,31 +79,6 @@ async fn enrol(
         _ => None,
     };
     text(status, &cause, hint)
-}
-
-async fn read(body: Incoming) -> Result<Bytes, Denial> {
-    let too_large = || {
-        let cause = format!(
-            "the body is larger than the limit of {} KiB",
-            MAX_BODY >> 10
-        );
-        Denial::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
-    };
-    if body.size_hint().lower() > MAX_BODY as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(Denial::new(
-            StatusCode::BAD_REQUEST,
-            "the body is cut short",
-        )),
-        Err(_) => Err(Denial::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body came too slowly",
-        )),
-    }
 }
 
 /// Whether the caller says that it has the version with this tag.

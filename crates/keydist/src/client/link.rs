@@ -15,12 +15,12 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 use weftls::pki::Certificate;
+use weftls_http::Throttle;
 
 use super::Shared;
 use super::http::{self, Connection, Failure};
 use super::publisher::Publisher;
 use crate::names::Topic;
-use crate::pace::{Bucket, Rate};
 use crate::wire::{self, Frame, HEARTBEAT_INTERVAL, OpenBody, SUBSCRIPTIONS_PATH};
 
 pub(super) struct Link {
@@ -36,15 +36,15 @@ impl Link {
     pub(super) async fn run(self) {
         let (mut backoff, mut last_error) = (FIRST_BACKOFF, String::new());
         // The budget outlives each session, so that a service cannot get a new burst by hanging up.
-        let mut budget = Bucket(Instant::now());
+        let budget = Throttle::new(FRAME_BURST, FRAME_INTERVAL);
         loop {
             let (started, mut was_ready) = (Instant::now(), false);
-            let Err(failure) = self.session(&mut budget, &mut was_ready).await;
+            let Err(failure) = self.session(&budget, &mut was_ready).await;
             self.shared.tally.update(|stats| {
                 stats.connected -= usize::from(was_ready);
                 stats.disconnections += 1;
             });
-            let error = http::describe(&failure);
+            let error = weftls_http::describe(&*failure);
             if was_ready {
                 // This is routine: a service ends every connection after an hour.
                 info!(keydist = self.address, error, "reconnecting to KeyDist");
@@ -66,7 +66,7 @@ impl Link {
 
     async fn session(
         &self,
-        budget: &mut Bucket,
+        budget: &Throttle<()>,
         was_ready: &mut bool,
     ) -> Result<Infallible, Failure> {
         let mut connection = Connection::open(&self.shared, &self.address).await?;
@@ -164,12 +164,12 @@ impl Link {
 struct Feed<'a> {
     body: Incoming,
     buffer: BytesMut,
-    budget: &'a mut Bucket,
+    budget: &'a Throttle<()>,
 }
 
 impl Feed<'_> {
     async fn next(&mut self) -> Result<Frame, Failure> {
-        while let Err(wait) = self.budget.take(FRAME_BUDGET, Instant::now()) {
+        while let Err(wait) = self.budget.take(()) {
             sleep(wait).await;
         }
         // Yield, so that a long run of peers' records does not delay publishing our own.
@@ -195,9 +195,7 @@ impl Feed<'_> {
 }
 
 /// At two ML-DSA-44 verifications a record, about a tenth of a core.
-const FRAME_BUDGET: Rate = Rate {
-    per_second: 500,
-    burst: 1000,
-};
+const FRAME_INTERVAL: Duration = Duration::from_millis(2);
+const FRAME_BURST: u32 = 1000;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LAST_BACKOFF: Duration = Duration::from_secs(15);

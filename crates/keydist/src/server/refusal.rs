@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
+use weftls_http::BodyError;
 
 use crate::store::StoreError;
 use crate::wire;
@@ -54,6 +55,12 @@ impl Refusal {
             _ => None,
         };
         reply
+    }
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        Self::new(error.status(), error)
     }
 }
 

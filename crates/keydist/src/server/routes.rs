@@ -1,30 +1,31 @@
 //! The two routes.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Body, Incoming};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 use tracing::debug;
+use weftls_http::{BodyError, read_body};
 use weftls_looma::OwnerId;
 
-use super::Caller;
 use super::feed::Feed;
 use super::refusal::Refusal;
+use super::{Caller, PUBLISHING_RATE};
 use crate::lock;
-use crate::pace::{Bucket, Rate};
 use crate::store::Entry;
-use crate::wire::{self, MAX_RECORD_BYTES, Malformed, OpenBody, RECORDS_PATH, SUBSCRIPTIONS_PATH};
+use crate::wire::{self, MAX_RECORD_BYTES, OpenBody, RECORDS_PATH, SUBSCRIPTIONS_PATH};
 
 type Reply = Response<Either<Full<Bytes>, OpenBody>>;
 
 impl Caller {
-    pub(super) async fn respond(&self, request: Request<Incoming>) -> Reply {
+    pub(super) async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         self.route(request).await.unwrap_or_else(|refusal| {
             self.shared.refused.fetch_add(1, Ordering::Relaxed);
             debug!(
@@ -54,14 +55,17 @@ impl Caller {
     }
 
     async fn publish(&self, owner: OwnerId, body: Incoming) -> Result<Reply, Refusal> {
-        let bytes = promptly(read_record(body)).await?;
+        let bytes = read_body(body, MAX_RECORD_BYTES, BODY_TIMEOUT).await?;
         let record = wire::decode_record(&bytes)
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
         if record.endorsement().owner_id() != owner {
             let reason = "the record is of another key than the client certificate";
             return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
         }
-        self.charge(owner)?;
+        if !self.shared.publishers.charge(owner) {
+            let reason = format!("a key may publish {PUBLISHING_RATE} records a second");
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason));
+        }
         let unsound = |error: &dyn Display| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error);
         self.shared
             .endpoint
@@ -75,22 +79,9 @@ impl Caller {
         Ok(reply)
     }
 
-    /// Keeps one owner from taking the server's time, or its subscribers' budgets.
-    fn charge(&self, owner: OwnerId) -> Result<(), Refusal> {
-        let now = Instant::now();
-        let mut publishers = lock(&self.shared.publishers);
-        let bucket = publishers.entry(owner).or_insert(Bucket(now));
-        bucket.take(PUBLISHING_RATE, now).map_err(|_| {
-            let reason = format!(
-                "a key may publish {} records a second",
-                PUBLISHING_RATE.per_second
-            );
-            Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason)
-        })
-    }
-
     async fn subscribe(&self, owner: OwnerId, body: Incoming) -> Result<Reply, Refusal> {
-        let feed = promptly(Feed::open(self.shared.clone(), owner, body)).await?;
+        let opening = timeout(BODY_TIMEOUT, Feed::open(self.shared.clone(), owner, body));
+        let feed = (opening.await).map_err(|_| BodyError::TooSlow(BODY_TIMEOUT))??;
         let (frames, body) = OpenBody::new();
         let ended = self.feed_ended.clone();
         lock(&self.feed).spawn(async move {
@@ -108,36 +99,4 @@ impl Caller {
     }
 }
 
-async fn read_record(mut body: Incoming) -> Result<Vec<u8>, Refusal> {
-    let mut bytes = Vec::new();
-    loop {
-        if body.size_hint().lower().saturating_add(bytes.len() as u64) > MAX_RECORD_BYTES as u64 {
-            return Err(Refusal::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                Malformed::TooLong,
-            ));
-        }
-        let Some(frame) = body.frame().await else {
-            return Ok(bytes);
-        };
-        let chunk = frame.map_err(Refusal::broken_body)?.into_data();
-        bytes.extend_from_slice(&chunk.unwrap_or_default());
-    }
-}
-
-async fn promptly<T>(reading: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-    timeout(BODY_TIMEOUT, reading).await.map_err(|_| {
-        let reason = format!(
-            "the body did not arrive within {} s",
-            BODY_TIMEOUT.as_secs()
-        );
-        Refusal::new(StatusCode::REQUEST_TIMEOUT, reason)
-    })?
-}
-
-/// Enough for 50,000 handshakes a second under one key.
-const PUBLISHING_RATE: Rate = Rate {
-    per_second: 50,
-    burst: 256,
-};
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);

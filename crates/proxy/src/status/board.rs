@@ -8,6 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
+use weftls_http::metrics;
 
 use crate::balance::Report;
 use crate::service::Service;
@@ -34,7 +35,7 @@ impl Board {
 
 impl Collector for Board {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let mut out = Output(encoder, self.routes());
+        let mut out = PerRoute(encoder, self.routes());
         let counter = ConstCounter::<u64>::new;
         let gauge = |value: usize| ConstGauge::new(value as i64);
 
@@ -112,9 +113,9 @@ impl fmt::Debug for Board {
 }
 
 /// Writes each metric once, with the samples of all routes.
-struct Output<'a>(DescriptorEncoder<'a>, Arc<[Serving]>);
+struct PerRoute<'a>(DescriptorEncoder<'a>, Arc<[Serving]>);
 
-impl Output<'_> {
+impl PerRoute<'_> {
     /// A metric with one sample for each route.
     fn each<M: EncodeMetric + TypedMetric>(
         &mut self,
@@ -155,21 +156,16 @@ impl Output<'_> {
         help: &str,
         samples: impl Fn(&Serving) -> I,
     ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
-        for route in self.1.iter() {
+        let samples = self.1.iter().flat_map(|route| {
             let Shared { name, kind, .. } = &*route.shared;
-            for (mut labels, metric) in samples(route) {
+            samples(route).into_iter().map(move |(mut labels, metric)| {
                 if let Some(name) = name {
                     labels.extend([("route", name.clone()), ("role", kind.role().into())]);
                 }
-                if labels.is_empty() {
-                    // Only a lone route has none, and an empty set would be written as `{}`.
-                    return metric.encode(family);
-                }
-                metric.encode(family.encode_family(&labels)?)?;
-            }
-        }
-        Ok(())
+                (labels, metric)
+            })
+        });
+        metrics::family(&mut self.0, (name, help), samples)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::lock;
-
-pub(super) struct Throttle<K> {
+/// A token bucket for each key, in a table of bounded size.
+#[derive(Debug)]
+pub struct Throttle<K> {
     burst: u32,
     interval: Duration,
     /// When each key will have its whole burst again. Keys that find the table full share `None`.
@@ -17,7 +17,8 @@ pub(super) struct Throttle<K> {
 }
 
 impl<K: Eq + Hash> Throttle<K> {
-    pub(super) fn new(burst: u32, interval: Duration) -> Self {
+    /// Allows each key `burst` at once, and then one in each `interval`.
+    pub fn new(burst: u32, interval: Duration) -> Self {
         Self {
             burst,
             interval,
@@ -26,24 +27,27 @@ impl<K: Eq + Hash> Throttle<K> {
     }
 
     /// Counts one, and returns whether it was within the limit.
-    pub(super) fn charge(&self, key: K) -> bool {
-        let (mut table, now) = (lock(&self.table), Instant::now());
+    pub fn charge(&self, key: K) -> bool {
+        self.take(key).is_ok()
+    }
+
+    /// Counts one, or says how long it is until that is within the limit.
+    pub fn take(&self, key: K) -> Result<(), Duration> {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
         let place = place(&table, key);
         let is_full = place.is_none();
         let clear_at = table.entry(place).or_insert(now);
-        if self.is_over(*clear_at) {
-            return false;
+        let wait = (*clear_at - now).saturating_sub(self.interval * (self.burst - 1));
+        if !wait.is_zero() {
+            return Err(wait);
         }
         *clear_at = now.max(*clear_at) + self.interval;
         // So a full table is swept no more often than its shared entry allows.
         if is_full {
             table.retain(|_, clear_at| now < *clear_at);
         }
-        true
-    }
-
-    fn is_over(&self, clear_at: Instant) -> bool {
-        clear_at > Instant::now() + self.interval * (self.burst - 1)
+        Ok(())
     }
 }
 
@@ -66,6 +70,7 @@ mod tests {
         let throttle = Throttle::new(30, SECOND / 2);
         let allowed = || (0..100).filter(|_| throttle.charge("one")).count();
         assert_eq!(allowed(), 30);
+        assert_eq!(throttle.take("one"), Err(SECOND / 2));
         assert!(throttle.charge("other"));
         tokio::time::advance(2 * SECOND).await;
         assert_eq!(allowed(), 4);
@@ -76,9 +81,9 @@ mod tests {
         let throttle = Throttle::new(3, SECOND);
         let allowed = (0..70_000).filter(|key| throttle.charge(*key)).count();
         assert_eq!(allowed, MAX_KEYS + 3);
-        assert_eq!(lock(&throttle.table).len(), MAX_KEYS + 1);
+        assert_eq!(throttle.table.lock().unwrap().len(), MAX_KEYS + 1);
         tokio::time::advance(2 * SECOND).await;
         assert!(throttle.charge(-1));
-        assert_eq!(lock(&throttle.table).len(), 1);
+        assert_eq!(throttle.table.lock().unwrap().len(), 1);
     }
 }
