@@ -28,4 +28,4 @@ postgres pg_ctl -D db -l log -w start -o "-p $port -h 127.0.0.1 -k $data -c max_
 export WEFTLS_PSQL=$bin/psql WEFTLS_POSTGRES_CACERT=$data/root.crt
 export WEFTLS_POSTGRES=postgres://weftls:secret@127.0.0.1:$port/weftls
 "$WEFTLS_PSQL" -q "${WEFTLS_POSTGRES%/*}/postgres" -c 'CREATE DATABASE weftls'
-cargo test --workspace --test ca -- --ignored in_postgresql
+cargo test --workspace --test ca --test proxy -- --ignored in_postgresql

@@ -18,5 +18,6 @@ mod released;
 mod reload;
 mod routes;
 mod startup;
+mod stored;
 mod support;
 mod trust;
