@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use crate::crl::{self, Reason, Revocation};
+use crate::crl::{self, Ledger, Reason, Revocation};
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::{chain_of, check_room_for_a_leaf};
-use crate::template::{DAY, Template, from_now};
+use crate::template::{DAY, Template, starting};
 use crate::x509::CRL_SIGN;
 use crate::{
     Algorithm, Certificate, Error, Identity, Passphrase, PrivateKey, PublicKey, Request, Trust, pem,
@@ -62,7 +62,8 @@ impl Authority {
         };
         let entry = |cert: &&Certificate| (cert.fields().serial.to_vec(), revocation);
         let number = revocation.time.as_secs();
-        self.sign_crl(number, CRL_LIFETIME, &revoked.iter().map(entry).collect())
+        let period = starting(revocation.time, CRL_LIFETIME)?;
+        self.sign_crl(number, period, &revoked.iter().map(entry).collect(), None)
     }
 
     /// This authority's own certificate.
@@ -187,8 +188,9 @@ impl Authority {
     pub(crate) fn sign_crl(
         &self,
         number: u64,
-        lifetime: Duration,
+        period: (UnixTime, UnixTime),
         revoked: &BTreeMap<Vec<u8>, Revocation>,
+        ledger: Option<&Ledger>,
     ) -> Result<String, Error> {
         if !self.certificate().fields().permits(CRL_SIGN) {
             return Err(Error::invalid(
@@ -200,8 +202,9 @@ impl Authority {
             &self.certificate().fields(),
             &id,
             number,
-            from_now(lifetime)?,
+            period,
             revoked,
+            ledger,
         );
         Ok(pem::encode("X509 CRL", &self.key.sign_x509(&body)?))
     }

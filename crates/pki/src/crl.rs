@@ -3,14 +3,21 @@
 //! webpki can check these too, but it consults only the first list with the issuer's name, and
 //! passes the whole list to the signature check on every handshake.
 
+mod ledger;
+#[expect(dead_code, reason = "no CA marks its certificates yet")]
+mod mark;
+
 use std::collections::BTreeMap;
 
 use once_cell::race::OnceBox;
 use rustls_pki_types::UnixTime;
 
+use self::ledger::LEDGER;
+pub(crate) use self::ledger::Ledger;
 use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};
 use crate::name::Name;
+use crate::online::RevocationList;
 use crate::x509::{self, AUTHORITY_KEY_ID, CRL_SIGN, Cert, Extension, Signed};
 use crate::{Algorithm, Error, PublicKey, text};
 
@@ -26,6 +33,8 @@ pub(crate) struct Crl {
     pub(crate) next_update: Option<UnixTime>,
     /// By the contents of the serial number's INTEGER.
     pub(crate) revoked: BTreeMap<Vec<u8>, Revocation>,
+    /// Only the lists of a weftls CA have one.
+    pub(crate) ledger: Option<Ledger>,
     /// The first keys under which the signature was checked, and whether it verified. Filling a
     /// slot never waits, so a forked child cannot hang on it.
     verdicts: [OnceBox<(Vec<u8>, bool)>; 16],
@@ -92,6 +101,7 @@ impl Crl {
             this_update: fields.time()?,
             next_update: fields.time(),
             revoked: BTreeMap::new(),
+            ledger: None,
             verdicts: Default::default(),
         };
 
@@ -133,6 +143,7 @@ impl Crl {
                 }
                 CRL_NUMBER => crl.number = der::Decode::from_der(value).ok(),
                 ISSUING_DISTRIBUTION_POINT => crl.scope = Some(value.to_vec()),
+                LEDGER => crl.ledger = Some(Ledger::parse(value)?),
                 _ if critical || id == DELTA_INDICATOR => *unknown = Some(id),
                 _ => {}
             }
@@ -229,6 +240,28 @@ impl Crl {
     }
 }
 
+impl RevocationList {
+    /// Whether whoever holds this list can drop `other`, which the same key has signed.
+    ///
+    /// A higher number is not enough, since a CA that was restored from a backup has forgotten
+    /// revocations. But between two lists that do not say what has been pruned, it has to be.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        if self.number() < other.number() {
+            return false;
+        }
+        let empty = Ledger::default();
+        let (ours, theirs) = match (&self.crl.ledger, &other.crl.ledger) {
+            (None, None) => return true,
+            (ours, theirs) => (ours.as_ref().unwrap_or(&empty), theirs.as_ref()),
+        };
+        let is_known = |(serial, revocation): (_, &Revocation)| {
+            revocation.time.as_secs() <= ours.pruned_through
+                || self.crl.revoked.contains_key::<Vec<u8>>(serial)
+        };
+        ours.includes(theirs.unwrap_or(&empty)) && other.crl.revoked.iter().all(is_known)
+    }
+}
+
 /// Whether one of the distribution points of `cert` shares a name with the one called `place`.
 fn points_to(cert: &Cert<'_>, place: &[u8]) -> Option<()> {
     fn names(place: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -252,6 +285,7 @@ pub(crate) fn body(
     number: u64,
     (this_update, next_update): (UnixTime, UnixTime),
     revoked: &BTreeMap<Vec<u8>, Revocation>,
+    ledger: Option<&Ledger>,
 ) -> Vec<u8> {
     let mut entries = Vec::new();
     for (serial, revocation) in revoked {
@@ -276,6 +310,9 @@ pub(crate) fn body(
     let extensions = asn1::sequence(&[
         &authority_key_id_extension(issuer),
         &x509::extension(CRL_NUMBER, false, &asn1::integer(number)),
+        &ledger.map_or_else(Vec::new, |ledger| {
+            x509::extension(LEDGER, false, &ledger.to_der())
+        }),
     ]);
     asn1::sequence(&[
         &asn1::integer(1),
@@ -297,6 +334,14 @@ pub(crate) fn authority_key_id_extension(issuer: &Cert<'_>) -> Vec<u8> {
             let value = asn1::sequence(&[&asn1::encode(implicit(0), &[id])]);
             x509::extension(AUTHORITY_KEY_ID, false, &value)
         })
+}
+
+/// An OID beside [`x509::NO_LOOMA`], in the project's arc.
+const fn private_oid(last: u8) -> [u8; x509::NO_LOOMA.len()] {
+    let mut oid = [0; x509::NO_LOOMA.len()];
+    oid.copy_from_slice(x509::NO_LOOMA);
+    oid[oid.len() - 1] = last;
+    oid
 }
 
 /// By CRLReason.

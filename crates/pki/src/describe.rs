@@ -116,6 +116,10 @@ impl Description {
             let (serial, time) = (text::serial(serial), text::time(revocation.time));
             format!("{serial} {time} {}", revocation.reason_name())
         });
+        let ledger = crl.ledger.clone().unwrap_or_default();
+        let enrolments = ledger.enrolments.iter().map(|serial| text::serial(serial));
+        let names = (ledger.bars.iter().filter(|(_, barred)| barred.revokes))
+            .map(|((name, _), _)| text::escape(name));
         Self::new("revocation list")
             .field("issuer", crl.issuer())
             .optional("number", crl.number)
@@ -123,6 +127,8 @@ impl Description {
             .optional("next_update", crl.next_update.map(text::time))
             .signature(crl.signed().algorithm)
             .list("revoked", revoked)
+            .list("revoked_enrolments", enrolments)
+            .list("revoked_names", names)
     }
 
     fn file_key(private: bool, pem: &[u8]) -> Result<Self, Error> {

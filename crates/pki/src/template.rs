@@ -18,6 +18,8 @@ pub(crate) struct Template {
     pub(crate) key_id: Option<Vec<u8>>,
     validity: Validity,
     default_lifetime: Duration,
+    /// When it is issued, if not by the system's clock.
+    pub(crate) now: Option<UnixTime>,
 }
 
 impl Template {
@@ -64,6 +66,7 @@ impl Template {
             validity,
             key_id: None,
             default_lifetime: DAY,
+            now: None,
         }
     }
 
@@ -108,6 +111,7 @@ impl Template {
             extensions,
             key_id: old.extensions.subject_key_id.map(Vec::from),
             validity,
+            now: None,
             default_lifetime: if span > BACKDATING {
                 span - BACKDATING
             } else {
@@ -148,15 +152,15 @@ impl Template {
     }
 
     fn period(&self, issuers: &[Certificate]) -> Result<(UnixTime, UnixTime), Error> {
+        let now = self.now.unwrap_or_else(UnixTime::now);
         let (not_before, mut not_after) = match self.validity {
             Validity::Exactly(start, end) if start <= end => return Ok((start, end)),
             Validity::Exactly(..) => {
                 return Err(Error::invalid("the validity ends before it begins"));
             }
-            Validity::For(lifetime) => from_now(lifetime)?,
-            Validity::Default => from_now(self.default_lifetime)?,
+            Validity::For(lifetime) => starting(now, lifetime)?,
+            Validity::Default => starting(now, self.default_lifetime)?,
         };
-        let now = UnixTime::now();
         for issuer in issuers {
             if !(issuer.not_before()..=issuer.not_after()).contains(&now) {
                 return Err(Error::invalid(format!(
@@ -174,11 +178,11 @@ impl Template {
 }
 
 /// A period that is backdated for slow clocks.
-pub(crate) fn from_now(lifetime: Duration) -> Result<(UnixTime, UnixTime), Error> {
+pub(crate) fn starting(now: UnixTime, lifetime: Duration) -> Result<(UnixTime, UnixTime), Error> {
     if lifetime.as_secs() == 0 {
         return Err(Error::invalid("a lifetime must be at least a second"));
     }
-    let now = Duration::from_secs(UnixTime::now().as_secs());
+    let now = Duration::from_secs(now.as_secs());
     Ok((
         UnixTime::since_unix_epoch(now.saturating_sub(BACKDATING)),
         UnixTime::since_unix_epoch(now.saturating_add(lifetime)),

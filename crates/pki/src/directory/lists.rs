@@ -120,12 +120,12 @@ impl CaDirectory {
         let number = numbers.fold(UnixTime::now().as_secs(), |next, last| {
             next.max(last.saturating_add(1))
         });
-        let lifetime = lifetime.unwrap_or(CRL_LIFETIME);
+        let period = crate::template::starting(UnixTime::now(), lifetime.unwrap_or(CRL_LIFETIME))?;
         let (mut text, mut has_signed) = (String::new(), false);
         for (place, issuer) in lists.in_use() {
             match self.signer(issuer.certificate()) {
                 Ok(signer) => {
-                    text += &signer.sign_crl(number, lifetime, &lists.revoked)?;
+                    text += &signer.sign_crl(number, period, &lists.revoked, None)?;
                     has_signed = true;
                 }
                 Err(cause) => {

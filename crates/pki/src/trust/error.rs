@@ -181,6 +181,13 @@ impl ChainError {
         Self::known(CertificateError::Revoked, sentence)
     }
 
+    pub(super) fn revoked_with(cert: &Cert<'_>, what: &str) -> Self {
+        let (label, serial) = (cert.label(), text::serial(cert.serial));
+        let sentence =
+            format!("the certificate {label} (serial {serial}) was revoked with its {what}");
+        Self::known(CertificateError::Revoked, sentence)
+    }
+
     pub(super) fn bad_crl(sentence: String) -> Self {
         Self::new(Cause::BadCrl, sentence)
     }

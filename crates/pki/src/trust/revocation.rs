@@ -156,6 +156,11 @@ impl Lists {
                 if let Some(revocation) = list.crl.revoked.get(cert.serial) {
                     return Err(ChainError::revoked(cert, revocation.time));
                 }
+                if let Some(what) =
+                    (list.crl.ledger.as_ref()).and_then(|ledger| ledger.revokes(cert))
+                {
+                    return Err(ChainError::revoked_with(cert, what));
+                }
                 covered |= list.crl.covers(cert);
             } else if list.is_meant_for(issuer, bundle) {
                 return Err(ChainError::bad_crl(list.crl.fault_under(issuer)));

@@ -1,0 +1,78 @@
+//! The extension by which a certificate says where it stands in a [`Ledger`](super::Ledger).
+//!
+//! ```text
+//! Mark ::= SEQUENCE {
+//!     origin    ENUMERATED { file (0), token (1), vouched (2) },
+//!     enrolment INTEGER OPTIONAL,  -- absent in the first certificate, whose serial number it is
+//!     postdates SEQUENCE OF OCTET STRING (SIZE (8)) }
+//! ```
+
+use std::collections::BTreeSet;
+
+use super::ledger::BarId;
+use crate::asn1::{self, ENUMERATED, INTEGER, OCTET_STRING, Reader, SEQUENCE};
+use crate::x509::{self, Cert, Extension};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub(crate) origin: Origin,
+    pub(crate) enrolment: Option<Vec<u8>>,
+    /// The revocations of its names that came before it, and so spare it.
+    pub(crate) postdates: BTreeSet<BarId>,
+}
+
+/// How the holder came by its first certificate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Origin {
+    #[default]
+    File = 0,
+    Token = 1,
+    Vouched = 2,
+}
+
+impl Mark {
+    /// One that cannot be read counts as none.
+    pub(crate) fn of(cert: &Cert<'_>) -> Option<Self> {
+        let mut list = Reader(cert.extensions.all);
+        let found = std::iter::from_fn(|| Extension::read(&mut list)).find(|ext| ext.id == MARK)?;
+        let mut fields = Reader::sequence(found.value)?;
+        let origin = match fields.contents(ENUMERATED)? {
+            [0] => Origin::File,
+            [1] => Origin::Token,
+            [2] => Origin::Vouched,
+            _ => return None,
+        };
+        let enrolment = fields.contents(INTEGER).map(Vec::from);
+        let (mut ids, mut postdates) = (fields.enter(SEQUENCE)?, BTreeSet::new());
+        while !ids.is_empty() {
+            postdates.insert(ids.contents(OCTET_STRING)?.try_into().ok()?);
+        }
+        Some(Self {
+            origin,
+            enrolment,
+            postdates,
+        })
+    }
+
+    /// Consecutive `extensions` with this mark in place of any other. An empty mark is left out.
+    pub(crate) fn added_to(&self, extensions: &[u8]) -> Vec<u8> {
+        let mut list = Reader(extensions);
+        let mut marked: Vec<u8> = std::iter::from_fn(|| Extension::read(&mut list))
+            .filter(|other| other.id != MARK)
+            .flat_map(|other| x509::extension(other.id, other.critical, other.value))
+            .collect();
+        if *self != Self::default() {
+            let enrolment = (self.enrolment.as_ref()).map(|id| asn1::encode(INTEGER, &[id]));
+            let ids = (self.postdates.iter()).flat_map(|id| asn1::encode(OCTET_STRING, &[id]));
+            let value = asn1::sequence(&[
+                &[ENUMERATED, 1, self.origin as u8],
+                &enrolment.unwrap_or_default(),
+                &asn1::sequence(&[&ids.collect::<Vec<u8>>()]),
+            ]);
+            marked.extend(x509::extension(MARK, false, &value));
+        }
+        marked
+    }
+}
+
+const MARK: &[u8] = &super::private_oid(4);
