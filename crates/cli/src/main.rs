@@ -8,11 +8,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-mod background;
-mod bench;
 mod ca;
 mod console;
-mod demo;
 mod enroll;
 mod inspect;
 mod kem;
@@ -23,7 +20,6 @@ mod manual;
 mod openssl_config;
 mod probe;
 mod proxy;
-mod stock;
 mod trust;
 mod values;
 mod verify;
@@ -39,7 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Send requests through five services on loopback and compare handshakes
-    Demo(demo::Args),
+    Demo(weftls_bench::demo::Args),
     /// Run a certificate authority
     Ca(ca::Args),
     /// Get a certificate from `weftls ca serve`, and renew it, for any other program
@@ -65,7 +61,7 @@ enum Command {
     /// Print an openssl.cnf that loads the OpenSSL provider
     OpensslConfig(openssl_config::Args),
     /// Measure this build on this machine
-    Bench(bench::Args),
+    Bench(weftls_bench::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print or write the manual pages
@@ -95,7 +91,7 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     match Cli::try_parse().map_err(values::hide_passwords)?.command {
-        Command::Demo(args) => args.run(),
+        Command::Demo(args) => console::print(args.run()?),
         Command::Ca(args) => args.run(),
         Command::Enroll(args) => args.run(),
         Command::Server(args) => args.run(),
@@ -108,7 +104,7 @@ fn run() -> anyhow::Result<()> {
         Command::Kem(args) => args.run(),
         Command::Lula(args) => args.run(),
         Command::OpensslConfig(args) => args.run(),
-        Command::Bench(args) => args.run(),
+        Command::Bench(args) => console::print(args.run()?),
         Command::Completions(args) => args.run(Cli::command()),
         Command::Man(args) => args.run(Cli::command()),
     }

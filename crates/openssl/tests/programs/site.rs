@@ -87,7 +87,11 @@ impl Site {
 
     fn host(&self) -> &Path {
         self.host.get_or_init(|| {
-            let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/host");
+            // The crate `bench` includes this file too.
+            let sources = concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../openssl/tests/programs/host"
+            );
             let sources = fs::read_dir(sources).unwrap().map(|it| it.unwrap().path());
             let prefix = self.programs.parent().unwrap().display();
             let mut compile = Command::new("cc");

@@ -1,6 +1,6 @@
 //! Times every back end beside the `hqc-kem` crate, on revision 2026-02, which both implement.
 //!
-//! `cargo bench -p weftls-hqc` builds that crate's portable path. Add `--features hqc-kem/std` for
+//! `cargo bench -p weftls-bench` builds that crate's portable path. Add `--features hqc-kem/std` for
 //! its accelerated one.
 
 use std::hint::black_box;

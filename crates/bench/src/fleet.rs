@@ -12,7 +12,7 @@ use super::report::{Report, Row, Samples};
 use crate::console::note;
 
 mod site;
-pub(super) mod week;
+pub(crate) mod week;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

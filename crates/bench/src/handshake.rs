@@ -7,7 +7,7 @@ use weftls::Group;
 use weftls_os::thread_cpu_time;
 use weftls_pki::Algorithm;
 
-pub(super) use self::pair::Parties;
+pub(crate) use self::pair::Parties;
 use self::pair::{PQ, Pair};
 use self::variants::{BASELINE, COMPARISONS, Turn, VARIANTS, Variant};
 use super::report::{Report, Row, Samples};
@@ -80,7 +80,7 @@ impl Args {
 }
 
 /// The default handshake in each of the groups worth comparing, for `bench kem`.
-pub(super) fn group_rows() -> Result<Vec<Row>> {
+pub(crate) fn group_rows() -> Result<Vec<Row>> {
     let parties = Parties::new(Algorithm::MlDsa44)?;
     let groups = Group::ALL
         .iter()

@@ -1,6 +1,6 @@
 //! Times what a handshake asks of this crate, for an ML-DSA-44 leaf under an ML-DSA-44 root.
 //!
-//! `cargo run --release -p weftls-pki --example chain_cost`
+//! `cargo run --release -p weftls-bench --example chain_cost`
 
 use std::error::Error;
 use std::hint::black_box;

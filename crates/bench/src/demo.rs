@@ -9,28 +9,30 @@ use weftls_pki::{Algorithm, Authority, Request};
 use self::chain::{Chain, SERVICES, Tls, USER};
 use self::fleet::Fleet;
 use crate::background::wait_for_background;
-use crate::bench::report::Samples;
-use crate::console::{note, print};
+use crate::console::note;
+use crate::report::Samples;
 use crate::stock;
 
 mod chain;
 mod fleet;
 
+/// The arguments of `weftls demo`.
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// Requests to send through each chain
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     requests: u32,
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Result<()> {
+    /// Runs the demo, and returns its report.
+    pub fn run(self) -> Result<String> {
         // One thread serves every hop, so the figures hold no waiting for a sleeping core.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         let text = runtime.block_on(self.compare())?;
-        print(format!("{text}\n{NEXT_STEPS}"))
+        Ok(format!("{text}\n{NEXT_STEPS}"))
     }
 
     async fn compare(self) -> Result<String> {

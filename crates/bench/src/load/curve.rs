@@ -2,7 +2,7 @@
 
 use super::drive::Outcome;
 use super::network::{Scheme, Shape};
-use crate::bench::report::Row;
+use crate::report::Row;
 
 /// One scheme in one shape.
 pub(super) struct Curve {

@@ -13,8 +13,8 @@ use weftls::{Endpoint, Looma};
 use weftls_enroll::client::{Builder, Client, Renewal};
 
 use super::site::{Service, Site, in_parallel, patiently};
-use crate::bench::report::{Report, Row};
 use crate::console::note;
+use crate::report::{Report, Row};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

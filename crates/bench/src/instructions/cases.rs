@@ -1,6 +1,7 @@
 //! The operations that are counted.
 
 use std::hint::black_box;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -12,8 +13,8 @@ use weftls_looma::{Instance, Mode, ParameterSet, Peer, Recipient, Tier};
 use weftls_pki::{Algorithm, Authority, Request, Usage};
 
 use crate::background::wait_for_background;
-use crate::bench::handshake::Parties;
-use crate::bench::signature::{MlDsa, message, stocked_signer};
+use crate::handshake::Parties;
+use crate::signature::{MlDsa, message, stocked_signer};
 
 pub(super) fn run_all() -> Result<()> {
     handshakes()?;
@@ -102,7 +103,7 @@ fn hqc() -> Result<()> {
 }
 
 fn count<T>(name: &str, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    crate::console::print(format!("{MARK}{name}\n"))?;
+    writeln!(io::stdout(), "{MARK}{name}")?;
     let mut output = None;
     counted(&mut || output = Some(work()));
     output.expect("`counted` has run the closure")

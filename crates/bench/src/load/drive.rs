@@ -11,7 +11,7 @@ use weftls_os::process_cpu_time;
 
 use super::network::Network;
 use crate::background::{background_cpu, wait_for_background};
-use crate::bench::report::Samples;
+use crate::report::Samples;
 
 #[derive(Default)]
 pub(super) struct Outcome {

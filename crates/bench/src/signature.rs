@@ -185,14 +185,14 @@ impl Baseline {
 }
 
 /// The baseline, and Looma's owner key. The public key is parsed once, outside the timings.
-pub(super) struct MlDsa {
+pub(crate) struct MlDsa {
     pair: PqdsaKeyPair,
     public: ParsedPublicKey,
-    pub(super) id: OwnerId,
+    pub(crate) id: OwnerId,
 }
 
 impl MlDsa {
-    pub(super) fn generate() -> anyhow::Result<Self> {
+    pub(crate) fn generate() -> anyhow::Result<Self> {
         let pair =
             PqdsaKeyPair::generate(&ML_DSA_44_SIGNING).context("cannot make an ML-DSA key")?;
         let public = ParsedPublicKey::new(&ML_DSA_44, pair.public_key())?;
@@ -200,7 +200,7 @@ impl MlDsa {
         Ok(Self { pair, public, id })
     }
 
-    pub(super) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         self.public.verify_sig(message, signature).is_ok()
     }
 }
@@ -217,7 +217,7 @@ impl OwnerKey for MlDsa {
     }
 }
 
-pub(super) fn stocked_signer(set: ParameterSet, key: &Arc<MlDsa>) -> anyhow::Result<Signer> {
+pub(crate) fn stocked_signer(set: ParameterSet, key: &Arc<MlDsa>) -> anyhow::Result<Signer> {
     let signer = Signer::start(
         Instance::new(Mode::Dual),
         key.id,
@@ -258,7 +258,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 /// As long as the `CertificateVerify` input of a handshake that hashes with SHA-256.
 type Message = [u8; 130];
 
-pub(super) fn message() -> Message {
+pub(crate) fn message() -> Message {
     let mut message = [0; 130];
     fastrand::fill(&mut message);
     message

@@ -1,9 +1,9 @@
 //! Measures KeyDist at fleet size, on loopback. docs/benchmarks.md has the results.
 //!
 //! ```text
-//! cargo run --release -p weftls-keydist --example scale -- share    [PEERS]
-//! cargo run --release -p weftls-keydist --example scale -- service  [OWNERS]
-//! cargo run --release -p weftls-keydist --example scale -- verifier [OWNERS]
+//! cargo run --release -p weftls-bench --example scale -- share    [PEERS]
+//! cargo run --release -p weftls-bench --example scale -- service  [OWNERS]
+//! cargo run --release -p weftls-bench --example scale -- verifier [OWNERS]
 //! ```
 //!
 //! Memory and CPU time come from /proc, so the last two need Linux.
@@ -14,10 +14,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 mod child;
 #[allow(dead_code)]
-#[path = "../../tests/keydist/support/fleet.rs"]
+#[path = "../../../keydist/tests/keydist/support/fleet.rs"]
 mod fleet;
 #[allow(dead_code)]
-#[path = "../../tests/keydist/support/http.rs"]
+#[path = "../../../keydist/tests/keydist/support/http.rs"]
 mod http;
 mod service;
 mod share;

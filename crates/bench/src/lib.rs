@@ -1,9 +1,15 @@
-//! `weftls bench`: each benchmark returns a report, which is printed here.
+//! `weftls bench` and `weftls demo`. This crate is internal to the binary, and some benchmarks run
+//! the binary's other commands. The measurements that need outside programs are its examples.
 
-use crate::console::{note, print};
+#![forbid(unsafe_code)]
 
 use clap::Subcommand;
 
+use crate::console::note;
+
+mod background;
+mod console;
+pub mod demo;
 mod fleet;
 mod handshake;
 mod instructions;
@@ -11,11 +17,13 @@ mod kem;
 mod link;
 mod load;
 mod lula;
-pub(crate) mod report;
+mod report;
 mod signature;
+mod stock;
 
+/// The arguments of `weftls bench`.
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// Print JSON instead of a table
     #[arg(long, global = true)]
     json: bool,
@@ -46,7 +54,8 @@ enum Benchmark {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> anyhow::Result<()> {
+    /// Runs the benchmark, and returns its report.
+    pub fn run(self) -> anyhow::Result<String> {
         if cfg!(debug_assertions) {
             note("this is a debug build: add --release for figures worth comparing");
         }
@@ -65,6 +74,6 @@ impl Args {
             true => report.to_json(),
             false => report.to_table(),
         };
-        print(text + "\n")
+        Ok(text + "\n")
     }
 }

@@ -1,15 +1,15 @@
 //! Takes the figures in `docs/benchmarks.md`, in about 90 seconds. It needs two idle cores.
 //!
 //! ```text
-//! cargo run -p weftls-openssl --example measure -- MODULE WEFTLS PROGRAMS [ROUNDS]
+//! cargo run -p weftls-bench --example measure -- MODULE WEFTLS PROGRAMS [ROUNDS]
 //! ```
 //!
 //! `PROGRAMS` is a `bin` folder with PostgreSQL, beside `sbin/nginx` and OpenSSL's `include` and `lib`.
 //! The rows of a table take turns, and each figure is the median of its rounds.
 
-#[path = "../tests/programs/servers.rs"]
+#[path = "../../openssl/tests/programs/servers.rs"]
 mod servers;
-#[path = "../tests/programs/site.rs"]
+#[path = "../../openssl/tests/programs/site.rs"]
 mod site;
 
 use std::path;

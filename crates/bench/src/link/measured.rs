@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::variant::{Sample, Signer, Variant};
-use crate::bench::report::{Row, Samples};
+use crate::report::{Row, Samples};
 
 /// Everything that was measured of one variant.
 pub(super) struct Measured {
