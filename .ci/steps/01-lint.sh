@@ -17,6 +17,7 @@ light() {
 light weftls 'clap|redis|quinn|axum|tonic|hyper'
 light weftls-keydist 'redis|httpdate|h2|prometheus' --no-default-features
 light weftls-enroll '.*postgres|jsonwebtoken' --no-default-features
+light weftls-cli '.*postgres|jsonwebtoken|plotters|redis|weftls-bench' --no-default-features
 cargo clippy -p weftls-keydist --no-default-features --features server --locked -- -D warnings
 
 conda deny cargo-deny=0.19

@@ -13,7 +13,6 @@ mod tokens;
 
 use clap::Subcommand;
 
-pub(crate) use self::report::{names, note, rfc3339};
 use crate::console::print;
 
 #[derive(clap::Args)]

@@ -13,10 +13,10 @@ use weftls_pki::Algorithm;
 use weftls_proxy::Address;
 
 use self::hook::Hook;
-use crate::ca::rfc3339;
 use crate::console;
 use crate::logging::LogArgs;
 use crate::values::{timeout, usage};
+use crate::wording::rfc3339;
 
 mod hook;
 

@@ -7,13 +7,35 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(feature = "bench")]
+use weftls_bench as bench;
+#[cfg(feature = "demo")]
+use weftls_bench::demo;
 
+#[cfg(not(feature = "bench"))]
+use self::left_out as bench;
+#[cfg(not(feature = "ca"))]
+use self::left_out as ca;
+#[cfg(not(feature = "demo"))]
+use self::left_out as demo;
+#[cfg(not(feature = "keydist"))]
+use self::left_out as keydist;
+
+#[cfg(feature = "ca")]
 mod ca;
 mod console;
 mod enroll;
 mod inspect;
 mod kem;
+#[cfg(feature = "keydist")]
 mod keydist;
+#[cfg(not(all(
+    feature = "bench",
+    feature = "ca",
+    feature = "demo",
+    feature = "keydist"
+)))]
+mod left_out;
 mod logging;
 mod lula;
 mod manual;
@@ -23,6 +45,7 @@ mod proxy;
 mod trust;
 mod values;
 mod verify;
+mod wording;
 
 /// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer
 #[derive(Parser)]
@@ -35,8 +58,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Send requests through five services on loopback and compare handshakes
-    Demo(weftls_bench::demo::Args),
+    #[command(hide = cfg!(not(feature = "demo")))]
+    Demo(demo::Args),
     /// Run a certificate authority
+    #[command(hide = cfg!(not(feature = "ca")))]
     Ca(ca::Args),
     /// Get a certificate from `weftls ca serve`, and renew it, for any other program
     Enroll(enroll::Args),
@@ -49,6 +74,7 @@ enum Command {
     /// Connect once and report what was negotiated
     Probe(probe::Args),
     /// Distribute Looma batch records across a fleet
+    #[command(hide = cfg!(not(feature = "keydist")))]
     Keydist(keydist::Args),
     /// Describe a key, certificate, chain, request or revocation list
     Inspect(inspect::Args),
@@ -61,7 +87,8 @@ enum Command {
     /// Print an openssl.cnf that loads the OpenSSL provider
     OpensslConfig(openssl_config::Args),
     /// Measure this build on this machine
-    Bench(weftls_bench::Args),
+    #[command(hide = cfg!(not(feature = "bench")))]
+    Bench(bench::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print or write the manual pages
@@ -91,7 +118,7 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     match Cli::try_parse().map_err(values::hide_passwords)?.command {
-        Command::Demo(args) => console::print(args.run()?),
+        Command::Demo(args) => args.run().and_then(|report: String| console::print(report)),
         Command::Ca(args) => args.run(),
         Command::Enroll(args) => args.run(),
         Command::Server(args) => args.run(),
@@ -104,7 +131,7 @@ fn run() -> anyhow::Result<()> {
         Command::Kem(args) => args.run(),
         Command::Lula(args) => args.run(),
         Command::OpensslConfig(args) => args.run(),
-        Command::Bench(args) => console::print(args.run()?),
+        Command::Bench(args) => args.run().and_then(|report: String| console::print(report)),
         Command::Completions(args) => args.run(Cli::command()),
         Command::Man(args) => args.run(Cli::command()),
     }

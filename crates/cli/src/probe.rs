@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use weftls_pki::Usage;
 use weftls_proxy::{Address, Probe};
 
-use crate::ca::{note, rfc3339};
 use crate::console;
 use crate::proxy::access::VerifyArgs;
 use crate::proxy::keydist::KeydistArgs;
 use crate::proxy::tls::{AlpnArgs, TlsArgs};
 use crate::values::{check_quic, target, timeout};
+use crate::wording::{note, rfc3339};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

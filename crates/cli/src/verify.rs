@@ -9,9 +9,9 @@ use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use weftls_pki::{Algorithm, Certificate, Identity, Trust, Usage, VerifiedChain};
 
-use crate::ca::{names, note, rfc3339};
 use crate::console::print;
 use crate::trust::TrustArgs;
+use crate::wording::{names, note, rfc3339};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("chain").required(true)))]

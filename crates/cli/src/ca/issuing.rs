@@ -7,7 +7,8 @@ use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
 
 use super::limits::Limits;
 use super::options::{Destination, Dir, Key, Lifetime, MoreNames};
-use super::report::{names, note, rfc3339, wrote};
+use super::report::wrote;
+use crate::wording::{names, note, rfc3339};
 
 #[derive(clap::Args)]
 #[command(mut_arg("valid_for", |arg| arg.default_value("10y")))]

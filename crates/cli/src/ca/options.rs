@@ -15,8 +15,8 @@ use weftls_pki::{
     Algorithm, CaDirectory, Certificate, Error, ErrorKind, Passphrase, Request, Trust,
 };
 
-use super::report::note;
 use crate::values::usage;
+use crate::wording::note;
 
 #[derive(clap::Args)]
 pub(super) struct Dir {

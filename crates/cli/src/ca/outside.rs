@@ -7,7 +7,8 @@ use weftls_pki::{CaDirectory, Certificate};
 use super::issuing::made;
 use super::limits::Limits;
 use super::options::{Dir, Key, Lifetime};
-use super::report::{note, wrote};
+use super::report::wrote;
+use crate::wording::note;
 
 #[derive(clap::Args)]
 pub(super) struct Request {

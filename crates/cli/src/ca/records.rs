@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use weftls_pki::{CaDirectory, ErrorKind, Record};
 
 use super::options::Dir;
-use super::report::{json_array, note, rfc3339};
+use super::report::json_array;
 use crate::console::print;
+use crate::wording::{note, rfc3339};
 
 #[derive(clap::Args)]
 pub(super) struct List {

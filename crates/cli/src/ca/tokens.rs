@@ -9,7 +9,8 @@ use weftls_pki::directory::{TokenRecord, token_id};
 use weftls_pki::{CaDirectory, Certificate};
 
 use super::options::{Dir, MoreNames, lifetime};
-use super::report::{json_array, rfc3339};
+use super::report::json_array;
+use crate::wording::rfc3339;
 
 #[derive(clap::Args)]
 pub(super) struct Create {

@@ -1,0 +1,24 @@
+//! Stands in for a command whose feature is off, so that it says so whatever its arguments are.
+
+use std::env;
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub(crate) struct Args {
+    #[arg(allow_hyphen_values = true, hide = true)]
+    _ignored: Vec<OsString>,
+}
+
+impl Args {
+    pub(crate) fn run<T>(self) -> Result<T> {
+        // No flag can come before the command, and each feature has the name of its command.
+        let command = env::args_os().nth(1).unwrap_or_default();
+        bail!(
+            "the command `{0}` was left out of this build: build it with `--features {0}`",
+            command.display()
+        )
+    }
+}
