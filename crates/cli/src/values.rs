@@ -14,6 +14,15 @@ pub(crate) fn target(text: &str) -> anyhow::Result<Address> {
     }
 }
 
+/// Parses `true` or `false`, in any of their usual spellings.
+pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}
+
 /// Parses a time such as `90s` or `1h30m`.
 pub(crate) fn duration(text: &str) -> anyhow::Result<Duration> {
     let duration = humantime::parse_duration(text)?;

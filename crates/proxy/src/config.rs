@@ -105,8 +105,8 @@ impl Signing {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Policy {
-    /// A peer has to match one of these, unless there are none.
-    pub rules: Vec<Rule>,
+    /// A peer has to match one of these, so an empty list admits nobody. `None` admits anyone.
+    pub rules: Option<Vec<Rule>>,
     /// A server asks for no certificate, and so admits anyone.
     pub admit_anonymous: bool,
     /// A client presents no certificate.
@@ -140,8 +140,7 @@ impl Policy {
         if !self.groups.is_empty() {
             builder = builder.groups(self.groups.clone());
         }
-        if !self.rules.is_empty() {
-            let rules = self.rules.clone();
+        if let Some(rules) = self.rules.clone() {
             builder = builder.admit(move |peer| rules.iter().any(|rule| rule.matches(peer)));
         }
         Ok(builder.build()?.with_alpn(&self.alpn))
@@ -177,7 +176,7 @@ impl Route {
             role,
             policy: Policy::default(),
             limits: Limits::default(),
-            disconnect_revoked: false,
+            disconnect_revoked: true,
             origin: None,
         }
     }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use weftls::Endpoint;
-use weftls::pki::{Certificate, Usage};
+use weftls::pki::Usage;
 use weftls::rustls::pki_types::{CertificateDer, UnixTime};
 
 use crate::reload::Reloader;
@@ -73,6 +73,7 @@ impl Peers {
         let peer = Arc::new(Peer {
             key: key.clone(),
             table: self.clone(),
+            admitted: UnixTime::now(),
             judged: AtomicBool::new(false),
             verdict: watch::Sender::new(None),
         });
@@ -114,6 +115,7 @@ impl Peers {
 pub(crate) struct Peer {
     key: Key,
     table: Arc<Peers>,
+    admitted: UnixTime,
     judged: AtomicBool,
     verdict: watch::Sender<Option<String>>,
 }
@@ -136,7 +138,8 @@ impl Peer {
         self.verdict.send_replace(Some(reason.into()));
     }
 
-    /// Expiry alone ends no connection: with certificates that last a day, it would end them all.
+    /// Time alone ends no connection: with certificates that last a day, it would end them all.
+    /// So the chain has to be valid either now, or when it was admitted.
     pub(crate) fn check(&self, endpoint: &Endpoint) -> Result<(), weftls::HandshakeError> {
         let (chain, is_server) = &self.key;
         let usage = if *is_server {
@@ -144,12 +147,8 @@ impl Peer {
         } else {
             Usage::Client
         };
-        let leaf = chain
-            .first()
-            .and_then(|der| Certificate::from_der(der).ok());
-        let now = UnixTime::now();
-        let time = leaf.map_or(now, |leaf| leaf.not_after().min(now));
-        endpoint.recheck_peer(chain, usage, time)
+        let check = |time| endpoint.recheck_peer(chain, usage, time);
+        check(UnixTime::now()).or_else(|_| check(self.admitted))
     }
 }
 

@@ -36,7 +36,7 @@ impl Settings {
             name: None,
             endpoint,
             limits,
-            disconnect_revoked: false,
+            disconnect_revoked: true,
             budget: None,
         }
     }

@@ -47,11 +47,12 @@ impl AllowArgs {
     }
 
     pub(crate) fn apply(&self, mut policy: Policy) -> Policy {
-        policy.rules = rules(
+        let rules = rules(
             [&self.allow_cn, &self.allow_ou, &self.allow_dns],
             &self.allow_ip,
             &self.allow_uri,
         );
+        policy.rules = (!self.allow_all && !self.disable_authentication).then_some(rules);
         policy.admit_anonymous = self.disable_authentication;
         policy
     }
@@ -121,7 +122,7 @@ impl VerifyArgs {
     }
 
     pub(crate) fn apply(&self, mut policy: Policy) -> Policy {
-        policy.rules = self.rules();
+        policy.rules = Some(self.rules()).filter(|rules| !rules.is_empty());
         policy.ignore_server_name = self.goes_by_uri();
         policy.anonymous = self.disable_authentication;
         policy

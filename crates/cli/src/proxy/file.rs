@@ -111,7 +111,7 @@ impl RouteFile {
             path,
             top: Keys::new(),
             credentials: Keys::new(),
-            server: Keys::new(),
+            server: Keys::new().not_requiring::<AllowArgs>(),
             client: Keys::new(),
             allow: Keys::new(),
             verify: Keys::new(),
@@ -205,9 +205,15 @@ impl RouteFile {
             self.with_defaults(section, &contents.settings),
             section.line,
         );
+        let has_rules = (settings.iter()).any(|setting| self.is_rule(section.kind, &setting.key));
         let (route, peers, usage) = match section.kind {
             Kind::Server => {
                 let args = self.server.parse(&settings, folder, line)?;
+                if !has_rules {
+                    let keys: Vec<_> = self.allow.names().collect();
+                    let cause = format!("one of these is required: {}", keys.join(", "));
+                    return Err(Mistake::new(line, cause));
+                }
                 let route = args.route.route(&args.policy, &args.limits);
                 (route, args.route.peers(), Usage::Server)
             }
@@ -218,6 +224,10 @@ impl RouteFile {
             }
         };
         let mut route = route.map_err(|error| blame(&error.to_string(), &settings, line))?;
+        // To the flags, an empty list is the same as none. But it accepts no server.
+        if has_rules && section.kind == Kind::Client {
+            route.policy.rules.get_or_insert_default();
+        }
         route.name = Some(section.name.clone());
         route.origin = Some(format!("{}:{line}: {title}", self.path.display()));
         if !route.policy.anonymous && !contents.usages.contains(&usage) {
@@ -233,16 +243,20 @@ impl RouteFile {
     /// Any one rule admits a peer. So a route's own rules replace all of the default ones, which
     /// would otherwise let in peers that the route does not name.
     fn with_defaults(&self, section: &Section, top: &[Setting]) -> Vec<Setting> {
-        let is_rule = |key: &str| match section.kind {
-            Kind::Server => self.allow.has(key),
-            Kind::Client => self.verify.has(key) && key.starts_with("verify-"),
-        };
+        let is_rule = |key: &str| self.is_rule(section.kind, key);
         let own = &section.settings;
         let has_rules = own.iter().any(|it| is_rule(&it.key));
         let is_replaced =
             |key: &str| has_rules && is_rule(key) || own.iter().any(|it| it.key == key);
         let defaults = top.iter().filter(|it| !is_replaced(&it.key));
         own.iter().chain(defaults).cloned().collect()
+    }
+
+    fn is_rule(&self, kind: Kind, key: &str) -> bool {
+        match kind {
+            Kind::Server => self.allow.has(key),
+            Kind::Client => self.verify.has(key) && key.starts_with("verify-"),
+        }
     }
 
     /// Gives a setting its flag's main name, or says why it cannot stand in a route of `kind`.

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ArgAction;
 use weftls_proxy::{Address, Backend, Role, Route};
 
 use super::access::{AllowArgs, VerifyArgs};
 use super::daemon::LimitArgs;
 use super::tls::{AlpnArgs, PolicyArgs};
-use crate::values::{check_quic, duration, keep_plaintext_local, target, usage};
+use crate::values::{boolean, check_quic, duration, keep_plaintext_local, target, usage};
 
 #[derive(clap::Args)]
 pub(super) struct ServerRoute {
@@ -114,7 +115,10 @@ impl ClientRoute {
 
     /// The names that the servers are expected to have.
     pub(super) fn peers(&self) -> Vec<String> {
-        let names = self.target.iter().flat_map(|it| self.verify.names(it));
+        let names = self
+            .target
+            .iter()
+            .flat_map(|target| self.verify.names(target));
         BTreeSet::from_iter(names).into_iter().collect()
     }
 }
@@ -132,7 +136,8 @@ struct ForwardingArgs {
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     max_conn_lifetime: Duration,
     /// After a reload, reset the connections of peers that are revoked or have lost their rule
-    #[arg(long)]
+    #[arg(long, default_value_t = true, default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_name = "BOOL", value_parser = boolean)]
     disconnect_revoked: bool,
 }
 
@@ -165,8 +170,10 @@ fn each_target<T>(targets: &[Address], make: impl Fn(&Address) -> Result<T>) -> 
 }
 
 fn service(role: &str, targets: &[Address]) -> String {
-    let targets = BTreeSet::from_iter(targets.iter().map(Address::to_string));
-    format!("{role} {}", Vec::from_iter(targets).join(" "))
+    let mut targets: Vec<_> = targets.iter().map(Address::to_string).collect();
+    targets.sort();
+    targets.dedup();
+    format!("{role} {}", targets.join(" "))
 }
 
 /// Bounded because each new connection compares all of a route's targets.

@@ -151,7 +151,7 @@ fn a_timed_reload_takes_a_rule_away_from_sessions_and_tunnels() {
     for (key, flag) in [("resumption", "--resumption"), ("quic", "--quic")] {
         let (site, backend) = (Site::new(), Backend::echo());
         let file = |peer| {
-            let keys = format!("{key} = true\nallow-cn = '{peer}'");
+            let keys = format!("{key} = true\nallow-cn = '{peer}'\ndisconnect-revoked = false");
             [
                 "timed-reload = '50ms'\n".into(),
                 route("server.a", backend.address(), &keys),
@@ -166,6 +166,8 @@ fn a_timed_reload_takes_a_rule_away_from_sessions_and_tunnels() {
         host.write(&file("other"));
         host.proxy.log("configuration reloaded", "");
         assert_reset(&connect(&client.address));
+        // Longer than it takes to judge the open connections, where that is on.
+        std::thread::sleep(std::time::Duration::from_millis(1500));
         ping(&mut open);
     }
 }
@@ -181,9 +183,7 @@ fn a_peer_that_loses_its_right_loses_its_connections_and_nobody_else_does() {
         let roots = site.ca.root().to_pem();
         site.write("server/ca.crt", roots.clone() + &other_ca.root().to_pem());
         let file = |top: &str, names| {
-            let keys = format!(
-                "{quic}\ndisconnect-revoked = true\nallow-cn = ['client', 'revoked', {names}]"
-            );
+            let keys = format!("{quic}\nallow-cn = ['client', 'revoked', {names}]");
             [top.into(), route("server.a", backend.address(), &keys)]
         };
         let host = Host::start(&site, &file("", "'unrooted', 'unruled'"));
@@ -213,6 +213,61 @@ fn a_peer_that_loses_its_right_loses_its_connections_and_nobody_else_does() {
         site.write("etc/ca.crl", site.ca.crl(&[revoked.leaf()]).unwrap());
         host.reload(&file("crl = 'ca.crl'\n", "'unrooted'"));
         only_first_loses(3, "revoked");
+    }
+}
+
+#[test]
+fn taking_away_the_last_rule_admits_nobody() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    for (before, after) in [
+        ("allow-cn = ['client']", "allow-cn = []"),
+        ("allow-all = true", "allow-all = false"),
+        (
+            "allow-all = true\ndisconnect-revoked = 'Yes'",
+            "allow-uri = []",
+        ),
+    ] {
+        // The default must not take the place of the empty list.
+        let file = |rule| {
+            [
+                "allow-cn = 'client'\n".into(),
+                route("server.a", backend.address(), rule),
+            ]
+        };
+        let host = Host::start(&site, &file(before));
+        let client = site.client(&host.address("server.a"), "--disconnect-revoked");
+        let mut open = connect(&client.address);
+        ping(&mut open);
+        host.reload(&file(after));
+        assert_reset(&open);
+        assert_reset(&connect(&client.address));
+        host.proxy.log("handshake failed", "no access rule admits");
+    }
+}
+
+#[test]
+fn a_client_leaves_a_server_that_has_lost_its_last_rule() {
+    for (quic, flag) in [("", ""), ("quic = true", "--quic")] {
+        let (site, backend) = (Site::new(), Backend::echo());
+        let flags = format!("--allow-all --disconnect-revoked=false --log-level debug {flag}");
+        let server = site.server(&backend, &flags);
+        let file = |names| {
+            [route(
+                "client.a",
+                &server.address,
+                &format!("verify-cn = {names}\n{quic}"),
+            )]
+        };
+        let host = Host::start(&site, &file("['server']"));
+        let mut open = connect(&host.address("client.a"));
+        ping(&mut open);
+        host.reload(&file("[]"));
+        assert_reset(&open);
+        assert_reset(&connect(&host.address("client.a")));
+        host.proxy.log("handshake failed", "no access rule admits");
+        if !quic.is_empty() {
+            server.log("tunnel closed", "");
+        }
     }
 }
 

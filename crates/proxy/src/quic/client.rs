@@ -104,11 +104,6 @@ impl Client {
         }
         let started = Instant::now();
         let tunnel = self.dialler.dial().await?;
-        let connection = tunnel.connection.clone();
-        shared.quic.adopt(
-            tunnel.socket.clone(),
-            async move { connection.closed().await },
-        );
         let (remote, info) = (self.dialler.remote(), tunnel.authentication.info());
         let current = Current {
             session: shared.session(
@@ -120,6 +115,18 @@ impl Client {
             tunnel,
             retired: AtomicBool::new(false),
         };
+        let (connection, standing) = (
+            current.tunnel.connection.clone(),
+            current.session.standing.clone(),
+        );
+        shared
+            .quic
+            .adopt(current.tunnel.socket.clone(), async move {
+                tokio::select! {
+                    _ = connection.closed() => {}
+                    _ = standing.dismissed() => connection.close(NO_ERROR, b""),
+                }
+            });
         Ok(slot.insert(Arc::new(current)).clone())
     }
 }

@@ -189,6 +189,8 @@ impl Tunnel {
                         return debug!(remote, peer, cause, "tunnel closed");
                     }
                 },
+                // Its streams have heard the same, and say why they end.
+                _ = self.session.standing.dismissed() => return connection.close(NO_ERROR, b""),
                 _ = rechecks.tick() => {
                     let idle = Arc::strong_count(&self.carrying) == 1;
                     if idle && self.recheck().is_err() {

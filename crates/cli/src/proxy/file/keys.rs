@@ -9,6 +9,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Command};
 
 use super::document::{Mistake, Setting};
+use crate::values::boolean;
 
 /// The keys that stand for the flags of `T`.
 pub(super) struct Keys<T>(Command, PhantomData<fn() -> T>);
@@ -24,6 +25,13 @@ impl<T: clap::Args> Keys<T> {
                 arg.ignore_case(takes_values)
             });
         command.build();
+        Self(command, PhantomData)
+    }
+
+    /// Lets a file set none of the flags of `G`, of which a command line needs one.
+    pub(super) fn not_requiring<G: clap::Args>(self) -> Self {
+        let group = G::group_id().expect("clap makes a group of each struct");
+        let command = self.0.mut_group(group, |group| group.required(false));
         Self(command, PhantomData)
     }
 
@@ -104,11 +112,11 @@ fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, 
         values = Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty()));
     }
     if !flag.get_action().takes_values() {
-        return match values[0].to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Ok(vec![format!("--{key}").into()]),
-            "false" | "no" | "off" | "0" => Ok(Vec::new()),
-            _ => Err(mistake("expected true or false")),
-        };
+        let is_set = boolean(values[0]).map_err(mistake)?;
+        return Ok(is_set
+            .then(|| format!("--{key}").into())
+            .into_iter()
+            .collect());
     }
 
     let word = |value: &str| {
