@@ -96,7 +96,7 @@ impl VerifyArgs {
         let name = self
             .override_server_name
             .as_ref()
-            .map(|it| it.to_str().into());
+            .map(|name| name.to_str().into());
         names.extend(name.or(target.host()).filter(|_| !self.goes_by_uri()));
         names
     }

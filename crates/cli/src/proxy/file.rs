@@ -35,16 +35,14 @@ impl RunArgs {
         let _logs = first.top.process.begin()?;
         let mut config = file.configure(&first)?;
         config.service = Some(service);
-        let (path, settings) = (file.path.clone(), first.settings.clone());
-        let outcome = self.start.run(config, async |supervisor| {
+        self.start.run(config, async |supervisor| {
             first.top.keydist.attach_to(supervisor, first.peers)?;
             supervisor.follow(move || {
                 let reread = file.reread(&first.settings);
                 reread.map_err(|error| format!("{error:#}"))
             });
             Ok(())
-        });
-        outcome.map_err(|error| locate(error, &path, &settings))
+        })
     }
 }
 
@@ -129,11 +127,11 @@ impl RouteFile {
     fn reread(&mut self, first: &[Setting]) -> Result<Config> {
         let contents = self.read()?;
         let now = &contents.settings;
-        let enrols = now.iter().chain(first).any(|it| it.key == "ca");
+        let enrols = now.iter().chain(first).any(|setting| setting.key == "ca");
         for setting in now
             .iter()
             .chain(first)
-            .filter(|it| self.needs_restart(&it.key, enrols))
+            .filter(|setting| self.needs_restart(&setting.key, enrols))
         {
             let value = |settings| texts(settings, |key| key == setting.key);
             if value(first) != value(now) {
@@ -166,9 +164,9 @@ impl RouteFile {
             let cause = format!("a file may have at most {MAX_ROUTES} routes");
             return Err(Mistake::new(section.line, cause));
         }
-        let has = |kind| document.routes.iter().any(|it| it.kind == kind);
+        let has = |kind| document.routes.iter().any(|section| section.kind == kind);
         if let Some(setting) =
-            (contents.settings.iter()).find(|it| it.key == "disable-authentication")
+            (contents.settings.iter()).find(|setting| setting.key == "disable-authentication")
             && has(Kind::Server)
             && has(Kind::Client)
         {
@@ -176,10 +174,20 @@ impl RouteFile {
                          but a server admit anyone: set it in each route that needs it";
             return Err(Mistake::new(setting.line, cause));
         }
+        // Each route gets its own copy of the defaults.
+        let defaults = (contents.settings.iter())
+            .filter(|setting| self.server.has(&setting.key) || self.client.has(&setting.key));
+        if defaults.map(Setting::weight).sum::<usize>() * document.routes.len() > MAX_DEFAULTS {
+            let limit = MAX_DEFAULTS >> 20;
+            let cause = format!("the defaults, once for each route, come to over {limit} MiB");
+            return Err(Mistake::new(1, cause));
+        }
         for section in &mut document.routes {
             let title = format!("[{}.{}]", section.kind.name(), section.name);
             let added = self.add_route(section, &title, &folder, &mut contents);
-            added.map_err(|it| Mistake::new(it.line, format!("{title}: {}", it.cause)))?;
+            added.map_err(|Mistake { line, cause }| {
+                Mistake::new(line, format!("{title}: {cause}"))
+            })?;
         }
         // A file that is still being written must not take every route away.
         match contents.routes.is_empty() {
@@ -245,10 +253,10 @@ impl RouteFile {
     fn with_defaults(&self, section: &Section, top: &[Setting]) -> Vec<Setting> {
         let is_rule = |key: &str| self.is_rule(section.kind, key);
         let own = &section.settings;
-        let has_rules = own.iter().any(|it| is_rule(&it.key));
+        let has_rules = own.iter().any(|setting| is_rule(&setting.key));
         let is_replaced =
-            |key: &str| has_rules && is_rule(key) || own.iter().any(|it| it.key == key);
-        let defaults = top.iter().filter(|it| !is_replaced(&it.key));
+            |key: &str| has_rules && is_rule(key) || own.iter().any(|setting| setting.key == key);
+        let defaults = top.iter().filter(|setting| !is_replaced(&setting.key));
         own.iter().chain(defaults).cloned().collect()
     }
 
@@ -303,7 +311,11 @@ impl RouteFile {
         )?);
         config.signing = top.signing.signing();
         config.policy = top.policy.policy();
-        if !contents.settings.iter().any(|it| it.key == "require") {
+        if !contents
+            .settings
+            .iter()
+            .any(|setting| setting.key == "require")
+        {
             // A classical certificate will do where every route allows one.
             config.policy.require = levels.max().unwrap_or_default();
         }
@@ -316,7 +328,7 @@ impl RouteFile {
     fn credentials(&mut self, contents: &Contents) -> Result<Arc<CredentialFiles>> {
         let settings = texts(&contents.settings, |key| self.credentials.has(key));
         let usages = contents.usages.clone();
-        let files = match self.loaded.as_ref().filter(|it| it.settings == settings) {
+        let files = match self.loaded.as_ref().filter(|old| old.settings == settings) {
             Some(old) if old.usages == usages => return Ok(old.presented.clone()),
             Some(old) if old.usages.is_empty() == usages.is_empty() => old.files.clone(),
             _ => contents
@@ -337,42 +349,31 @@ impl RouteFile {
 
 /// The chosen settings without their lines, to compare.
 fn texts(settings: &[Setting], chosen: impl Fn(&str) -> bool) -> Vec<(String, Vec<String>)> {
-    let plain = |it: &Setting| {
-        let values = it.values.iter().map(|(text, _)| text.clone());
-        (it.key.clone(), values.collect())
+    let plain = |setting: &Setting| {
+        let values = setting.values.iter().map(|(text, _)| text.clone());
+        (setting.key.clone(), values.collect())
     };
     settings
         .iter()
-        .filter(|it| chosen(&it.key))
+        .filter(|setting| chosen(&setting.key))
         .map(plain)
         .collect()
 }
 
-fn report(path: &Path, Mistake { line, cause }: Mistake) -> anyhow::Error {
+/// A long cause quotes a long value, and loses its middle.
+fn report(path: &Path, Mistake { line, mut cause }: Mistake) -> anyhow::Error {
+    let boundaries = || cause.char_indices().map(|(place, _)| place);
+    let middle = boundaries()
+        .nth(MAX_CAUSE / 2)
+        .zip(boundaries().nth_back(MAX_CAUSE / 2));
+    if let Some((start, end)) = middle.filter(|(start, end)| start < end) {
+        cause.replace_range(start..end, "...");
+    }
     anyhow!("{}:{line}: {}", path.display(), weftls_pki::escape(&cause))
-}
-
-/// Adds the file and the line to an error that names the value of a setting, such as a path.
-fn locate(error: anyhow::Error, path: &Path, settings: &[Setting]) -> anyhow::Error {
-    let message = format!("{error:#}");
-    if message.starts_with(&format!("{}:", path.display())) {
-        return anyhow!(message);
-    }
-    let values = settings.iter().flat_map(|it| &it.values);
-    let named = values.filter_map(|(text, line)| {
-        let text = text.trim_start_matches("http://");
-        let place = message
-            .find(text)
-            .filter(|_| text.len() > MAX_CHANCE_MATCH)?;
-        Some((place, *line))
-    });
-    match named.min() {
-        Some((_, line)) => report(path, Mistake::new(line, message)),
-        None => error,
-    }
 }
 
 /// A known key is suggested for an unknown one only if they are more alike than this.
 const MIN_LIKENESS: f64 = 0.75;
-/// A value of up to this many bytes may be in an error message by chance.
-const MAX_CHANCE_MATCH: usize = 3;
+/// In characters.
+const MAX_CAUSE: usize = 500;
+const MAX_DEFAULTS: usize = 32 << 20;

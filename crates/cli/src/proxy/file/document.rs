@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 pub(super) struct Document {
     pub(super) top: Vec<Setting>,
@@ -15,6 +17,7 @@ impl Document {
     /// Reads TOML in UTF-8, or in UTF-16 with a byte-order mark.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        check_size(&text)?;
         let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
         let table = DeTable::parse(&text).map_err(|error| {
             let line = lines.of(error.span().unwrap_or_default());
@@ -105,6 +108,13 @@ pub(super) struct Setting {
     pub(super) is_list: bool,
 }
 
+impl Setting {
+    /// About how much memory its values take.
+    pub(super) fn weight(&self) -> usize {
+        self.values.iter().map(|(text, _)| text.len() + 32).sum()
+    }
+}
+
 /// What is wrong with a file, and on which line.
 pub(super) struct Mistake {
     pub(super) line: usize,
@@ -116,6 +126,35 @@ impl Mistake {
         let cause = cause.into();
         Self { line, cause }
     }
+}
+
+/// The parser builds a whole tree before anything can be judged, with some 50 bytes for each token
+/// and a kilobyte for each table. So those are counted first.
+fn check_size(text: &str) -> Result<(), Mistake> {
+    use TokenKind::{Dot, LeftCurlyBracket, LeftSquareBracket};
+
+    let too_large = |limit| Mistake::new(1, format!("a route file may have at most {limit}"));
+    if text.len() > MAX_SIZE {
+        return Err(too_large(format!("{} MiB", MAX_SIZE >> 20)));
+    }
+    let mut branches = 0;
+    for (count, token) in Source::new(text).lex().enumerate() {
+        branches += usize::from(matches!(
+            token.kind(),
+            Dot | LeftCurlyBracket | LeftSquareBracket
+        ));
+        if branches > MAX_BRANCHES {
+            return Err(too_large(format!(
+                "{MAX_BRANCHES} tables, lists and dots in keys"
+            )));
+        }
+        if count > MAX_TOKENS {
+            return Err(too_large(format!(
+                "{MAX_TOKENS} keys, values, spaces and signs"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// What may be behind a syntax error in `line`, and is easy to overlook.
@@ -136,6 +175,9 @@ fn add_setting(
     lines: &Lines,
 ) -> Result<(), Mistake> {
     let (key, line) = (normalise(key.get_ref()), lines.of(key.span()));
+    if key.len() > MAX_NAME {
+        return Err(Mistake::new(line, "this is too long to be a key"));
+    }
     // No table can hold this many known keys, and the search below must stay short.
     if settings.len() >= MAX_SETTINGS {
         return Err(Mistake::new(line, "too many settings in one place"));
@@ -171,7 +213,9 @@ fn as_text(value: &DeValue<'_>) -> Result<String, &'static str> {
         DeValue::Boolean(flag) => flag.to_string(),
         _ => return Err("expected text in quotes, a number, true, false or a list of those"),
     };
-    if text.contains(char::REPLACEMENT_CHARACTER) {
+    if text.len() > MAX_VALUE {
+        Err("a value may have at most 16 KiB")
+    } else if text.contains(char::REPLACEMENT_CHARACTER) {
         Err("this is not UTF-8: save the file as UTF-8")
     } else if text.contains(char::is_control) {
         Err("this holds a control character: write paths with /, since \\ starts an escape")
@@ -199,7 +243,7 @@ fn normalise(key: &str) -> String {
 }
 
 fn in_order<'a, 'i>(table: &'a DeTable<'i>) -> Vec<(&'a Key<'i>, &'a Value<'i>)> {
-    let mut entries = Vec::from_iter(table.iter());
+    let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     entries
 }
@@ -216,5 +260,10 @@ impl Lines {
 type Key<'i> = Spanned<DeString<'i>>;
 type Value<'i> = Spanned<DeValue<'i>>;
 
+/// These leave 1 KiB, 200 tokens and 20 branches for each of 4,096 routes.
+const MAX_SIZE: usize = 4 << 20;
+const MAX_TOKENS: usize = 820_000;
+const MAX_BRANCHES: usize = 82_000;
+const MAX_VALUE: usize = 16 << 10;
 const MAX_NAME: usize = 100;
 const MAX_SETTINGS: usize = 200;

@@ -78,11 +78,11 @@ impl<T: clap::Args> Keys<T> {
 /// Rewrites a message about flags as one about keys. The mistake is on the line of the first key
 /// that the message names and the file sets, or else on `line`.
 pub(super) fn blame(message: &str, settings: &[Setting], line: usize) -> Mistake {
-    let set = flags_in(message).find_map(|key| settings.iter().find(|it| it.key == key));
+    let set = flags_in(message).find_map(|key| settings.iter().find(|setting| setting.key == key));
     let message = message.trim().trim_start_matches("error: ");
     let message = message.replace("pass --", "set ").replace(" --", " ");
     Mistake::new(
-        set.map_or(line, |it| it.line),
+        set.map_or(line, |setting| setting.line),
         message.trim_start_matches("--"),
     )
 }
@@ -91,8 +91,7 @@ pub(super) fn blame(message: &str, settings: &[Setting], line: usize) -> Mistake
 fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, Mistake> {
     let key = &setting.key;
     let mistake = |cause: &str| Mistake::new(setting.line, format!("{key}: {cause}"));
-    let texts = setting.values.iter().map(|(text, _)| text.as_str());
-    let mut values = Vec::from_iter(texts);
+    let mut values: Vec<_> = setting.values.iter().map(|(text, _)| &**text).collect();
     let kind = flag.get_value_names().and_then(<[_]>::first);
     let kind = kind.map_or("", |name| name.as_str());
 
@@ -109,7 +108,8 @@ fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, 
                 r#"write several as ["a", "b"], or one with a comma as ["a, b"]"#,
             ));
         }
-        values = Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty()));
+        values = text.split(',').map(str::trim).collect();
+        values.retain(|value| !value.is_empty());
     }
     if !flag.get_action().takes_values() {
         let is_set = boolean(values[0]).map_err(mistake)?;
@@ -125,7 +125,7 @@ fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, 
             ("FILE" | "DIR", _) => (String::new(), Some(value)),
             ("DOMAIN=FILE", Some((domain, path))) => (format!("{domain}="), Some(path)),
             ("ADDR", Some((scheme, path))) if scheme.eq_ignore_ascii_case("unix") => {
-                ("unix:".into(), Some(path).filter(|it| !it.is_empty()))
+                ("unix:".into(), Some(path).filter(|path| !path.is_empty()))
             }
             // To the parser of times, a capital M is months.
             ("TIME", _) => (value.to_lowercase(), None),
@@ -145,8 +145,8 @@ fn explain(error: &clap::Error, settings: &[Setting], line: usize) -> Mistake {
         context(ContextKind::InvalidValue),
     );
     let key = flags_in(&flags).next().unwrap_or_default();
-    let list = |flags: &str| Vec::from_iter(flags_in(flags)).join(", ");
-    let setting = settings.iter().find(|it| it.key == key);
+    let list = |flags: &str| flags_in(flags).collect::<Vec<_>>().join(", ");
+    let setting = settings.iter().find(|setting| setting.key == key);
 
     let cause = match (error.kind(), error.source()) {
         (ErrorKind::MissingRequiredArgument, _) => {
@@ -171,8 +171,10 @@ fn explain(error: &clap::Error, settings: &[Setting], line: usize) -> Mistake {
         (_, Some(cause)) => format!("{key} = {value:?}: {cause}"),
         (kind, None) => format!("{key}: {kind}"),
     };
-    let item = setting.and_then(|it| it.values.iter().find(|(text, _)| *text == value));
-    let found = item.map(|(_, line)| *line).or(setting.map(|it| it.line));
+    let item = setting.and_then(|setting| setting.values.iter().find(|(text, _)| *text == value));
+    let found = item
+        .map(|(_, line)| *line)
+        .or(setting.map(|setting| setting.line));
     Mistake::new(found.unwrap_or(line), cause)
 }
 

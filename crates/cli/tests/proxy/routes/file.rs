@@ -71,7 +71,6 @@ fn a_mistake_is_given_with_its_file_line_and_cause() {
             "in use by [server.orders]",
         ),
         ("listen = \"127.0.0.1:9001\"", "", 10, "listen is required"),
-        ("server/tls.key", "absent.key", 2, "No such file"),
         ("server/tls.key", r"server\tls.key", 2, "write paths with /"),
         (
             "\n\n[server",
@@ -90,6 +89,78 @@ fn a_mistake_is_given_with_its_file_line_and_cause() {
         let error = site.run("run --config routes.toml --check").failure();
         assert_contains(&error, &[&format!("routes.toml:{line}: "), cause]);
     }
+}
+
+#[test]
+fn a_missing_file_is_named() {
+    let site = Site::new();
+    site.write("routes.toml", GOOD.replace("server/tls.key", "absent.key"));
+    let error = site.run("run --config routes.toml --check").failure();
+    assert_contains(&error, &["absent.key", "No such file"]);
+}
+
+#[test]
+fn a_huge_file_is_refused_in_little_memory_and_few_words() {
+    let site = Site::new();
+    let routes: String = (0..4096).map(|n| format!("[client.r{n}]\n")).collect();
+    for (text, cause) in [
+        (format!("a = [{}]", "1,".repeat(7_000_000)), "at most 4 MiB"),
+        (format!("a = [{}]", "1,".repeat(2_000_000)), "keys, values"),
+        (
+            format!("a = [{}]", "{a=1},".repeat(600_000)),
+            "tables, lists",
+        ),
+        (
+            format!("{} = 1", "a".repeat(3 << 20)),
+            "too long to be a key",
+        ),
+        (format!("[{}]", "a".repeat(3 << 20)), "unknown section"),
+        (
+            GOOD.replace("billing", &"é".repeat(1 << 20)),
+            "at most 16 KiB",
+        ),
+        (
+            GOOD.replace("127.0.0.3:8443", &"a".repeat(16_000)),
+            "port is missing",
+        ),
+        (
+            GOOD.replace(
+                "\n\n[server",
+                &format!("\nverify-cn = [{}]\n[server", "'a',".repeat(9000)),
+            )
+            .replace(
+                "[client.ledger]",
+                &routes[..routes.find("[client.r4000]").unwrap()],
+            ),
+            "the defaults",
+        ),
+    ] {
+        site.write("routes.toml", text);
+        let check = site.shell("ulimit -d 200000 && exec \"$0\" run --config routes.toml --check");
+        let error = Process::spawn(check).finish().failure();
+        assert!(error.len() < 1000 && error.contains(cause), "{error:.1000}");
+    }
+}
+
+#[test]
+fn there_is_room_for_4096_real_routes() {
+    let site = Site::new();
+    let route = |n: u32| {
+        let callers: Vec<_> = (0..8)
+            .map(|caller| format!("spiffe://shop.example/ns/production/sa/caller-{caller}"))
+            .collect();
+        format!(
+            "\n# Owned by the team of service {n}.\n[server.service-{n}]\nlisten = '127.0.0.1:{}'\n\
+             target = ['127.0.0.2:8080', '127.0.0.3:8080']\nalpn = ['h2']\nallow-uri = {callers:#?}\n",
+            10_000 + n
+        )
+    };
+    let top = &GOOD[..GOOD.find("[server").unwrap()];
+    site.write(
+        "routes.toml",
+        top.to_owned() + &(0..4096).map(route).collect::<String>(),
+    );
+    site.run("run --config routes.toml --check").success();
 }
 
 #[test]
