@@ -43,6 +43,10 @@ impl Rule {
 pub struct UriPattern(String);
 
 impl UriPattern {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
     fn matches(&self, uri: &str) -> bool {
         let segments: Vec<&str> = uri.split('/').collect();
         // `reached[n]`: the pattern so far matches exactly the first `n` segments.

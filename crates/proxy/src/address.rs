@@ -46,6 +46,14 @@ impl Address {
         }
     }
 
+    pub(crate) fn port(&self) -> Option<u16> {
+        match self {
+            Self::Ip(address) => Some(address.port()),
+            Self::Name(_, port) => Some(*port),
+            Self::Unix(_) | Self::Systemd(_) => None,
+        }
+    }
+
     /// At least one IP address. IPv4 comes first, since that is how most reach `localhost`.
     ///
     /// The error is [`ErrorKind::NotFound`] if DNS answers that there is none.

@@ -71,6 +71,7 @@ mod handover;
 mod handshake;
 mod leg;
 mod limits;
+mod lint;
 mod listener;
 mod metrics;
 mod peers;

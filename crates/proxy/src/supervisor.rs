@@ -20,6 +20,7 @@ use self::signals::{Either, Signals};
 use crate::address::Address;
 use crate::config::Config;
 use crate::handover::{Handover, SLOTS};
+use crate::lint;
 use crate::listener::{BindError, Listener, Reserved};
 use crate::peers::Watchlist;
 use crate::reload::Reloader;
@@ -49,6 +50,11 @@ impl Supervisor {
     /// Fails if `config` could not work, as far as that can be told without listening.
     pub fn check(config: &Config) -> Result<(), RunError> {
         plan::check_addresses(config)?;
+        for route in &config.routes {
+            if let Some(flaw) = lint::flaw(route, &config.credentials) {
+                return Err(RunError::Invalid(flaw).of(route));
+            }
+        }
         // A host that has yet to join has no files to look at.
         if !config.credentials.is_prepared() {
             return Ok(());

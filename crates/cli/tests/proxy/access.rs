@@ -205,3 +205,46 @@ fn a_session_does_not_resume_after_its_rule_is_removed() {
 }
 
 const RESUMED: &str = r#"handshakes_total{result="ok",peer_auth="resumed""#;
+
+#[test]
+fn check_refuses_what_can_never_work_and_a_start_warns_of_it() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let check = |flags| {
+        let route = "--listen 127.0.0.1:8443 --target 127.0.0.1:8080 --trust-domain shop";
+        site.run(&format!(
+            "server --check {route} {} {flags}",
+            identity("server")
+        ))
+    };
+    for (flags, cause) in [
+        ("--allow-uri spiffe://shop", "has a path"),
+        ("--allow-uri spiffe://*", "has a path"),
+        ("--allow-uri spiffe://shop/a/", "no empty segment"),
+        ("--allow-uri spiffe://shop/../a", "no empty segment"),
+        ("--allow-uri spiffe://Shop/a", "lower-case"),
+        ("--allow-uri spiffe://shop:443/a", "lower-case"),
+        ("--allow-uri spiffe:///a", "lower-case"),
+        ("--allow-uri spiffe://shop/a?b", "only letters"),
+        ("--allow-uri spiffe:/shop/a", "starts with"),
+        ("--allow-uri SPIFFE://shop/a", "starts with"),
+        ("--allow-cn a --allow-uri spiffe://bank/a", "--trust-bundle"),
+        ("--allow-dns 10.0.0.1", "an IP address"),
+        ("--allow-dns billing,ledger", "not a DNS name"),
+        ("--allow-all --target localhost:0", "port 0"),
+        (
+            "--allow-all --target 127.0.0.1:8443",
+            "where the route listens",
+        ),
+    ] {
+        assert_contains(&check(flags).failure(), &[cause]);
+    }
+    check(
+        "--allow-uri spiffe://** --allow-uri spiffe://*/a --allow-uri spiffe://shop/A_b/*/** \
+         --allow-uri urn:A/ --allow-dns *.Example. --quic --target 127.0.0.1:8443",
+    )
+    .success();
+
+    let server = site.server(&backend, "--allow-cn client --allow-uri spiffe://shop");
+    server.log("no valid certificate", "has a path");
+    site.probe(&server.address, "client", "").unwrap();
+}

@@ -49,6 +49,16 @@ impl CredentialFiles {
         }
     }
 
+    /// Whether some root may vouch for SPIFFE IDs in `domain`.
+    pub(crate) fn vouch_for(&self, domain: &str) -> bool {
+        let is_it = |text: &String| {
+            let text = text.trim_start_matches("spiffe://").trim_end_matches('/');
+            text.eq_ignore_ascii_case(domain)
+        };
+        self.trust_domain.as_ref().is_none_or(is_it)
+            || self.partners.iter().any(|(partner, _)| is_it(partner))
+    }
+
     /// Adds a file of revocation lists.
     pub fn crl(mut self, path: impl Into<PathBuf>) -> Self {
         self.crls.push(path.into());

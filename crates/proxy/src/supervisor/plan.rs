@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path;
 
+use tracing::warn;
 use weftls::Endpoint;
 
 use super::error::RunError;
 use crate::address::Address;
 use crate::config::{Config, MAX_ROUTES, Role, Route};
 use crate::handover::Handover;
+use crate::lint;
 use crate::listener::{BindError, Listener, Reserved};
 use crate::quic::port::Port;
 use crate::server::Backend;
@@ -59,15 +61,17 @@ impl Plan<Reserved> {
         for (route, kept) in config.routes.iter().zip(&kept) {
             let step = async {
                 let build = || route.policy.build(keys.view());
+                let is_unchanged = kept.is_some_and(|place| route.is_same(running[place].0));
+                if !is_unchanged && let Some(flaw) = lint::flaw(route, &config.credentials) {
+                    warn!(route = route.name, "{flaw}");
+                }
                 let (step, address) = match *kept {
-                    Some(place) if route.is_same(running[place].0) => {
-                        (Step::Keep(place), running[place].1.clone())
-                    }
+                    Some(place) if is_unchanged => (Step::Keep(place), running[place].1.clone()),
                     Some(place) => (Step::Update(place, build()?), running[place].1.clone()),
                     None => {
                         // As when a route moves from 127.0.0.1 to 0.0.0.0, and is in its own way.
                         let is_ours = vacated.iter().any(|old| {
-                            port(old) == port(&route.listen) && overlap(old, &plain(&route.listen))
+                            old.port() == route.listen.port() && overlap(old, &plain(&route.listen))
                         });
                         let handover = Handover {
                             forced: handover.forced || is_ours && !is_udp(route),
@@ -149,10 +153,10 @@ fn check_distinct(
 ) -> Result<(), RunError> {
     let mut taken = HashMap::<_, Vec<(Address, Option<&Route>)>>::new();
     if let Some(status) = status {
-        taken.insert((false, port(status)), vec![(plain(status), None)]);
+        taken.insert((false, status.port()), vec![(plain(status), None)]);
     }
     for (route, address) in listens {
-        let rivals = taken.entry((is_udp(route), port(&address))).or_default();
+        let rivals = taken.entry((is_udp(route), address.port())).or_default();
         let own = plain(&address);
         if let Some((_, rival)) = rivals.iter().find(|(other, _)| overlap(&own, other)) {
             let rival = rival.map_or("the status port".into(), Route::title);
@@ -182,7 +186,7 @@ fn overlap(first: &Address, second: &Address) -> bool {
         all.ip().is_unspecified() && (all.is_ipv6() || one.is_ipv4())
     };
     match (first, second) {
-        _ if port(first) == Some(0) => false,
+        _ if first.port() == Some(0) => false,
         (Address::Ip(a), Address::Ip(b)) => a == b || covers(a, b) || covers(b, a),
         _ => first == second,
     }
@@ -193,7 +197,7 @@ fn overlap(first: &Address, second: &Address) -> bool {
 fn match_listeners(routes: &[Route], running: &[(&Route, &Address)]) -> Vec<Option<usize>> {
     let key = |route: &Route| {
         // "Any port" is a different one for each route.
-        let title = (port(&route.listen) == Some(0)).then(|| route.title());
+        let title = (route.listen.port() == Some(0)).then(|| route.title());
         (is_udp(route), plain(&route.listen).to_string(), title)
     };
     let places = running.iter().enumerate();
@@ -212,12 +216,4 @@ async fn reserve(route: &Route, handover: &Handover) -> Result<Socket<Reserved>,
 
 fn is_udp(route: &Route) -> bool {
     route.role.kind() == Kind::QuicServer
-}
-
-fn port(address: &Address) -> Option<u16> {
-    match address {
-        Address::Ip(address) => Some(address.port()),
-        Address::Name(_, port) => Some(*port),
-        Address::Unix(_) | Address::Systemd(_) => None,
-    }
 }
