@@ -11,7 +11,7 @@ use weftls::rustls::{self, AlertDescription};
 use weftls::{ConnectionInfo, HandshakeError, Require};
 
 use crate::balance::Unreachable;
-use crate::metrics::Metrics;
+use crate::metrics::{Ending, Metrics};
 use crate::peers::Peer;
 
 /// What later log lines need to know about an authenticated connection.
@@ -93,11 +93,11 @@ impl ConnectError {
     pub(crate) fn record(&self, metrics: &Metrics, remote: &str) {
         match self {
             Self::Rejected(error) => {
-                metrics.closed("rejected").inc();
+                metrics.closed(Ending::Rejected).inc();
                 warn!(remote, error, "connection rejected");
             }
             Self::Dropped(_) | Self::HungUp => {
-                metrics.closed("cut").inc();
+                metrics.closed(Ending::Cut).inc();
                 warn!(remote, error = self.to_string(), "connection cut");
             }
             _ => self.record_for(metrics, remote, None),

@@ -13,7 +13,7 @@ use crate::relay::Traffic;
 #[derive(Debug)]
 pub(crate) struct Metrics {
     handshakes: Mutex<BTreeMap<HandshakeKind, u64>>,
-    closed: Mutex<BTreeMap<&'static str, Counter>>,
+    closed: [Counter; Ending::ALL.len()],
     pub(crate) classical: Counter,
     pub(crate) handshake_seconds: Histogram,
     pub(crate) traffic: Traffic,
@@ -25,7 +25,7 @@ impl Metrics {
         let handshakes = HANDSHAKE_RESULTS.map(|result| (HandshakeKind::bare(result), 0));
         Self {
             handshakes: Mutex::new(handshakes.into()),
-            closed: Mutex::new(ENDINGS.map(|result| (result, Counter::default())).into()),
+            closed: Default::default(),
             classical: Counter::default(),
             // From 250 µs to 8 s.
             handshake_seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 16)),
@@ -50,23 +50,48 @@ impl Metrics {
         self.count_handshake(HandshakeKind::bare(result));
     }
 
-    /// The counter of connections that ended with `result`.
-    pub(crate) fn closed(&self, result: &'static str) -> Counter {
-        debug_assert!(ENDINGS.contains(&result));
-        lock(&self.closed).entry(result).or_default().clone()
+    /// The counter of connections that ended in this way.
+    pub(crate) fn closed(&self, ending: Ending) -> &Counter {
+        &self.closed[ending as usize]
     }
 
     pub(crate) fn handshakes(&self) -> BTreeMap<HandshakeKind, u64> {
         lock(&self.handshakes).clone()
     }
 
-    pub(crate) fn endings(&self) -> BTreeMap<&'static str, Counter> {
-        lock(&self.closed).clone()
+    pub(crate) fn endings(&self) -> [(&'static str, Counter); Ending::ALL.len()] {
+        Ending::ALL.map(|(ending, label)| (label, self.closed(ending).clone()))
     }
 
     fn count_handshake(&self, kind: HandshakeKind) {
         *lock(&self.handshakes).entry(kind).or_default() += 1;
     }
+}
+
+/// How a connection ended. The manual's page on connections defines each.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    Clean,
+    Unclean,
+    Cut,
+    Timeout,
+    BackendDown,
+    OverLimit,
+    Rejected,
+    Dismissed,
+}
+
+impl Ending {
+    const ALL: [(Self, &str); 8] = [
+        (Self::Clean, "clean"),
+        (Self::Unclean, "unclean"),
+        (Self::Cut, "cut"),
+        (Self::Timeout, "timeout"),
+        (Self::BackendDown, "backend_down"),
+        (Self::OverLimit, "over_limit"),
+        (Self::Rejected, "rejected"),
+        (Self::Dismissed, "dismissed"),
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,14 +122,4 @@ const HANDSHAKE_RESULTS: [&str; 6] = [
     "timeout",
     "evicted",
     "unreachable",
-];
-const ENDINGS: [&str; 8] = [
-    "clean",
-    "unclean",
-    "cut",
-    "timeout",
-    "backend_down",
-    "over_limit",
-    "rejected",
-    "dismissed",
 ];

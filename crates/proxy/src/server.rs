@@ -16,6 +16,7 @@ use crate::accept::{Incoming, remote};
 use crate::balance::{Depth, HANG_UP_PATIENCE, Lease, Pool, Target, Unreachable, Watched};
 use crate::handshake::{ConnectError, Session};
 use crate::limits::Limits;
+use crate::metrics::Ending;
 use crate::relay::Tls;
 use crate::shared::Shared;
 use crate::{Address, Socket, proxy_protocol, server_name};
@@ -118,7 +119,7 @@ impl Backends {
         };
         let opened = self.pool.connect(|dialler, _| attempt(dialler)).await;
         if opened.is_err() {
-            shared.metrics.closed("backend_down").inc();
+            shared.metrics.closed(Ending::BackendDown).inc();
         }
         opened
     }

@@ -15,6 +15,7 @@ use crate::config::Role;
 use crate::handover::Handover;
 use crate::limits::Limits;
 use crate::listener::{BindError, Listener};
+use crate::metrics::Ending;
 use crate::quic::{self, port::Port};
 use crate::server::{self, Backend, Backends};
 use crate::serving::{Handling, Serving, Work};
@@ -188,7 +189,7 @@ impl Service {
         let (shared, (current, latest)) = (&serving.shared, watch::channel(serving.clone()));
         let (admission, refused) = (
             shared.admission.clone(),
-            shared.metrics.closed("over_limit"),
+            shared.metrics.closed(Ending::OverLimit).clone(),
         );
         let serve = move |incoming| latest.borrow().spawn(incoming);
         let accepting =

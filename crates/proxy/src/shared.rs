@@ -15,7 +15,7 @@ use crate::address::Address;
 use crate::handshake::{self, Session};
 use crate::leg::Leg;
 use crate::limits::Limits;
-use crate::metrics::Metrics;
+use crate::metrics::{Ending, Metrics};
 use crate::peers::Peers;
 use crate::relay::{Cut, Ended, relay};
 use crate::udp::Sockets;
@@ -194,7 +194,7 @@ impl Shared {
         let outcome = tokio::select! {
             biased;
             error = standing.dismissed() => {
-                self.metrics.closed("dismissed").inc();
+                self.metrics.closed(Ending::Dismissed).inc();
                 warn!(remote, peer, error, "connection ended");
                 return;
             }
@@ -203,13 +203,13 @@ impl Shared {
 
         let cut = match outcome.unwrap_or(Err(Cut::Lifetime)) {
             Ok(Ended::Clean) => {
-                self.metrics.closed("clean").inc();
+                self.metrics.closed(Ending::Clean).inc();
                 debug!(remote, peer, "connection closed");
                 return;
             }
             // Many ordinary clients do this every time.
             Ok(Ended::Unclean) => {
-                self.metrics.closed("unclean").inc();
+                self.metrics.closed(Ending::Unclean).inc();
                 debug!(remote, peer, "connection closed without a close_notify");
                 return;
             }
@@ -220,13 +220,13 @@ impl Shared {
             _ => None,
         };
         if let Some(error) = refusal {
-            self.metrics.closed("rejected").inc();
+            self.metrics.closed(Ending::Rejected).inc();
             warn!(remote, peer, error, "connection rejected");
             return;
         }
         let result = match cut {
-            Cut::Silent | Cut::Lifetime => "timeout",
-            Cut::Encrypted(_) | Cut::Plaintext(_) => "cut",
+            Cut::Silent | Cut::Lifetime => Ending::Timeout,
+            Cut::Encrypted(_) | Cut::Plaintext(_) => Ending::Cut,
         };
         self.metrics.closed(result).inc();
         warn!(remote, peer, error = cut.to_string(), "connection cut");

@@ -20,6 +20,7 @@ use crate::accept::AcceptLoop;
 use crate::balance::{Lease, Watched};
 use crate::handshake::{ConnectError, Session};
 use crate::listener::canonical;
+use crate::metrics::Ending;
 use crate::proxy_protocol;
 use crate::server::{Backends, Dialler};
 use crate::shared::Shared;
@@ -86,7 +87,7 @@ impl Listening {
                 );
                 tokio::spawn(serving.instrument(shared.span.clone()));
             } else {
-                shared.metrics.closed("over_limit").inc();
+                shared.metrics.closed(Ending::OverLimit).inc();
                 let remote = canonical(incoming.remote_address()).to_string();
                 warn!(remote, "connection refused: too many tunnels");
                 incoming.refuse();
@@ -205,7 +206,7 @@ impl Tunnel {
         let shared = &self.shared;
         let opening = timeout(shared.limits.connect_timeout, stream.first_byte()).await;
         if !matches!(opening, Ok(Ok(OPEN))) {
-            shared.metrics.closed("cut").inc();
+            shared.metrics.closed(Ending::Cut).inc();
             return;
         }
         let _unsettled = shared.quic.streams.subscribe();
@@ -252,7 +253,7 @@ impl Tunnel {
             return Err(Answer::Reconnect);
         }
         let Some(mut slot) = slot else {
-            shared.metrics.closed("over_limit").inc();
+            shared.metrics.closed(Ending::OverLimit).inc();
             let open = shared.admission.open();
             warn!(
                 remote,
