@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 use weftls::admission::{Admission, Slot};
 
@@ -24,8 +24,8 @@ pub(crate) struct Incoming {
 /// A running accept loop. Dropping it closes the listener and leaves open connections alone.
 #[derive(Debug)]
 pub(crate) struct AcceptLoop {
-    task: JoinHandle<()>,
-    stop: Option<oneshot::Sender<()>>,
+    task: AbortOnDropHandle<()>,
+    stop: CancellationToken,
 }
 
 impl AcceptLoop {
@@ -36,14 +36,8 @@ impl AcceptLoop {
         refused: Counter,
         serve: impl Fn(Incoming) + Send + 'static,
     ) -> Self {
-        let (stop, mut stopped) = oneshot::channel();
-        let accepting = async move {
-            loop {
-                let accepted = tokio::select! {
-                    biased;
-                    _ = &mut stopped => break,
-                    accepted = listener.accept() => accepted,
-                };
+        Self::run(|stop| async move {
+            while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
                 match accepted {
                     Ok(accepted) => {
                         if let Some(incoming) = admit(accepted, &admission, &refused).await {
@@ -59,33 +53,25 @@ impl AcceptLoop {
                     serve(incoming);
                 }
             }
-        };
-        Self {
-            task: tokio::spawn(accepting.in_current_span()),
-            stop: Some(stop),
-        }
+        })
     }
 
-    /// A loop of another kind, which is stopped by being dropped.
-    pub(crate) fn other(accepting: impl Future<Output = ()> + Send + 'static) -> Self {
+    /// Runs a loop of any kind, which has to end once its token is cancelled.
+    pub(crate) fn run<F: Future<Output = ()> + Send + 'static>(
+        accepting: impl FnOnce(CancellationToken) -> F,
+    ) -> Self {
+        let stop = CancellationToken::new();
+        let task = tokio::spawn(accepting(stop.clone()).in_current_span());
         Self {
-            task: tokio::spawn(accepting.in_current_span()),
-            stop: None,
+            task: AbortOnDropHandle::new(task),
+            stop,
         }
     }
 
     /// Returns once the listener is closed, and those who were in its queue are being served.
-    pub(crate) async fn stop(mut self) {
-        if self.stop.take().is_none() {
-            self.task.abort();
-        }
-        let _ = (&mut self.task).await;
-    }
-}
-
-impl Drop for AcceptLoop {
-    fn drop(&mut self) {
-        self.task.abort();
+    pub(crate) async fn stop(self) {
+        self.stop.cancel();
+        let _ = self.task.await;
     }
 }
 

@@ -107,12 +107,13 @@ impl Service {
     /// Stops listening, and waits until every open connection has ended.
     pub async fn drain(self) {
         let shared = &self.serving.shared;
-        let tunnels = shared.quic.draining();
-        shared.draining.store(true, Ordering::Relaxed);
-        self.accepting.stop().await;
-        tracing::info!(parent: &shared.span, open = shared.admission.open(), "draining");
-        shared.admission.emptied().await;
-        tunnels.finish().await;
+        let connections = async {
+            shared.draining.store(true, Ordering::Relaxed);
+            self.accepting.stop().await;
+            tracing::info!(parent: &shared.span, open = shared.admission.open(), "draining");
+            shared.admission.emptied().await;
+        };
+        shared.quic.drain(connections).await;
     }
 
     pub(crate) fn on_listener(listener: Listener, settings: Settings, role: &Role) -> Self {

@@ -2,33 +2,42 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use weftls::quic::quinn::{self, VarInt};
 
 #[derive(Debug, Default)]
 pub(crate) struct Sockets {
-    /// Subscribed to by each stream until the peer has all of its bytes.
-    pub(crate) streams: watch::Sender<()>,
-    /// Subscribed to by each socket until its peers have been told.
-    closing: watch::Sender<bool>,
+    /// Each stream holds a token until the peer has all of its bytes.
+    pub(crate) streams: TaskTracker,
+    /// A task for each socket, which ends when its peers have been told.
+    sockets: TaskTracker,
+    closing: CancellationToken,
 }
 
 impl Sockets {
-    /// Starts a drain. If the result is dropped unfinished, every stream is cut.
-    pub(crate) fn draining(&self) -> Draining<'_> {
-        Draining(self)
+    /// Waits for `open` connections and then for the streams, and closes the sockets. If the future
+    /// is dropped unfinished, every stream is cut.
+    pub(crate) async fn drain(&self, open: impl Future<Output = ()>) {
+        let closing = self.closing.drop_guard_ref();
+        open.await;
+        self.streams.close();
+        self.streams.wait().await;
+        drop(closing);
+        self.sockets.close();
+        let _ = timeout(FAREWELL, self.sockets.wait()).await;
     }
 
     /// Looks after `socket` until it is closed or `unused` resolves.
-    pub(crate) fn adopt(&self, socket: quinn::Endpoint, unused: impl Future + Send + 'static) {
-        let mut closing = self.closing.subscribe();
-        tokio::spawn(async move {
-            let close = tokio::select! {
-                closing = closing.wait_for(|closing| *closing) => closing.is_ok(),
-                _ = unused => false,
-            };
-            if close {
+    pub(crate) fn adopt(
+        &self,
+        socket: quinn::Endpoint,
+        unused: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let closing = self.closing.clone();
+        self.sockets.spawn(async move {
+            if closing.run_until_cancelled(unused).await.is_none() {
                 socket.close(NO_ERROR, b"");
                 socket.wait_idle().await;
             }
@@ -36,19 +45,10 @@ impl Sockets {
     }
 }
 
-pub(crate) struct Draining<'a>(&'a Sockets);
-
-impl Draining<'_> {
-    pub(crate) async fn finish(self) {
-        self.0.streams.closed().await;
-        self.0.closing.send_replace(true);
-        let _ = timeout(FAREWELL, self.0.closing.closed()).await;
-    }
-}
-
-impl Drop for Draining<'_> {
+/// A route that is dropped without a drain has no stream left, and must not keep its port.
+impl Drop for Sockets {
     fn drop(&mut self) {
-        self.0.closing.send_replace(true);
+        self.closing.cancel();
     }
 }
 

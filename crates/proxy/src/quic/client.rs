@@ -144,7 +144,7 @@ impl Opened {
         mut incoming: Incoming,
         lease: &Lease<impl Target>,
     ) {
-        let _unsettled = shared.quic.streams.subscribe();
+        let _unsettled = shared.quic.streams.token();
         let session = &self.current.session;
         info!(remote = session.remote, peer = session.peer, "stream");
         let mut server = Watched::new(&mut self.stream, lease);

@@ -36,7 +36,11 @@ pub(crate) fn start(port: Port, mut routes: watch::Receiver<Route>) -> AcceptLoo
     let span = route.0.span.clone();
     let listening = Listening { port, route };
     listening.configure();
-    span.in_scope(|| AcceptLoop::other(listening.run(routes)))
+    span.in_scope(|| {
+        AcceptLoop::run(|stop| async move {
+            stop.run_until_cancelled(listening.run(routes)).await;
+        })
+    })
 }
 
 /// Dropping this stops new tunnels, and new streams on the old ones.
@@ -209,7 +213,7 @@ impl Tunnel {
             shared.metrics.closed(Ending::Cut).inc();
             return;
         }
-        let _unsettled = shared.quic.streams.subscribe();
+        let _unsettled = shared.quic.streams.token();
         let carrying = self.carrying.clone();
         let admitted = self.admit().await;
         let _carrying = admitted.is_ok().then_some(carrying);
