@@ -12,16 +12,14 @@ use weftls::{ConnectionInfo, Endpoint};
 use crate::accept::{AcceptLoop, Incoming};
 use crate::address::Address;
 use crate::config::Role;
-use crate::handover::Handover;
 use crate::limits::Limits;
-use crate::listener::{BindError, Listener};
+use crate::listener::Listener;
 use crate::metrics::Ending;
 use crate::quic::{self, port::Port};
 use crate::server::{self, Backend, Backends};
 use crate::serving::{Handling, Serving, Work};
 use crate::shared::{Kind, Settings, Shared};
 use crate::socket::Socket;
-use crate::upstream::Upstream;
 
 /// A listener that is being served, in tasks of the current tokio runtime.
 ///
@@ -33,45 +31,6 @@ pub struct Service {
 }
 
 impl Service {
-    /// Accepts TLS and forwards plaintext to `backend`.
-    pub fn server(
-        listener: Listener,
-        endpoint: Endpoint,
-        backend: Backend,
-        limits: Limits,
-    ) -> Self {
-        let settings = Settings::unnamed(endpoint, limits);
-        Self::on_listener(listener, settings, &Role::Server(vec![backend]))
-    }
-
-    /// Accepts QUIC on a UDP port, and forwards each stream to `backend` as plaintext.
-    ///
-    /// Each stream counts as a connection for the limits and the metrics.
-    pub async fn quic_server(
-        address: &Address,
-        endpoint: Endpoint,
-        backend: Backend,
-        limits: Limits,
-    ) -> Result<Self, BindError> {
-        let port = Port::bind(address, &Handover::default()).await?;
-        Ok(Self::on_port(
-            port,
-            Settings::unnamed(endpoint, limits),
-            &[backend],
-        ))
-    }
-
-    /// Accepts plaintext and forwards it over TLS to `upstream`.
-    pub fn client(
-        listener: Listener,
-        endpoint: Endpoint,
-        upstream: Upstream,
-        limits: Limits,
-    ) -> Self {
-        let settings = Settings::unnamed(endpoint, limits);
-        Self::on_listener(listener, settings, &Role::Client(vec![upstream]))
-    }
-
     /// Accepts TLS, with the limits, logs and metrics of a server, and hands each authenticated
     /// connection to `handler`. It counts as open until the handler's future ends.
     pub fn tls<F: Future<Output = ()> + Send>(
@@ -168,15 +127,22 @@ impl Service {
                     mut slot,
                 } = incoming;
                 let accepted = Box::pin(server::authenticate(&shared, socket, source, &mut slot));
-                if let Some((stream, info, _)) = accepted.await {
+                if let Some((stream, info, session)) = accepted.await {
                     if trusts_handshake {
                         slot.trust();
                     }
-                    slot.unless_evicted(handler(stream, info, source)).await;
+                    tokio::select! {
+                        _ = slot.unless_evicted(handler(stream, info, source)) => {}
+                        error = session.standing.dismissed() => shared.record_dismissal(&session, &error),
+                    }
                 }
             }) as Handling
         };
-        let settings = Settings::unnamed(endpoint, limits);
+        let settings = Settings {
+            // A public service has judged nobody.
+            disconnect_revoked: trusts_handshake,
+            ..Settings::unnamed(endpoint, limits)
+        };
         let shared = Arc::new(Shared::new(
             Kind::Server,
             listener.address().clone(),

@@ -172,6 +172,13 @@ impl Shared {
         Session::record(&self.metrics, remote, info, elapsed, standing)
     }
 
+    /// Counts and logs a connection that ends because its peer has lost its right.
+    pub(crate) fn record_dismissal(&self, session: &Session, error: &str) {
+        let Session { remote, peer, .. } = session;
+        self.metrics.closed(Ending::Dismissed).inc();
+        warn!(remote, peer, error, "connection ended");
+    }
+
     /// Carries one connection to its end, over any encrypted transport, and records how it went.
     pub(crate) async fn forward(
         &self,
@@ -193,11 +200,7 @@ impl Shared {
         } = session;
         let outcome = tokio::select! {
             biased;
-            error = standing.dismissed() => {
-                self.metrics.closed(Ending::Dismissed).inc();
-                warn!(remote, peer, error, "connection ended");
-                return;
-            }
+            error = standing.dismissed() => return self.record_dismissal(session, &error),
             outcome = timeout(lifetime, copying) => outcome,
         };
 

@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -14,9 +13,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-pub(crate) trait Wire:
-    AsyncRead + AsyncWrite + Debug + Unpin + Send + Sync + UnwindSafe + RefUnwindSafe
-{
+pub(crate) trait Wire: AsyncRead + AsyncWrite + Debug + Unpin + Send + Sync {
     fn examine(&self) -> Condition;
 
     /// The error that a read or write would meet. They then meet none.

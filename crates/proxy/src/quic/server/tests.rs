@@ -13,6 +13,7 @@ use weftls::quic::quinn::{RecvStream, SendStream};
 use weftls::{Builder, Credentials, Endpoint, Looma};
 
 use super::*;
+use crate::handover::Handover;
 use crate::peers::Peers;
 use crate::quic::bind;
 use crate::shared::{Kind, Settings};
@@ -23,9 +24,9 @@ async fn a_stream_may_hold_1_25_mb_and_a_tunnel_256_mib() {
     let endpoint = builder().build().unwrap();
     let backend = TcpListener::bind(any_port()).await.unwrap();
     let backend = Backend::new(backend.local_addr().unwrap().into());
-    let limits = Limits::default();
-    let service = Service::quic_server(&any_port().into(), endpoint.clone(), backend, limits).await;
-    let service = service.unwrap();
+    let port = Port::bind(&any_port().into(), &Handover::default()).await;
+    let settings = Settings::unnamed(endpoint.clone(), Limits::default());
+    let service = Service::on_port(port.unwrap(), settings, &[backend]);
     let &Address::Ip(address) = service.address() else {
         unreachable!()
     };
