@@ -107,6 +107,9 @@ impl Server {
             stream.get_ref().1.peer_certificates(),
             elapsed,
         );
+        if let Some(time) = shared.limits.keep_alive {
+            stream.get_mut().0.keep_alive_after(time);
+        }
         if wants_proof {
             // Waiting before anything is sent leaves the next server a chance.
             await_hang_up(&mut stream, PROOF_PATIENCE + elapsed).await?;
@@ -145,7 +148,7 @@ impl Server {
     }
 
     fn tunnels(&self) -> &Client {
-        let new = || Box::new(Client::new(&self.upstream, &self.shared.endpoint));
+        let new = || Box::new(Client::new(&self.upstream, &self.shared));
         self.tunnels.get_or_init(new)
     }
 }

@@ -13,6 +13,7 @@ pub struct Limits {
     pub(crate) close_timeout: Duration,
     pub(crate) allow_unclean_close: bool,
     pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) keep_alive: Option<Duration>,
     max_connections: Option<usize>,
     pub(crate) max_pending: usize,
 }
@@ -41,6 +42,13 @@ impl Limits {
     /// Resets each forwarded connection at this age. By default none is.
     pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
         self.max_lifetime = Some(lifetime);
+        self
+    }
+
+    /// How long the encrypted side may be idle before a keep-alive. The default is a minute over
+    /// TCP, and ten seconds over QUIC.
+    pub fn keep_alive(mut self, time: Option<Duration>) -> Self {
+        self.keep_alive = time;
         self
     }
 
@@ -78,6 +86,7 @@ impl Default for Limits {
             close_timeout: Duration::from_secs(60),
             allow_unclean_close: false,
             max_lifetime: None,
+            keep_alive: None,
             max_connections: None,
             max_pending: 1024,
         }

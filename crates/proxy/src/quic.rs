@@ -45,7 +45,11 @@ impl Answer {
 }
 
 /// The settings of both ends, with as many streams as the peer may open at first.
-pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
+///
+/// QUIC uses the shorter of the two ends' idle timeouts, and that end's keep-alives then meet it.
+pub(crate) fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig> {
+    let keep_alive = keep_alive.unwrap_or(KEEP_ALIVE);
+    let idle_timeout = 3 * keep_alive.max(KEEP_ALIVE);
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_DATAGRAM);
     let mut config = weftls::quic::transport_config();
@@ -56,7 +60,8 @@ pub(crate) fn transport(streams: u32) -> Arc<TransportConfig> {
         .send_window(SEND_BUFFER)
         .mtu_discovery_config(Some(discovery))
         .datagram_receive_buffer_size(None)
-        .keep_alive_interval(Some(KEEP_ALIVE));
+        .max_idle_timeout(idle_timeout.try_into().ok())
+        .keep_alive_interval(Some(keep_alive));
     Arc::new(config)
 }
 
@@ -102,7 +107,7 @@ fn endpoint(socket: socket2::Socket, mut config: EndpointConfig) -> io::Result<q
 const OPEN: u8 = 0;
 /// With this many on one tunnel, a client makes another.
 const STREAMS_PER_TUNNEL: u32 = 1024;
-/// Under the 30 s after which quinn gives a peer up, and most NATs forget a UDP flow.
+/// Well under the 30 s after which many NATs forget a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// In version 1, stalled streams could fill [`TUNNEL_WINDOW`] if there were more. Each holds up to
 /// 1.25 MB, and quinn renews the window only when an eighth of it is free.

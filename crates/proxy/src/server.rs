@@ -197,6 +197,9 @@ pub(crate) async fn authenticate(
             return Ok(None);
         }
         slot.heard();
+        if let Some(time) = shared.limits.keep_alive {
+            socket.keep_alive_after(time);
+        }
         asked_for = server_name::requested(socket.unread());
         let accepted = slot.unless_evicted(shared.endpoint.accept(socket)).await;
         Ok(Some(accepted.ok_or(ConnectError::Evicted)??))

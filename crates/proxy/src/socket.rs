@@ -13,6 +13,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use self::records::Records;
+use self::wire::KEEPALIVE_TIME;
 use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Outlook, Peer};
 
@@ -37,6 +38,7 @@ pub struct Socket {
     /// Only the shutdown follows what is being written.
     last_write: bool,
     ended: bool,
+    has_keep_alive: bool,
     /// What the last look found.
     seen: Option<Condition>,
     /// Since when the peer has answered nothing that we sent.
@@ -57,6 +59,7 @@ impl Socket {
             written: 0,
             last_write: false,
             ended: false,
+            has_keep_alive: false,
             seen: None,
             unanswered_since: None,
             peer_unread: None,
@@ -69,6 +72,12 @@ impl Socket {
     /// The kernel holds this setting, so it covers a killed process too.
     pub(crate) fn reset_unless_finished(&self) {
         self.wire.set(Setting::ResetOnClose(true));
+    }
+
+    /// Sends keep-alives after this much silence. Otherwise a relay's first look sets the usual time.
+    pub(crate) fn keep_alive_after(&mut self, time: Duration) {
+        self.has_keep_alive = true;
+        self.wire.set(Setting::KeepAlive(time));
     }
 
     /// Waits for the peer's first byte. False means that it left without sending one.
@@ -175,8 +184,8 @@ impl Leg for Socket {
 
     fn look(&mut self, ending: bool) -> Outlook {
         let now = self.wire.examine();
-        if self.seen.is_none() {
-            self.wire.set(Setting::KeepAlive);
+        if !self.has_keep_alive {
+            self.keep_alive_after(KEEPALIVE_TIME);
         }
         if ending && self.written >= MUCH && !now.waiting && now.unanswered == 0 {
             self.wire.set(Setting::AskForWindow);

@@ -135,6 +135,9 @@ struct ForwardingArgs {
     /// Reset each connection at this age; 0 is never
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     max_conn_lifetime: Duration,
+    /// Send a keep-alive when the encrypted side has been idle this long [default: 60s, or 10s with --quic]
+    #[arg(long, value_name = "TIME", value_parser = keep_alive)]
+    keep_alive: Option<Duration>,
     /// After a reload, reset the connections of peers that are revoked or have lost their rule
     #[arg(long, default_value_t = true, default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_name = "BOOL", value_parser = boolean)]
@@ -145,6 +148,7 @@ impl ForwardingArgs {
     fn route(&self, listen: &Address, role: Role, limits: &LimitArgs) -> Route {
         let limits = limits
             .limits()
+            .keep_alive(self.keep_alive)
             .close_timeout(self.close_timeout)
             .allow_unclean_close(self.allow_unclean_close);
         let mut route = Route::new(listen.clone(), role);
@@ -155,6 +159,16 @@ impl ForwardingArgs {
         };
         route
     }
+}
+
+/// Linux counts it in seconds, up to 32,767.
+fn keep_alive(text: &str) -> Result<Duration> {
+    let time = duration(text)?;
+    anyhow::ensure!(
+        (1..=9 * 3600).contains(&time.as_secs()),
+        "it must be from 1s to 9h"
+    );
+    Ok(time)
 }
 
 /// Calls `make` once for each distinct target.

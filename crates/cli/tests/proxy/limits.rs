@@ -93,3 +93,25 @@ fn running_out_of_descriptors_neither_spins_nor_kills() {
     server.await_metric("connections_open", 0.0);
     site.probe(&server.address, "client", "").unwrap();
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn both_ends_of_the_encrypted_side_take_the_keep_alive_time() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let (server, client) = site.pair(&backend, "--keep-alive 2h");
+    let mut caller = connect(&client.address);
+    ping(&mut caller);
+    let port: u16 = server.address.rsplit(':').next().unwrap().parse().unwrap();
+    // Past the relays' first look, which would set the usual time.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    eventually("both timers run for over an hour", || {
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let sockets = table
+            .lines()
+            .filter(|row| row.contains(&format!(":{port:04X} ")));
+        // A timer of kind 2 is the keep-alive, and counts hundredths of a second.
+        let timers = sockets.filter_map(|row| row.split_whitespace().nth(5)?.strip_prefix("02:"));
+        let is_long = |ticks: &&str| u64::from_str_radix(ticks, 16).unwrap() > 360_000;
+        timers.filter(is_long).count() == 2
+    });
+}

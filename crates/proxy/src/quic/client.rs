@@ -33,9 +33,9 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(upstream: &Upstream, endpoint: &Endpoint) -> Self {
+    pub(crate) fn new(upstream: &Upstream, shared: &Shared) -> Self {
         Self {
-            dialler: Dialler::new(upstream, endpoint),
+            dialler: Dialler::new(upstream, &shared.endpoint, shared.limits.keep_alive),
             current: Mutex::default(),
         }
     }
@@ -170,7 +170,7 @@ impl Trial {
     ) -> Result<Self, ConnectError> {
         let started = Instant::now();
         let attempt = async {
-            let tunnel = Dialler::new(upstream, endpoint).dial().await?;
+            let tunnel = Dialler::new(upstream, endpoint, None).dial().await?;
             Ok(Self {
                 elapsed: started.elapsed(),
                 opened: tunnel.open().await,
@@ -289,9 +289,9 @@ struct Dialler {
 }
 
 impl Dialler {
-    fn new(upstream: &Upstream, endpoint: &Endpoint) -> Self {
+    fn new(upstream: &Upstream, endpoint: &Endpoint, keep_alive: Option<Duration>) -> Self {
         let mut config = endpoint.quic_client_config(PROTOCOLS);
-        config.transport_config(transport(0));
+        config.transport_config(transport(0, keep_alive));
         Self {
             upstream: upstream.clone(),
             endpoint: endpoint.clone(),
@@ -359,7 +359,7 @@ mod tests {
         let silent = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let address = silent.local_addr().unwrap();
         let upstream = Upstream::new(address.into(), "orders".try_into().unwrap());
-        let mut dialler = Dialler::new(&upstream, &endpoint.unwrap());
+        let mut dialler = Dialler::new(&upstream, &endpoint.unwrap(), None);
         let (mut hasty, moment) = (weftls::quic::transport_config(), Duration::from_millis(20));
         hasty.initial_rtt(moment);
         hasty.max_idle_timeout(moment.try_into().ok());

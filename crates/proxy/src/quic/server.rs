@@ -52,7 +52,7 @@ struct Listening {
 impl Listening {
     fn configure(&self) {
         let mut config = self.route.0.endpoint.quic_server_config(PROTOCOLS);
-        config.transport_config(transport(STREAMS_AT_FIRST));
+        config.transport_config(transport(STREAMS_AT_FIRST, self.route.0.limits.keep_alive));
         self.port.socket.set_server_config(Some(config));
     }
 

@@ -63,7 +63,7 @@ pub(crate) enum Setting {
     ResetOnClose(bool),
     /// Notices a peer that has gone while nothing is sent. That happens on loopback too: a closed
     /// socket whose last bytes we do not take is discarded without a word.
-    KeepAlive,
+    KeepAlive(Duration),
     /// Queues little that cannot be sent at once. The kernel would take megabytes, and then
     /// nothing for a long time, so that a slow reader would look stalled from further upstream.
     ShortQueue,
@@ -111,7 +111,7 @@ impl Wire for TcpStream {
         let socket = SockRef::from(self);
         let _ = match setting {
             Setting::ResetOnClose(reset) => socket.set_linger(reset.then_some(Duration::ZERO)),
-            Setting::KeepAlive => socket.set_tcp_keepalive(&KEEPALIVE),
+            Setting::KeepAlive(time) => socket.set_tcp_keepalive(&KEEPALIVE.with_time(time)),
             #[cfg(target_os = "linux")]
             Setting::ShortQueue => socket.set_tcp_notsent_lowat(128 << 10),
             #[cfg(not(target_os = "linux"))]
@@ -190,6 +190,7 @@ fn readiness(socket: &impl AsFd) -> Condition {
     }
 }
 
+pub(super) const KEEPALIVE_TIME: Duration = Duration::from_secs(60);
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(60))
+    .with_time(KEEPALIVE_TIME)
     .with_interval(Duration::from_secs(15));

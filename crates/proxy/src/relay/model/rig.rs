@@ -56,9 +56,9 @@ impl Tunnel {
     /// The client offers `protocols`, and the server speaks them all.
     pub(super) async fn new(path: [Udp; 2], protocols: &[&[u8]]) -> Self {
         let mut accepting = ENDPOINT.quic_server_config(crate::quic::stream::PROTOCOLS);
-        accepting.transport_config(crate::quic::transport(1024));
+        accepting.transport_config(crate::quic::transport(1024, None));
         let mut dialling = ENDPOINT.quic_client_config(protocols);
-        dialling.transport_config(crate::quic::transport(0));
+        dialling.transport_config(crate::quic::transport(0, None));
         let [client, server] = path.map(|socket| {
             let (socket, runtime) = (Arc::new(socket), Arc::new(quinn::TokioRuntime));
             let server = Some(accepting.clone());
