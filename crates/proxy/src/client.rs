@@ -114,7 +114,7 @@ impl Server {
             // Waiting before anything is sent leaves the next server a chance.
             await_hang_up(&mut stream, PROOF_PATIENCE + elapsed).await?;
         }
-        Ok(Open::Tls(Box::new((Tls::new(stream), session))))
+        Ok(Open::Tls(Box::new((Tls::new(stream, &info), session))))
     }
 
     async fn check_tls(&self, depth: Depth) -> Result<(), ConnectError> {

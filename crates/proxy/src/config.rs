@@ -181,6 +181,11 @@ impl Route {
         }
     }
 
+    /// Its view of the endpoint that holds the `keys`.
+    pub(crate) fn endpoint(&self, keys: &Endpoint) -> Result<Endpoint, weftls::Error> {
+        self.policy.build(keys.view().announce_close_timeout(true))
+    }
+
     /// Whether the two differ at most in where they were written.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let origin = other.origin.clone();

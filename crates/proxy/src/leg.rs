@@ -2,9 +2,9 @@
 
 use std::io;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::io::AsyncWrite;
+use tokio::time::Instant;
 
 use crate::buffer::{Chunk, Size};
 
@@ -24,8 +24,9 @@ pub(crate) trait Leg: AsyncWrite + Unpin + Send {
     /// `ending` says that a timeout depends on the answer, which is then worth a packet.
     fn look(&mut self, ending: bool) -> Outlook;
 
-    /// Tells the peer what became of its bytes, so that a proxy there does not give up on them.
-    fn report(&mut self, _onward: Onward, _cx: &mut Context<'_>) {}
+    /// Tells the peer whether its bytes have `moved` on since the last report, and whether some are
+    /// still `waiting`, so that a proxy there does not give up on them.
+    fn report(&mut self, _moved: bool, _waiting: bool) {}
 
     /// Does any work that must go on while the relay neither reads nor writes.
     fn upkeep(&mut self, _cx: &mut Context<'_>) {}
@@ -52,6 +53,8 @@ pub(crate) struct Outlook {
     /// Dropping the leg now would lose some of them.
     pub(crate) unsent: bool,
     pub(crate) peer: Peer,
+    /// Since when the peer may have taken our pauses for silence, if it is one that times them.
+    pub(crate) timed_since: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -61,15 +64,4 @@ pub(crate) enum Peer {
     /// It reads no more, but what it sent may well be complete.
     Left,
     Failed(io::Error),
-}
-
-/// How the bytes that came from one leg are faring on the other.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Onward {
-    /// Some have moved on since the last report.
-    pub(crate) moved: bool,
-    /// Some are still on their way.
-    pub(crate) waiting: bool,
-    /// Ours, which is the best guess at the peer's.
-    pub(crate) close_timeout: Duration,
 }

@@ -15,12 +15,11 @@ use tokio::time::{Instant, sleep};
 
 use self::clock::{Clock, Phase};
 use self::side::{Health, Side};
-use crate::leg::{Leg, Onward};
+use crate::leg::Leg;
 
 pub(crate) use self::tls::Tls;
 
 mod clock;
-mod heartbeats;
 mod side;
 mod tls;
 
@@ -75,6 +74,7 @@ pub(crate) async fn relay(
         rules,
         clock: Clock::new(rules.close_timeout),
         wound_down: None,
+        peer_timed_out: None,
     };
     let mut next_look = pin!(sleep(relay.clock.period()));
     let mut watching = true;
@@ -92,7 +92,7 @@ pub(crate) async fn relay(
                 due = true;
             }
             if due {
-                watching = match relay.look(cx) {
+                watching = match relay.look() {
                     Finding::Delivered => return Poll::Ready(true),
                     Finding::TimedOut => return Poll::Ready(false),
                     Finding::Busy => true,
@@ -126,6 +126,8 @@ struct Relay<'a, E, P> {
     clock: Clock,
     /// Since when only the kernel's buffers have been left to empty.
     wound_down: Option<Instant>,
+    /// Once the encrypted side has failed: whether that may have been the far proxy's timeout.
+    peer_timed_out: Option<bool>,
 }
 
 impl<E: Leg, P: Leg> Relay<'_, E, P> {
@@ -145,19 +147,18 @@ impl<E: Leg, P: Leg> Relay<'_, E, P> {
         !self.encrypted.is_forwarding() && !self.plaintext.is_forwarding()
     }
 
-    fn look(&mut self, cx: &mut Context<'_>) -> Finding {
+    fn look(&mut self) -> Finding {
         let ending = self.phase() != Phase::Open;
         let inward = self.plaintext.look(&mut self.encrypted, ending);
         let outward = self.encrypted.look(&mut self.plaintext, ending);
         if self.has_nothing_to_copy() && !inward.unsent && !outward.unsent {
             return Finding::Delivered;
         }
-        let onward = Onward {
-            moved: inward.moved,
-            waiting: inward.waiting,
-            close_timeout: self.rules.close_timeout,
-        };
-        self.encrypted.leg.report(onward, cx);
+        self.encrypted.leg.report(inward.moved, inward.waiting);
+        if self.encrypted.health == Health::Failed {
+            let is_late = |since: Instant| since.elapsed() >= self.rules.close_timeout;
+            (self.peer_timed_out).get_or_insert(outward.timed_since.is_some_and(is_late));
+        }
 
         let (moved, waiting) = (
             inward.moved || outward.moved,
@@ -175,6 +176,10 @@ impl<E: Leg, P: Leg> Relay<'_, E, P> {
 
     fn phase(&self) -> Phase {
         match self.encrypted.health.max(self.plaintext.health) {
+            // The far proxy cannot see its last bytes wait here, and our reader must not pay for that.
+            _ if self.peer_timed_out == Some(true) && self.plaintext.health == Health::Present => {
+                Phase::HalfClosed
+            }
             Health::Failed => Phase::Cut,
             Health::Left => Phase::Deserted,
             Health::Present if self.encrypted.is_done() || self.plaintext.is_done() => {

@@ -87,7 +87,7 @@ impl Backends {
                 false => Vec::new(),
             };
             let backend = this.open(&shared, &header, &session).await.ok()?;
-            Some(Box::new((Tls::new(stream), backend, session)))
+            Some(Box::new((Tls::new(stream, &info), backend, session)))
         });
         if let Some(mut open) = opening.await {
             let (stream, (backend, lease), session) = &mut *open;

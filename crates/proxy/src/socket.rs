@@ -102,19 +102,6 @@ impl Socket {
         self.records
     }
 
-    /// Whether, at the last look, the peer had ended its direction and might still read ours.
-    pub(crate) fn peer_has_half_closed(&self) -> bool {
-        (self.seen).is_some_and(|seen| seen.peer_ended && !seen.closed)
-    }
-
-    /// Where the records will stand once all that has arrived has been read.
-    pub(crate) fn records_ahead(&self) -> Records {
-        let mut records = self.records;
-        records.pass(self.unread());
-        records.pass(&self.wire.peek_all());
-        records
-    }
-
     pub(crate) fn has_sent_everything(&self) -> bool {
         !self.wire.examine().queued
     }
@@ -213,6 +200,7 @@ impl Leg for Socket {
             waiting: now.waiting,
             unsent: now.waiting,
             peer,
+            timed_since: None,
         }
     }
 }

@@ -62,7 +62,7 @@ impl Supervisor {
         let reloader = config.load()?;
         reloader.check_validity()?;
         for route in &config.routes {
-            let built = route.policy.build(reloader.endpoint().view());
+            let built = route.endpoint(reloader.endpoint());
             built.map_err(|error| RunError::from(error).of(route))?;
         }
         Ok(())

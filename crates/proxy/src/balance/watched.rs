@@ -8,7 +8,7 @@ use tokio::io::AsyncWrite;
 
 use super::{Lease, Target};
 use crate::buffer::Size;
-use crate::leg::{Input, Leg, Onward, Outlook};
+use crate::leg::{Input, Leg, Outlook};
 
 /// The leg that leads to the target of a lease.
 pub(crate) struct Watched<'a, L, T> {
@@ -58,8 +58,8 @@ impl<L: Leg, T: Target> Leg for Watched<'_, L, T> {
         self.leg.look(ending)
     }
 
-    fn report(&mut self, onward: Onward, cx: &mut Context<'_>) {
-        self.leg.report(onward, cx);
+    fn report(&mut self, moved: bool, waiting: bool) {
+        self.leg.report(moved, waiting);
     }
 
     fn upkeep(&mut self, cx: &mut Context<'_>) {

@@ -17,7 +17,7 @@ use weftls::quic::to_io_error;
 
 use super::channel::{Budget, Channel, Version, Violation};
 use crate::buffer::Size;
-use crate::leg::{Input, Leg, Onward, Outlook, Peer};
+use crate::leg::{Input, Leg, Outlook, Peer};
 
 /// The ALPN protocols, in the order of preference.
 pub(crate) const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/2", b"weftls-tunnel/1"];
@@ -202,11 +202,12 @@ impl Leg for Stream {
             // quinn goes on sending after a stream is dropped.
             unsent: false,
             peer,
+            timed_since: None,
         }
     }
 
-    fn report(&mut self, onward: Onward, _: &mut Context<'_>) {
-        self.channel.report(onward.moved, onward.waiting);
+    fn report(&mut self, moved: bool, waiting: bool) {
+        self.channel.report(moved, waiting);
     }
 
     fn upkeep(&mut self, cx: &mut Context<'_>) {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::rig::{Running, Tunnel};
 use self::tcp::Tcp;
 use self::udp::Udp;
-use super::{Ended, Rules, Tls};
+use super::{Ended, Rules};
 use crate::leg::Leg;
 use crate::quic::stream::PROTOCOLS;
 
@@ -28,9 +28,7 @@ mod udp;
 async fn any_two_programs_over_tls() {
     for seed in 0..seeds(150) {
         let capacity = Rng::with_seed(!seed).usize(20_000..200_000);
-        let (client, server) = rig::tls(Tcp::pair(capacity)).await;
-        client.get_ref().0.reset_unless_finished();
-        converse(seed, [Tls::new(client), Tls::new(server)], Carrier::Tls).await;
+        converse(seed, rig::tls_pair(Tcp::pair(capacity)).await, Carrier::Tls).await;
     }
 }
 
@@ -87,10 +85,6 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
 
     let did = |ending| (0..2).any(|n| records[n].ended && programs[n].ending == ending);
     let stalls = programs.iter().any(|it| it.reader == Reader::Stalled);
-    // A proxy that has passed on its reader's half-close can send nothing more about that reader,
-    // except in version 2. docs/reference/connections.md says what follows from that.
-    let mute =
-        |n: usize, reader| programs[n].reader == reader && programs[n].ending == Ending::HalfClose;
     for (n, peer) in [(0, 1), (1, 0)] {
         let (own, other) = (&records[n], &records[peer]);
         let peer_closed = other.ended && programs[peer].ending == Ending::HalfClose;
@@ -103,15 +97,20 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
             let is_whole = own.received == accepted && own.saw == Some(Saw::Reset);
             assert!(is_whole, "bytes before a reset were lost: {story}");
         }
-        let pause_is_hidden = carrier == Carrier::Tls && mute(n, Reader::Pausing) && !peer_closed;
-        if !did(Ending::Reset) && !stalls && !pause_is_hidden {
+        if !did(Ending::Reset) && !stalls {
             let is_whole = own.received == other.sent && (own.saw == Some(Saw::End)) == peer_closed;
             assert!(is_whole, "bytes or their end were lost: {story}");
         }
     }
 
     let clean = |(ended, _): &(Option<Ended>, Instant)| *ended == Some(Ended::Clean);
-    let cut_is_hidden = carrier == Carrier::OldTunnel && (0..2).any(|n| mute(n, Reader::Stalled));
+    // Over TCP, a late reset looks like the far proxy's timeout, which a half-closed reader outlasts.
+    let looks_like_timeout = |n: usize| {
+        let first_look = records[1 - n].last_active + Duration::from_secs(1);
+        (programs[n].reader, programs[n].ending) == (Reader::Stalled, Ending::HalfClose)
+            && first_look >= records[n].last_active + rules.close_timeout
+    };
+    let cut_is_hidden = carrier == Carrier::Tls && (0..2).any(looks_like_timeout);
     if (did(Ending::Reset) && !cut_is_hidden) || (did(Ending::HalfClose) && !stalls) {
         let limit = 2 * rules.close_timeout + Duration::from_secs(15);
         let deadline = records[0].last_active.max(records[1].last_active) + limit;

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use prometheus_client::metrics::counter::Counter;
+use tokio::time::Instant;
 
 use crate::buffer::{Chunk, Size};
 use crate::leg::{Input, Leg, Peer};
@@ -39,6 +40,7 @@ pub(super) struct Delivery {
     pub(super) moved: bool,
     pub(super) waiting: bool,
     pub(super) unsent: bool,
+    pub(super) timed_since: Option<Instant>,
 }
 
 /// The state of the direction that starts at a side.
@@ -155,6 +157,7 @@ impl<'a, L: Leg> Side<'a, L> {
             moved: mem::take(&mut source.written) > 0 || (present && taken),
             waiting: blocked || (present && outlook.waiting),
             unsent: present && outlook.unsent,
+            timed_since: outlook.timed_since,
         }
     }
 

@@ -1,31 +1,30 @@
 //! TLS on a socket, as one leg of a relay.
 
 use std::io::{self, ErrorKind};
-use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncWrite;
+use tokio::time::Instant;
 use tokio_rustls::TlsStream;
+use weftls::ConnectionInfo;
 
-use super::heartbeats::Heartbeats;
 use crate::Socket;
 use crate::buffer::{Chunk, Size};
-use crate::leg::{Input, Leg, Onward, Outlook};
+use crate::leg::{Input, Leg, Outlook};
 
 pub(crate) struct Tls {
     stream: TlsStream<Socket>,
-    /// How many bytes the socket had received at the last look, and when we sent our end.
-    received_at_look: u64,
+    /// How many bytes the socket had received when we sent our end.
     received_at_end: Option<u64>,
-    sent: Heartbeats,
-    heard: Heartbeats,
-    /// Whether a `close_notify` came before the peer's FIN, once that is known.
-    ends_cleanly: Option<bool>,
+    /// The peer is a proxy, which resets us if its plaintext side falls silent.
+    peer_has_close_timeout: bool,
+    /// When we sent such a peer our end.
+    timed_since: Option<Instant>,
 }
 
 impl Tls {
-    pub(crate) fn new(stream: impl Into<TlsStream<Socket>>) -> Self {
+    pub(crate) fn new(stream: impl Into<TlsStream<Socket>>, info: &ConnectionInfo) -> Self {
         let mut stream = stream.into();
         // The relay writes one buffer at a time, which rustls should encrypt in one go.
         let limit = Some(Size::Large.bytes());
@@ -34,26 +33,15 @@ impl Tls {
             TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
         }
         Self {
-            received_at_look: stream.get_ref().0.records().bytes(),
             received_at_end: None,
-            sent: Heartbeats::new(),
-            heard: Heartbeats::new(),
-            ends_cleanly: None,
+            peer_has_close_timeout: info.peer_has_close_timeout(),
+            timed_since: None,
             stream,
         }
     }
 
     fn socket(&mut self) -> &mut Socket {
         self.stream.get_mut().0
-    }
-
-    /// A TLS library that has sent its `close_notify` answers no key update. One whose socket was
-    /// shut down beneath it tries to, fails, and loses the bytes that we have yet to send.
-    fn peer_can_take_heartbeats(&mut self) -> bool {
-        let socket = self.stream.get_ref().0;
-        // The end may be behind bytes that we have no room to decrypt, so its length must do.
-        let peek = || socket.records_ahead().may_end_with_alert();
-        socket.peer_has_half_closed() && *self.ends_cleanly.get_or_insert_with(peek)
     }
 
     /// A client that closes once it has its answer leaves our `close_notify` unread, and its
@@ -72,14 +60,12 @@ impl Leg for Tls {
     fn poll_input(&mut self, size: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
         self.socket().read_ahead_by(size);
         let read = ready!(Chunk::poll_read(&mut self.stream, size, cx));
-        self.heard.restart();
         let error = match read {
             Ok(chunk) => return Poll::Ready(Ok(chunk.map_or(Input::End, Input::Bytes))),
             Err(error) => error,
         };
         Poll::Ready(match error.kind() {
             ErrorKind::UnexpectedEof if self.socket().records().is_between() => {
-                self.ends_cleanly = Some(false);
                 Ok(Input::UncleanEnd)
             }
             ErrorKind::UnexpectedEof => Err(io::Error::new(
@@ -93,35 +79,11 @@ impl Leg for Tls {
 
     fn look(&mut self, ending: bool) -> Outlook {
         let mut outlook = self.socket().look(ending);
-        let received = self.socket().records().bytes();
-        // Heartbeats yield no plaintext, so this is the only place where they show.
-        let has_heard = mem::replace(&mut self.received_at_look, received) != received;
-        if has_heard && self.received_at_end.is_some() {
-            self.heard.note();
-        }
-        outlook.waiting |= has_heard || self.heard.may_go_on();
+        // After our end, a slow reader behind the peer would look like silence from here. A proxy
+        // sees that reader, and so the timeout is left to it. No reader explains half a record.
+        outlook.waiting |= self.timed_since.is_some() && self.socket().records().is_between();
+        outlook.timed_since = self.timed_since;
         outlook
-    }
-
-    /// A peer that has half closed cannot see its bytes move once they have reached us, and would
-    /// take a slow reader here for silence. So we send it heartbeats. TLS 1.3 has none, but every
-    /// peer must accept a key update, and it carries no data.
-    fn report(&mut self, onward: Onward, cx: &mut Context<'_>) {
-        let is_due = (onward.moved || onward.waiting)
-            && self.received_at_end.is_none()
-            && self.sent.is_due(onward.close_timeout)
-            && !self.stream.get_ref().1.wants_write()
-            && self.peer_can_take_heartbeats();
-        if !is_due {
-            return;
-        }
-        self.sent.note();
-        // Whatever goes wrong here shows in the next look.
-        let _ = match &mut self.stream {
-            TlsStream::Client(stream) => stream.get_mut().1.refresh_traffic_keys(),
-            TlsStream::Server(stream) => stream.get_mut().1.refresh_traffic_keys(),
-        };
-        let _ = Pin::new(&mut self.stream).poll_flush(cx);
     }
 }
 
@@ -131,9 +93,7 @@ impl AsyncWrite for Tls {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let count = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes))?;
-        self.sent.restart();
-        Poll::Ready(Ok(count))
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -143,6 +103,9 @@ impl AsyncWrite for Tls {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let received = self.socket().records().bytes();
         self.received_at_end.get_or_insert(received);
+        if self.peer_has_close_timeout {
+            self.timed_since.get_or_insert_with(Instant::now);
+        }
         self.socket().expect_shutdown();
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }

@@ -7,8 +7,6 @@ pub(crate) struct Records {
     header_len: u8,
     /// The last two bytes of a header, which are its length. After it, what is left of the body.
     length: u16,
-    /// The length in the last whole header.
-    last_length: u16,
 }
 
 impl Records {
@@ -22,20 +20,12 @@ impl Records {
         self.header_len == 0
     }
 
-    /// Whether the last record is as long as an unpadded alert, such as `close_notify`.
-    pub(crate) fn may_end_with_alert(&self) -> bool {
-        self.is_between() && self.last_length == ALERT_LEN
-    }
-
     pub(super) fn pass(&mut self, mut bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
         while let Some((first, rest)) = bytes.split_first() {
             if self.header_len < HEADER_LEN {
                 self.header_len += 1;
                 self.length = self.length << 8 | u16::from(*first);
-                if self.header_len == HEADER_LEN {
-                    self.last_length = self.length;
-                }
                 bytes = rest;
             } else {
                 let count = bytes.len().min(self.length.into());
@@ -50,8 +40,6 @@ impl Records {
 }
 
 const HEADER_LEN: u8 = 5;
-/// The alert, its content type and the tag.
-const ALERT_LEN: u16 = 2 + 1 + 16;
 
 #[cfg(test)]
 mod tests {

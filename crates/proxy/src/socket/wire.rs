@@ -7,8 +7,6 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::ioctl_fionread;
-use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -18,9 +16,6 @@ pub(crate) trait Wire: AsyncRead + AsyncWrite + Debug + Unpin + Send + Sync {
 
     /// The error that a read or write would meet. They then meet none.
     fn take_error(&self) -> Option<io::Error>;
-
-    /// A copy of the bytes that have arrived, and that are left to be read.
-    fn peek_all(&self) -> Vec<u8>;
 
     /// How many of our bytes wait in the peer's kernel, if that is our kernel too.
     fn peer_unread(&self) -> Option<u32> {
@@ -46,8 +41,6 @@ pub(crate) struct Condition {
     pub(crate) has_error: bool,
     /// Nothing more can arrive or be sent.
     pub(crate) closed: bool,
-    /// The end of the peer's direction has arrived, perhaps behind bytes that we have not read.
-    pub(crate) peer_ended: bool,
     /// A number that changes whenever the peer takes more of our bytes.
     pub(crate) mark: u64,
     /// Some of our bytes have never been sent.
@@ -98,10 +91,6 @@ impl Wire for TcpStream {
         TcpStream::take_error(self).ok()?
     }
 
-    fn peek_all(&self) -> Vec<u8> {
-        peek_all(self)
-    }
-
     #[cfg(target_os = "linux")]
     fn peer_unread(&self) -> Option<u32> {
         super::neighbour::unread(self.local_addr().ok()?, self.peer_addr().ok()?)
@@ -150,10 +139,6 @@ impl Wire for UnixStream {
     fn take_error(&self) -> Option<io::Error> {
         UnixStream::take_error(self).ok()?
     }
-
-    fn peek_all(&self) -> Vec<u8> {
-        peek_all(self)
-    }
 }
 
 /// Sets the options that a listener's connections inherit.
@@ -162,30 +147,14 @@ pub(crate) fn tune(listener: SockRef<'_>) -> io::Result<()> {
     listener.set_tcp_keepalive(&KEEPALIVE)
 }
 
-fn peek_all(socket: &impl AsFd) -> Vec<u8> {
-    let mut bytes = vec![0; ioctl_fionread(socket).unwrap_or(0) as usize];
-    // With nothing to read, the call would take the socket's error.
-    if !bytes.is_empty() {
-        let peeked = recv(socket, &mut bytes[..], RecvFlags::PEEK);
-        bytes.truncate(peeked.map_or(0, |(count, _)| count));
-    }
-    bytes
-}
-
 fn readiness(socket: &impl AsFd) -> Condition {
-    #[cfg(target_os = "linux")]
-    const PEER_ENDED: PollFlags = PollFlags::RDHUP;
-    #[cfg(not(target_os = "linux"))]
-    const PEER_ENDED: PollFlags = PollFlags::empty();
-
-    let mut sockets = [PollFd::new(socket, PEER_ENDED)];
+    let mut sockets = [PollFd::new(socket, PollFlags::empty())];
     // A failure leaves the flags empty, and the next look tries again.
     let _ = poll(&mut sockets, Some(&Timespec::default()));
     let flags = sockets[0].revents();
     Condition {
         has_error: flags.intersects(PollFlags::ERR),
         closed: flags.intersects(PollFlags::HUP),
-        peer_ended: flags.intersects(PEER_ENDED),
         ..Condition::default()
     }
 }

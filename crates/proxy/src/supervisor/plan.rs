@@ -60,7 +60,7 @@ impl Plan<Reserved> {
         let (mut steps, mut actual) = (Vec::new(), Vec::new());
         for (route, kept) in config.routes.iter().zip(&kept) {
             let step = async {
-                let build = || route.policy.build(keys.view());
+                let build = || route.endpoint(keys);
                 let is_unchanged = kept.is_some_and(|place| route.is_same(running[place].0));
                 if !is_unchanged && let Some(flaw) = lint::flaw(route, &config.credentials) {
                     warn!(route = route.name, "{flaw}");

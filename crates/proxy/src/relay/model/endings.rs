@@ -1,10 +1,11 @@
 //! Endings that two weftls proxies never show each other, and the exact timeouts.
 
 use std::io::ErrorKind;
+use std::iter::repeat;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::client::TlsStream;
 
 use super::rig::{self, Running, Tunnel};
@@ -12,7 +13,7 @@ use super::tcp::Tcp;
 use super::udp::Udp;
 use super::{DATA, PROTOCOLS, RULES};
 use crate::Socket;
-use crate::relay::{Cut, Ended, Rules, Tls};
+use crate::relay::{Cut, Ended, Rules};
 
 #[tokio::test(start_paused = true)]
 async fn bytes_before_an_unclean_end_wait_for_their_reader_and_a_reset_follows() {
@@ -118,9 +119,9 @@ async fn silence_after_a_half_close_is_allowed_the_close_timeout() {
 async fn an_upload_that_drains_for_hundreds_of_close_timeouts_is_answered() {
     for answers in [true, false] {
         // All of it fits into the server's kernel, where the client's proxy cannot see it move.
-        let (client, server) = rig::tls(Tcp::pair(400_000)).await;
-        let (mut caller, relay) = rig::start(Tls::new(client), 20_000, RULES);
-        let (mut backend, _) = rig::start(Tls::new(server), 500, RULES);
+        let [client, server] = rig::tls_pair(Tcp::pair(400_000)).await;
+        let (mut caller, relay) = rig::start(client, 20_000, RULES);
+        let (mut backend, _) = rig::start(server, 500, RULES);
         caller.write_all(&DATA[..300_000]).await.unwrap();
         caller.shutdown().await.unwrap();
         for expected in DATA[..300_000].chunks(500) {
@@ -134,37 +135,67 @@ async fn an_upload_that_drains_for_hundreds_of_close_timeouts_is_answered() {
             backend.shutdown().await.unwrap();
             assert_eq!(read_all(&mut caller).await, (b"stored".into(), None));
         } else {
-            // The client's proxy has grown patient, but the server's has not.
+            // The client's proxy runs no timer, and is reset by the server's.
             assert!((3..=7).contains(&seconds_until_cut(relay).await));
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_half_closed_client_gets_no_more_key_updates_than_go_accepts() {
-    /// A header, the message, its content type and the tag.
-    const KEY_UPDATE: u64 = 5 + 5 + 1 + 16;
+async fn a_half_closed_reader_outlasts_the_far_timeout_but_not_an_early_reset() {
+    for backend_resets in [false, true] {
+        let [client, server] = rig::tls_pair(Tcp::pair(400_000)).await;
+        let (mut caller, relay) = rig::start(client, 20_000, RULES);
+        let (mut backend, _) = rig::start(server, 20_000, RULES);
+        caller.shutdown().await.unwrap();
+        backend.write_all(&DATA[..300_000]).await.unwrap();
+        if backend_resets {
+            backend.reset();
+        }
+        sleep(100 * RULES.close_timeout).await;
+        assert_eq!(relay.is_finished(), backend_resets);
+        let (received, end) = read_all(&mut caller).await;
+        assert_eq!(received == DATA[..300_000], !backend_resets);
+        assert_eq!(end, Some(ErrorKind::ConnectionReset));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_half_closed_client_is_sent_nothing_while_its_bytes_wait() {
     let mut scene = Scene::new(RULES).await;
     let before = scene.client.get_ref().0.records().bytes();
     scene.send(&DATA[..100_000]).await;
     scene.client.shutdown().await.unwrap();
-    let read = tokio::time::timeout(1000 * RULES.close_timeout, scene.client.read_u8()).await;
+    let read = timeout(100 * RULES.close_timeout, scene.client.read_u8()).await;
     assert!(read.is_err(), "{read:?}");
-    let received = scene.client.get_ref().0.records().bytes() - before;
-    assert_eq!(received, 14 * KEY_UPDATE);
+    assert_eq!(scene.client.get_ref().0.records().bytes(), before);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_half_closed_beneath_tls_gets_no_key_update() {
-    // The relay has read the end of the first, and not yet that of the second.
-    for length in [50_000, 190_000] {
-        let mut scene = Scene::new(LENIENT).await;
-        let before = scene.client.get_ref().0.records().bytes();
-        scene.send(&DATA[..length]).await;
-        scene.network.shutdown().await.unwrap();
-        let read = tokio::time::timeout(10 * LENIENT.close_timeout, scene.client.read_u8()).await;
-        assert!(read.is_err(), "{read:?}");
-        assert_eq!(scene.client.get_ref().0.records().bytes(), before);
+async fn dripping_an_unfinished_record_gains_no_time_whoever_does_it() {
+    for is_proxy in [false, true] {
+        let mut scene = Scene::with_client(RULES, is_proxy).await;
+        scene.backend.shutdown().await.unwrap();
+        let dripping = async {
+            for byte in [23, 3, 3, 0x40, 0].into_iter().chain(repeat(0)) {
+                let _ = scene.network.write_u8(byte).await;
+                sleep(RULES.close_timeout / 8).await;
+            }
+        };
+        tokio::select! {
+            seconds = seconds_until_cut(scene.relay) => assert!((4..=5).contains(&seconds)),
+            () = dripping => unreachable!(),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_proxy_is_left_to_time_its_own_silence() {
+    for is_proxy in [false, true] {
+        let mut scene = Scene::with_client(RULES, is_proxy).await;
+        scene.backend.shutdown().await.unwrap();
+        sleep(100 * RULES.close_timeout).await;
+        assert_eq!(scene.relay.is_finished(), !is_proxy);
     }
 }
 
@@ -185,7 +216,7 @@ async fn small_packets_for_a_stalled_reader_leave_the_tunnel_alone() {
             sleep(Duration::from_millis(1)).await;
         }
     };
-    let fed = tokio::time::timeout(Duration::from_secs(60), feeding).await;
+    let fed = timeout(Duration::from_secs(60), feeding).await;
     assert!(fed.is_err(), "the feed was not held back");
     caller.write_u8(7).await.unwrap();
     assert_eq!(backend.read_u8().await.unwrap(), 7);
@@ -202,10 +233,14 @@ struct Scene {
 
 impl Scene {
     async fn new(rules: Rules) -> Self {
+        Self::with_client(rules, false).await
+    }
+
+    async fn with_client(rules: Rules, is_proxy: bool) -> Self {
         let pair = Tcp::pair(100_000);
         let network = pair[0].clone();
-        let (client, server) = rig::tls(pair).await;
-        let (backend, relay) = rig::start(Tls::new(server), 20_000, rules);
+        let (client, _, server) = rig::tls(pair, is_proxy).await;
+        let (backend, relay) = rig::start(server, 20_000, rules);
         Self {
             client,
             network,

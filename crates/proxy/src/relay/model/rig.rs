@@ -4,17 +4,17 @@ use std::sync::{Arc, LazyLock};
 
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
-use tokio_rustls::{client, server};
+use tokio_rustls::client::TlsStream;
 use weftls::pki::{Algorithm, Authority, Request};
 use weftls::quic::quinn::{self, Connection};
-use weftls::{Credentials, Endpoint, Looma, Require};
+use weftls::{ConnectionInfo, Credentials, Endpoint, Looma, Require};
 
 use super::tcp::Tcp;
 use super::udp::Udp;
 use crate::Socket;
 use crate::leg::Leg;
 use crate::quic::stream::{Link, Stream};
-use crate::relay::{Cut, Ended, Rules, Traffic, relay};
+use crate::relay::{Cut, Ended, Rules, Tls, Traffic, relay};
 
 /// How a relay ended, and when.
 pub(super) type Running = JoinHandle<(Result<Ended, Cut>, Instant)>;
@@ -35,15 +35,30 @@ pub(super) fn start(
     (far, running)
 }
 
-/// Both ends of a TLS connection. The server's resets if it is dropped, as the proxy's does.
+/// Both ends of a TLS connection between two proxies.
+pub(super) async fn tls_pair(network: [Tcp; 2]) -> [Tls; 2] {
+    let (client, info, server) = tls(network, true).await;
+    client.get_ref().0.reset_unless_finished();
+    [Tls::new(client, &info), server]
+}
+
+/// A client, which may say that it `is_proxy`, and a server's leg, which resets if it is dropped.
 pub(super) async fn tls(
     [near, far]: [Tcp; 2],
-) -> (client::TlsStream<Socket>, server::TlsStream<Socket>) {
-    let connecting = ENDPOINT.connect("both".try_into().unwrap(), Socket::new(near));
-    let accepting = ENDPOINT.accept(Socket::new(far));
-    let ((client, _), (server, _)) = tokio::try_join!(connecting, accepting).unwrap();
+    is_proxy: bool,
+) -> (TlsStream<Socket>, ConnectionInfo, Tls) {
+    let view = |announces| {
+        ENDPOINT
+            .view()
+            .require(Require::PqKex)
+            .announce_close_timeout(announces)
+    };
+    let [client, server] = [is_proxy, true].map(|announces| view(announces).build().unwrap());
+    let connecting = client.connect("both".try_into().unwrap(), Socket::new(near));
+    let accepting = server.accept(Socket::new(far));
+    let ((client, client_info), (server, info)) = tokio::try_join!(connecting, accepting).unwrap();
     server.get_ref().0.reset_unless_finished();
-    (client, server)
+    (client, client_info, Tls::new(server, &info))
 }
 
 /// Both ends of a QUIC tunnel.

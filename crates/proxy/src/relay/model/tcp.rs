@@ -143,7 +143,6 @@ impl Wire for Tcp {
         self.with(|own, _| Condition {
             has_error: own.error.is_some(),
             closed: own.is_over(),
-            peer_ended: own.got_fin || own.got_reset,
             mark: (own.acknowledged + own.window) as u64,
             queued: !own.unsent.is_empty(),
             waiting: !own.unsent.is_empty() && !own.got_reset,
@@ -153,10 +152,6 @@ impl Wire for Tcp {
 
     fn take_error(&self) -> Option<io::Error> {
         self.with(|own, _| own.error.take().map(Into::into))
-    }
-
-    fn peek_all(&self) -> Vec<u8> {
-        self.with(|own, _| own.unread.to_vec())
     }
 
     fn set(&self, setting: Setting) {
