@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use weftls_fuzz::{Script, assert_printable};
 
-use self::quic::channel::{Channel, Version};
+use self::quic::channel::Channel;
 
 // The crate keeps these private.
 #[allow(dead_code)]
@@ -21,12 +21,11 @@ mod quic {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut script = Script(data);
-    let version = *script.choose(&[Version::One, Version::Two]);
     let habits: [u8; 16] = std::array::from_fn(|_| script.byte());
     let wire = script.edit(VALID);
-    let (payload, ended) = receive(version, &wire, habits);
+    let (payload, ended) = receive(&wire, habits);
 
-    let (expected, has_end) = reference(version, &wire);
+    let (expected, has_end) = reference(&wire);
     assert!(expected.starts_with(&payload), "bytes were made up");
     match ended {
         Some(ended) => assert_eq!((payload.len(), ended), (expected.len(), has_end)),
@@ -36,13 +35,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
 /// Feeds `wire` to a channel in pieces, amid the calls that a relay makes. Returns the payload
 /// and, unless the channel refused the stream, whether it ended cleanly.
-fn receive(version: Version, wire: &[u8], habits: [u8; 16]) -> (Vec<u8>, Option<bool>) {
+fn receive(wire: &[u8], habits: [u8; 16]) -> (Vec<u8>, Option<bool>) {
     let size = usize::from(habits[0]).pow(2) + 1;
     let mut pieces = Vec::from_iter((0..).step_by(size).zip(wire.chunks(size)));
-    if version == Version::Two {
-        (pieces.chunks_mut(usize::from(habits[1]) + 1)).for_each(<[_]>::reverse);
-    }
-    let (mut channel, mut payload) = (Channel::new(version, &Arc::default()), Vec::new());
+    (pieces.chunks_mut(usize::from(habits[1]) + 1)).for_each(<[_]>::reverse);
+    let (mut channel, mut payload) = (Channel::new(&Arc::default()), Vec::new());
     let mut drain = |channel: &mut Channel| {
         while let Some(chunk) = channel.take(|| Duration::from_secs(3600)) {
             payload.extend_from_slice(chunk.bytes());
@@ -68,12 +65,12 @@ fn receive(version: Version, wire: &[u8], habits: [u8; 16]) -> (Vec<u8>, Option<
 }
 
 /// The payload before the first end, and whether there is one, as docs/spec/tunnel.md defines them.
-fn reference(version: Version, wire: &[u8]) -> (Vec<u8>, bool) {
+fn reference(wire: &[u8]) -> (Vec<u8>, bool) {
     let (mut rest, mut payload) = (wire.get(1..).unwrap_or_default(), Vec::new());
     while let Some((header, after)) = rest.split_first_chunk() {
         let length = match u32::from_be_bytes(*header) as usize {
             0 => return (payload, true),
-            _ if version == Version::Two && header[0] != 0 => 0,
+            _ if header[0] != 0 => 0,
             length => length.min(after.len()),
         };
         payload.extend_from_slice(&after[..length]);
@@ -82,5 +79,5 @@ fn reference(version: Version, wire: &[u8]) -> (Vec<u8>, bool) {
     (payload, false)
 }
 
-/// The opening byte, two frames of payload and the end, which both versions write alike.
+/// The opening byte, two frames of payload and the end.
 const VALID: &[u8] = b"\0\0\0\0\x05hello\0\0\0\x06 world\0\0\0\0";

@@ -12,7 +12,6 @@ use socket2::{Domain, Type};
 use weftls::quic::quinn::{self, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
 use weftls::rustls::pki_types::CertificateDer;
 
-use self::stream::PROTOCOLS;
 use crate::udp::{FAREWELL, NO_ERROR};
 
 mod channel;
@@ -103,16 +102,15 @@ fn endpoint(socket: socket2::Socket, mut config: EndpointConfig) -> io::Result<q
     quinn::Endpoint::new(config, None, socket.into(), Arc::new(quinn::TokioRuntime))
 }
 
+/// For ALPN.
+pub(crate) const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/2"];
 /// The client's first byte on a stream.
 const OPEN: u8 = 0;
 /// With this many on one tunnel, a client makes another.
 const STREAMS_PER_TUNNEL: u32 = 1024;
 /// Well under the 30 s after which many NATs forget a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// In version 1, stalled streams could fill [`TUNNEL_WINDOW`] if there were more. Each holds up to
-/// 1.25 MB, and quinn renews the window only when an eighth of it is free.
-const STREAMS_PER_OLD_TUNNEL: u32 = 128;
-/// Unread bytes that quinn may hold for one tunnel. In version 2 we leave none unread.
+/// Unread bytes that quinn may hold for one tunnel. We leave none unread.
 const TUNNEL_WINDOW: u32 = 256 << 20;
 /// Unacknowledged bytes that quinn may hold for one tunnel.
 const SEND_BUFFER: u64 = 32 << 20;

@@ -16,8 +16,8 @@ use weftls::{ConnectionInfo, Endpoint, HandshakeError};
 use super::refusal::unless_refused;
 use super::stream::{Link, Stream};
 use super::{
-    Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_OLD_TUNNEL, STREAMS_PER_TUNNEL, bind,
-    peer_chain, source_for, transport,
+    Answer, FAREWELL, NO_ERROR, OPEN, PROTOCOLS, STREAMS_PER_TUNNEL, bind, peer_chain, source_for,
+    transport,
 };
 use crate::accept::Incoming;
 use crate::address::Address;
@@ -213,11 +213,7 @@ impl Current {
         if let Err(error) = self.tunnel.authentication.recheck() {
             self.retire(&error);
         }
-        let capacity = match self.tunnel.link.isolates_streams() {
-            true => STREAMS_PER_TUNNEL,
-            false => STREAMS_PER_OLD_TUNNEL,
-        };
-        let has_room = Arc::strong_count(self) <= capacity as usize;
+        let has_room = Arc::strong_count(self) <= STREAMS_PER_TUNNEL as usize;
         has_room && !self.session.standing.is_dismissed() && !self.retired.load(Ordering::Relaxed)
     }
 

@@ -5,56 +5,39 @@ use std::io::{self, ErrorKind};
 use std::pin::{Pin, pin};
 use std::slice;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
-use weftls::quic::quinn::crypto::rustls::HandshakeData;
 use weftls::quic::quinn::{Connection, ReadError, RecvStream, SendStream, WriteError};
 use weftls::quic::to_io_error;
 
-use super::channel::{Budget, Channel, Version, Violation};
+use super::channel::{Budget, Channel, Violation};
 use crate::buffer::Size;
 use crate::leg::{Input, Leg, Outlook, Peer};
-
-/// The ALPN protocols, in the order of preference.
-pub(crate) const PROTOCOLS: &[&[u8]] = &[b"weftls-tunnel/2", b"weftls-tunnel/1"];
 
 /// What the streams of one tunnel share.
 pub(crate) struct Link {
     connection: Connection,
-    version: Version,
     budget: Arc<Budget>,
 }
 
 impl Link {
     pub(crate) fn new(connection: &Connection) -> Self {
-        let protocol = (connection.handshake_data())
-            .and_then(|data| data.downcast::<HandshakeData>().ok()?.protocol);
         Self {
             connection: connection.clone(),
-            version: match protocol.as_deref() == Some(PROTOCOLS[0]) {
-                true => Version::Two,
-                false => Version::One,
-            },
             budget: Arc::default(),
         }
-    }
-
-    /// Whether a stalled stream leaves the others alone, however many there are.
-    pub(crate) fn isolates_streams(&self) -> bool {
-        self.version == Version::Two
     }
 
     pub(crate) fn stream(&self, send: SendStream, receive: RecvStream) -> Stream {
         Stream {
             connection: self.connection.clone(),
-            version: self.version,
             send,
             receive,
-            channel: Channel::new(self.version, &self.budget),
+            channel: Channel::new(&self.budget),
             unsent: Bytes::new(),
             ended: false,
             stop: None,
@@ -64,7 +47,6 @@ impl Link {
 
 pub(crate) struct Stream {
     connection: Connection,
-    version: Version,
     send: SendStream,
     receive: RecvStream,
     channel: Channel,
@@ -124,12 +106,11 @@ impl Stream {
 
     /// Moves what has arrived from quinn into the channel.
     fn pull(&mut self, cx: &mut Context<'_>) {
-        let in_order = self.version == Version::One;
         for _ in 0..PIECES_PER_TURN {
-            if self.stop.is_some() || !self.channel.is_hungry() {
+            if self.stop.is_some() {
                 return;
             }
-            let read = pin!(self.receive.read_chunk(Size::Usual.bytes(), in_order)).poll(cx);
+            let read = pin!(self.receive.read_chunk(Size::Usual.bytes(), false)).poll(cx);
             self.stop = match read {
                 Poll::Pending => return,
                 Poll::Ready(Ok(Some(piece))) => {
@@ -157,13 +138,6 @@ impl Stream {
             ready!(pin!(writing).poll(cx)).map_err(write_error)?;
         }
     }
-
-    /// In version 1 we read nothing while our reader stalls, so only this shows a cut then.
-    fn is_deserted(&self) -> bool {
-        let stopped = pin!(self.send.stopped()).poll(&mut Context::from_waker(Waker::noop()));
-        (matches!(stopped, Poll::Ready(Ok(Some(_)))) && !self.ended)
-            || self.connection.close_reason().is_some()
-    }
 }
 
 impl Leg for Stream {
@@ -171,9 +145,6 @@ impl Leg for Stream {
     const LARGEST_WRITE: Size = Size::Usual;
 
     fn poll_input(&mut self, _: Size, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
-        if self.version == Version::One {
-            self.pull(cx);
-        }
         if let Some(chunk) = self.channel.take(|| self.connection.rtt()) {
             // A failure matters only if there is payload to send, and it is reported then.
             let _ = self.poll_send(cx);
@@ -193,7 +164,6 @@ impl Leg for Stream {
             _ if self.channel.has_ended() && self.ended => Peer::Present,
             Some(_) if self.channel.has_ended() => Peer::Left,
             Some(stop) => Peer::Failed(stop.to_error()),
-            None if self.version == Version::One && self.is_deserted() => Peer::Left,
             None => Peer::Present,
         };
         Outlook {
@@ -211,10 +181,8 @@ impl Leg for Stream {
     }
 
     fn upkeep(&mut self, cx: &mut Context<'_>) {
-        if self.version == Version::Two {
-            self.pull(cx);
-            let _ = self.poll_send(cx);
-        }
+        self.pull(cx);
+        let _ = self.poll_send(cx);
     }
 }
 
@@ -246,12 +214,8 @@ impl AsyncWrite for Stream {
             self.unsent = Channel::end_frame().into();
             self.ended = true;
         }
-        ready!(self.poll_send(cx))?;
-        // In version 2 the stream still carries the window of the other direction.
-        if self.version == Version::One {
-            let _ = self.send.finish();
-        }
-        Poll::Ready(Ok(()))
+        // The QUIC stream stays open, since it still carries the window of the other direction.
+        self.poll_send(cx)
     }
 }
 

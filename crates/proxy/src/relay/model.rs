@@ -17,7 +17,6 @@ use self::tcp::Tcp;
 use self::udp::Udp;
 use super::{Ended, Rules};
 use crate::leg::Leg;
-use crate::quic::stream::PROTOCOLS;
 
 mod endings;
 mod rig;
@@ -34,39 +33,24 @@ async fn any_two_programs_over_tls() {
 
 #[tokio::test(start_paused = true)]
 async fn any_two_programs_on_each_stream_of_one_tunnel() {
-    share_a_tunnel(PROTOCOLS, seeds(100), Carrier::Tunnel).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn any_two_programs_on_each_stream_of_a_version_1_tunnel() {
-    share_a_tunnel(&[b"weftls-tunnel/1"], seeds(40), Carrier::OldTunnel).await;
+    for first in (0..seeds(100)).step_by(20) {
+        let tunnel = Tunnel::new(Udp::pair(first, 100)).await;
+        let mut conversations = JoinSet::new();
+        for seed in first..first + 20 {
+            conversations.spawn(converse(seed, tunnel.open().await, Carrier::Tunnel));
+        }
+        conversations.join_all().await;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Carrier {
     Tls,
     Tunnel,
-    OldTunnel,
-}
-
-async fn share_a_tunnel(protocols: &[&[u8]], count: u64, carrier: Carrier) {
-    for first in (0..count).step_by(20) {
-        let tunnel = Tunnel::new(Udp::pair(first, 100), protocols).await;
-        let mut conversations = JoinSet::new();
-        for seed in first..first + 20 {
-            conversations.spawn(converse(seed, tunnel.open().await, carrier));
-        }
-        conversations.join_all().await;
-    }
 }
 
 /// Runs two random programs against each other, and checks what became of them.
 async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
-    let mut rules = RULES;
-    // Version 1 cannot show progress at the far end, so its timeout has to cover that.
-    if carrier == Carrier::OldTunnel {
-        rules.close_timeout = Duration::from_secs(45);
-    }
     let mut random = Rng::with_seed(seed);
     let mut programs = [(); 2].map(|()| Program::random(&mut random));
     // Two that wait for each other would deadlock with no proxy between them too.
@@ -76,7 +60,7 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
         eager.reader = Reader::Fast;
     }
     let [(a, relay_a), (b, relay_b)] =
-        legs.map(|leg| rig::start(leg, random.usize(20_000..200_000), rules));
+        legs.map(|leg| rig::start(leg, random.usize(20_000..200_000), RULES));
     let (record_a, record_b) = tokio::join!(programs[0].run(&a), programs[1].run(&b));
     let records = [record_a, record_b];
     // Aborting one would end the other.
@@ -108,11 +92,11 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
     let looks_like_timeout = |n: usize| {
         let first_look = records[1 - n].last_active + Duration::from_secs(1);
         (programs[n].reader, programs[n].ending) == (Reader::Stalled, Ending::HalfClose)
-            && first_look >= records[n].last_active + rules.close_timeout
+            && first_look >= records[n].last_active + RULES.close_timeout
     };
     let cut_is_hidden = carrier == Carrier::Tls && (0..2).any(looks_like_timeout);
     if (did(Ending::Reset) && !cut_is_hidden) || (did(Ending::HalfClose) && !stalls) {
-        let limit = 2 * rules.close_timeout + Duration::from_secs(15);
+        let limit = 2 * RULES.close_timeout + Duration::from_secs(15);
         let deadline = records[0].last_active.max(records[1].last_active) + limit;
         let in_time = |relay: &Option<(_, Instant)>| relay.is_some_and(|(_, at)| at <= deadline);
         assert!(relays.iter().all(in_time), "a slot was held: {story}");

@@ -1,12 +1,4 @@
-//! The frames on a stream. Each starts with four bytes, a big-endian number.
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
-    /// The number is the length of the payload that follows.
-    One,
-    /// The number's first byte is the kind of frame, and the other three are a count of bytes.
-    Two,
-}
+//! The frames on a stream. Each starts with one byte for its kind, and three for a count.
 
 /// The peer broke the protocol. That ends one stream, and not its tunnel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,8 +32,8 @@ impl Frame<'_> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Parser {
-    version: Version,
     header: u32,
     header_len: u8,
     /// What is left of the current payload.
@@ -49,15 +41,6 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn new(version: Version) -> Self {
-        Self {
-            version,
-            header: 0,
-            header_len: 0,
-            remaining: 0,
-        }
-    }
-
     /// Takes the next frame off `input`, or else all of `input`.
     pub(super) fn next<'a>(
         &mut self,
@@ -76,11 +59,7 @@ impl Parser {
             if self.header_len > 0 {
                 continue;
             }
-            let header = match self.version {
-                Version::One => (PAYLOAD, self.header),
-                Version::Two => (self.header >> 24, self.header & MAX_COUNT),
-            };
-            match header {
+            match (self.header >> 24, self.header & MAX_COUNT) {
                 (PAYLOAD, 0) => return Ok(Some(Frame::End)),
                 (PAYLOAD, length) => self.remaining = length as usize,
                 (TAKEN, count) => return Ok(Some(Frame::Taken(count))),

@@ -4,8 +4,8 @@ use super::*;
 #[test]
 fn only_a_whole_stream_looks_complete() {
     let mut random = fastrand::Rng::with_seed(9000);
-    for version in [Version::One, Version::Two].repeat(25) {
-        // Written out by hand, since the format of version 1 is released.
+    for _ in 0..50 {
+        // Written out by hand, since the format is released.
         let (mut wire, mut payload) = (vec![0], Vec::new());
         for _ in 0..random.usize(..5) {
             let frame = Vec::from_iter((0..random.usize(1..30)).map(|_| random.u8(..2)));
@@ -15,12 +15,10 @@ fn only_a_whole_stream_looks_complete() {
         }
         wire.extend([0; 4]);
         for length in 0..=wire.len() {
-            let mut channel = Channel::new(version, &Arc::default());
+            let mut channel = Channel::new(&Arc::default());
             let size = random.usize(1..6);
             let mut pieces = Vec::from_iter((0..).step_by(size).zip(wire[..length].chunks(size)));
-            if version == Version::Two {
-                random.shuffle(&mut pieces);
-            }
+            random.shuffle(&mut pieces);
             for (offset, bytes) in pieces {
                 channel.receive(offset, bytes).unwrap();
             }
@@ -44,7 +42,7 @@ fn a_peer_that_breaks_the_rules_is_named_for_it() {
         (&[3, 0, 0, 1], "gave back more than it had"),
         (&[4, 0, 0, 0], "sent an unknown kind of frame"),
     ] {
-        let mut channel = Channel::new(Version::Two, &Arc::default());
+        let mut channel = Channel::new(&Arc::default());
         channel.receive(0, &[0]).unwrap();
         assert_eq!(channel.receive(1, frames), Err(Violation(complaint)));
     }
@@ -53,7 +51,7 @@ fn a_peer_that_breaks_the_rules_is_named_for_it() {
 #[test]
 fn bytes_behind_a_lost_packet_are_bounded_by_their_gaps_and_not_by_their_packets() {
     let fill = |step: u64| {
-        let mut channel = Channel::new(Version::Two, &Arc::default());
+        let mut channel = Channel::new(&Arc::default());
         (1..60_000).try_for_each(|place| channel.receive(place * step, &[0]))
     };
     assert_eq!(fill(1), Ok(()));
@@ -115,7 +113,7 @@ struct Pair {
 
 impl Pair {
     fn new(budget: &Arc<Budget>) -> Self {
-        let [mut sender, mut receiver] = [(); 2].map(|()| Channel::new(Version::Two, budget));
+        let [mut sender, mut receiver] = [(); 2].map(|()| Channel::new(budget));
         sender.parse(&[0]).unwrap();
         receiver.parse(&[0]).unwrap();
         Self { sender, receiver }

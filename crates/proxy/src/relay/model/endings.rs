@@ -11,7 +11,7 @@ use tokio_rustls::client::TlsStream;
 use super::rig::{self, Running, Tunnel};
 use super::tcp::Tcp;
 use super::udp::Udp;
-use super::{DATA, PROTOCOLS, RULES};
+use super::{DATA, RULES};
 use crate::Socket;
 use crate::relay::{Cut, Ended, Rules};
 
@@ -201,7 +201,7 @@ async fn only_a_proxy_is_left_to_time_its_own_silence() {
 
 #[tokio::test(start_paused = true)]
 async fn small_packets_for_a_stalled_reader_leave_the_tunnel_alone() {
-    let tunnel = Tunnel::new(Udp::pair(0, u32::MAX), PROTOCOLS).await;
+    let tunnel = Tunnel::new(Udp::pair(0, u32::MAX)).await;
     let open = async || {
         tunnel
             .open()

@@ -13,6 +13,7 @@ use super::tcp::Tcp;
 use super::udp::Udp;
 use crate::Socket;
 use crate::leg::Leg;
+use crate::quic::PROTOCOLS;
 use crate::quic::stream::{Link, Stream};
 use crate::relay::{Cut, Ended, Rules, Tls, Traffic, relay};
 
@@ -68,11 +69,10 @@ pub(super) struct Tunnel {
 }
 
 impl Tunnel {
-    /// The client offers `protocols`, and the server speaks them all.
-    pub(super) async fn new(path: [Udp; 2], protocols: &[&[u8]]) -> Self {
-        let mut accepting = ENDPOINT.quic_server_config(crate::quic::stream::PROTOCOLS);
+    pub(super) async fn new(path: [Udp; 2]) -> Self {
+        let mut accepting = ENDPOINT.quic_server_config(PROTOCOLS);
         accepting.transport_config(crate::quic::transport(1024, None));
-        let mut dialling = ENDPOINT.quic_client_config(protocols);
+        let mut dialling = ENDPOINT.quic_client_config(PROTOCOLS);
         dialling.transport_config(crate::quic::transport(0, None));
         let [client, server] = path.map(|socket| {
             let (socket, runtime) = (Arc::new(socket), Arc::new(quinn::TokioRuntime));
