@@ -110,6 +110,7 @@ impl ConnectError {
             Self::Dial(_) | Self::Unreachable(_) => "unreachable",
             Self::Timeout(_) => "timeout",
             Self::Evicted => "evicted",
+            Self::Handshake(error) if error.is_denied() => "denied",
             Self::Handshake(error) if error.unmet_requirement().is_some() => "policy",
             Self::Handshake(_) | Self::Rejected(_) | Self::Dropped(_) | Self::HungUp => "failed",
         };

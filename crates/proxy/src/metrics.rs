@@ -115,8 +115,9 @@ fn lock<T>(counts: &Mutex<T>) -> MutexGuard<'_, T> {
     counts.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-const HANDSHAKE_RESULTS: [&str; 6] = [
+const HANDSHAKE_RESULTS: [&str; 7] = [
     "ok",
+    "denied",
     "policy",
     "failed",
     "timeout",

@@ -248,3 +248,16 @@ fn check_refuses_what_can_never_work_and_a_start_warns_of_it() {
     server.log("no valid certificate", "has a path");
     site.probe(&server.address, "client", "").unwrap();
 }
+
+#[test]
+fn a_refusal_by_rule_names_the_uri_and_is_counted_apart() {
+    for flag in ["", "--quic"] {
+        let (site, backend) = (Site::new(), Backend::echo());
+        site.issue("other", &named("other").uri("spiffe://shop.example/other"));
+        let server = site.server(&backend, &format!("--allow-uri spiffe://shop/other {flag}"));
+        site.probe(&server.address, "other", flag).unwrap_err();
+        server.log("handshake failed", "spiffe://shop.example/other");
+        server.await_metric(r#"handshakes_total{result="denied""#, 1.0);
+        assert_eq!(server.metric("handshakes_total"), 1.0);
+    }
+}
