@@ -82,7 +82,7 @@ fn source_for(server: SocketAddr) -> SocketAddr {
 fn bind(address: SocketAddr) -> io::Result<quinn::Endpoint> {
     let socket = udp_socket(address)?;
     socket.bind(&address.into())?;
-    endpoint(socket, EndpointConfig::default())
+    endpoint(socket, weftls::quic::client_endpoint_config())
 }
 
 /// A socket that is yet to be bound to `address`.
