@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs, io, iter};
 
 use listenfd::ListenFd;
 use socket2::{Domain, SockAddr, SockRef, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use weftls_os::sync::lock;
 
 use crate::address::Address;
 use crate::handover::{Handover, Mark, Place, prefer_successor};
@@ -285,7 +286,7 @@ fn inherit(name: &str) -> io::Result<socket2::Socket> {
         _ => return Err(io::Error::other("systemd passed several sockets so named")),
     };
 
-    let (passed, taken) = &mut *PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let (passed, taken) = &mut *lock(&PASSED);
     if let Entry::Vacant(entry) = taken.entry(index) {
         let socket = match passed.take_tcp_listener(index) {
             Ok(listener) => listener.map(OwnedFd::from),

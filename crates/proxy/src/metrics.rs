@@ -1,12 +1,13 @@
 //! What a route counts as it goes. Every label value comes from a fixed set, and none from a peer.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weftls::ConnectionInfo;
+use weftls_os::sync::lock;
 
 use crate::relay::Traffic;
 
@@ -109,10 +110,6 @@ impl HandshakeKind {
             group: "none".into(),
         }
     }
-}
-
-fn lock<T>(counts: &Mutex<T>) -> MutexGuard<'_, T> {
-    counts.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 const HANDSHAKE_RESULTS: [&str; 7] = [

@@ -67,7 +67,7 @@ impl Service {
     pub async fn drain(self) {
         let shared = &self.serving.shared;
         let connections = async {
-            shared.draining.store(true, Ordering::Relaxed);
+            shared.draining.cancel();
             self.accepting.stop().await;
             tracing::info!(parent: &shared.span, open = shared.admission.open(), "draining");
             shared.admission.emptied().await;

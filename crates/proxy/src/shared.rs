@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tracing::{Span, debug, error_span, warn};
 use weftls::admission::Admission;
 use weftls::pki::Usage;
@@ -87,7 +88,7 @@ pub(crate) struct Shared {
     pub(crate) handshakes: Arc<Admission>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) quic: Arc<Sockets>,
-    pub(crate) draining: Arc<AtomicBool>,
+    pub(crate) draining: CancellationToken,
 }
 
 impl Shared {
@@ -121,7 +122,7 @@ impl Shared {
             is_replaced: AtomicBool::new(false),
             peers,
             quic: Arc::default(),
-            draining: Arc::default(),
+            draining: CancellationToken::new(),
             limits,
         }
     }

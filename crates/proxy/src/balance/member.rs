@@ -4,11 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::time::sleep;
 use tracing::{Instrument, info, warn};
+use weftls_os::sync::lock;
 
 use crate::address::Address;
 
@@ -123,7 +124,7 @@ impl<T: Target> Member<T> {
     pub(super) fn failed(self: &Arc<Self>, cause: String) {
         self.failures.fetch_add(1, Relaxed);
         self.proven.store(false, Relaxed);
-        let was_working = self.locked_fault().replace(cause.clone()).is_none();
+        let was_working = lock(&self.fault).replace(cause.clone()).is_none();
         if was_working && self.has_rivals() {
             let address = self.target.address().to_string();
             warn!(address, error = cause, "target set aside");
@@ -161,11 +162,11 @@ impl<T: Target> Member<T> {
     }
 
     pub(super) fn is_set_aside(&self) -> bool {
-        self.locked_fault().is_some()
+        lock(&self.fault).is_some()
     }
 
     pub(super) fn fault(&self) -> Option<String> {
-        self.locked_fault().clone()
+        lock(&self.fault).clone()
     }
 
     pub(super) fn report(&self, target: &Address) -> Report {
@@ -181,7 +182,7 @@ impl<T: Target> Member<T> {
 
     fn restore(&self) {
         self.proven.store(true, Relaxed);
-        if self.locked_fault().take().is_some() && self.has_rivals() {
+        if lock(&self.fault).take().is_some() && self.has_rivals() {
             info!(
                 address = self.target.address().to_string(),
                 "target is back"
@@ -211,10 +212,6 @@ impl<T: Target> Member<T> {
             }
             pause = (2 * pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         }
-    }
-
-    fn locked_fault(&self) -> MutexGuard<'_, Option<String>> {
-        self.fault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn suspect(self: &Arc<Self>) {

@@ -3,11 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use weftls_os::sync::lock;
 
 use super::HEAD_START;
 use super::member::{Member, Report, Target};
@@ -50,16 +51,16 @@ impl<T: Target> Name<T> {
     }
 
     pub(super) fn members(&self) -> Vec<Arc<Member<T>>> {
-        self.state().members.clone()
+        lock(&self.state).members.clone()
     }
 
     pub(super) fn is_being_looked_up(&self) -> bool {
-        self.state().asking_since.is_some()
+        lock(&self.state).asking_since.is_some()
     }
 
     /// One for each address, or else one for the name.
     pub(super) fn reports(&self) -> Vec<Report> {
-        let (state, name) = (self.state(), self.target.address());
+        let (state, name) = (lock(&self.state), self.target.address());
         if state.members.is_empty() {
             let cause = state.failure.as_ref().map(|failure| failure.cause.clone());
             return vec![Report::unresolved(name, cause)];
@@ -80,7 +81,7 @@ impl<T: Target> Name<T> {
         let Address::Name(..) = self.target.address() else {
             return None;
         };
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (lock(&self.state), Instant::now());
         let age = state.looked_up.map(|time| now - time);
         let is_due = state.asking_since.is_none() && age.is_none_or(|age| age >= FRESH_FOR);
         if is_due {
@@ -117,7 +118,7 @@ impl<T: Target> Name<T> {
 
     /// Takes on the addresses from a lookup, and keeps what is known of those that stay.
     fn follow(&self, outcome: io::Result<Vec<SocketAddr>>) {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (lock(&self.state), Instant::now());
         (state.looked_up, state.asking_since) = (Some(now), None);
         let earlier = state.failure.take();
         let found = match outcome {
@@ -145,10 +146,6 @@ impl<T: Target> Name<T> {
             });
         }
         old.iter().for_each(|gone| gone.retire());
-    }
-
-    fn state(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -105,7 +105,7 @@ impl Drop for Listening {
         // Clients get no answer, so they keep trying and may reach our successor.
         self.port.socket.set_server_config(None);
         self.port.mark_draining();
-        self.route.0.draining.store(true, Ordering::Relaxed);
+        self.route.0.draining.cancel();
     }
 }
 
@@ -253,7 +253,7 @@ impl Tunnel {
         }
         // The slot comes first, so that a drain either waits for this stream or is seen by it.
         let slot = shared.admission.admit(None).await;
-        if shared.draining.load(Ordering::Relaxed) {
+        if shared.draining.is_cancelled() {
             return Err(Answer::Reconnect);
         }
         let Some(mut slot) = slot else {

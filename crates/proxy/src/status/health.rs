@@ -1,6 +1,5 @@
 //! The answer to `/_status`.
 
-use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -34,7 +33,7 @@ pub(super) async fn report(
         })
     });
     let faults = Vec::from_iter(named_faults.chain(own_fault));
-    let is_draining = |route: &Serving| route.shared.draining.load(Ordering::Relaxed);
+    let is_draining = |route: &Serving| route.shared.draining.is_cancelled();
     let draining = routes.iter().any(is_draining);
     let (certificate_error, reloads) = (reloader.certificate_error(), reloader.record());
     let expiry = reloads.dates.identities.first().map(|it| it.not_after);
