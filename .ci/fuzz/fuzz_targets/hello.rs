@@ -1,4 +1,4 @@
-//! A stranger's ClientHello: the key shares of every group, and the hint that names an instance.
+//! A stranger's ClientHello: the key shares of every group, and the list of schemes.
 
 #![no_main]
 

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 use weftls_fuzz::Script;
 use weftls_looma::{
-    ChainId, Clock, Endorsement, Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Recipient,
-    Signer, SignerOptions,
+    ChainId, Clock, Endorsement, Instance, Introduction, Mode, OwnerId, OwnerKey, ParameterSet,
+    Peer, Recipient, Signer, SignerOptions,
 };
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TALKS); }, |data: &[u8]| {
@@ -104,6 +104,7 @@ impl Talk {
 
         let send_second_form = |from: &Signer, to: &Instance| {
             let recipient = Recipient::default().instance(Some(to.id(&OWNER)));
+            let recipient = recipient.introduction(Some(Introduction::new([7; 16], 1)));
             let (signature, _) = from.sign_for(MESSAGE, &recipient.signs_too(true)).unwrap();
             to.verify(&peer(set, &is_signed), MESSAGE, &signature)
                 .unwrap();

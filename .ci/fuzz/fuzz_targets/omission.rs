@@ -1,4 +1,4 @@
-//! Peers that have met: a hello that claims an instance, and the id that stands for a chain.
+//! Peers that have met: a hello with a token, and the id that stands for a chain.
 
 #![no_main]
 
@@ -27,9 +27,13 @@ fn chain_id(mut script: Script<'_>) {
     assert!(!is_right || output == PAIR.certificate_message);
 }
 
-/// Whatever a stranger makes of the client's hello, the client's next handshake succeeds.
+/// Whatever a stranger makes of a hello that was withheld, the client's next handshake succeeds.
 fn hello(script: Script<'_>) {
-    let edited = script.edit(&PAIR.hello);
+    let name = "server".try_into().unwrap();
+    let mut client = ClientConnection::new(PAIR.client.clone(), name).unwrap();
+    let mut withheld = Vec::new();
+    while client.write_tls(&mut withheld).unwrap() > 0 {}
+    let edited = script.edit(&withheld);
     let mut stranger = ServerConnection::new(PAIR.server.clone()).unwrap();
     let mut input = &edited[..];
     while stranger.read_tls(&mut input).is_ok_and(|read| read > 0)
@@ -41,8 +45,6 @@ fn hello(script: Script<'_>) {
 struct Pair {
     client: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
-    /// The client's.
-    hello: Vec<u8>,
     certificate_message: Vec<u8>,
 }
 
@@ -53,7 +55,7 @@ static PAIR: LazyLock<Pair> = LazyLock::new(|| {
         Arc::new(far.server_config()),
     );
     handshake(&client, &server);
-    let (hello, leaf) = handshake(&client, &server);
+    let leaf = handshake(&client, &server);
     assert_eq!(
         (near.stats().chains_omitted, far.stats().chains_omitted),
         (1, 1)
@@ -69,24 +71,23 @@ static PAIR: LazyLock<Pair> = LazyLock::new(|| {
     Pair {
         client,
         server,
-        hello,
         certificate_message: parts.concat(),
     }
 });
 
-/// Runs a handshake that has to succeed. Returns the client's hello and its certificate.
-fn handshake(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>) -> (Vec<u8>, Vec<u8>) {
+/// Runs a handshake that has to succeed. Returns the client's certificate.
+fn handshake(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>) -> Vec<u8> {
     let name = "server".try_into().unwrap();
     let mut near = Connection::from(ClientConnection::new(client.clone(), name).unwrap());
     let mut far = Connection::from(ServerConnection::new(server.clone()).unwrap());
-    let hello = deliver(&mut near, &mut far);
+    deliver(&mut near, &mut far);
     deliver(&mut far, &mut near);
     deliver(&mut near, &mut far);
     assert!(!far.is_handshaking());
-    (hello, far.peer_certificates().unwrap()[0].to_vec())
+    far.peer_certificates().unwrap()[0].to_vec()
 }
 
-fn deliver(from: &mut Connection, to: &mut Connection) -> Vec<u8> {
+fn deliver(from: &mut Connection, to: &mut Connection) {
     let mut flight = Vec::new();
     while from.write_tls(&mut flight).unwrap() > 0 {}
     let mut rest = &flight[..];
@@ -94,5 +95,4 @@ fn deliver(from: &mut Connection, to: &mut Connection) -> Vec<u8> {
         to.read_tls(&mut rest).unwrap();
         to.process_new_packets().unwrap();
     }
-    flight
 }

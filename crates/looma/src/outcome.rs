@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use crate::{InstanceId, Introduction};
+
 /// Where a signature's key came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tier {
@@ -31,6 +33,8 @@ pub struct Verified {
     pub(crate) scheme: u16,
     pub(crate) signer_clock: Option<SystemTime>,
     pub(crate) wants_receipts: bool,
+    pub(crate) signer: InstanceId,
+    pub(crate) introduction: Option<Introduction>,
 }
 
 impl Verified {
@@ -55,6 +59,16 @@ impl Verified {
     /// Whether the signer may have a use for our instance id. The first form cannot say no.
     pub fn wants_receipts(&self) -> bool {
         self.wants_receipts
+    }
+
+    /// The instance that signed.
+    pub fn signer(&self) -> InstanceId {
+        self.signer
+    }
+
+    /// What the signer passed to [`Recipient::introduction`](crate::Recipient::introduction).
+    pub fn introduction(&self) -> Option<&Introduction> {
+        self.introduction.as_ref()
     }
 }
 

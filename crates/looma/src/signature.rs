@@ -8,7 +8,7 @@ use crate::id::InstanceNonce;
 use crate::owner::framed;
 use crate::params::{MAX_HEIGHT, MAX_RECEIPTS};
 use crate::reader::Reader;
-use crate::{BatchId, ChainId, Error, OwnerId, ParameterSet};
+use crate::{BatchId, ChainId, Error, Introduction, OwnerId, ParameterSet};
 
 pub(crate) struct Signature<'a> {
     /// Everything ahead of the batch id, or of the owner's signature. It is signed as it stands.
@@ -33,6 +33,7 @@ pub(crate) struct Preamble {
     /// Whether the signer asks the verifier to hold its chain.
     pub(crate) wants_receipts: bool,
     pub(crate) chain_receipt: Option<ChainReceipt>,
+    pub(crate) introduction: Option<Introduction>,
 }
 
 /// A promise to hold the verifier's chain.
@@ -165,12 +166,19 @@ impl Preamble {
                 lasts: Duration::from_secs(seconds.into()),
             }),
         };
+        let introduction = match flags & INTRODUCES {
+            0 => None,
+            _ => Some(Introduction::new(
+                reader.array()?,
+                u32::from_be_bytes(reader.array()?),
+            )),
+        };
         Ok(Some(Self {
             set,
             clock,
-            // The other bits are for later versions.
-            wants_receipts: flags & 1 == 1,
+            wants_receipts: flags & WANTS_RECEIPTS != 0,
             chain_receipt,
+            introduction,
         }))
     }
 
@@ -178,13 +186,19 @@ impl Preamble {
         out.push(PREAMBLE);
         out.extend(self.set.code_point().to_be_bytes());
         out.extend(self.clock.to_be_bytes());
-        out.push(self.wants_receipts.into());
+        let flag = |is_set, bit| if is_set { bit } else { 0 };
+        let introduces = self.introduction.is_some();
+        out.push(flag(self.wants_receipts, WANTS_RECEIPTS) | flag(introduces, INTRODUCES));
         match self.chain_receipt {
             None => out.extend([0; 4]),
             Some(ChainReceipt { chain, lasts }) => {
                 out.extend((lasts.as_secs() as u32).to_be_bytes());
                 out.extend(chain.as_bytes());
             }
+        }
+        if let Some(introduction) = &self.introduction {
+            out.extend(introduction.key());
+            out.extend(introduction.next().to_be_bytes());
         }
     }
 }
@@ -278,5 +292,9 @@ const BARE: u8 = 2;
 const OWNER: u8 = 3;
 /// In the place of a kind, so that neither form can pass for the other.
 const PREAMBLE: u8 = 4;
+/// Flags of the preamble. The others are ignored. The lowest stays clear, because it makes
+/// weftls 0.1.1 put a lasting id in its hellos.
+const WANTS_RECEIPTS: u8 = 2;
+const INTRODUCES: u8 = 4;
 /// Of a one-time signature: the preamble, the kind, the receipts, the height and the index.
-const MAX_FIELDS_LEN: usize = 48 + 2 + 32 * MAX_RECEIPTS + 3;
+const MAX_FIELDS_LEN: usize = 68 + 2 + 32 * MAX_RECEIPTS + 3;

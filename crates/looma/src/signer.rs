@@ -17,7 +17,8 @@ use crate::state::count;
 use crate::worker::Worker;
 use crate::wots::laid_out_len;
 use crate::{
-    Error, Instance, InstanceId, Mode, OwnerId, OwnerKey, ParameterSet, Tier, clocks_agree,
+    Error, Instance, InstanceId, Introduction, Mode, OwnerId, OwnerKey, ParameterSet, Tier,
+    clocks_agree,
 };
 
 /// One owner's pool of one-time keys, and the thread that refills it.
@@ -124,6 +125,7 @@ impl Signer {
         let clock = now.wall.as_secs().min(LAST_SECOND);
         let notes = Notes {
             preamble: (form == Form::Second).then(|| Preamble {
+                introduction: recipient.introduction,
                 set: self.set(),
                 clock,
                 wants_receipts: is_hybrid && recipient.signs_too,
@@ -212,6 +214,7 @@ pub struct Recipient {
     instance: Option<InstanceId>,
     clock: Option<SystemTime>,
     signs_too: bool,
+    introduction: Option<Introduction>,
 }
 
 impl Recipient {
@@ -229,6 +232,15 @@ impl Recipient {
     /// asked to hold our chain.
     pub fn signs_too(self, signs_too: bool) -> Self {
         Self { signs_too, ..self }
+    }
+
+    /// What to tell it. Only a verifier that [wants receipts](crate::Verified::wants_receipts) is
+    /// sure to be able to read a signature that has this.
+    pub fn introduction(self, introduction: Option<Introduction>) -> Self {
+        Self {
+            introduction,
+            ..self
+        }
     }
 }
 

@@ -60,6 +60,8 @@ pub(crate) fn verify(
         scheme,
         signer_clock: preamble.map(|it| system_time(it.clock)),
         wants_receipts: preamble.is_none_or(|it| it.wants_receipts),
+        signer,
+        introduction: preamble.and_then(|preamble| preamble.introduction),
     })
 }
 

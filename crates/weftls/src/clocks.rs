@@ -1,24 +1,71 @@
-//! Tells the operator about a peer whose clock is far from ours.
+//! What peers' clocks say: a warning for the operator, and the time that our hellos state.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::CertificateDer;
-use weftls_looma::{Clock, OwnerId};
+use weftls_looma::{Clock, Instance, OwnerId, clocks_agree};
 use weftls_pki::Certificate;
 
-/// When the next warning is due, in seconds of the monotonic clock. Peers are spread over the
-/// slots by their keys, so that a busy one does not hide the others.
-pub(crate) struct ClockWarnings([AtomicU64; 64]);
+/// Times are in seconds of our monotonic clock. A lost update costs nothing, so there is no lock.
+pub(crate) struct PeerClocks {
+    /// When the next warning is due. Peers are spread over the slots by their keys, so that a busy
+    /// one does not hide the others.
+    warnings: [AtomicU64; 64],
+    /// How far ahead of the monotonic clock a peer's is. Of recent peers, it is the one nearest to
+    /// our time of day, so one wrong peer among right ones changes nothing.
+    nearest: AtomicI64,
+    nearest_heard: AtomicU64,
+}
 
-impl ClockWarnings {
+impl PeerClocks {
     pub(crate) fn new() -> Self {
-        Self([const { AtomicU64::new(0) }; _])
+        Self {
+            warnings: [const { AtomicU64::new(0) }; _],
+            nearest: AtomicI64::new(NOT_HEARD),
+            nearest_heard: AtomicU64::new(0),
+        }
     }
 
-    /// `leaf` is the peer's verified certificate, if it has one.
-    pub(crate) fn check(
+    /// The time to state in a hello, which anyone can read.
+    ///
+    /// A clock's error would mark all of its hellos. So we state our peers' time if it is near
+    /// enough to ours for Looma. If not, a random time in the far future makes servers sign with
+    /// their certificates' keys.
+    pub(crate) fn for_hello(&self, instance: &Instance) -> SystemTime {
+        let clock = instance.clock();
+        let (ours, lead) = (clock.wall(), self.nearest.load(Relaxed));
+        if lead == NOT_HEARD {
+            return ours;
+        }
+        let theirs = clock.monotonic().as_secs().saturating_add_signed(lead);
+        let theirs = SystemTime::UNIX_EPOCH + Duration::from_secs(theirs);
+        match clocks_agree(ours, theirs) {
+            true if instance.accepts_looma() => theirs,
+            // We have just had to refuse a batch, perhaps for having stated a time that is not ours.
+            true => ours,
+            false => withheld(),
+        }
+    }
+
+    /// Notes the clock of a peer that has authenticated.
+    pub(crate) fn hear(&self, clock: &dyn Clock, theirs: SystemTime) {
+        let now = clock.monotonic().as_secs();
+        let lead = |time: SystemTime| {
+            let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+            since_1970.unwrap_or_default().as_secs() as i64 - now as i64
+        };
+        let (ours, theirs) = (lead(clock.wall()), lead(theirs));
+        let is_nearer = ours.abs_diff(theirs) < ours.abs_diff(self.nearest.load(Relaxed));
+        if is_nearer || now >= self.nearest_heard.load(Relaxed) + RECENT_SECONDS {
+            self.nearest.store(theirs, Relaxed);
+            self.nearest_heard.store(now, Relaxed);
+        }
+    }
+
+    /// Tells the operator if a peer's clock is far from ours. `leaf` is its verified certificate.
+    pub(crate) fn warn(
         &self,
         clock: &dyn Clock,
         theirs: SystemTime,
@@ -34,7 +81,7 @@ impl ClockWarnings {
         }
         let peer = leaf.and_then(|leaf| Certificate::from_der(leaf).ok());
         let owner = OwnerId::from_spki(peer.as_ref().map_or(&[], Certificate::spki));
-        let slot = &self.0[usize::from(owner.as_bytes()[0]) % self.0.len()];
+        let slot = &self.warnings[usize::from(owner.as_bytes()[0]) % self.warnings.len()];
         let now = clock.monotonic().as_secs();
         let postpone = |due| (due <= now).then_some(now + INTERVAL_SECONDS);
         if slot.fetch_update(Relaxed, Relaxed, postpone).is_ok() {
@@ -50,6 +97,22 @@ impl ClockWarnings {
     }
 }
 
+/// Whether a hello's time only says that its client's clock is wrong.
+pub(crate) fn is_withheld(stated: SystemTime) -> bool {
+    stated >= minute(WITHHELD_MINUTES)
+}
+
+fn withheld() -> SystemTime {
+    let mut random = [0; 4];
+    // Without randomness the handshake has no key share either.
+    let _ = weftls_os::fill_random(&mut random);
+    minute(WITHHELD_MINUTES + u32::from_be_bytes(random) % WITHHELD_MINUTES)
+}
+
+fn minute(since_1970: u32) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(60) * since_1970
+}
+
 fn utc(time: SystemTime) -> String {
     const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
     match time.duration_since(SystemTime::UNIX_EPOCH) {
@@ -61,3 +124,7 @@ fn utc(time: SystemTime) -> String {
 /// The least difference at which a signer may fall back on its certificate's key.
 const WORTH_A_WARNING: Duration = Duration::from_secs(180);
 const INTERVAL_SECONDS: u64 = 60;
+const RECENT_SECONDS: u64 = 60 * 60;
+const NOT_HEARD: i64 = i64::MIN;
+/// The upper half of the times that a hello can state, from the year 2225 on.
+const WITHHELD_MINUTES: u32 = 1 << 27;

@@ -13,7 +13,7 @@ use weftls_os::ForkLocal;
 use weftls_pki::Usage;
 
 use crate::builder::{Builder, Keys};
-use crate::clocks::ClockWarnings;
+use crate::clocks::PeerClocks;
 use crate::credentials::{Credentials, Loaded, check_presentable};
 use crate::distribution::Subscribers;
 use crate::error::{Error, HandshakeError};
@@ -24,6 +24,8 @@ use crate::leaves::Leaves;
 use crate::policy::Policy;
 use crate::signing::SigningOptions;
 use crate::suites;
+use crate::token::client::KnownServers;
+use crate::token::server::KnownClients;
 use crate::verifier::{self, Role};
 
 /// One party to post-quantum TLS, as server, as client or both.
@@ -84,8 +86,10 @@ impl Endpoint {
             instance,
             loaded: Arc::new(ArcSwap::from_pointee(loaded)),
             hints: Arc::default(),
+            known_servers: Arc::new(KnownServers::new()),
+            known_clients: Arc::new(KnownClients::new()),
             leaves: Arc::new(Leaves::new()),
-            clock_warnings: Arc::new(ClockWarnings::new()),
+            peer_clocks: Arc::new(PeerClocks::new()),
             subscribers: Arc::default(),
             signing: Arc::new(signing),
             reloading: Arc::new(ForkLocal::new(Mutex::default())),
@@ -112,8 +116,10 @@ impl Endpoint {
             instance: base.instance.clone(),
             loaded: base.loaded.clone(),
             hints: base.hints.clone(),
+            known_servers: base.known_servers.clone(),
+            known_clients: base.known_clients.clone(),
             leaves: base.leaves.clone(),
-            clock_warnings: base.clock_warnings.clone(),
+            peer_clocks: base.peer_clocks.clone(),
             subscribers: base.subscribers.clone(),
             signing: base.signing.clone(),
             reloading: base.reloading.clone(),
@@ -234,8 +240,10 @@ pub(crate) struct Shared {
     pub(crate) instance: Arc<Instance>,
     pub(crate) loaded: Arc<ArcSwap<Loaded>>,
     pub(crate) hints: Arc<Hints>,
+    pub(crate) known_servers: Arc<KnownServers>,
+    pub(crate) known_clients: Arc<KnownClients>,
     pub(crate) leaves: Arc<Leaves>,
-    pub(crate) clock_warnings: Arc<ClockWarnings>,
+    pub(crate) peer_clocks: Arc<PeerClocks>,
     pub(crate) subscribers: Arc<Subscribers>,
     signing: Arc<SigningOptions>,
     reloading: Arc<ForkLocal<Mutex<()>>>,

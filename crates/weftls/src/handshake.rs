@@ -15,11 +15,13 @@ use rustls::pki_types::UnixTime;
 use rustls::{CipherSuite, CommonState, HandshakeKind};
 use weftls_pki::{Algorithm, Certificate};
 
+use crate::addressee::Addressee;
+use crate::clocks::is_withheld;
 use crate::endpoint::Shared;
 use crate::error::{Circumstances, HandshakeError, Refusal};
 use crate::kx::Group;
-use crate::omission::Addressee;
 use crate::resumption::Moment;
+use crate::token::Token;
 use crate::verifier::{Presented, Role};
 
 /// Watches one handshake on a configuration from the same [`Endpoint`](crate::Endpoint).
@@ -105,17 +107,16 @@ impl Handshake {
                 ),
             },
         };
-        let Facts {
-            signed_peer_clock,
-            stated_peer_clock,
-            ..
-        } = self.facts;
+        let signed_peer_clock = self.facts.signed_peer_clock;
+        let stated_peer_clock = (self.facts.stated_peer_clock).filter(|time| !is_withheld(*time));
         // The verifier has dealt with a clock that came in a Looma signature.
         if let (None, Some(theirs)) = (signed_peer_clock, stated_peer_clock) {
-            let clock = self.shared.instance.clock();
-            self.shared
-                .clock_warnings
-                .check(clock, theirs, chain.first());
+            let (clocks, own) = (&self.shared.peer_clocks, self.shared.instance.clock());
+            clocks.warn(own, theirs, chain.first());
+            // A hello may only repeat what its client has heard.
+            if self.facts.peer_role != Some(Role::Client) {
+                clocks.hear(own, theirs);
+            }
         }
         Ok(ConnectionInfo {
             peer_has_close_timeout: self.facts.peer_has_close_timeout
@@ -215,6 +216,8 @@ impl ConnectionInfo {
     }
 
     /// The peer's clock during the handshake, to within a minute, if the peer gave it.
+    ///
+    /// A client that does not sign with Looma may give its other peers' time instead, or none.
     pub fn peer_clock(&self) -> Option<SystemTime> {
         self.peer_clock
     }
@@ -287,7 +290,7 @@ pub(crate) struct Facts {
     pub(crate) offered_protocols: Option<String>,
     /// What our first hello said, for a second one to repeat.
     pub(crate) stated_own_clock: Option<SystemTime>,
-    pub(crate) shows_id: Option<bool>,
+    pub(crate) own_token: Option<Option<Token>>,
     /// The peer's clock, from its list of schemes and from its Looma signature.
     pub(crate) stated_peer_clock: Option<SystemTime>,
     pub(crate) signed_peer_clock: Option<SystemTime>,

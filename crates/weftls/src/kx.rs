@@ -9,8 +9,10 @@ use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{NamedGroup, PeerMisbehaved, ProtocolVersion};
 pub(crate) use weftls_kex::discard_prepared;
 
+use crate::addressee::Addressee;
 use crate::error::Error;
 use crate::policy::find_by_name;
+use crate::token::client::Draft;
 
 #[cfg(test)]
 mod tests;
@@ -63,7 +65,8 @@ impl Group {
 
     /// The group as an entry for the `kx_groups` of a rustls `CryptoProvider`.
     ///
-    /// Its key pairs are made in the background wherever an endpoint's are.
+    /// Its key pairs are made in the background wherever an endpoint's are. Hybrid mode leaves
+    /// nothing out of a handshake unless both sides have their groups from here.
     pub fn kx_group(self) -> &'static dyn SupportedKxGroup {
         self.0
     }
@@ -101,10 +104,15 @@ struct KxGroup(weftls_kex::Group);
 
 impl SupportedKxGroup for KxGroup {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, rustls::Error> {
-        Ok(Box::new(Offer(self.0.offer().map_err(to_rustls)?)))
+        let offer = self.0.offer().map_err(to_rustls)?;
+        Draft::add_share(self.name(), offer.share());
+        Ok(Box::new(Offer(offer)))
     }
 
     fn start_and_complete(&self, offer: &[u8]) -> Result<CompletedKeyExchange, rustls::Error> {
+        if let Some(client) = Addressee::of_this_hello() {
+            client.recognise(offer);
+        }
         let (answer, secret) = self.0.answer(offer).map_err(to_rustls)?;
         Ok(CompletedKeyExchange {
             group: self.name(),

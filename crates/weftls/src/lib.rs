@@ -65,6 +65,7 @@ pub use crate::kx::Group;
 pub use crate::listener::{Accepted, Listener};
 pub use crate::policy::{Looma, Profile, Require};
 
+mod addressee;
 #[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod admission;
@@ -94,4 +95,5 @@ mod signing;
 #[cfg(feature = "tokio")]
 mod stream;
 mod suites;
+mod token;
 mod verifier;

@@ -11,7 +11,6 @@
 //! - A client inside a [`Handshake`](crate::Handshake) finds it there.
 //! - Any other client leaves its chain out only if that suits all of its live addressees.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -20,67 +19,12 @@ use rustls::CertificateCompressionAlgorithm;
 use rustls::compress::{
     CertCompressor, CertDecompressor, CompressionFailed, CompressionLevel, DecompressionFailed,
 };
-use rustls::pki_types::CertificateDer;
 use weftls_looma::{ChainId, Instance, InstanceId};
 use weftls_os::ForkLocal;
 
+use crate::addressee::Addressee;
 use crate::handshake::note;
 use crate::verifier::Role;
-
-/// The peer to which one handshake is about to send our chain.
-#[derive(Debug)]
-pub(crate) struct Addressee {
-    /// The instance that it claims to be.
-    pub(crate) instance: Option<InstanceId>,
-    /// Whether it is a weftls peer, and the chain is the one under which we sign with Looma.
-    pub(crate) gets_looma: bool,
-    pub(crate) chain: Arc<OwnChain>,
-}
-
-impl Addressee {
-    /// On a server, the client whose hello this thread is answering.
-    pub(crate) fn of_this_hello() -> Option<Arc<Self>> {
-        ANSWERING.with_borrow(Weak::upgrade)
-    }
-}
-
-/// One of our chains, as rustls will ask to have it compressed.
-#[derive(Debug)]
-pub(crate) struct OwnChain {
-    message: Vec<u8>,
-    id: ChainId,
-}
-
-impl OwnChain {
-    pub(crate) fn new(chain: &[CertificateDer<'_>]) -> Self {
-        let message = certificate_message(chain.iter());
-        let id = ChainId::of(&message);
-        Self { message, id }
-    }
-}
-
-/// The body of a Certificate message with no context and no extensions (RFC 8446, section 4.4.2).
-pub(crate) fn certificate_message<'a>(
-    chain: impl Iterator<Item = &'a CertificateDer<'a>> + Clone,
-) -> Vec<u8> {
-    let three_bytes = |length: usize| (length as u32).to_be_bytes().into_iter().skip(1);
-    let length = chain.clone().map(|it| 3 + it.len() + 2).sum();
-    let mut message = Vec::with_capacity(4 + length);
-    message.push(0);
-    message.extend(three_bytes(length));
-    for certificate in chain {
-        message.extend(three_bytes(certificate.len()));
-        message.extend_from_slice(certificate);
-        message.extend([0, 0]);
-    }
-    message
-}
-
-/// Whether a result of [`certificate_message`] starts with this certificate.
-pub(crate) fn has_leaf(message: &[u8], leaf: &CertificateDer<'_>) -> bool {
-    // A certificate states its own length, so no other starts with all of it.
-    message.get(7..).is_some_and(|rest| rest.starts_with(leaf))
-}
 
 /// One configuration's use of a [`Codec`], which lasts as long as its resolver or its verifier.
 ///
@@ -107,16 +51,28 @@ impl Lease {
 
     /// Announces a handshake that will send our chain, unless it is retried or resumed.
     pub(crate) fn expect(&self, addressee: &Arc<Addressee>) {
-        let addressee = Arc::downgrade(addressee);
         match self.0.0.load().as_deref() {
             Some(tenant) if tenant.own_role == Role::Client => {
-                note(|facts| facts.addressee = addressee.clone());
+                note(|facts| facts.addressee = Arc::downgrade(addressee));
                 let mut all = tenant.addressees();
                 all.retain(|it| it.strong_count() > 0);
-                all.push(addressee);
+                all.push(Arc::downgrade(addressee));
             }
-            _ => ANSWERING.set(addressee),
+            _ => addressee.answer_on_this_thread(),
         }
+    }
+
+    /// On a client, the addressee of the handshake in which `server` has just signed.
+    ///
+    /// Outside a `Handshake` there is none if two claim that id, since one of them may be lying.
+    pub(crate) fn addressee_of(&self, server: InstanceId) -> Option<Arc<Addressee>> {
+        note(|facts| facts.addressee.upgrade()).unwrap_or_else(|| {
+            let tenant = self.0.0.load();
+            let all = tenant.as_ref()?.addressees();
+            let live = all.iter().filter_map(Weak::upgrade);
+            let mut claimants = live.filter(|peer| peer.instance() == Some(server));
+            claimants.next().filter(|_| claimants.next().is_none())
+        })
     }
 }
 
@@ -196,7 +152,7 @@ impl Tenant {
         let mut candidates =
             (candidates.iter().filter(|it| it.chain.message == message)).peekable();
         let id = candidates.peek()?.chain.id;
-        let instances: Option<Vec<_>> = candidates.map(|it| it.instance).collect();
+        let instances: Option<Vec<_>> = candidates.map(|peer| peer.instance()).collect();
         self.instance.omit_chain(&id, &instances?).then_some(id)
     }
 
@@ -210,7 +166,3 @@ impl Tenant {
 const ALGORITHM: CertificateCompressionAlgorithm = CertificateCompressionAlgorithm::Unknown(0xFE2C);
 
 static IDLE: Mutex<Vec<&'static Codec>> = Mutex::new(Vec::new());
-
-thread_local! {
-    static ANSWERING: RefCell<Weak<Addressee>> = const { RefCell::new(Weak::new()) };
-}

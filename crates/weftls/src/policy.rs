@@ -19,8 +19,7 @@ pub enum Looma {
     Dual,
     /// Leave out the chain and the endorsement for a peer that has promised to hold them.
     ///
-    /// This saves two thirds of the bytes. The price is an id in the ClientHello, which links the
-    /// connections that a process makes to weftls servers.
+    /// This saves two thirds of the bytes, so a handshake's size shows whether its sides have met.
     #[default]
     Hybrid,
 }

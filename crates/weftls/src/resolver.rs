@@ -1,18 +1,20 @@
 //! Chooses the certificate to present.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use crate::addressee::Claim;
 use crate::endpoint::Shared;
 use crate::handshake::note;
 use crate::hints::claimed_instance;
 use crate::offer::{CLOSE_TIMEOUT, CLOSE_TIMEOUT_STAPLE, Offer};
 use crate::omission::Lease;
 use crate::signing::Presenter;
+use crate::token::Token;
 use crate::verifier::Role;
 
 #[derive(Debug)]
@@ -42,10 +44,10 @@ impl Resolver {
         Self { shared, mode }
     }
 
-    fn choose<'a>(
+    fn choose(
         &self,
         offer: Offer<'_>,
-        names: impl Iterator<Item = &'a [u8]>,
+        claim: impl FnOnce() -> Claim,
         peer_signs: bool,
     ) -> Option<Arc<CertifiedKey>> {
         note(|facts| facts.peer_has_close_timeout = offer.has(CLOSE_TIMEOUT));
@@ -63,12 +65,12 @@ impl Resolver {
             .or_else(|| usable.next())?;
         Some(match &self.mode {
             Mode::NoLooma => presenter.key_without_looma(),
-            Mode::Whole => presenter.key(),
-            Mode::Hybrid(lease) => {
-                let addressee = presenter.addressee(offer, claimed_instance(names));
+            Mode::Hybrid(lease) if self.shared.instance.is_unique() => {
+                let addressee = presenter.addressee(offer, claim());
                 lease.expect(&addressee);
                 presenter.key_for(addressee, peer_signs)
             }
+            Mode::Whole | Mode::Hybrid(_) => presenter.key(),
         })
     }
 }
@@ -77,13 +79,13 @@ impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         note(|facts| _ = facts.peer_role.get_or_insert(Role::Client));
         crate::hello::review(&hello, &self.shared.groups);
-        let names = hello.certificate_authorities().unwrap_or_default();
-        let (offer, names) = (
-            Offer(hello.signature_schemes()),
-            names.iter().map(AsRef::as_ref),
-        );
+        let offer = Offer(hello.signature_schemes());
+        let claim = || match Token::find(offer.0) {
+            Some(token) => Claim::Token(token, self.shared.known_clients.clone(), OnceLock::new()),
+            None => Claim::Nothing,
+        };
         let policy = &self.shared.policy;
-        let mut key = self.choose(offer, names, policy.client_auth)?;
+        let mut key = self.choose(offer, claim, policy.client_auth)?;
         if policy.announces_close_timeout && !policy.client_auth && offer.has(CLOSE_TIMEOUT) {
             Arc::make_mut(&mut key).ocsp = Some(CLOSE_TIMEOUT_STAPLE.to_vec());
         }
@@ -93,7 +95,8 @@ impl ResolvesServerCert for Resolver {
 
 impl ResolvesClientCert for Resolver {
     fn resolve(&self, names: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.choose(Offer(schemes), names.iter().copied(), true)
+        let claim = || claimed_instance(names).map_or(Claim::Nothing, Claim::Id);
+        self.choose(Offer(schemes), claim, true)
     }
 
     fn has_certs(&self) -> bool {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::sign::CertifiedKey;
-use weftls_looma::{Instance, InstanceId, OwnerId, ParameterSet, SignerOptions};
+use weftls_looma::{Instance, OwnerId, ParameterSet, SignerOptions};
 use weftls_pki::Identity;
 
 use self::key::HandshakeKey;
 use self::owner::{Owner, Pool};
+use crate::addressee::{Addressee, Claim, OwnChain};
 use crate::error::Error;
 use crate::offer::Offer;
-use crate::omission::{Addressee, OwnChain};
 
 mod key;
 mod owner;
@@ -123,17 +123,10 @@ impl Presenter {
         certify(&self.identity, key)
     }
 
-    /// The peer that has made `offer`, and claims to be `instance`.
-    pub(crate) fn addressee(
-        &self,
-        offer: Offer<'_>,
-        instance: Option<InstanceId>,
-    ) -> Arc<Addressee> {
-        Arc::new(Addressee {
-            instance,
-            gets_looma: self.key.pool.is_some() && offer.is_from_weftls(),
-            chain: self.chain.clone(),
-        })
+    /// The peer that has made `offer` and `claim`.
+    pub(crate) fn addressee(&self, offer: Offer<'_>, claim: Claim) -> Arc<Addressee> {
+        let gets_looma = self.key.pool.is_some() && offer.is_from_weftls();
+        Arc::new(Addressee::new(claim, gets_looma, self.chain.clone()))
     }
 
     /// The key for one handshake in hybrid mode.

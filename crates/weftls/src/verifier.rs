@@ -1,21 +1,26 @@
 //! Checks the peer: its chain, its name, the access rule and its handshake signature.
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::SystemTime;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, PeerIncompatible, SignatureScheme};
+use weftls_looma::{InstanceId, Verified};
 
 pub(crate) use self::rules::{Role, check_name, check_vouches_for_hosts, long_term_schemes};
 pub(crate) use self::signature::Presented;
 pub(crate) use self::verdict::Verdict;
+use crate::addressee::Addressee;
 use crate::endpoint::Shared;
 use crate::handshake::note;
 use crate::offer;
-use crate::omission::{Addressee, Lease};
+use crate::omission::Lease;
 use crate::policy::Looma;
 use crate::resumption::{ClientSessions, ServerSessions};
+use crate::token::Token;
+use crate::token::client::Draft;
 
 mod rules;
 mod signature;
@@ -52,18 +57,22 @@ impl<S> Verifier<S> {
         self.sessions.get()?.upgrade()
     }
 
+    /// Also gives what a Looma signature said.
     fn check_signature(
         &self,
         message: &[u8],
         leaf: &CertificateDer<'_>,
+        presented: Option<&Presented>,
         signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let auth = (self.shared.check_signature(message, leaf, signed)).map_err(Verdict::report)?;
+    ) -> Result<Option<Verified>, rustls::Error> {
+        let chain = presented.map(|presented| &presented.message[..]);
+        let checked = self.shared.check_signature(message, leaf, chain, signed);
+        let (auth, verified) = checked.map_err(Verdict::report)?;
         note(|facts| facts.peer_auth = auth);
-        Ok(HandshakeSignatureValid::assertion())
+        Ok(verified)
     }
 
-    fn offered_schemes(&self) -> Vec<SignatureScheme> {
+    fn offered_schemes(&self, clock: impl FnOnce() -> SystemTime) -> Vec<SignatureScheme> {
         let Shared {
             schemes,
             instance,
@@ -78,24 +87,56 @@ impl<S> Verifier<S> {
                 .then_some(offer::CLOSE_TIMEOUT),
         );
         if policy.looma != Looma::Off {
-            // A second hello has to repeat the first.
-            let now = instance.clock().wall();
-            let stated = note(|facts| *facts.stated_own_clock.get_or_insert(now));
-            offer::list_looma(&mut list, stated.unwrap_or(now), instance.accepts_looma());
+            offer::list_looma(&mut list, clock(), instance.accepts_looma());
         }
         list
     }
 
-    /// The list of our roots and our instance, and how many of its names are roots.
-    fn hints(&self) -> (&[DistinguishedName], usize) {
+    /// The id under which we give receipts, if we give any.
+    fn own_id(&self) -> Option<InstanceId> {
         let shared = &self.shared;
+        if self.lease.is_none() || shared.policy.anonymous || !shared.instance.is_unique() {
+            return None;
+        }
         let loaded = shared.loaded.load();
-        let owner = loaded.presenters.first().and_then(|it| it.looma_owner());
-        let id = owner
-            .filter(|_| self.lease.is_some())
-            .map(|it| shared.instance.id(it));
-        let list = shared.hints.list(loaded.trust.subjects(), id);
-        (list, list.len().min(loaded.trust.subjects().len()))
+        let owner = loaded.presenters.first()?.looma_owner()?;
+        Some(shared.instance.id(owner))
+    }
+}
+
+impl Verifier<ClientSessions> {
+    /// The token for the hello that is being written.
+    fn token(&self) -> Option<Token> {
+        // Without our store we are not told whom we are calling.
+        self.sessions().filter(|_| self.lease.is_some())?;
+        let servers = &self.shared.known_servers;
+        if let Some(hello) = Draft::take() {
+            // Making the key share has checked for a restore, so the id is up to date.
+            let token = self.own_id().and_then(|id| servers.spend(hello, id));
+            note(|facts| facts.own_token = Some(token));
+            return token;
+        }
+        // This is a second hello, which has to repeat the first. If we cannot tell which that was,
+        // it has no token. That suits every server that was sent none, and a weftls server does
+        // not mind. Any other that has taken over its name will, but only once.
+        note(|facts| facts.own_token).flatten().unwrap_or_else(|| {
+            servers.forget_latest();
+            None
+        })
+    }
+
+    /// Gives the key of our tokens to a server that has asked for receipts, and stops sending
+    /// tokens to one that has not.
+    fn introduce(&self, name: ServerName<'static>, server: Option<Verified>) -> Option<()> {
+        let (servers, own_id) = (&self.shared.known_servers, self.own_id()?);
+        let Some(server) = server.filter(Verified::wants_receipts) else {
+            servers.forget(&name);
+            return None;
+        };
+        let addressee = self.lease.as_ref()?.addressee_of(server.signer())?;
+        let now = self.shared.instance.clock().monotonic();
+        let introduction = servers.introduce(name, own_id, now)?;
+        addressee.introduction.set(introduction).ok()
     }
 }
 
@@ -141,26 +182,22 @@ impl ServerCertVerifier for Verifier<ClientSessions> {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_signature(message, leaf, signed)
+        let presented = Presented::take(leaf);
+        let verified = self.check_signature(message, leaf, presented.as_ref(), signed)?;
+        if let Some(name) = presented.and_then(|presented| presented.server_name) {
+            self.introduce(name, verified);
+        }
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.offered_schemes()
-    }
-
-    fn root_hint_subjects(&self) -> Option<&[DistinguishedName]> {
-        let shows_id = match self.sessions() {
-            Some(sessions) => sessions.dialling().shows_id(),
-            // Without our store we are not told whom we are calling.
-            None => self.shared.hints.has_met_a_hybrid_server(),
-        };
-        let as_before = note(|facts| *facts.shows_id.get_or_insert(shows_id));
-        if !as_before.unwrap_or(shows_id) || self.shared.policy.anonymous {
-            return None;
-        }
-        // The roots go along in case the name now leads to a server that picks its chain by them.
-        let (names, roots) = self.hints();
-        (names.len() > roots).then_some(names)
+        let mut list = self.offered_schemes(|| {
+            // A second hello has to repeat the first.
+            let now = self.shared.peer_clocks.for_hello(&self.shared.instance);
+            note(|facts| *facts.stated_own_clock.get_or_insert(now)).unwrap_or(now)
+        });
+        list.extend(self.token().into_iter().flat_map(Token::schemes));
+        list
     }
 }
 
@@ -178,10 +215,10 @@ impl ClientCertVerifier for Verifier<ServerSessions> {
         if self.shared.policy.defers_client_chain {
             return &[];
         }
-        let (names, roots) = self.hints();
-        match names.split_at(roots) {
-            (_, id @ [_]) if Addressee::of_this_hello().is_some_and(|it| it.gets_looma) => id,
-            (roots, _) => roots,
+        let gets_looma = Addressee::of_this_hello().is_some_and(|client| client.gets_looma);
+        match gets_looma.then(|| self.own_id()).flatten() {
+            Some(id) => self.shared.hints.id(id),
+            None => (self.shared.hints).roots(self.shared.loaded.load().trust.subjects()),
         }
     }
 
@@ -215,14 +252,21 @@ impl ClientCertVerifier for Verifier<ServerSessions> {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let valid = self.check_signature(message, leaf, signed)?;
+        let presented = Presented::take(leaf);
+        let verified = self.check_signature(message, leaf, presented.as_ref(), signed)?;
+        if let Some(client) = verified.filter(|_| self.lease.is_some())
+            && let Some(introduction) = client.introduction()
+        {
+            let now = self.shared.instance.clock().monotonic();
+            (self.shared.known_clients).meet(client.signer(), introduction, now);
+        }
         if let Some(sessions) = self.sessions() {
             sessions.signed(leaf);
         }
-        Ok(valid)
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.offered_schemes()
+        self.offered_schemes(|| self.shared.instance.clock().wall())
     }
 }

@@ -110,19 +110,24 @@ fn a_caller_gets_through_a_wrong_clock_and_both_logs_name_it() {
 
 #[test]
 #[ignore = "needs libfaketime and WEFTLS_RELEASED"]
-fn a_client_dials_a_released_server_with_a_wrong_clock_again() {
+fn a_wrong_clock_fails_no_handshake_with_a_released_peer() {
     let (site, backend, released) = (site_for_wrong_clocks(), Backend::echo(), released());
-    for flags in ["", "--quic"] {
-        for error in [600, -1000] {
-            let [_server, client] = pair(&site, &backend, [&released, TODAY], [error, 0], flags);
-            assert_eq!(echo(&client.address, b"hello").unwrap(), b"hello");
+    for programs in [[TODAY, &released], [&released, TODAY]] {
+        for errors in [[600, 0], [0, -150]] {
+            let [server, client] = pair(&site, &backend, programs, errors, "");
+            for _ in 0..3 {
+                assert_eq!(echo(&client.address, b"hello").unwrap(), b"hello");
+            }
+            for proxy in [&server, &client] {
+                assert_eq!(proxy.metric("handshakes_total"), 3.0);
+            }
         }
     }
 }
 
 #[test]
 #[ignore = "needs WEFTLS_RELEASED"]
-fn keys_whose_code_points_have_moved_work_with_released_peers() {
+fn keys_with_private_code_points_work_with_released_peers() {
     let (backend, released) = (Backend::echo(), released());
     for algorithm in [Algorithm::FnDsa512, Algorithm::Lula] {
         let site = Site::with(algorithm);
@@ -135,21 +140,6 @@ fn keys_whose_code_points_have_moved_work_with_released_peers() {
                     .iter()
                     .for_each(|proxy| proxy.await_metric(&handshakes, 1.0));
             }
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs WEFTLS_RELEASED"]
-fn a_released_peer_in_hybrid_mode_still_leaves_endorsements_out() {
-    let (site, backend, released) = (Site::new(), Backend::echo(), released());
-    for programs in [[TODAY, &released], [&released, TODAY]] {
-        let proxies = pair(&site, &backend, programs, [0; 2], "--looma hybrid");
-        for _ in 0..2 {
-            assert_eq!(echo(&proxies[1].address, b"hello").unwrap(), b"hello");
-        }
-        for proxy in &proxies {
-            proxy.await_metric("looma_endorsements_omitted_total", 1.0);
         }
     }
 }

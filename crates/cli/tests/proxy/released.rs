@@ -1,6 +1,9 @@
 //! The last release's binary, from `WEFTLS_RELEASED`, against today's.
 
 use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
 
 use crate::support::*;
 
@@ -34,11 +37,10 @@ fn both_sides_sign_with_looma_in_either_role() {
         for flags in [
             "",
             "--looma dual",
-            "--looma hybrid",
             "--resumption",
             "--groups x25519_hqc1",
             "--quic",
-            "--quic --looma hybrid",
+            "--quic --resumption",
         ] {
             let [server, client] = pair(&site, &backend, programs, flags);
             for size in [0, 1, 100, 1 << 20] {
@@ -60,6 +62,57 @@ fn both_sides_sign_with_looma_in_either_role() {
             }
         }
     }
+}
+
+/// One name leads now to a released server and now to today's, as while a fleet upgrades.
+#[test]
+#[ignore = "needs WEFTLS_RELEASED"]
+fn either_client_survives_mixed_replicas_and_todays_server_answers_no_id() {
+    let (site, backend, released) = (Site::new(), Backend::echo(), released());
+    let line = format!("server --target {} --allow-cn client", backend.address());
+    for program in [TODAY, &released] {
+        let servers = [&released, TODAY].map(|program| start(&site, program, "server", &line));
+        let (tap, call) = tap();
+        let line = format!("client --target {}", tap.address());
+        let client = start(&site, program, "client", &line);
+        let turns = [0, 1, 0, 0, 1, 1, 1, 0];
+        let hellos = turns.map(|turn| call(&client, &servers[turn]));
+        let shows_id = hellos.map(|hello| hello.windows(8).any(|part| part == b"looma-v1"));
+        let omitted = servers.map(|server| server.metric("looma_chains_omitted_total"));
+        if program == TODAY {
+            assert_eq!((shows_id, omitted), ([false; 8], [0.0, 2.0]));
+        } else {
+            // Today's server ignores the id, and its answer makes the client stop sending it.
+            let expected = [false, true, false, true, true, false, false, false];
+            assert_eq!((shows_id, omitted), (expected, [1.0, 0.0]));
+        }
+    }
+}
+
+/// A relay, and a way to make one call from a client through it to a server. That gives the hello.
+fn tap() -> (Backend, impl Fn(&Proxy, &Proxy) -> Vec<u8>) {
+    let (tap, accept) = Backend::manual();
+    let pipe = |mut from: &TcpStream, mut to: &TcpStream| {
+        io::copy(&mut from, &mut to).unwrap();
+        let _ = to.shutdown(Shutdown::Write);
+    };
+    let call = move |client: &Proxy, server: &Proxy| {
+        thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(echo(&client.address, b"x").unwrap(), b"x"));
+            let (mut near, mut far) = (accept(), connect(&server.address));
+            let mut header = [0; 5];
+            near.read_exact(&mut header).unwrap();
+            let mut hello = vec![0; u16::from_be_bytes([header[3], header[4]]).into()];
+            near.read_exact(&mut hello).unwrap();
+            far.write_all(&[&header, &hello[..]].concat()).unwrap();
+            thread::scope(|scope| {
+                scope.spawn(|| pipe(&near, &far));
+                pipe(&far, &near);
+            });
+            hello
+        })
+    };
+    (tap, call)
 }
 
 #[test]
@@ -89,6 +142,7 @@ fn every_released_sample_keeps_its_name_and_labels() {
         proxies.each_ref().map(|proxy| {
             proxy.await_metric(r#"connections_closed_total{result="clean"}"#, 1.0);
             let (_, text) = http_get(&proxy.status_address, "/_metrics/prometheus");
+            let text = text.replace(&proxies[0].address, "the server");
             let samples = text.lines().filter(|line| !line.starts_with('#'));
             BTreeSet::from_iter(samples.map(|line| line.rsplit_once(' ').unwrap().0.to_owned()))
         })

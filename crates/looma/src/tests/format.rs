@@ -138,12 +138,12 @@ fn no_signature_has_the_length_of_an_ml_dsa_one() {
         assert_eq!(ParameterSet::of_signature(&by_owner), Some(set));
         assert!(by_owner.len() > plain && endorsed.len() > plain);
 
-        // Up to five receipts of either sort, and nine more levels of the tree.
+        // Up to five receipts of either sort, nine more levels of the tree, and an introduction.
         let bare = endorsed.len() - Endorsement::len(set, plain);
         for more in (0..=5).flat_map(|ids| (0..=9).map(move |up| 32 * ids + up * set.n())) {
-            assert_ne!(bare + more, plain);
+            assert!(bare + more != plain && bare + more + 20 != plain);
         }
-        let longest = endorsed.len() + 32 * 5 + 9 * set.n();
+        let longest = endorsed.len() + 20 + 32 * 5 + 9 * set.n();
         assert_eq!(set.max_signature_len(plain), longest);
     }
 }

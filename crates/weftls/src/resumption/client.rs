@@ -14,7 +14,8 @@ use rustls::time_provider::TimeProvider;
 use super::{Judge, Moment};
 use crate::endpoint::Shared;
 use crate::handshake::note;
-use crate::hints::Dialling;
+use crate::policy::Looma;
+use crate::token::client::Draft;
 use crate::verifier::Role;
 
 pub(crate) struct ClientSessions {
@@ -27,7 +28,6 @@ struct Store {
     judge: Judge,
     group_hints: ClientSessionMemoryCache,
     servers: Mutex<HashMap<ServerName<'static>, Server>>,
-    dialling: Dialling,
 }
 
 /// The tickets for one name. A ticket does not show its chain, so it stands for all of these.
@@ -49,7 +49,6 @@ impl ClientSessions {
             // rustls divides this size by its own number of tickets for each name.
             group_hints: ClientSessionMemoryCache::new(MAX_NAMES * TICKETS_FOR_EACH_NAME),
             servers: Mutex::default(),
-            dialling: Dialling::default(),
         };
         Self {
             store: Arc::new(store),
@@ -65,10 +64,6 @@ impl ClientSessions {
             store: self.store.clone(),
             connection: Some(OnceLock::new()),
         }
-    }
-
-    pub(crate) fn dialling(&self) -> &Dialling {
-        &self.store.dialling
     }
 
     /// Notes a chain that the verifier has accepted for `name`.
@@ -161,8 +156,13 @@ impl ClientSessionStore for ClientSessions {
         self.store.group_hints.set_kx_hint(name, group);
     }
 
+    /// rustls calls this before each first hello, and tells nobody else the server's name in time.
     fn kx_hint(&self, name: &ServerName<'_>) -> Option<NamedGroup> {
-        self.store.group_hints.kx_hint(name)
+        let hint = self.store.group_hints.kx_hint(name);
+        if self.shared().policy.looma == Looma::Hybrid {
+            Draft::start(name, hint);
+        }
+        hint
     }
 
     fn set_tls12_session(&self, _name: ServerName<'static>, _value: Tls12ClientSessionValue) {}
@@ -187,7 +187,6 @@ impl ClientSessionStore for ClientSessions {
 
     /// rustls calls this at the start of every connection, whether or not it resumes.
     fn take_tls13_ticket(&self, name: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
-        self.dialling().start(&self.shared().hints, name);
         let now = self.now()?;
         let (ticket, signed_at) = self.take(name, now).unzip();
         note(|facts| facts.peer_signed_at = signed_at);

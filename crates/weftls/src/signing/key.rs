@@ -6,14 +6,14 @@ use std::time::SystemTime;
 use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::sign::{Signer, SigningKey};
 use rustls::{OtherError, SignatureAlgorithm, SignatureScheme};
-use weftls_looma::{InstanceId, Recipient, Tier, key_spent_by};
+use weftls_looma::{Recipient, Tier, key_spent_by};
 use weftls_pki::Algorithm;
 
 use super::owner::Pool;
+use crate::addressee::Addressee;
 use crate::error::Refusal;
 use crate::handshake::{Auth, note};
 use crate::offer::Offer;
-use crate::omission::Addressee;
 
 #[derive(Clone, Debug)]
 pub(super) struct HandshakeKey {
@@ -37,7 +37,7 @@ impl HandshakeKey {
         }
         let means = Means::Looma(LoomaSigner {
             pool: pool.clone(),
-            peer: self.addressee.as_ref().and_then(|it| it.instance),
+            peer: self.addressee.clone(),
             peer_clock,
             peer_signs: self.peer_signs,
         });
@@ -114,7 +114,7 @@ impl Signer for HandshakeSigner {
 #[derive(Debug)]
 struct LoomaSigner {
     pool: Arc<Pool>,
-    peer: Option<InstanceId>,
+    peer: Option<Arc<Addressee>>,
     peer_clock: Option<SystemTime>,
     peer_signs: bool,
 }
@@ -124,8 +124,10 @@ impl LoomaSigner {
         let signer = &self.pool.signer;
         // A server that cannot state its clock in its list may have signed it since.
         let signed_clock = || note(|facts| facts.signed_peer_clock).flatten();
+        let peer = self.peer.as_deref();
         let recipient = Recipient::default()
-            .instance(self.peer)
+            .instance(peer.and_then(Addressee::instance))
+            .introduction(peer.and_then(|peer| peer.introduction.get().copied()))
             .clock(self.peer_clock.or_else(signed_clock))
             .signs_too(self.peer_signs);
         let (signature, tier) = signer.sign_for(message, &recipient)?;

@@ -8,17 +8,17 @@ use weftls_looma::{ParameterSet, Peer, Proof, Verified};
 use weftls_pki::PublicKey;
 
 use super::Verdict;
+use crate::addressee::{certificate_message, has_leaf};
 use crate::endpoint::Shared;
 use crate::handshake::{Auth, note};
 use crate::offer::{Carriage, signed_number};
-use crate::omission::{certificate_message, has_leaf};
 use crate::policy::Looma;
 
 /// A chain that has passed, waiting for its signature. rustls hands that over with only the leaf.
 #[derive(Debug)]
 pub(crate) struct Presented {
-    message: Vec<u8>,
-    server_name: Option<ServerName<'static>>,
+    pub(super) message: Vec<u8>,
+    pub(super) server_name: Option<ServerName<'static>>,
 }
 
 impl Presented {
@@ -37,7 +37,7 @@ impl Presented {
 
     /// Outside a `Handshake`, another connection's chain may have come in between. That one is held
     /// in its place if it has the same leaf, and otherwise none is. Either costs only bytes.
-    fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
+    pub(super) fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
         let presented = note(|facts| facts.presented.take()).unwrap_or_else(|| UNWATCHED.take());
         presented.filter(|it| has_leaf(&it.message, leaf))
     }
@@ -45,13 +45,15 @@ impl Presented {
 
 impl Shared {
     /// Checks a signature of any kind that we offer, and says which it was.
+    ///
+    /// `chain` is the Certificate message, for Looma to hold.
     pub(super) fn check_signature(
         &self,
         message: &[u8],
         leaf: &CertificateDer<'_>,
+        chain: Option<&[u8]>,
         signed: &DigitallySignedStruct,
-    ) -> Result<Auth, Verdict> {
-        let presented = Presented::take(leaf);
+    ) -> Result<(Auth, Option<Verified>), Verdict> {
         let key = PublicKey::of_certificate(leaf).map_err(Verdict::bad_encoding)?;
         let looma = Carriage::of(signed.scheme, signed.signature());
         let verified = match looma.filter(|_| self.policy.looma != Looma::Off) {
@@ -63,18 +65,14 @@ impl Shared {
                 if carriage == Carriage::InBand && !own_schemes.contains(&signed.scheme) {
                     return Err(invalid_signature());
                 }
-                let chain = presented.as_ref().map(|it| &it.message[..]);
                 Some(self.check_looma_signature(message, leaf, chain, set, signed.signature())?)
             }
         };
-        if let Some(name) = presented.and_then(|it| it.server_name) {
-            let wants_our_id = verified.is_some_and(|it| it.wants_receipts());
-            self.hints.note_server(name, wants_our_id);
-        }
-        Ok(match verified.map(|it| it.proof()) {
+        let auth = match verified.as_ref().map(Verified::proof) {
             Some(Proof::Held | Proof::Endorsed) => Auth::Looma,
             Some(Proof::Owner) | None => Auth::Key(key.algorithm()),
-        })
+        };
+        Ok((auth, verified))
     }
 
     /// Checks an ordinary TLS 1.3 signature by the certificate's key.
@@ -112,8 +110,9 @@ impl Shared {
         self.subscribers.tell(|subscriber| subscriber.met(leaf));
         if let Some(theirs) = verified.signer_clock() {
             note(|facts| facts.signed_peer_clock = Some(theirs));
-            self.clock_warnings
-                .check(self.instance.clock(), theirs, Some(leaf));
+            self.peer_clocks.hear(self.instance.clock(), theirs);
+            self.peer_clocks
+                .warn(self.instance.clock(), theirs, Some(leaf));
         }
         Ok(verified)
     }

@@ -10,7 +10,7 @@ use weftls::{Credentials, Endpoint, Looma};
 
 use crate::clock::TestClock;
 use crate::impostors::impostor;
-use crate::negotiation::hello_to;
+use crate::linking::has_token;
 use crate::support::*;
 
 const HAVE_MET: usize = 6_300;
@@ -84,26 +84,7 @@ fn dual_mode_on_either_side_sends_everything() {
     }
     assert!(dual.client.cert_decompressors.is_empty() && dual.server.cert_decompressors.is_empty());
     assert_eq!(hybrid.endpoint.stats().held_chains, 0);
-    assert_eq!(
-        (hello_to(&hybrid, "server").1, hello_to(&dual, "server").1),
-        (0, 0)
-    );
-}
-
-#[test]
-fn only_servers_that_have_a_use_for_our_id_are_shown_it() {
-    let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
-    assert_eq!(hello_to(&client, "server").1, 0);
-    connect(&client, &server).auths();
-    assert_eq!(
-        (hello_to(&client, "server").1, hello_to(&client, "other").1),
-        (2, 0)
-    );
-    connect(&client, &pki.side("server", |it| it.looma(Looma::Off))).auths();
-    assert_eq!(hello_to(&client, "server").1, 0);
-    connect(&client, &pki.side("server", |it| it.client_auth(false))).auths();
-    assert_eq!(hello_to(&client, "server").1, 0);
+    assert!(!has_token(&hybrid, "server") && !has_token(&dual, "server"));
 }
 
 #[test]
@@ -155,11 +136,14 @@ fn a_chain_with_a_bad_signature_is_not_held() {
 fn an_application_may_replace_the_session_store_or_the_compression_cache() {
     let pki = Pki::new();
     let (mut client, mut server) = pki.pair(|it| it);
-    Arc::make_mut(&mut client.client).resumption = Resumption::disabled();
-    connect_bare(&client, &server);
-    assert!(connect_bare(&client, &server).0 <= HAVE_MET);
-
     Arc::make_mut(&mut server.server).cert_compression_cache = CompressionCache::new(4).into();
+    for _ in 0..2 {
+        connect_bare(&client, &server);
+    }
+    assert_eq!((omitted(&client), omitted(&server)), (1, 0));
+
+    Arc::make_mut(&mut client.client).resumption = Resumption::disabled();
+    assert!(!has_token(&client, "server"));
     connect_bare(&client, &server);
     connect_bare(&pki.side("client", |it| it), &server);
 }

@@ -91,17 +91,17 @@ fn it_survives_a_hello_retry() {
         client: client.endpoint.client_config().into(),
         ..client
     };
+    // The token is tied to a share that the server does not see.
     let before = omitted(&server);
     assert!(connect(&forgetful, &server).retried);
+    assert_eq!(omitted(&server), before);
+    assert!(!connect(&forgetful, &server).retried);
     assert_eq!(omitted(&server), before + 1);
 }
 
 #[test]
-fn a_dual_peer_a_server_only_one_and_a_long_bundle_keep_endorsements() {
+fn a_dual_peer_and_a_server_only_one_keep_endorsements() {
     let pki = Pki::new();
-    let roots = (0..150).map(|_| Pki::of(weftls::pki::Algorithm::Ed25519).ca.root().to_pem());
-    let bundle = String::from_iter(roots.chain([pki.ca.root().to_pem()]));
-    let many = || Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap());
     let dual = |it: weftls::Builder| it.looma(Looma::Dual);
     let pairs = [
         (pki.side("client", hybrid), pki.side("server", dual)),
@@ -110,14 +110,6 @@ fn a_dual_peer_a_server_only_one_and_a_long_bundle_keep_endorsements() {
             pki.side("client", hybrid),
             pki.side("server", |it| hybrid(it).client_auth(false)),
         ),
-        (
-            Side::new(hybrid(Endpoint::builder(
-                many().identity(pki.identity("client")),
-            ))),
-            Side::new(hybrid(Endpoint::builder(
-                many().identity(pki.identity("server")),
-            ))),
-        ),
     ];
     for (client, server) in pairs {
         for _ in 0..4 {
@@ -125,4 +117,14 @@ fn a_dual_peer_a_server_only_one_and_a_long_bundle_keep_endorsements() {
         }
         assert_eq!((omitted(&client), omitted(&server)), (0, 0));
     }
+}
+
+#[test]
+fn a_bundle_that_is_too_long_to_list_changes_nothing() {
+    let pki = Pki::new();
+    let roots = (0..150).map(|_| Pki::of(weftls::pki::Algorithm::Ed25519).ca.root().to_pem());
+    let bundle = String::from_iter(roots.chain([pki.ca.root().to_pem()]));
+    let many = || Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap());
+    let [client, server] = ["client", "server"].map(|name| many().identity(pki.identity(name)));
+    settle(&Side::of(client), &Side::of(server));
 }

@@ -9,6 +9,7 @@ mod drift;
 mod groups;
 mod hybrid;
 mod impostors;
+mod linking;
 mod listener;
 mod negotiation;
 mod policy;

@@ -17,6 +17,11 @@ const SIGNAL: u16 = 0xFE2E;
 
 /// The schemes in a client's hello, and the number of its `certificate_authorities`.
 pub(crate) fn hello_to(client: &Side, name: &'static str) -> (Vec<u16>, usize) {
+    read_hello(client, &End::client(client, name).exchange(&[]))
+}
+
+/// The same for a hello that has been written. `client` lends a server to parse it.
+pub(crate) fn read_hello(client: &Side, hello: &[u8]) -> (Vec<u16>, usize) {
     #[derive(Debug, Default)]
     struct Recorder(Mutex<(Vec<u16>, usize)>);
     impl ResolvesServerCert for Recorder {
@@ -36,7 +41,7 @@ pub(crate) fn hello_to(client: &Side, name: &'static str) -> (Vec<u16>, usize) {
         server: config.into(),
         ..client.clone()
     };
-    End::server(&server).exchange(&End::client(client, name).exchange(&[]));
+    End::server(&server).exchange(hello);
     recorder.0.lock().unwrap().clone()
 }
 
