@@ -63,6 +63,10 @@ enum Command {
     Prune(records::Prune),
     /// Move the records of DIR into a --store
     Migrate(records::Migrate),
+    /// After a restore from a backup, take back the hosts that have joined or renewed since
+    Recover(records::Recover),
+    /// Move a --store to the present format, once no replica runs 0.1.1
+    Upgrade(records::Upgrade),
     /// As the old root, vouch for a new one
     Link(rotation::Link),
     /// Hand out a new root to the fleet, ahead of its use
@@ -96,6 +100,8 @@ impl Args {
             Command::List(command) => command.run(),
             Command::Prune(command) => command.run(),
             Command::Migrate(command) => command.run(),
+            Command::Recover(command) => command.run(),
+            Command::Upgrade(command) => command.run(),
             Command::Link(command) => command.run(),
             Command::Announce(command) => command.run(),
             Command::Rotate(command) => command.run(),

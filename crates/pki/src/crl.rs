@@ -4,7 +4,6 @@
 //! passes the whole list to the signature check on every handshake.
 
 mod ledger;
-#[expect(dead_code, reason = "no CA marks its certificates yet")]
 mod mark;
 
 use std::collections::BTreeMap;
@@ -13,7 +12,8 @@ use once_cell::race::OnceBox;
 use rustls_pki_types::UnixTime;
 
 use self::ledger::LEDGER;
-pub(crate) use self::ledger::Ledger;
+pub(crate) use self::ledger::{BarId, Barred, Ledger};
+pub(crate) use self::mark::{Mark, Origin};
 use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};
 use crate::name::Name;
@@ -241,6 +241,12 @@ impl Crl {
 }
 
 impl RevocationList {
+    /// Whether it says that it is from the issuer of `certificate`, and has its serial number.
+    pub fn names(&self, certificate: &crate::Certificate) -> bool {
+        let cert = certificate.fields();
+        self.crl.revoked.contains_key(cert.serial) && self.crl.may_be_from_issuer_of(&cert)
+    }
+
     /// Whether whoever holds this list can drop `other`, which the same key has signed.
     ///
     /// A higher number is not enough, since a CA that was restored from a backup has forgotten

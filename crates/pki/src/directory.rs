@@ -4,6 +4,7 @@
 //! written once, here, in terms of that trait.
 
 mod bars;
+mod clock;
 mod enrolment;
 mod entry;
 mod files;
@@ -15,27 +16,36 @@ mod outside;
 mod pruning;
 mod published;
 mod records;
+mod recovery;
+mod revocations;
 mod revoking;
 mod rotation;
 mod store;
 mod tokens;
+mod uptime;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustls_pki_types::UnixTime;
 
 pub use bars::Bar;
+pub use clock::Clock;
 pub use enrolment::{Applicant, Enrolled, Refusal, Terms};
 pub use pruning::Pruned;
 pub use published::{Published, Revoked};
 pub use records::Record;
-pub use revoking::Selection;
+pub use revoking::{Covered, Selection};
 pub use store::{Change, Lock, Session, Store};
 pub use tokens::{TokenRecord, token_id};
+pub use uptime::MAX_OUTAGE;
 
 use self::files::Files;
+use self::lists::Lists;
+use crate::authority::CRL_LIFETIME;
+use crate::crl::Ledger;
 use crate::file::{self, Access, Existing, Staged};
+use crate::template::starting;
 use crate::{
     Algorithm, Authority, Certificate, Error, ErrorKind, Passphrase, Request, Usage, online,
 };
@@ -54,6 +64,8 @@ pub struct CaDirectory {
     id: String,
     store: Arc<dyn Store>,
     options: Options,
+    /// The revocations as they were last read, with the stamp of their lists.
+    standing: Mutex<Option<(String, Arc<Lists>)>>,
 }
 
 /// How to open a [`CaDirectory`].
@@ -68,6 +80,8 @@ pub struct Options {
     pub operator: Option<String>,
     /// Is told what an operator should know of an operation that goes on all the same.
     pub notes: Option<fn(&str)>,
+    /// What its rules take for the time.
+    pub clock: Clock,
 }
 
 impl CaDirectory {
@@ -87,8 +101,6 @@ impl CaDirectory {
         let mut created = Self::new(path, Authority::new_root(request)?, options);
         file::commit_all(created.stage_self()?)?;
         created.stamp = files::stamp(&path.join("ca.crt"))?;
-        // If this fails, the first command that needs the index makes it.
-        let _ = created.index();
         Ok(created)
     }
 
@@ -122,7 +134,7 @@ impl CaDirectory {
     #[doc(hidden)]
     pub fn caveat(&self, leaf: &Certificate) -> Option<String> {
         let above = Vec::from_iter(self.chain().iter().map(|it| it.der().clone()));
-        let (trust, now) = (self.authority.trust(), UnixTime::now());
+        let (trust, now) = (self.authority.trust(), self.now());
         let verified = trust.verify(leaf.der(), &above, Usage::Client, now, |_| true);
         verified.ok()?.peer(leaf.der()).ok()?.caveat()
     }
@@ -144,6 +156,12 @@ impl CaDirectory {
         self.authority.root()
     }
 
+    /// The time by its [clock](Options::clock).
+    #[doc(hidden)]
+    pub fn now(&self) -> UnixTime {
+        self.options.clock.now()
+    }
+
     fn new(path: &Path, authority: Authority, options: Options) -> Self {
         let own_files = || Arc::new(Files::new(path)) as Arc<dyn Store>;
         Self {
@@ -153,13 +171,14 @@ impl CaDirectory {
             authority,
             store: options.store.clone().unwrap_or_else(own_files),
             options,
+            standing: Mutex::default(),
         }
     }
 
     fn load(path: &Path, options: Options) -> Result<Self, Error> {
         let (marker, id, cert) = (path.join("version"), path.join("id"), path.join("ca.crt"));
         if marker.exists() {
-            check_version(&file::read(&marker)?).map_err(|error| error.at(marker.display()))?;
+            is_upgraded(&file::read(&marker)?).map_err(|error| error.at(marker.display()))?;
         }
         let stamp = files::stamp(&cert)?;
         let authority = match options.authority(&cert, &path.join("ca.key")) {
@@ -196,10 +215,10 @@ impl CaDirectory {
 
     /// Those of the files that go with a new CA's key and certificate that are not there yet.
     fn stage_companions(&self) -> Result<Vec<Staged>, Error> {
-        let mut files = vec![
-            ("version", format!("{VERSION}\n")),
-            ("ca.crl", self.authority.crl(&[])?),
-        ];
+        let (now, ledger) = (self.now(), Ledger::default());
+        let period = starting(now, CRL_LIFETIME)?;
+        let list = (self.authority).sign_crl(now.as_secs(), period, &[].into(), Some(&ledger))?;
+        let mut files = vec![("version", format!("{VERSION}\n")), ("ca.crl", list)];
         if self.authority.key.algorithm() == Algorithm::Lula {
             // Signing fills it as it goes.
             files.push(("ca.key.cache", String::new()));
@@ -245,11 +264,13 @@ fn check_vacant(path: &Path) -> Result<(), Error> {
         .try_for_each(|name| file::check_absent(&path.join(name)))
 }
 
-fn check_version(marker: &[u8]) -> Result<(), Error> {
-    match file::to_text(marker).trim() == VERSION {
-        true => Ok(()),
-        false => Err(Error::unsupported(format!(
-            "this release reads only \"{VERSION}\"; a newer one may have written it"
+/// Whether the contents of `version` name the present format, and not the first.
+fn is_upgraded(marker: &[u8]) -> Result<bool, Error> {
+    match file::to_text(marker).trim() {
+        VERSION => Ok(true),
+        VERSION_1 => Ok(false),
+        _ => Err(Error::unsupported(format!(
+            "this release reads only \"{VERSION_1}\" and \"{VERSION}\"; a newer one may have written it"
         ))),
     }
 }
@@ -267,4 +288,5 @@ fn to_pem(chain: &[Certificate]) -> String {
     chain.iter().map(Certificate::to_pem).collect()
 }
 
-const VERSION: &str = "weftls-ca 1";
+const VERSION: &str = "weftls-ca 2";
+const VERSION_1: &str = "weftls-ca 1";

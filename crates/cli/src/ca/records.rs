@@ -9,6 +9,7 @@ use weftls_pki::{CaDirectory, ErrorKind, Record};
 use super::options::Dir;
 use super::report::json_array;
 use crate::console::print;
+use crate::values::duration;
 use crate::wording::{note, rfc3339};
 
 #[derive(clap::Args)]
@@ -91,6 +92,7 @@ fn describe(record: &Record, state: &str) -> Value {
         "not_after": time(certificate.not_after()),
         "revoked_at": record.revoked_at().map(time),
         "enrolment": record.enrolment(),
+        "adopted": record.is_adopted(),
     })
 }
 
@@ -98,7 +100,7 @@ fn describe(record: &Record, state: &str) -> Value {
 pub(super) struct Prune {
     #[command(flatten)]
     dir: Dir,
-    /// Keep records for this long after they expire [default: the longest --renew-after-expiry that `ca serve` has had]
+    /// Keep records for this long after they expire by this clock [default: while they may still renew]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep: Option<Duration>,
 }
@@ -128,5 +130,43 @@ impl Migrate {
              from now on, give --store to every command on {}\n",
             self.dir.dir.display()
         ))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Recover {
+    #[command(flatten)]
+    dir: Dir,
+    /// For how much of its running time `ca serve` takes hosts back; 0 ends that
+    #[arg(long = "for", default_value = "7d", value_name = "DURATION", value_parser = duration)]
+    period: Duration,
+}
+
+impl Recover {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        self.dir.open()?.recover(self.period)?;
+        if self.period.is_zero() {
+            return Ok("`ca serve` adopts no more certificates\n".into());
+        }
+        Ok(format!(
+            "for the next {} that it runs, `ca serve` adopts enrolled certificates that are not on record\n\
+             tokens that were spent or withdrawn after the backup work again; see `weftls ca tokens`\n",
+            humantime::format_duration(self.period)
+        ))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Upgrade {
+    #[command(flatten)]
+    dir: Dir,
+}
+
+impl Upgrade {
+    pub(super) fn run(self) -> anyhow::Result<String> {
+        Ok(match self.dir.open()?.upgrade()? {
+            true => "the records now have format 2, which 0.1.1 refuses\n".into(),
+            false => "the records already have format 2\n".into(),
+        })
     }
 }

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 use weftls_pki::Certificate;
-use weftls_pki::directory::{Bar, Selection};
+use weftls_pki::directory::{Bar, Covered, Selection};
 
 use super::options::{Dir, Lifetime, Reason};
 use super::report::wrote;
+use crate::wording::note;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("which").required(true)))]
@@ -26,6 +27,9 @@ pub(super) struct Revoke {
     /// Revoke every certificate with this URI, and bar it from joining again
     #[arg(long, group = "which")]
     uri: Option<String>,
+    /// Revoke every certificate that stems from one that `ca recover` adopted
+    #[arg(long, group = "which")]
+    adopted: bool,
     /// Every reason but "superseded" also revokes the other certificates of the same key or enrolment
     #[arg(long, value_enum, default_value = "unspecified")]
     reason: Reason,
@@ -40,16 +44,22 @@ impl Revoke {
                 Selection::Certificates(vec![Certificate::chain_from_file(path)?.swap_remove(0)])
             }
             (None, Some(bar)) => Selection::Named(bar.clone()),
+            (None, None) if self.adopted => Selection::Adopted,
             (None, None) => Selection::Serial(self.serial.unwrap_or_default()),
         };
         let covered = ca.revoke_selected(&selection, self.reason.into())?;
-        let line = |it: &Certificate| format!("revoked {}, serial {}\n", it.subject(), it.serial());
+        let line = |Covered {
+                        subject, serial, ..
+                    }: &Covered| format!("revoked {subject}, serial {serial}\n");
         let mut report: String = covered.iter().map(line).collect();
         if let (true, Selection::Serial(serial)) = (covered.is_empty(), &selection) {
             report += &format!("revoked serial {serial} alone, since its record is damaged\n");
         }
         if let Some(bar) = bar.filter(|_| !matches!(self.reason, Reason::Superseded)) {
             report += &format!("{bar} cannot join at `ca serve` until `ca bar --lift`\n");
+            if !ca.is_upgraded()? {
+                note("until `weftls ca upgrade`, only the certificates on record are revoked");
+            }
         }
         Ok(report + &wrote(&self.dir.dir, &["ca.crl"]))
     }

@@ -52,7 +52,7 @@ pub(super) struct Rotate {
     /// The directory of a CA that has issued nothing; its key is copied
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
-    /// How long ago a new root must have been announced
+    /// How long ago a new root must have been announced; `ca serve` also keeps to the old key for this long, up to 10m
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = humantime::parse_duration)]
     notice: Duration,
 }
@@ -61,8 +61,14 @@ impl Rotate {
     pub(super) fn run(self) -> anyhow::Result<String> {
         let issuer = self.dir.open()?.rotate(&self.to, self.notice)?.subject();
         let (dir, to) = (self.dir.dir.display(), self.to.display());
+        let later = match self.notice.is_zero() {
+            true => "",
+            false => {
+                "`ca serve` hands out its revocation list at once, and its certificates within ten minutes\n"
+            }
+        };
         Ok(format!(
-            "{dir} now issues as {issuer}\ndelete {to} once every replica has rotated\n"
+            "{dir} now issues as {issuer}\n{later}delete {to} once every replica has rotated\n"
         ))
     }
 }

@@ -117,11 +117,11 @@ fn issuers_and_revokers_at_once_do_not_collide() {
 #[test]
 fn a_directory_of_a_later_version_is_left_alone() {
     let shell = Shell::with_ca();
-    shell.write("ca/version", "weftls-ca 2\n");
+    shell.write("ca/version", "weftls-ca 3\n");
     let before = shell.snapshot("");
     shell.fails(
         "ca issue --dir ca --name db --out db",
-        &["ca/version", "weftls-ca 1"],
+        &["ca/version", "weftls-ca 2"],
     );
     assert!(shell.snapshot("") == before);
 }

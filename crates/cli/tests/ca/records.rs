@@ -73,6 +73,8 @@ fn damage_elsewhere_does_not_stop_a_revocation() {
     shell.ok("ca revoke --dir ca --name mail");
     let serial = |name: &str| shell.leaf(&format!("{name}/tls.crt")).serial();
     shell.write(&format!("ca/issued/{}.crt", serial("lost")), "");
+    fs::remove_file(shell.path("ca/revocations")).unwrap();
+    fs::create_dir(shell.path("ca/revoked")).unwrap();
     shell.write(&format!("ca/revoked/{}", serial("mail")), [0; 40]);
     shell.write("ca/issued/notes.txt", "hello");
     shell.write("ca/revoked/README", "hello");
@@ -111,10 +113,7 @@ fn revoked_is_said_only_of_what_the_list_refuses() {
     assert_eq!(list(&shell)[0]["state"], "revoked");
 
     // As a crash leaves it just after the list was written.
-    for folder in ["ca/revoked", "ca/revoked-keys"] {
-        fs::remove_dir_all(shell.path(folder)).unwrap();
-    }
-    shell.write("ca/indexed", "an earlier list");
+    fs::remove_file(shell.path("ca/revocations")).unwrap();
     assert_eq!(list(&shell)[0]["state"], "revoked");
     shell.fails("ca renew --dir ca --cert web/tls.crt", &["make a new key"]);
 }
@@ -145,9 +144,8 @@ fn a_renewal_reads_no_other_record() {
     shell.ok("ca issue --dir ca --name db --out db");
     shell.ok("ca revoke --dir ca --name db");
     let db = shell.leaf("db/tls.crt").serial();
-    // Whatever reads either of these says so in a note.
+    // Whatever reads it says so in a note.
     shell.write(&format!("ca/issued/{db}.crt"), "");
-    shell.write(&format!("ca/revoked/{db}"), "");
     let renewal = shell.run("ca renew --dir ca --cert web/tls.crt");
     assert!(renewal.status.success() && renewal.stderr.is_empty());
     shell.fails("ca renew --dir ca --cert db/tls.crt", &["make a new key"]);

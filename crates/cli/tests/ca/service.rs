@@ -3,6 +3,7 @@
 mod faults;
 mod joining;
 mod postgres;
+mod recovery;
 mod revoking;
 mod rotation;
 mod site;
@@ -46,6 +47,9 @@ on_both_stores!(
     revoking::a_revoked_name_is_barred_until_lifted,
     revoking::no_renewal_slips_past_a_revocation,
     revoking::a_revocation_outlasts_the_grace_and_pruning,
+    recovery::hosts_go_on_after_a_restore,
+    recovery::hosts_come_back_after_an_outage,
+    rotation::the_old_key_issues_until_hosts_have_the_new_list,
     rotation::the_intermediate_rotates,
     rotation::the_root_rotates,
     faults::a_killed_service_locks_nobody_out,

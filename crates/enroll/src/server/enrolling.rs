@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use weftls_http::Throttle;
 use weftls_pki::Certificate;
 use weftls_pki::directory::{Applicant, Enrolled, Refusal, Terms, token_id};
+use weftls_pki::online::RevocationList;
 
 use super::metrics::{Operation, Outcome};
 use super::view::{View, Views};
@@ -25,6 +26,12 @@ pub(super) struct Caller {
     pub(super) source: Option<SocketAddr>,
     /// One whose key has signed the handshake. Anyone may have issued it.
     pub(super) certificate: Option<Certificate>,
+}
+
+impl Caller {
+    fn remote(&self) -> String {
+        (self.source).map_or_else(|| "unix".into(), |source| source.to_string())
+    }
 }
 
 /// What a caller gets in place of a certificate.
@@ -53,6 +60,8 @@ pub(super) struct Desk {
     terms: Terms,
     kubernetes: Option<Cluster>,
     workers: Arc<Semaphore>,
+    /// After a restore every host hands back the same list, and only the first need be merged.
+    merging: Arc<Semaphore>,
     /// By network, so that renewals and joins do not use up each other's.
     failures: Throttle<(Option<IpAddr>, Operation)>,
     /// By enrolment.
@@ -68,9 +77,66 @@ impl Desk {
             terms,
             kubernetes,
             workers: Arc::new(Semaphore::new(WORKERS)),
+            merging: Arc::new(Semaphore::new(1)),
             failures: Throttle::new(FAILURES, FAILURE_INTERVAL),
             quotas: Throttle::new(QUOTA, kept.min(DAY * 36_500) / QUOTA),
         }
+    }
+
+    /// Shows the CA the caller's certificate, from which it may learn that it has been restored.
+    #[allow(dead_code, reason = "no connection leads here yet")]
+    pub(super) fn witness(&self, caller: &Caller) {
+        let (Some(holder), ca) = (caller.certificate.clone(), self.views.current().ca.clone())
+        else {
+            return;
+        };
+        let workers = self.workers.clone();
+        // The lists must be served even while the store hangs, so nobody waits for this.
+        if self.views.fault().is_none()
+            && let Ok(worker) = workers.try_acquire_owned()
+        {
+            tokio::task::spawn_blocking(move || {
+                let _worker = worker;
+                if let Err(error) = ca.witness(&holder) {
+                    warn!(
+                        error = error.to_string(),
+                        "cannot look up a caller's certificate"
+                    );
+                }
+            });
+        }
+    }
+
+    /// Merges a list that has revocations which ours lacks.
+    #[allow(dead_code, reason = "no route leads here yet")]
+    pub(super) async fn take_back(
+        &self,
+        caller: &Caller,
+        list: RevocationList,
+    ) -> Result<(), Denial> {
+        let holder =
+            (caller.certificate.clone()).ok_or_else(|| Denial::unauthorized(NO_CERTIFICATE))?;
+        let Ok(Ok(turn)) = timeout(QUEUE_TIMEOUT, self.merging.clone().acquire_owned()).await
+        else {
+            return Err(Denial::unavailable("too many requests are waiting"));
+        };
+        let (ca, remote) = (self.views.latest().await.ca.clone(), caller.remote());
+        let work = tokio::task::spawn_blocking(move || {
+            let (_turn, who) = (turn, name_holder(&holder));
+            match ca.merge_list(&holder, &list) {
+                Ok(false) => Ok(()),
+                Ok(true) => {
+                    warn!(target: "audit", remote, who, "merged a revocation list that this CA had lost");
+                    Ok(())
+                }
+                Err(Refusal::Failed(error)) => {
+                    warn!(remote, who, error, "cannot merge a revocation list");
+                    Err(Denial::unavailable(TRY_LATER))
+                }
+                Err(refusal) => Err(Denial::new(StatusCode::FORBIDDEN, refusal)),
+            }
+        });
+        (work.await).unwrap_or_else(|_| Err(Denial::unavailable(TRY_LATER)))
     }
 
     pub(super) async fn handle(
@@ -133,9 +199,9 @@ impl Attempt {
             return Err(Denial::unavailable("this replica's key has been retired"));
         }
         let has_quota = |account: &str| self.desk.quotas.charge(account.to_owned());
-        let enrolled = view
-            .ca
-            .enrol(&applicant, &request, &self.desk.terms, has_quota);
+        let mut terms = self.desk.terms;
+        terms.notice &= !view.revokes_predecessor();
+        let enrolled = view.ca.enrol(&applicant, &request, &terms, has_quota);
         enrolled.map_err(|refusal| match refusal {
             Refusal::Malformed(cause) => Denial::new(StatusCode::BAD_REQUEST, cause),
             Refusal::Unauthorized(cause) => Denial::unauthorized(cause),
@@ -169,15 +235,14 @@ impl Attempt {
 
     fn holder(&mut self) -> Result<Applicant, Denial> {
         let Some(old) = self.caller.certificate.clone() else {
-            let cause = "present the current certificate in the TLS handshake";
-            return Err(Denial::unauthorized(cause));
+            return Err(Denial::unauthorized(NO_CERTIFICATE));
         };
-        self.who = format!("serial {:.42}, {:.256}", old.serial(), old.subject());
+        self.who = name_holder(&old);
         Ok(Applicant::Holder(old))
     }
 
     fn conclude(&self, outcome: Result<Enrolled, Denial>) -> Result<Certificate, Denial> {
-        let (remote, operation, who) = (self.remote(), self.operation.name(), &self.who);
+        let (remote, operation, who) = (self.caller.remote(), self.operation.name(), &self.who);
         match outcome {
             Ok(Enrolled {
                 certificate,
@@ -215,7 +280,7 @@ impl Attempt {
 
     fn throttled(&self) -> Denial {
         self.count(Outcome::Throttled);
-        let (remote, operation) = (self.remote(), self.operation.name());
+        let (remote, operation) = (self.caller.remote(), self.operation.name());
         warn!(
             operation,
             remote, "request refused: too many failures from this address"
@@ -236,10 +301,10 @@ impl Attempt {
         });
         (network, self.operation)
     }
+}
 
-    fn remote(&self) -> String {
-        (self.caller.source).map_or_else(|| "unix".into(), |source| source.to_string())
-    }
+fn name_holder(holder: &Certificate) -> String {
+    format!("serial {:.42}, {:.256}", holder.serial(), holder.subject())
 }
 
 /// Enough that their writes reach the disk together.
@@ -252,4 +317,5 @@ const FAILURE_INTERVAL: Duration = Duration::from_millis(500);
 const QUOTA: u32 = 50_000;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+const NO_CERTIFICATE: &str = "present the current certificate in the TLS handshake";
 const TRY_LATER: &str = "the CA cannot issue just now; its log says why";

@@ -1,13 +1,14 @@
-//! What the service does unasked: it renews its own certificate, signs lists and prunes.
+//! What the service does unasked: it notes that it serves, renews its own certificate, signs lists
+//! and prunes.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
-use weftls::rustls::pki_types::UnixTime;
 use weftls_pki::directory::Terms;
 use weftls_pki::{Certificate, Error, Identity, Request};
 use weftls_proxy::CredentialSource;
@@ -22,6 +23,9 @@ pub(super) struct Upkeep {
     lifetime: Duration,
     grace: Duration,
     own: Mutex<Own>,
+    heartbeat_interval: Duration,
+    /// The last heartbeat, unless it failed: when it ended, and how long the CA had served by then.
+    heartbeat: Mutex<Option<(Instant, Duration)>>,
     next_signing: Mutex<Instant>,
     next_pruning: Mutex<Instant>,
 }
@@ -31,8 +35,8 @@ struct Own {
     identity: Identity,
     chain: Vec<Certificate>,
     root: Certificate,
-    /// In seconds since 1970.
-    renew_at: u64,
+    /// When it needs no renewal, in seconds since 1970. The clock may also go back.
+    fresh: Range<u64>,
     is_on_record: bool,
 }
 
@@ -46,15 +50,35 @@ impl Upkeep {
             names,
             lifetime,
             grace: terms.grace,
+            heartbeat_interval: (terms.lifetime / 100).clamp(TICK, MAX_HEARTBEAT_INTERVAL),
+            heartbeat: Mutex::default(),
             next_signing: Mutex::new(Instant::now()),
             next_pruning: Mutex::new(Instant::now() + FIRST_PRUNING),
         })
     }
 
+    /// Time in which the store could not be written, or this process was stopped, is not served.
+    fn beat(&self, view: &View) {
+        let (mut last, interval) = (lock(&self.heartbeat), self.heartbeat_interval);
+        let passed = last.map(|(then, served)| (then.elapsed(), served));
+        if view.published.is_retired || passed.is_some_and(|(passed, _)| passed < interval) {
+            return;
+        }
+        let unbroken = passed.filter(|(passed, _)| *passed <= 2 * interval + MAX_DELAY);
+        let served = unbroken.map(|(passed, served)| served + passed);
+        *last = match view.ca.heartbeat(served, interval) {
+            Ok(served) => Some((Instant::now(), served)),
+            Err(_) => {
+                self.views.doubt_writes();
+                None
+            }
+        };
+    }
+
     fn renew(&self, view: &View) -> Result<(), Error> {
         let is_due = {
             let own = lock(&self.own);
-            own.renew_at <= UnixTime::now().as_secs()
+            !own.fresh.contains(&view.ca.now().as_secs())
                 || own.chain != view.ca.chain()
                 || view
                     .published
@@ -92,7 +116,12 @@ impl Upkeep {
     }
 
     fn sign_lists(&self, view: &View) {
-        if view.published.needs_signing() && has_come(&self.next_signing, SIGNING_PAUSE) {
+        // A clock by which the CA itself is invalid would only put wrong dates on them.
+        let (now, own) = (view.ca.now(), view.ca.certificate());
+        if view.published.needs_signing(now)
+            && (own.not_before()..=own.not_after()).contains(&now)
+            && has_come(&self.next_signing, SIGNING_PAUSE)
+        {
             match view.ca.refresh_crl(None) {
                 Ok(()) => info!("revocation lists signed"),
                 Err(error) => warn!(
@@ -123,7 +152,18 @@ impl CredentialSource for Upkeep {
 
     fn prepare(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         // The caller may be an async task, in which a store cannot wait.
-        thread::scope(|scope| drop(scope.spawn(|| self.put_on_record(&self.views.current()))));
+        let view = self.views.current();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                self.beat(&view);
+                self.put_on_record(&view);
+            });
+        });
+        if !view.published.is_upgraded {
+            warn!(
+                "run `weftls ca upgrade` once no replica runs 0.1.1, or a restore from a backup will lock hosts out"
+            );
+        }
         Ok(())
     }
 
@@ -132,8 +172,11 @@ impl CredentialSource for Upkeep {
         let view = self.views.current();
         let renewed = self.renew(&view);
         self.sign_lists(&view);
-        if self.views.fault().is_none() && self.put_on_record(&view) {
-            self.prune(&view);
+        if self.views.fault().is_none() {
+            self.beat(&view);
+            if self.put_on_record(&view) {
+                self.prune(&view);
+            }
         }
         Ok(updated.and(renewed)?)
     }
@@ -164,12 +207,13 @@ impl fmt::Debug for Upkeep {
 
 impl Own {
     fn new(view: &View, names: &Request, lifetime: Duration) -> Result<Self, Error> {
+        let now = view.ca.now().as_secs();
         Ok(Self {
             identity: view.ca.service_identity(names, lifetime)?,
             is_on_record: false,
             chain: view.ca.chain().to_vec(),
             root: view.ca.root().clone(),
-            renew_at: UnixTime::now().as_secs() + lifetime.as_secs() / 2,
+            fresh: now.saturating_sub(60)..now + lifetime.as_secs() / 2,
         })
     }
 }
@@ -189,6 +233,9 @@ pub(super) const IDENTITY: &str = "the service's own certificate";
 pub(super) const ROOT: &str = "the CA's root";
 /// A new token names the new issuer at once after a rotation, so the service must not lag.
 const TICK: Duration = Duration::from_millis(250);
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(60);
+/// A heartbeat that is later than this follows a break.
+const MAX_DELAY: Duration = Duration::from_secs(2);
 const SIGNING_PAUSE: Duration = Duration::from_secs(2);
 const FIRST_PRUNING: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(60 * 60);

@@ -41,6 +41,12 @@ impl View {
         }
     }
 
+    /// Whether a CA above has revoked the issuer that was replaced last.
+    pub(super) fn revokes_predecessor(&self) -> bool {
+        (self.published.predecessor.iter())
+            .any(|old| self.above.iter().flatten().any(|list| list.names(old)))
+    }
+
     fn expiry(&self) -> UnixTime {
         let expiries = self.ca.chain().iter().map(|it| it.not_after());
         expiries.fold(self.ca.certificate().not_after(), Ord::min)

@@ -98,7 +98,6 @@ impl Ledger {
     }
 
     /// Takes in the enrolments, bars and lifts of `other`.
-    #[expect(dead_code, reason = "no CA merges lists yet")]
     pub(crate) fn merge(&mut self, other: &Self) {
         self.enrolments.extend(other.enrolments.iter().cloned());
         for (key, theirs) in &other.bars {

@@ -1,9 +1,12 @@
 //! Names that may neither join nor renew at the online CA.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::CaDirectory;
+use super::lists::Lists;
 use super::store::{self, BARS, Change, Lock, Session};
+use crate::crl::{Barred, Ledger};
 use crate::{Error, online, text};
 
 /// A barred name.
@@ -17,12 +20,39 @@ pub enum Bar {
 }
 
 impl Bar {
-    pub(super) fn put(&self) -> Change {
-        Change::put(BARS, self.entry_name(), self.line() + "\n")
+    /// Enters it in the ledger, and returns the change that sets it.
+    pub(super) fn set(&self, lists: &mut Lists, revokes: bool) -> Result<Change, Error> {
+        if lists.is_upgraded {
+            let mut id = [0; 8];
+            aws_lc_rs::rand::fill(&mut id)
+                .map_err(|_| Error::invalid("the system has no randomness"))?;
+            let name = match self {
+                Self::Name(name) => format!("name {name}"),
+                _ => self.line(),
+            };
+            let lifted = false;
+            lists
+                .ledger
+                .bars
+                .insert((name, id), Barred { revokes, lifted });
+        }
+        Ok(self.put())
     }
 
     pub(super) fn is_set(&self, session: &dyn Session) -> Result<bool, Error> {
         Ok(session.stamp(BARS, &self.entry_name())?.is_some())
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        match line.split_once(' ')? {
+            ("name", name) => Some(Self::Name(name.to_owned())),
+            ("uri", uri) => Some(Self::Uri(uri.to_owned())),
+            _ => None,
+        }
+    }
+
+    fn put(&self) -> Change {
+        Change::put(BARS, self.entry_name(), self.line() + "\n")
     }
 
     fn line(&self) -> String {
@@ -50,7 +80,10 @@ impl fmt::Display for Bar {
 impl CaDirectory {
     /// Sets a bar. Certificates that have been issued stay good.
     pub fn bar(&self, bar: &Bar) -> Result<(), Error> {
-        self.begin(Lock::Revoke)?.commit(vec![bar.put()])
+        let session = self.begin(Lock::Revoke)?;
+        let mut lists = self.lists(&*session)?;
+        let changes = vec![bar.set(&mut lists, false)?];
+        self.publish_after(session, changes, &lists)
     }
 
     /// Lifts a bar. What was revoked stays revoked.
@@ -59,7 +92,13 @@ impl CaDirectory {
         if !bar.is_set(&*session)? {
             return Err(Error::invalid(format!("{bar} is not barred")));
         }
-        session.commit(vec![Change::remove(BARS, bar.entry_name())])
+        let mut lists = self.lists(&*session)?;
+        for ((name, _), barred) in &mut lists.ledger.bars {
+            barred.lifted |= Bar::parse(name).is_some_and(|other| other.line() == bar.line());
+        }
+        let mut changes = self.sign_lists(&lists, None)?;
+        changes.push(Change::remove(BARS, bar.entry_name()));
+        self.publish(session, changes)
     }
 
     /// Every bar.
@@ -69,13 +108,32 @@ impl CaDirectory {
         for (name, bytes) in store::read_folder(&*session, BARS)? {
             let bytes = bytes.unwrap_or_default();
             let line = String::from_utf8_lossy(&bytes);
-            match line.trim_end_matches(['\r', '\n']).split_once(' ') {
-                Some(("name", name)) => bars.push(Bar::Name(name.to_owned())),
-                Some(("uri", uri)) => bars.push(Bar::Uri(uri.to_owned())),
-                _ => self.note(format_args!("{} is damaged", session.place(BARS, &name))),
+            match Bar::parse(line.trim_end_matches(['\r', '\n'])) {
+                Some(bar) => bars.push(bar),
+                None => self.note(format_args!("{} is damaged", session.place(BARS, &name))),
             }
         }
         bars.sort_by_key(Bar::line);
         Ok(bars)
     }
+}
+
+/// Merges a ledger that was handed back, and returns the changes that set and lift its bars.
+pub(super) fn merge(ours: &mut Ledger, theirs: &Ledger) -> Vec<Change> {
+    let before = in_force(ours);
+    ours.merge(theirs);
+    let after = in_force(ours);
+    let set =
+        (after.iter().filter(|(name, _)| !before.contains_key(*name))).map(|(_, bar)| bar.put());
+    let lifted = before.keys().filter(|name| !after.contains_key(*name));
+    set.chain(lifted.map(|name| Change::remove(BARS, name)))
+        .collect()
+}
+
+/// The bars that have not been lifted, by the names of their entries.
+fn in_force(ledger: &Ledger) -> BTreeMap<String, Bar> {
+    (ledger.bars.iter().filter(|(_, barred)| !barred.lifted))
+        .filter_map(|((name, _), _)| Bar::parse(name))
+        .map(|bar| (bar.entry_name(), bar))
+        .collect()
 }

@@ -1,15 +1,19 @@
 //! What the online CA decides: who may join, who may renew, and with which names.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
+use super::lists::Lists;
 use super::names::Names;
-use super::records::{self, ENROLMENT};
+use super::records::{self, ADOPTED, ENROLMENT, LATE, VOUCHED};
 use super::store::{Lock, Session};
-use super::{CaDirectory, TokenRecord, issuing, lists};
+use super::uptime::{self, COUNT, Uptime};
+use super::{CaDirectory, TokenRecord, issuing};
+use crate::crl::{Mark, Origin};
 use crate::csr::Csr;
 use crate::name::Name;
 use crate::online::{SERVICE_PURPOSE, has_purpose};
@@ -38,6 +42,8 @@ pub struct Terms {
     pub grace: Duration,
     /// Whether certificates that were issued to files may renew too.
     pub renew_unenrolled: bool,
+    /// Whether a key that has just been replaced goes on issuing until hosts have its successor's list.
+    pub notice: bool,
     /// Which keys may be certified.
     pub allowed: fn(Algorithm) -> bool,
 }
@@ -48,6 +54,7 @@ impl Default for Terms {
             lifetime: crate::template::DAY,
             grace: Duration::ZERO,
             renew_unenrolled: false,
+            notice: true,
             allowed: |_| true,
         }
     }
@@ -116,8 +123,11 @@ impl CaDirectory {
         let csr = Csr::parse(request).map_err(malformed)?;
         let key = PublicKey::from_spki(csr.spki).map_err(malformed)?;
 
+        if let Applicant::Holder(old) = applicant {
+            self.witness(old)?;
+        }
         // First with no lock, so that a stranger costs no signature and a signature holds nobody up.
-        let grant = Grant::find(&*self.begin(Lock::None)?, applicant, key, terms)?;
+        let (grant, state) = self.grant(&*self.begin(Lock::None)?, applicant, key, terms)?;
         csr.proven_key().map_err(malformed)?;
         key.check_usual_encoding().map_err(malformed)?;
         if let Some(excess) = grant.names.excess(&csr) {
@@ -132,7 +142,8 @@ impl CaDirectory {
         if self.chain().iter().any(|above| above.public_key() == key) {
             return Err(Refusal::Forbidden("that is the key of a CA".into()));
         }
-        let account = grant.enrolment.filter(|_| !grant.is_vouched);
+        let enrolment = grant.mark.enrolment.as_deref().map(text::serial);
+        let account = enrolment.filter(|_| !grant.record.has(VOUCHED));
         let account = account.unwrap_or_else(|| Name(&grant.names.subject).to_string());
         if grant.token.is_none() && !has_quota(&account) {
             let cause = "this holder has had too many certificates of late";
@@ -141,18 +152,26 @@ impl CaDirectory {
         let certificate = match grant.earlier {
             Some(earlier) => earlier,
             None => {
-                let chain = (self.authority).certify(&grant.names.template(terms.lifetime), key)?;
-                let checked = self.check_leaf(chain);
+                let mut template = grant.names.template(terms.lifetime);
+                template.now = Some(state.now);
+                issuing::add_mark(&mut template, grant.mark, &state.lists);
+                let issuer = self.issuer(&state.lists, &state.uptime, terms);
+                let checked =
+                    issuing::check_leaf(issuer, issuer.certify(&template, key)?, state.now);
                 (checked.map_err(|error| Refusal::Forbidden(error.to_string()))?).swap_remove(0)
             }
         };
 
         // A revocation, or another use of the token, may have come in between.
-        let session = self.begin_indexed(match applicant {
+        let session = self.begin(match applicant {
             Applicant::Token(_) => Lock::Spend,
             _ => Lock::Issue,
         })?;
-        Grant::find(&*session, applicant, key, terms)?.record(session, certificate)
+        let (grant, state) = self.grant(&*session, applicant, key, terms)?;
+        if state.lists.is_revoked(&certificate) {
+            return Err(Refusal::Failed("the name was revoked meanwhile".into()));
+        }
+        grant.commit(session, certificate, state.uptime.count)
     }
 
     /// Makes a key and a certificate for the service itself, with the purpose that marks it.
@@ -165,8 +184,11 @@ impl CaDirectory {
             129..=192 => Algorithm::MlDsa65,
             _ => Algorithm::MlDsa87,
         })?;
-        let template = Names::of_request(names)?.for_service().template(lifetime);
-        let chain = self.certify_leaf(&template, key.public_key())?;
+        let mut template = Names::of_request(names)?.for_service().template(lifetime);
+        // The service must outlast a clock that is far out, so that it is there when that is set.
+        let within = |now: UnixTime, ca: &Certificate| now.max(ca.not_before()).min(ca.not_after());
+        template.now = Some(self.chain().iter().fold(self.now(), within));
+        let chain = self.certify_leaf(template, key.public_key())?;
         Identity::assemble(chain, key.signing_key(), Some(key))
     }
 
@@ -175,47 +197,63 @@ impl CaDirectory {
     pub fn record_service(&self, leaf: &Certificate) -> Result<(), Error> {
         let session = self.begin(Lock::Issue)?;
         let mut changes = Vec::from_iter(self.remember_root(&*session)?);
-        changes.push(records::put(&issuing::first_record(leaf)));
+        let mut record = issuing::first_record(leaf);
+        record.set(COUNT, Some(Uptime::read(&*session)?.count));
+        changes.push(records::put(&record));
         session.commit(changes)
     }
+
+    fn grant(
+        &self,
+        session: &dyn Session,
+        applicant: &Applicant,
+        key: PublicKey<'_>,
+        terms: &Terms,
+    ) -> Result<(Grant, State), Refusal> {
+        let now = self.now();
+        let state = State {
+            now,
+            lists: self.standing(session)?,
+            uptime: Uptime::read_at(session, now.as_secs())?,
+        };
+        let grant = match applicant {
+            Applicant::Token(hash) => Grant::by_token(session, &state, hash, key)?,
+            Applicant::Holder(old) => Grant::by_certificate(session, &state, old, terms)?,
+            Applicant::Vouched(request) => {
+                let names = Names::of_request(request);
+                let names = names.map_err(|error| Refusal::Forbidden(error.to_string()))?;
+                Grant::new(names, Origin::Vouched)
+            }
+        };
+        forbid(grant.names.objection(session)?)?;
+        forbid(state.lists.key_objection(session, key)?)?;
+        Ok((grant, state))
+    }
+}
+
+/// What a request is judged by.
+struct State {
+    now: UnixTime,
+    lists: Arc<Lists>,
+    uptime: Uptime,
 }
 
 /// What an applicant is entitled to.
 struct Grant {
     names: Names,
-    /// The enrolment that a renewal continues.
-    enrolment: Option<String>,
-    is_vouched: bool,
+    /// It has the enrolment that a renewal continues.
+    mark: Mark,
+    /// The fields of the new record, unless a token makes that.
+    record: Entry,
     token: Option<TokenRecord>,
     /// What this key got with the token before.
     earlier: Option<Certificate>,
 }
 
 impl Grant {
-    fn find(
-        session: &dyn Session,
-        applicant: &Applicant,
-        key: PublicKey<'_>,
-        terms: &Terms,
-    ) -> Result<Self, Refusal> {
-        let grant = match applicant {
-            Applicant::Token(hash) => Self::by_token(session, hash, key)?,
-            Applicant::Holder(old) => Self::by_certificate(session, old, terms)?,
-            Applicant::Vouched(request) => {
-                let names = Names::of_request(request);
-                Self {
-                    is_vouched: true,
-                    ..Self::new(names.map_err(|it| Refusal::Forbidden(it.to_string()))?)
-                }
-            }
-        };
-        forbid(grant.names.objection(session)?)?;
-        forbid(lists::key_objection(session, key)?)?;
-        Ok(grant)
-    }
-
     fn by_token(
         session: &dyn Session,
+        state: &State,
         hash: &[u8; 32],
         key: PublicKey<'_>,
     ) -> Result<Self, Refusal> {
@@ -223,51 +261,50 @@ impl Grant {
         let token = TokenRecord::read(session, hash)?.ok_or_else(|| {
             refuse("is unknown: it is wrong, or another CA's, or expired some time ago")
         })?;
-        let now = UnixTime::now();
         if token.withdrawn {
             return Err(refuse("has been withdrawn"));
         }
-        if token.expires < now {
+        if token.expires < state.now {
             return Err(refuse(&format!("expired at {}", text::time(token.expires))));
         }
         let earlier = token.bought_by(session, key)?;
-        let earlier = earlier.filter(|earlier| now <= earlier.not_after());
+        let earlier = earlier.filter(|earlier| state.now <= earlier.not_after());
         match &earlier {
-            Some(earlier) => check_not_revoked(session, earlier)?,
+            Some(earlier) => check_not_revoked(&state.lists, earlier)?,
             None if token.used >= token.uses => return Err(refuse("has been spent")),
             None => {}
         }
         Ok(Self {
             earlier,
             token: Some(token.clone()),
-            ..Self::new(token.names)
+            ..Self::new(token.names, Origin::Token)
         })
     }
 
     fn by_certificate(
         session: &dyn Session,
+        state: &State,
         old: &Certificate,
         terms: &Terms,
     ) -> Result<Self, Refusal> {
         let refuse = |cause: &str| Refusal::Forbidden(format!("the certificate {cause}"));
-        if old
-            .not_after()
-            .as_secs()
-            .saturating_add(terms.grace.as_secs())
-            < UnixTime::now().as_secs()
-        {
+        let record = records::find(session, old)?;
+        let (now, deadline) = (state.now.as_secs(), uptime::deadline(old, terms.grace));
+        let issued = match &record {
+            Some(record) => record.get(COUNT).unwrap_or(0),
+            None => state.uptime.count_at(old.not_before().as_secs()),
+        };
+        if deadline < now && !state.uptime.excuses(old, issued, terms.grace, now) {
             let expiry = text::time(old.not_after());
             let cause =
                 format!("expired at {expiry}, too long ago to renew; join with a new token");
             return Err(refuse(&cause));
         }
-        // A serial number may be longer than any name in a store.
-        let is_plausible = old.fields().serial.len() <= MAX_SERIAL;
-        let record = is_plausible.then(|| records::find(session, old));
-        let record = record.transpose()?.flatten();
-        let record = record.ok_or_else(|| refuse("was not enrolled by this CA"))?;
-        check_not_revoked(session, old)?;
-        forbid(lists::key_objection(session, old.public_key())?)?;
+        check_not_revoked(&state.lists, old)?;
+        let record = record.ok_or_else(|| {
+            refuse("was not enrolled by this CA; if that was restored from a backup, run `weftls ca recover` there")
+        })?;
+        forbid(state.lists.key_objection(session, old.public_key())?)?;
         if old.is_ca() {
             return Err(refuse("is a CA's, and only leaves are renewed"));
         }
@@ -279,40 +316,62 @@ impl Grant {
                 "was issued to a file and not enrolled; `ca serve --renew-unenrolled` admits such";
             return Err(refuse(cause));
         }
-        Ok(Self {
-            enrolment: Some(records::enrolment(&record)),
-            is_vouched: record.has(VOUCHED),
-            ..Self::new(Names::of_certificate(old))
-        })
+
+        let origin = if record.has(VOUCHED) {
+            Origin::Vouched
+        } else {
+            Origin::Token
+        };
+        let mut grant = Self::new(Names::of_certificate(old), origin);
+        grant.mark.enrolment = Some(records::enrolment(&record));
+        // A restored CA may not know all the revocations that it postdates.
+        grant.mark.postdates = Mark::of(&old.fields()).unwrap_or_default().postdates;
+        grant.record.set(ADOPTED, record.get::<String>(ADOPTED));
+        (grant.record).set(
+            LATE,
+            (deadline < now).then_some(deadline).or(record.get(LATE)),
+        );
+        Ok(grant)
     }
 
-    fn new(names: Names) -> Self {
+    fn new(names: Names, origin: Origin) -> Self {
+        let mut record = Entry::default();
+        record.set(VOUCHED, (origin == Origin::Vouched).then_some("yes"));
         Self {
             names,
-            enrolment: None,
-            is_vouched: false,
+            mark: Mark {
+                origin,
+                ..Mark::default()
+            },
+            record,
             token: None,
             earlier: None,
         }
     }
 
-    fn record(self, session: Box<dyn Session + '_>, new: Certificate) -> Result<Enrolled, Refusal> {
+    fn commit(
+        mut self,
+        session: Box<dyn Session + '_>,
+        new: Certificate,
+        count: u64,
+    ) -> Result<Enrolled, Refusal> {
         let is_repeat = self.earlier.is_some();
         let certificate = self.earlier.unwrap_or(new);
-        let enrolment = self.enrolment.unwrap_or_else(|| certificate.serial());
+        let enrolment = self.mark.enrolment.as_deref().map(text::serial);
+        let enrolment = enrolment.unwrap_or_else(|| certificate.serial());
         let changes = match self.token {
             Some(token) => {
-                let mut changes = token.unfinished(&*session)?;
+                let mut changes = token.unfinished(&*session, count)?;
                 if !is_repeat {
-                    changes.extend(token.spend(&certificate));
+                    changes.extend(token.spend(&certificate, count));
                 }
                 changes
             }
             None => {
-                let mut record = Entry::of(std::slice::from_ref(&certificate));
-                record.set(ENROLMENT, Some(&enrolment));
-                record.set(VOUCHED, self.is_vouched.then_some("yes"));
-                vec![records::put(&record)]
+                self.record.certificates = vec![certificate.clone()];
+                self.record.set(ENROLMENT, Some(&enrolment));
+                self.record.set(COUNT, Some(count));
+                vec![records::put(&self.record)]
             }
         };
         session.commit(changes)?;
@@ -324,16 +383,10 @@ impl Grant {
     }
 }
 
-fn check_not_revoked(session: &dyn Session, certificate: &Certificate) -> Result<(), Refusal> {
-    let is_revoked = lists::is_revoked(session, certificate)?;
-    forbid(is_revoked.then(|| "the certificate has been revoked".to_owned()))
+fn check_not_revoked(lists: &Lists, certificate: &Certificate) -> Result<(), Refusal> {
+    forbid((lists.is_revoked(certificate)).then(|| "the certificate has been revoked".to_owned()))
 }
 
 fn forbid(objection: Option<String>) -> Result<(), Refusal> {
     objection.map_or(Ok(()), |cause| Err(Refusal::Forbidden(cause)))
 }
-
-/// The field of a record whose enrolment began with no token.
-const VOUCHED: &str = "vouched";
-/// RFC 5280's 20 bytes, and a sign.
-const MAX_SERIAL: usize = 21;

@@ -5,6 +5,9 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
+
 use super::store::{self, Change, Session};
 use crate::{Certificate, Error, file};
 
@@ -24,8 +27,15 @@ impl Entry {
 
     /// It has at least one certificate, leaf first.
     pub(super) fn parse(place: &str, bytes: &[u8]) -> Result<Self, Error> {
+        // The reader of people's files takes ten times as long, and says what is wrong.
+        let as_written = CertificateDer::pem_slice_iter(bytes)
+            .map(|der| Certificate::from_der(&der.ok()?).ok())
+            .collect::<Option<Vec<_>>>();
         Ok(Self {
-            certificates: Certificate::all_in(place, bytes)?,
+            certificates: match as_written {
+                Some(certificates) if certificates.len() == 1 => certificates,
+                _ => Certificate::all_in(place, bytes)?,
+            },
             ..Self::parse_fields(bytes)
         })
     }

@@ -1,7 +1,7 @@
 //! The store that needs no server: each entry is a file in the CA's directory.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::store::{Change, Lock, Session, Store};
@@ -79,7 +79,7 @@ impl Session for Held<'_> {
         let path = self.path.join(folder).join(name);
         match metadata(&path)? {
             None => Ok(None),
-            Some(found) if found.is_file() => read_if_there(&path),
+            Some(found) if found.is_file() => read_if_there(&path, found.len()),
             // Opening a pipe would wait for ever.
             Some(_) => Err(Error::invalid("it is not a regular file").at(path.display())),
         }
@@ -165,12 +165,17 @@ pub(super) fn remove(path: &Path) -> Result<(), Error> {
     }
 }
 
-/// It may have been pruned a moment ago.
-fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, Error> {
-    match file::read(path) {
-        Ok(mut contents) => Ok(Some(std::mem::take(&mut *contents))),
-        Err(error) if error.kind() == crate::ErrorKind::Io(io::ErrorKind::NotFound) => Ok(None),
-        Err(error) => Err(error),
+/// It may have been pruned a moment ago. No entry is secret, so nothing is wiped.
+fn read_if_there(path: &Path, length: u64) -> Result<Option<Vec<u8>>, Error> {
+    if length > MAX_ENTRY {
+        let cause = format!("larger than the limit of {} MiB", MAX_ENTRY >> 20);
+        return Err(Error::new(crate::ErrorKind::TooLarge, cause).at(path.display()));
+    }
+    let mut contents = Vec::with_capacity(length as usize + 1);
+    match File::open(path).and_then(|file| file.take(MAX_ENTRY).read_to_end(&mut contents)) {
+        Ok(_) => Ok(Some(contents)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::io("read", path, cause)),
     }
 }
 
@@ -182,5 +187,7 @@ fn metadata(path: &Path) -> Result<Option<fs::Metadata>, Error> {
     }
 }
 
+/// Room for the record of as many revocations as a list can hold.
+const MAX_ENTRY: u64 = 64 << 20;
 /// The file whose presence says that the records are elsewhere.
 pub(super) const MOVED: &str = "moved";

@@ -10,14 +10,20 @@ use rustls_pki_types::UnixTime;
 use zeroize::Zeroizing;
 
 use super::entry::Entry;
-use super::records::{self, ENROLMENT};
+use super::lists::Lists;
+use super::names::Names;
+use super::records::{self, ADOPTED, ENROLMENT, VOUCHED};
 use super::store::{ISSUED, Lock, Session};
-use super::{CaDirectory, Options, check_vacant, lists, to_pem};
+use super::uptime::{COUNT, Uptime};
+use super::{CaDirectory, Options, check_vacant, to_pem};
+use crate::crl::Mark;
 use crate::csr::Csr;
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::presentable;
 use crate::template::{BACKDATING, Template};
-use crate::{Certificate, Error, ErrorKind, PrivateKey, PublicKey, Request, Usage, online, pem};
+use crate::{
+    Authority, Certificate, Error, ErrorKind, PrivateKey, PublicKey, Request, Usage, online, pem,
+};
 
 impl CaDirectory {
     /// Makes an intermediate in `out`, which from then on works without this directory.
@@ -44,7 +50,7 @@ impl CaDirectory {
     ) -> Result<Certificate, Error> {
         let template = Template::leaf(request)?;
         let key = PrivateKey::generate(request.algorithm)?;
-        let chain = self.certify_leaf(&template, key.public_key())?;
+        let chain = self.certify_for_file(template, Mark::default(), key.public_key())?;
         let staged = self
             .authority
             .stage(&to_pem(&chain), Some(&key), out.as_ref(), existing)?;
@@ -72,7 +78,7 @@ impl CaDirectory {
             (Some(names), None) => Template::leaf(names)?,
             (None, _) => csr.template(lifetime.into()).map_err(in_csr)?,
         };
-        let chain = self.certify_leaf(&template, key)?;
+        let chain = self.certify_for_file(template, Mark::default(), key)?;
         let path = out.as_ref().join("tls.crt");
         let read = || match existing == Existing::Replace && path.is_file() {
             true => file::read(&path),
@@ -81,7 +87,7 @@ impl CaDirectory {
         self.rewrite(&path, read, |old| {
             let contents = keeping_key(&path.display().to_string(), old, &chain)?;
             let staged = (self.authority).stage(&contents, None, out.as_ref(), existing)?;
-            let check = |session: &dyn Session| check_key(session, key).map_err(in_csr);
+            let check = |session: &dyn Session| self.check_key(session, key).map_err(in_csr);
             Ok((first_record(&chain[0]), staged, check))
         })
         .map(|record| record.certificate().clone())
@@ -105,7 +111,7 @@ impl CaDirectory {
             let found = found.map_err(|error| error.at(&name))?;
             let spans = self.spans(old, found.as_ref())?;
             let span = Duration::from_secs(spans.longest);
-            let mut chain = self.certify_again(old, lifetime, span)?;
+            let mut chain = self.certify_again(old, found.as_ref(), lifetime, span)?;
 
             // Keep a root that the file held, since another program may need it.
             let had_root = (old_chain[1..].iter()).any(|above| above.fields().is_self_signed());
@@ -116,14 +122,15 @@ impl CaDirectory {
             let staged = Staged::new(path, renewed.as_bytes(), Access::Public, Existing::Replace)?;
 
             let mut record = spans.record(&chain[0]);
-            record.set(
-                ENROLMENT,
-                found.as_ref().and_then(|it| it.get::<String>(ENROLMENT)),
-            );
-            let (old, has_record) = (old.clone(), found.is_some());
+            if let Some(found) = found.filter(|found| found.has(ENROLMENT)) {
+                for field in [ENROLMENT, VOUCHED, ADOPTED] {
+                    record.set(field, found.get::<String>(field));
+                }
+                record.set(COUNT, Some(Uptime::read(&*self.begin(Lock::None)?)?.count));
+            }
+            let old = old.clone();
             let check = move |session: &dyn Session| {
-                (self.check_renewable(session, &old, has_record))
-                    .map_err(|it| it.at(path.display()))
+                (self.check_renewable(session, &old)).map_err(|error| error.at(path.display()))
             };
             Ok((record, vec![staged], check))
         })?;
@@ -134,27 +141,41 @@ impl CaDirectory {
     /// Signs a leaf, and returns it with its intermediates.
     pub(super) fn certify_leaf(
         &self,
-        template: &Template,
+        mut template: Template,
         key: PublicKey<'_>,
     ) -> Result<Vec<Certificate>, Error> {
-        self.check_leaf(self.authority.certify(template, key)?)
+        let now = *template.now.get_or_insert_with(|| self.now());
+        check_leaf(
+            &self.authority,
+            self.authority.certify(&template, key)?,
+            now,
+        )
     }
 
-    /// Verifies a new leaf as a peer would, which catches a constraint on a CA above it.
-    pub(super) fn check_leaf(&self, chain: Vec<Certificate>) -> Result<Vec<Certificate>, Error> {
-        let chain = presentable(chain)?;
-        let intermediates: Vec<_> = chain[1..].iter().map(|above| above.der().clone()).collect();
-        let (trust, now) = (
-            self.authority.trust(),
-            UnixTime::now().min(chain[0].not_after()),
-        );
-        let verify = |usage| trust.verify(chain[0].der(), &intermediates, usage, now, |_| true);
-        match verify(Usage::Server).or_else(|why| verify(Usage::Client).map_err(|_| why)) {
-            Ok(_) => Ok(chain),
-            Err(why) => Err(Error::invalid(format!(
-                "peers would refuse the new certificate: {why}"
-            ))),
+    /// Fails if `key` has been revoked.
+    pub(super) fn check_key(&self, session: &dyn Session, key: PublicKey<'_>) -> Result<(), Error> {
+        let objection = self.standing(session)?.key_objection(session, key)?;
+        objection.map_or(Ok(()), |cause| Err(Error::invalid(cause)))
+    }
+
+    /// The operator may issue under a name that was revoked, so the mark says that it came later.
+    fn certify_for_file(
+        &self,
+        mut template: Template,
+        mark: Mark,
+        key: PublicKey<'_>,
+    ) -> Result<Vec<Certificate>, Error> {
+        let session = self.begin(Lock::None)?;
+        match self.standing(&*session) {
+            Ok(lists) => add_mark(&mut template, mark, &lists),
+            Err(_) => add_mark(
+                &mut template,
+                mark,
+                &self.lists_as_far_as_readable(&*session)?,
+            ),
         }
+        drop(session);
+        self.certify_leaf(template, key)
     }
 
     /// Records a certificate, and then names its files.
@@ -205,7 +226,7 @@ impl CaDirectory {
             // Before the CA's lock, or whoever owns that directory could hold up a revocation.
             let _held = file::lock_directories(&files);
             if read()? == old {
-                let session = self.begin_indexed(Lock::Issue)?;
+                let session = self.begin(Lock::Issue)?;
                 check(&*session)?;
                 session.commit(vec![records::put(&record)])?;
                 files.into_iter().try_for_each(Staged::commit)?;
@@ -218,34 +239,30 @@ impl CaDirectory {
     fn certify_again(
         &self,
         old: &Certificate,
+        record: Option<&Entry>,
         lifetime: Option<Duration>,
         span: Duration,
     ) -> Result<Vec<Certificate>, Error> {
         let (fields, key) = (old.fields(), old.public_key());
-        let template = Template::renewal(&fields, lifetime.into(), span);
+        let mut template = Template::renewal(&fields, lifetime.into(), span);
+        template.now = Some(self.now());
+        let mut mark = Mark::of(&fields).unwrap_or_default();
+        if let Some(record) = record.filter(|record| record.has(ENROLMENT)) {
+            mark.enrolment = Some(records::enrolment(record));
+        }
         match (fields.is_self_signed(), fields.extensions.is_ca) {
             (true, _) if key != self.certificate().public_key() => {
                 Err(Error::invalid("that root has been replaced"))
             }
             (true, _) => Ok(vec![template.sign(key, &self.authority.key, &[])?]),
             (false, true) => self.authority.certify(&template, key),
-            (false, false) => self.certify_leaf(&template, key),
+            (false, false) => self.certify_for_file(template, mark, key),
         }
     }
 
-    fn check_renewable(
-        &self,
-        session: &dyn Session,
-        old: &Certificate,
-        has_record: bool,
-    ) -> Result<(), Error> {
-        check_key(session, old.public_key())?;
-        let is_revoked = match has_record {
-            true => lists::is_revoked(session, old)?,
-            // The index leaves out another tool's certificates.
-            false => (self.lists(session)?.revoked).contains_key(old.fields().serial),
-        };
-        match is_revoked {
+    fn check_renewable(&self, session: &dyn Session, old: &Certificate) -> Result<(), Error> {
+        self.check_key(session, old.public_key())?;
+        match self.standing(session)?.is_revoked(old) {
             true => Err(Error::invalid("the certificate was revoked")),
             false => Ok(()),
         }
@@ -320,8 +337,37 @@ pub(super) fn first_record(certificate: &Certificate) -> Entry {
     Spans::of(certificate).record(certificate)
 }
 
-pub(super) fn check_key(session: &dyn Session, key: PublicKey<'_>) -> Result<(), Error> {
-    lists::key_objection(session, key)?.map_or(Ok(()), |cause| Err(Error::invalid(cause)))
+/// Gives a leaf `mark`, which then postdates every revocation of its names so far.
+pub(super) fn add_mark(template: &mut Template, mut mark: Mark, lists: &Lists) {
+    if lists.is_upgraded {
+        let names = Names::of_template(template);
+        mark.postdates.extend(names.revocations(&lists.ledger));
+        template.extensions = mark.added_to(&template.extensions);
+    }
+}
+
+/// Verifies a new leaf as a peer would, which catches a constraint on a CA above it.
+pub(super) fn check_leaf(
+    authority: &Authority,
+    chain: Vec<Certificate>,
+    now: UnixTime,
+) -> Result<Vec<Certificate>, Error> {
+    let chain = presentable(chain)?;
+    let intermediates: Vec<_> = chain[1..].iter().map(|above| above.der().clone()).collect();
+    let (trust, now) = (authority.trust(), now.min(chain[0].not_after()));
+    let verify = |usage| trust.verify(chain[0].der(), &intermediates, usage, now, |_| true);
+    match verify(Usage::Server).or_else(|why| verify(Usage::Client).map_err(|_| why)) {
+        Ok(_) => Ok(chain),
+        Err(why) => Err(Error::invalid(format!(
+            "peers would refuse the new certificate: {why}"
+        ))),
+    }
+}
+
+/// For how long a certificate was issued, without the backdating.
+pub(super) fn lifetime(certificate: &Certificate) -> Duration {
+    let span = Duration::from_secs(span(certificate));
+    span.checked_sub(BACKDATING).unwrap_or(span)
 }
 
 /// What replaces the `old` contents of a certificate's file, which may be its key's only copy.

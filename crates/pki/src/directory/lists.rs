@@ -1,24 +1,25 @@
-//! The revocation lists, and the index that spares an issuer from reading them.
+//! The revocation lists, and all that a CA knows of its revocations.
 //!
-//! A revocation takes effect when `ca.crl` is replaced. The entries in `revoked` and
-//! `revoked-keys` follow it, and whoever finds them behind brings them up to date before issuing.
+//! A revocation takes effect when `ca.crl` is replaced. The CA's own record follows in the same
+//! commit, and whatever either of them says counts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::Duration;
 
-use rustls_pki_types::UnixTime;
-
 use super::entry::Entry;
-use super::store::{self, Change, INDEXED, ISSUERS, LISTS, Lock, Session};
-use super::store::{REVOKED, REVOKED_KEYS, ROOTS, TOP};
-use super::{CaDirectory, kept_key, key_name, records};
+use super::revocations::{self, KeyId, key_id};
+use super::store::{Change, FORMAT, ISSUERS, LISTS, Lock, REVOKED_KEYS, ROOTS, Session, TOP};
+use super::{CaDirectory, VERSION, is_upgraded, kept_key};
 use crate::authority::CRL_LIFETIME;
-use crate::crl::{REASONS, Reason, Revocation};
+use crate::crl::{Ledger, Reason, Revocation};
 use crate::online::{self, RevocationList};
+use crate::template::starting;
 use crate::{Authority, Certificate, Error, ErrorKind, PublicKey, file, pem, text};
 
 /// All that is known of a CA's revocations.
+#[derive(Default)]
 pub(super) struct Lists {
     /// This CA first, then the others that it has been or become in a rotation.
     pub(super) issuers: Vec<Entry>,
@@ -26,14 +27,23 @@ pub(super) struct Lists {
     pub(super) signed: Vec<(usize, RevocationList)>,
     /// From both the lists and the entries, since either may know more: a list may be another
     /// tool's, and a restore may have been partial.
-    pub(super) revoked: Revocations,
+    pub(super) revoked: BTreeMap<Vec<u8>, Revocation>,
+    /// The keys that were revoked with those serial numbers. Pruning moves them to `revoked-keys`.
+    pub(super) keys: BTreeMap<Vec<u8>, KeyId>,
+    pub(super) ledger: Ledger,
+    /// The next list is numbered above this.
+    pub(super) last_number: u64,
+    /// Whether lists get the ledger, and certificates their marks. A shared store waits for the
+    /// operator, since a replica of 0.1.1 that is still running would keep up neither.
+    pub(super) is_upgraded: bool,
+    /// The key that was replaced last, once it has been needed.
+    pub(super) predecessor_key: OnceLock<Option<Authority>>,
+    /// Whether the stored version is the present one.
+    has_version: bool,
     /// Whether hosts fetch the lists from a service.
     is_online: bool,
-    /// From the entries alone. `None` is a damaged one.
-    recorded: BTreeMap<Vec<u8>, Option<Revocation>>,
+    serials_by_key: OnceLock<HashMap<KeyId, Vec<u8>>>,
 }
-
-pub(super) type Revocations = BTreeMap<Vec<u8>, Revocation>;
 
 impl Lists {
     /// Adds a revocation. An earlier one stands, unless it had spared the key.
@@ -42,6 +52,55 @@ impl Lists {
         if spares_key(known) && !spares_key(&new) {
             *known = new;
         }
+    }
+
+    /// Prunes a revocation, and has the ledger say that it was not lost.
+    pub(super) fn forget(&mut self, serial: &[u8]) {
+        self.keys.remove(serial);
+        if let Some(revocation) = self.revoked.remove(serial) {
+            let horizon = &mut self.ledger.pruned_through;
+            *horizon = revocation.time.as_secs().max(*horizon);
+        }
+    }
+
+    /// Takes in another copy of this CA's own ledger.
+    pub(super) fn add_ledger(&mut self, ledger: &Ledger) {
+        self.ledger.merge(ledger);
+        self.ledger.pruned_through = self.ledger.pruned_through.max(ledger.pruned_through);
+    }
+
+    /// Whether a certificate of this CA was revoked, by serial number, enrolment or name.
+    pub(super) fn is_revoked(&self, certificate: &Certificate) -> bool {
+        let fields = certificate.fields();
+        self.revoked.contains_key(fields.serial) || self.ledger.revokes(&fields).is_some()
+    }
+
+    /// Why `key` may not be certified, if it may not.
+    pub(super) fn key_objection(
+        &self,
+        session: &dyn Session,
+        key: PublicKey<'_>,
+    ) -> Result<Option<String>, Error> {
+        let invert = || {
+            self.keys
+                .iter()
+                .map(|(serial, key)| (*key, serial.clone()))
+                .collect()
+        };
+        let serial = match self
+            .serials_by_key
+            .get_or_init(invert)
+            .get(&key_id(key.spki()))
+        {
+            Some(serial) => Some(text::serial(serial)),
+            None => (session.read(REVOKED_KEYS, &hex::encode(online::sha256(key.spki())))?)
+                .map(|serial| text::escape(file::to_text(&serial).trim())),
+        };
+        Ok(serial.map(|serial| {
+            format!(
+                "the certificate with serial {serial} had this key and was revoked; make a new key"
+            )
+        }))
     }
 
     /// Whether a peer that has the published lists refuses `certificate`.
@@ -55,10 +114,11 @@ impl Lists {
             .is_some_and(|it| !self.has_root_of(it))
     }
 
-    /// The issuer of `certificate`, if that signs no list any more but peers still trust its root.
-    pub(super) fn unlisted_issuer(&self, certificate: &Certificate) -> Option<&Certificate> {
-        let issuer = self.retired_issuer(certificate)?;
-        self.has_root_of(issuer).then(|| issuer.certificate())
+    /// Whether `issuer` signs no list any more, although peers still trust its root.
+    pub(super) fn is_unlisted(&self, issuer: &Certificate) -> bool {
+        let is_it = |known: &&Entry| known.certificate().spki() == issuer.spki();
+        (self.issuers.iter().find(is_it))
+            .is_some_and(|known| known.has(RETIRED) && self.has_root_of(known))
     }
 
     /// The issuers that have not been retired, with their places.
@@ -85,27 +145,71 @@ impl Lists {
     }
 }
 
+impl fmt::Debug for Lists {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lists").finish_non_exhaustive()
+    }
+}
+
 impl CaDirectory {
     /// Signs a new `ca.crl`, due to be replaced after `lifetime` or else 30 days.
     pub fn refresh_crl(&self, lifetime: Option<Duration>) -> Result<(), Error> {
         let session = self.begin(Lock::Revoke)?;
-        let lists = self.sign_lists(&self.lists(&*session)?, lifetime)?;
-        self.publish(session, vec![lists])
+        let changes = self.sign_lists(&self.lists(&*session)?, lifetime)?;
+        self.publish(session, changes)
     }
 
+    /// Moves the records to the present format, which 0.1.1 refuses. Returns whether they had an
+    /// older one. A directory's own records are moved by the next signing of a list.
+    #[doc(hidden)]
+    pub fn upgrade(&self) -> Result<bool, Error> {
+        let session = self.begin(Lock::Revoke)?;
+        let mut lists = self.lists(&*session)?;
+        lists.is_upgraded = true;
+        self.publish(session, self.sign_lists(&lists, None)?)?;
+        Ok(!lists.has_version)
+    }
+
+    /// False for a shared store that is waiting for [`upgrade`](Self::upgrade).
+    #[doc(hidden)]
+    pub fn is_upgraded(&self) -> Result<bool, Error> {
+        let marker = self.begin(Lock::None)?.read(TOP, FORMAT)?;
+        Ok(self.options.store.is_none() || is_upgraded(&marker.unwrap_or_default())?)
+    }
+
+    /// Reads the revocations afresh, and tells of any damage.
     pub(super) fn lists(&self, session: &dyn Session) -> Result<Lists, Error> {
         let issuers = self.issuers(session)?;
         let signed = read_lists(session, &issuers)?;
-        gather(session, issuers, signed, |text| self.note(text))
+        self.gather(session, issuers, signed, &|text| self.note(text))
     }
 
-    /// For showing the records, which a damaged list must not prevent.
+    /// For what a damaged list must not prevent.
     pub(super) fn lists_as_far_as_readable(&self, session: &dyn Session) -> Result<Lists, Error> {
         let issuers = self.issuers(session)?;
         let signed = read_lists(session, &issuers).inspect_err(|error| self.note(error));
-        gather(session, issuers, signed.unwrap_or_default(), |text| {
+        self.gather(session, issuers, signed.unwrap_or_default(), &|text| {
             self.note(text)
         })
+    }
+
+    /// The revocations, which are read again only when the lists have changed.
+    pub(super) fn standing(&self, session: &dyn Session) -> Result<Arc<Lists>, Error> {
+        let stamp = session.stamp(TOP, LISTS)?;
+        let mut kept = self.standing.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, lists)) = kept
+            .as_ref()
+            .filter(|(known, _)| Some(known) == stamp.as_ref())
+        {
+            return Ok(lists.clone());
+        }
+        *kept = None;
+        let issuers = self.issuers(session)?;
+        let signed = read_lists(session, &issuers)?;
+        // Whoever made the lists has been told of any damage.
+        let lists = Arc::new(self.gather(session, issuers, signed, &|_| ())?);
+        *kept = stamp.map(|stamp| (stamp, lists.clone()));
+        Ok(lists)
     }
 
     /// Has each issuer in use sign a list. Each names every revoked serial number, whoever issued
@@ -114,18 +218,17 @@ impl CaDirectory {
         &self,
         lists: &Lists,
         lifetime: Option<Duration>,
-    ) -> Result<Change, Error> {
+    ) -> Result<Vec<Change>, Error> {
         // The clock keeps the number rising even if the last list is lost.
-        let numbers = lists.signed.iter().filter_map(|(_, list)| list.crl.number);
-        let number = numbers.fold(UnixTime::now().as_secs(), |next, last| {
-            next.max(last.saturating_add(1))
-        });
-        let period = crate::template::starting(UnixTime::now(), lifetime.unwrap_or(CRL_LIFETIME))?;
+        let now = self.now();
+        let number = now.as_secs().max(lists.last_number.saturating_add(1));
+        let period = starting(now, lifetime.unwrap_or(CRL_LIFETIME))?;
+        let ledger = lists.is_upgraded.then_some(&lists.ledger);
         let (mut text, mut has_signed) = (String::new(), false);
         for (place, issuer) in lists.in_use() {
             match self.signer(issuer.certificate()) {
                 Ok(signer) => {
-                    text += &signer.sign_crl(number, period, &lists.revoked, None)?;
+                    text += &signer.sign_crl(number, period, &lists.revoked, ledger)?;
                     has_signed = true;
                 }
                 Err(cause) => {
@@ -147,7 +250,10 @@ impl CaDirectory {
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
         file::check_size(LISTS, text.len())?;
-        Ok(Change::put(TOP, LISTS, text))
+        let version = (lists.is_upgraded && !lists.has_version)
+            .then(|| Change::put(TOP, FORMAT, format!("{VERSION}\n")));
+        let lists = [Change::put(TOP, LISTS, text), revocations::put(lists)];
+        Ok(version.into_iter().chain(lists).collect())
     }
 
     /// Commits changes that include new lists.
@@ -157,17 +263,23 @@ impl CaDirectory {
         changes: Vec<Change>,
     ) -> Result<(), Error> {
         session.commit(changes)?;
-        self.follow_lists();
+        self.copy_lists();
         Ok(())
     }
 
-    pub(super) fn follow_lists(&self) {
-        self.copy_lists();
-        if let Err(cause) = self.index() {
-            self.note(format_args!(
-                "the list is in force, but nothing can be renewed until the records have caught up with it: {cause}"
-            ));
+    /// Commits `changes` and new lists. If those cannot be signed it still commits the changes,
+    /// since a bar at least stops its holder from adding more.
+    pub(super) fn publish_after(
+        &self,
+        session: Box<dyn Session + '_>,
+        mut changes: Vec<Change>,
+        lists: &Lists,
+    ) -> Result<(), Error> {
+        match self.sign_lists(lists, None) {
+            Ok(signed) => changes.extend(signed),
+            Err(error) => return session.commit(changes).and(Err(error)),
         }
+        self.publish(session, changes)
     }
 
     /// Keeps the directory's `ca.crl` in step with a store that is elsewhere.
@@ -190,54 +302,6 @@ impl CaDirectory {
         }
     }
 
-    /// Like `begin`, for a session in which the index knows all that the lists do.
-    pub(super) fn begin_indexed(&self, lock: Lock) -> Result<Box<dyn Session + '_>, Error> {
-        for _ in 0..MAX_ATTEMPTS {
-            let session = self.begin(lock)?;
-            if unindexed_stamp(&*session)?.is_none() {
-                return Ok(session);
-            }
-            drop(session);
-            self.index()?;
-        }
-        Err(Error::invalid("the revocation list keeps changing"))
-    }
-
-    pub(super) fn index(&self) -> Result<(), Error> {
-        let session = self.begin(Lock::Revoke)?;
-        let Some(stamp) = unindexed_stamp(&*session)? else {
-            return Ok(());
-        };
-        // Whoever made the lists has been told of any damage.
-        let issuers = self.issuers(&*session)?;
-        let signed = read_lists(&*session, &issuers)?;
-        let lists = gather(&*session, issuers, signed, |_| ())?;
-        let keys = session.names(REVOKED_KEYS)?;
-        let mut keys: HashSet<_> = keys.into_iter().collect();
-        let names: Vec<_> = lists.revoked.keys().map(|it| records::name(it)).collect();
-        let mut changes = Vec::new();
-        records::visit(&*session, &names, |name, entry| {
-            let serial = hex::decode(name.trim_end_matches(".crt")).unwrap_or_default();
-            let Some(revocation) = lists.revoked.get(&serial) else {
-                return;
-            };
-            let is_behind = |known: Revocation| known.reason != revocation.reason;
-            if (lists.recorded.get(&serial)).is_none_or(|known| known.is_some_and(is_behind)) {
-                changes.push(put_revocation(&serial, revocation));
-            }
-            // A damaged record does not tell its key. It is tried again with the next list.
-            if let Ok(certificate) = entry.as_ref().map(Entry::certificate)
-                && !spares_key(revocation)
-                && keys.insert(key_name(certificate))
-            {
-                let serial = certificate.serial() + "\n";
-                changes.push(Change::put(REVOKED_KEYS, key_name(certificate), serial));
-            }
-        })?;
-        changes.push(Change::put(TOP, INDEXED, stamp));
-        session.commit(changes)
-    }
-
     /// The authority that signs for one of the issuers, if this directory has its key.
     pub(super) fn signer(&self, issuer: &Certificate) -> Result<Authority, Error> {
         if issuer.spki() == self.certificate().spki() {
@@ -247,7 +311,7 @@ impl CaDirectory {
         self.options.authority(&key.with_extension("crt"), &key)
     }
 
-    fn issuers(&self, session: &dyn Session) -> Result<Vec<Entry>, Error> {
+    pub(super) fn issuers(&self, session: &dyn Session) -> Result<Vec<Entry>, Error> {
         let mut issuers = Entry::read_all(session, ISSUERS)?;
         let is_own = |issuer: &mut Entry| issuer.certificate().spki() == self.certificate().spki();
         let mut own = issuers.extract_if(.., is_own).last().unwrap_or_default();
@@ -255,83 +319,44 @@ impl CaDirectory {
         issuers.insert(0, own);
         Ok(issuers)
     }
-}
 
-fn gather(
-    session: &dyn Session,
-    issuers: Vec<Entry>,
-    signed: Vec<(usize, RevocationList)>,
-    note: impl Fn(fmt::Arguments<'_>),
-) -> Result<Lists, Error> {
-    let mut lists = Lists {
-        issuers,
-        signed: signed.clone(),
-        revoked: BTreeMap::new(),
-        is_online: !session.names(ROOTS)?.is_empty(),
-        recorded: BTreeMap::new(),
-    };
-    for (serial, revocation) in signed.iter().flat_map(|(_, list)| &list.crl.revoked) {
-        lists.revoke(serial, *revocation);
-    }
-    for (name, bytes) in store::read_folder(session, REVOKED)? {
-        let place = session.place(REVOKED, &name);
-        let Ok(serial) = hex::decode(&name) else {
-            note(format_args!(
-                "{place} is not named by a serial number, and is ignored"
-            ));
-            continue;
+    fn gather(
+        &self,
+        session: &dyn Session,
+        issuers: Vec<Entry>,
+        signed: Vec<(usize, RevocationList)>,
+        note: &dyn Fn(fmt::Arguments<'_>),
+    ) -> Result<Lists, Error> {
+        let version = session
+            .read(TOP, FORMAT)?
+            .map(|marker| is_upgraded(&marker))
+            .transpose();
+        let has_version =
+            version.map_err(|error| error.at(session.place(TOP, FORMAT)))? == Some(true);
+        let mut lists = Lists {
+            issuers,
+            is_upgraded: has_version || self.options.store.is_none(),
+            has_version,
+            is_online: !session.names(ROOTS)?.is_empty(),
+            ..Lists::default()
         };
-        let revocation = bytes.ok().and_then(|bytes| parse_revocation(&bytes));
-        if let Some(revocation) = revocation {
-            lists.revoke(&serial, revocation);
-        } else {
-            note(format_args!(
-                "{place} lacks a line such as \"2030-01-31T12:00:00Z key-compromise\", and still counts as a revocation"
-            ));
-            let (time, reason) = (UnixTime::now(), Reason::Unspecified as u8);
-            (lists.revoked.entry(serial.clone())).or_insert(Revocation { time, reason });
+        for (_, RevocationList { crl, .. }) in &signed {
+            lists.last_number = lists.last_number.max(crl.number.unwrap_or(0));
+            crl.ledger
+                .iter()
+                .for_each(|ledger| lists.add_ledger(ledger));
+            for (serial, revocation) in &crl.revoked {
+                lists.revoke(serial, *revocation);
+            }
         }
-        lists.recorded.insert(serial, revocation);
+        lists.signed = signed;
+        revocations::read(session, &mut lists, self.now(), note)?;
+        Ok(lists)
     }
-    Ok(lists)
 }
 
-/// Why `key` may not be certified, if it may not. Needs an indexed session.
-pub(super) fn key_objection(
-    session: &dyn Session,
-    key: PublicKey<'_>,
-) -> Result<Option<String>, Error> {
-    let serial = session.read(REVOKED_KEYS, &hex::encode(online::sha256(key.spki())))?;
-    Ok(serial.map(|serial| {
-        let serial = text::escape(file::to_text(&serial).trim());
-        format!("the certificate with serial {serial} had this key and was revoked; make a new key")
-    }))
-}
-
-/// Whether a certificate that has a record was revoked. Needs an indexed session.
-pub(super) fn is_revoked(session: &dyn Session, certificate: &Certificate) -> Result<bool, Error> {
-    let name = hex::encode_upper(certificate.fields().serial);
-    Ok(session.stamp(REVOKED, &name)?.is_some())
-}
-
-fn put_revocation(serial: &[u8], revocation: &Revocation) -> Change {
-    let (time, reason) = (text::time(revocation.time), revocation.reason_name());
-    Change::put(
-        REVOKED,
-        hex::encode_upper(serial),
-        format!("{time} {reason}\n"),
-    )
-}
-
-fn spares_key(revocation: &Revocation) -> bool {
+pub(super) fn spares_key(revocation: &Revocation) -> bool {
     revocation.reason == Reason::Superseded as u8
-}
-
-/// The stamp of the lists, unless the index has caught up with them.
-fn unindexed_stamp(session: &dyn Session) -> Result<Option<String>, Error> {
-    let stamp = session.stamp(TOP, LISTS)?.unwrap_or_default() + "\n";
-    let indexed = session.read(TOP, INDEXED)?;
-    Ok((indexed.as_deref() != Some(stamp.as_bytes())).then_some(stamp))
 }
 
 fn read_lists(
@@ -363,19 +388,7 @@ fn read_lists(
     blocks.iter().map(parse).collect()
 }
 
-fn parse_revocation(bytes: &[u8]) -> Option<Revocation> {
-    let line = file::to_text(bytes);
-    let (time, reason) = line.trim().split_once(' ')?;
-    let since_epoch: Duration = time.parse::<der::DateTime>().ok()?.unix_duration();
-    Some(Revocation {
-        time: UnixTime::since_unix_epoch(since_epoch),
-        reason: REASONS.iter().position(|known| *known == reason)? as u8,
-    })
-}
-
 /// The field of an issuer that signs nothing any more, not even lists.
 pub(super) const RETIRED: &str = "retired";
 /// A host takes 15 MiB, and the lists of the CAs above come with these.
 const MAX_ONLINE: usize = 12 << 20;
-/// Each attempt that fails has met a new revocation.
-const MAX_ATTEMPTS: usize = 100;

@@ -6,13 +6,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use rustls_pki_types::UnixTime;
-
 use super::entry::Entry;
 use super::files::{Files, MOVED};
-use super::store::{BARS, BATCH, Change, FOLDERS, GRACE, ISSUED, ISSUERS, LISTS, Lock};
-use super::store::{REVOKED, REVOKED_KEYS, Session, TOKENS, TOP};
-use super::{CaDirectory, Options, VERSION, check_version, key_name, records};
+use super::store::{BARS, BATCH, Change, FOLDERS, FORMAT, GRACE, ISSUED, ISSUERS, LISTS, Lock};
+use super::store::{REVOCATIONS, REVOKED, REVOKED_KEYS, Session, TOKENS, TOP, UPTIME};
+use super::{CaDirectory, Options, VERSION, is_upgraded, key_name, records};
 use crate::online::RevocationList;
 use crate::{Certificate, Error, file};
 
@@ -103,10 +101,18 @@ impl CaDirectory {
         if !missing(source, &*target, REVOKED_KEYS)?.is_empty() {
             return Ok(true);
         }
+        let (ours, theirs) = (
+            self.lists_as_far_as_readable(source)?,
+            self.lists(&*target)?,
+        );
         let mut names = missing(source, &*target, ISSUED)?;
-        let revoked = missing(source, &*target, REVOKED)?;
-        names.extend(revoked.into_iter().map(|serial| serial + ".crt"));
-        let (now, mut found) = (UnixTime::now(), false);
+        for serial in ours.revoked.keys() {
+            let lacks_key = ours.keys.contains_key(serial) && !theirs.keys.contains_key(serial);
+            if lacks_key || !theirs.revoked.contains_key(serial) {
+                names.push(records::name(serial));
+            }
+        }
+        let (now, mut found) = (self.now(), !theirs.ledger.includes(&ours.ledger));
         let matters = |entry: Entry| now <= entry.certificate().not_after();
         records::visit(source, &names, |_, entry| found |= entry.is_ok_and(matters))?;
         Ok(found)
@@ -127,11 +133,13 @@ impl CaDirectory {
         for folder in FOLDERS {
             (source.names(folder)?.chunks(BATCH)).try_for_each(|it| copy(folder, it))?;
         }
-        copy(TOP, &[GRACE.into()])?;
+        copy(TOP, &[GRACE.into(), UPTIME.into()])?;
 
         // The lists of both stand side by side, until the next signing makes one of them.
-        let (target, mut lists) = (self.begin(Lock::Revoke)?, Vec::new());
+        let (target, mut lists, mut revocations) =
+            (self.begin(Lock::Revoke)?, Vec::new(), Vec::new());
         for session in [&*target, source] {
+            revocations.extend(session.read(TOP, REVOCATIONS)?);
             if let Some(bytes) = session.read(TOP, LISTS)? {
                 lists.extend(RevocationList::all_in(&session.place(TOP, LISTS), &bytes)?);
             }
@@ -139,16 +147,19 @@ impl CaDirectory {
         lists.dedup();
         let text: String = lists.iter().map(RevocationList::to_pem).collect();
         let mut changes = Vec::from_iter((!text.is_empty()).then(|| Change::put(TOP, LISTS, text)));
-        changes.push(Change::put(TOP, COMPLETE, format!("{VERSION}\n")));
+        changes.push(Change::put(TOP, REVOCATIONS, revocations.join(&b'\n')));
+        if target.stamp(TOP, FORMAT)?.is_none() {
+            changes.push(Change::put(TOP, FORMAT, format!("{VERSION}\n")));
+        }
         target.commit(changes)
     }
 
     fn is_in_store(&self) -> Result<bool, Error> {
         let session = self.begin(Lock::None)?;
-        let Some(version) = session.read(TOP, COMPLETE)? else {
+        let Some(version) = session.read(TOP, FORMAT)? else {
             return Ok(false);
         };
-        check_version(&version).map_err(|error| error.at(session.place(TOP, COMPLETE)))?;
+        is_upgraded(&version).map_err(|error| error.at(session.place(TOP, FORMAT)))?;
         Ok(true)
     }
 
@@ -181,8 +192,6 @@ fn missing(source: &dyn Session, target: &dyn Session, folder: &str) -> Result<V
     Ok(names)
 }
 
-/// The entry that a store gets last.
-const COMPLETE: &str = "version";
 /// Under the hash of a key that a rotation brought: the id of the CA that has it now.
 const ALIAS: &str = "alias";
 const BEGUN: &str =

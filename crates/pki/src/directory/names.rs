@@ -1,11 +1,13 @@
 //! What an enrolled certificate says of its holder. A token, a rule or the previous certificate
 //! fixes that, and a request never does.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Bar;
 use super::store::Session;
 use crate::asn1::{self, OID, Reader};
+use crate::crl::{BarId, Ledger};
 use crate::csr::Csr;
 use crate::name::{COMMON_NAME, Name, ORGANIZATIONAL_UNIT};
 use crate::online::SERVICE_PURPOSE;
@@ -23,12 +25,12 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn of_request(request: &Request) -> Result<Self, Error> {
-        Template::leaf(request).map(Self::of_template)
+        Ok(Self::of_template(&Template::leaf(request)?))
     }
 
     pub(super) fn of_certificate(old: &Certificate) -> Self {
         let template = Template::renewal(&old.fields(), Validity::Default, Duration::ZERO);
-        Self::of_template(template)
+        Self::of_template(&template)
     }
 
     /// With the purposes of the service's own certificate, which is a server's only.
@@ -95,10 +97,15 @@ impl Names {
         }
     }
 
-    fn of_template(template: Template) -> Self {
+    /// The bars that have revoked one of these names.
+    pub(super) fn revocations(&self, ledger: &Ledger) -> BTreeSet<BarId> {
+        ledger.revocations_of(Name(&self.subject), &self.alt_names().uris)
+    }
+
+    pub(super) fn of_template(template: &Template) -> Self {
         Self {
-            subject: template.subject,
-            extensions: template.extensions,
+            subject: template.subject.clone(),
+            extensions: template.extensions.clone(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use super::issuing::{check_key, first_record};
+use super::issuing::first_record;
 use super::store::Lock;
 use super::{CaDirectory, Options, check_vacant, to_pem};
 use crate::certificate::remove_unrelated_cas;
@@ -124,8 +124,8 @@ impl CaDirectory {
             Access::Public,
             Existing::Refuse,
         )?;
-        let session = self.begin_indexed(Lock::Issue)?;
-        check_key(&*session, key).map_err(in_csr)?;
+        let session = self.begin(Lock::Issue)?;
+        self.check_key(&*session, key).map_err(in_csr)?;
         self.hand_out(session, &first_record(&chain[0]), vec![staged])
     }
 }

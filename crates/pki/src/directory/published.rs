@@ -1,6 +1,7 @@
 //! What the online CA tells everyone: its roots, its history and its revocation lists.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use rustls_pki_types::UnixTime;
 
@@ -25,8 +26,14 @@ pub struct Published {
     pub revoked: BTreeSet<String>,
     /// Whether this directory's key has been retired, through a store that it shares.
     pub is_retired: bool,
-    /// When to sign the lists that this directory has keys for, in seconds since 1970.
-    due: u64,
+    /// Whether the records have the present format, or will at the next signing.
+    pub is_upgraded: bool,
+    /// The issuer that was replaced last, if it may still be issuing.
+    pub predecessor: Option<Certificate>,
+    /// The times at which the lists that this directory has keys for need no signing.
+    fresh: Range<u64>,
+    /// The times at which the same certificates have expired.
+    lasts: Range<u64>,
     /// Of the lists, and of `ca.crt`.
     stamps: [Option<String>; 2],
 }
@@ -44,9 +51,9 @@ pub struct Revoked {
 }
 
 impl Published {
-    /// Whether a list is missing, lacks a revocation, or has passed half its time.
-    pub fn needs_signing(&self) -> bool {
-        !self.is_retired && self.due <= UnixTime::now().as_secs()
+    /// Whether a list is missing, lacks a revocation, has passed half its time, or lies in the future.
+    pub fn needs_signing(&self, now: UnixTime) -> bool {
+        !self.is_retired && !self.fresh.contains(&now.as_secs())
     }
 }
 
@@ -55,26 +62,31 @@ impl CaDirectory {
     /// Whether `known` is still the public state, which costs next to nothing to find out.
     /// Whatever changes that state also signs the lists anew or replaces `ca.crt`.
     pub fn is_current(&self, known: &Published) -> Result<bool, Error> {
-        Ok(self.stamps(&*self.begin(Lock::None)?)? == known.stamps)
+        Ok(self.stamps(&*self.begin(Lock::None)?)? == known.stamps
+            && known.lasts.contains(&self.now().as_secs()))
     }
 
     /// Reads the public state.
     pub fn published(&self) -> Result<Published, Error> {
         let session = self.begin(Lock::None)?;
         let stamps = self.stamps(&*session)?;
-        let lists = self.lists(&*session)?;
+        let lists = self.standing(&*session)?;
         let roots = Entry::read_all(&*session, ROOTS)?;
         let links = Entry::read_all(&*session, LINKS)?;
         drop(session);
         self.copy_lists();
 
-        let now = UnixTime::now();
+        let now = self.now();
         let certificates = |entries: &[Entry]| {
             Vec::from_iter(entries.iter().flat_map(|it| it.certificates.clone()))
         };
         let root_links = certificates(&links).into_iter().filter(link::is_root_link);
-        let others = (in_use(&lists, &roots).into_iter().chain(root_links))
-            .filter(|certificate| now <= certificate.not_after());
+        let (others, expired): (Vec<_>, Vec<_>) =
+            (in_use(&lists, &roots).into_iter().chain(root_links))
+                .partition(|certificate| now <= certificate.not_after());
+        let end = |certificate: &Certificate| certificate.not_after().as_secs() + 1;
+        let lasts = expired.iter().map(end).max().unwrap_or(0)
+            ..others.iter().map(end).min().unwrap_or(u64::MAX);
         let history = [&lists.issuers, &roots, &links].map(|entries| certificates(entries));
         let serials = (lists.signed.iter()).flat_map(|(_, list)| list.crl.revoked.keys());
         Ok(Published {
@@ -83,7 +95,10 @@ impl CaDirectory {
             history: Bundle::of_certificates(history.concat()),
             lists: lists.signed.iter().map(|(_, list)| list.clone()).collect(),
             is_retired: lists.issuers[0].has(RETIRED),
-            due: self.due(&lists),
+            is_upgraded: lists.is_upgraded,
+            predecessor: lists.predecessor().map(|old| old.certificate().clone()),
+            fresh: self.fresh(&lists),
+            lasts,
             stamps,
         })
     }
@@ -126,16 +141,29 @@ impl CaDirectory {
         Ok(is_new.then(|| Entry::of(std::slice::from_ref(self.root())).put(ROOTS, name)))
     }
 
-    fn due(&self, lists: &Lists) -> u64 {
-        let half_time = |list: &RevocationList| {
-            let (start, end) = (list.crl.this_update, list.crl.next_update);
-            let is_whole = (lists.revoked.keys()).all(|it| list.crl.revoked.contains_key(it));
-            (end.filter(|_| is_whole)).map_or(0, |end| start.as_secs().midpoint(end.as_secs()))
+    fn fresh(&self, lists: &Lists) -> Range<u64> {
+        let first_half = |RevocationList { crl, .. }: &RevocationList| {
+            let has_ledger = (crl.ledger.as_ref()).is_some_and(|own| own.includes(&lists.ledger));
+            let is_whole = (has_ledger || !lists.is_upgraded)
+                && (lists.revoked.keys()).all(|serial| crl.revoked.contains_key(serial));
+            let (start, end) = (
+                crl.this_update.as_secs(),
+                crl.next_update.filter(|_| is_whole)?,
+            );
+            Some(start..start.midpoint(end.as_secs()))
         };
         (lists.in_use())
             .filter(|(_, issuer)| self.signer(issuer.certificate()).is_ok())
-            .map(|(place, _)| lists.signed_by(place).map(half_time).max().unwrap_or(0))
-            .fold(u64::MAX, u64::min)
+            .map(|(place, _)| {
+                lists
+                    .signed_by(place)
+                    .filter_map(first_half)
+                    .max_by_key(|half| half.end)
+            })
+            .map(Option::unwrap_or_default)
+            .fold(0..u64::MAX, |all, one| {
+                all.start.max(one.start)..all.end.min(one.end)
+            })
     }
 }
 

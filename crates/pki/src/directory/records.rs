@@ -14,6 +14,7 @@ pub struct Record {
     enrolment: Option<String>,
     revoked_at: Option<UnixTime>,
     unlisted: bool,
+    adopted: bool,
 }
 
 impl Record {
@@ -30,6 +31,11 @@ impl Record {
     /// Whether it was revoked but its issuer's list does not say so, so that peers still admit it.
     pub fn is_unlisted(&self) -> bool {
         self.unlisted
+    }
+
+    /// Whether its enrolment was taken back on the holder's word, after a restore from a backup.
+    pub fn is_adopted(&self) -> bool {
+        self.adopted
     }
 
     /// If the online CA issued it: the serial number of the first certificate in the line of
@@ -59,6 +65,7 @@ impl CaDirectory {
             Ok(Record {
                 enrolment: entry.get(ENROLMENT),
                 unlisted: revoked_at.is_some() && !lists.refuses(&certificate),
+                adopted: entry.has(ADOPTED),
                 revoked_at,
                 certificate,
             })
@@ -85,8 +92,17 @@ pub(super) fn find(
     session: &dyn Session,
     certificate: &Certificate,
 ) -> Result<Option<Entry>, Error> {
+    if certificate.fields().serial.len() > MAX_SERIAL {
+        return Ok(None);
+    }
     let entry = Entry::read(session, ISSUED, &name(certificate.fields().serial))?;
     Ok(entry.filter(|entry| entry.certificate() == certificate))
+}
+
+/// Whether no new record can be made for this serial number.
+pub(super) fn is_taken(session: &dyn Session, certificate: &Certificate) -> Result<bool, Error> {
+    let serial = certificate.fields().serial;
+    Ok(serial.len() > MAX_SERIAL || session.stamp(ISSUED, &name(serial))?.is_some())
 }
 
 pub(super) fn put(entry: &Entry) -> Change {
@@ -97,9 +113,16 @@ pub(super) fn name(serial: &[u8]) -> String {
     hex::encode_upper(serial) + ".crt"
 }
 
-/// The enrolment that a renewal of this record belongs to.
-pub(super) fn enrolment(entry: &Entry) -> String {
-    (entry.get(ENROLMENT)).unwrap_or_else(|| entry.certificate().serial())
+/// The enrolment that a renewal of this record belongs to, as the contents of an INTEGER.
+pub(super) fn enrolment(entry: &Entry) -> Vec<u8> {
+    match entry
+        .get::<String>(ENROLMENT)
+        .and_then(|text| hex::decode(text).ok())
+    {
+        Some(serial) if serial.first() >= Some(&0x80) => [&[0], &serial[..]].concat(),
+        Some(serial) if !serial.is_empty() => serial,
+        _ => entry.certificate().fields().serial.to_vec(),
+    }
 }
 
 type Batch = Vec<(String, Result<Entry, Error>)>;
@@ -115,3 +138,11 @@ fn read_batch(session: &dyn Session, names: &[String]) -> Result<Batch, Error> {
 
 /// The field that only records of the online CA have.
 pub(super) const ENROLMENT: &str = "enrolment";
+/// The field of a record whose enrolment began with no token.
+pub(super) const VOUCHED: &str = "vouched";
+/// The field of a record that stems from a certificate that was adopted.
+pub(super) const ADOPTED: &str = "adopted";
+/// The field of a record that stems from a renewal which an outage excused: the time it was due by.
+pub(super) const LATE: &str = "late";
+/// RFC 5280's 20 bytes, and a sign. A longer one may not fit the name of an entry.
+const MAX_SERIAL: usize = 21;

@@ -1,15 +1,19 @@
 //! Revoking: finding all that the chosen certificates take down with them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
-use super::records::{self, ENROLMENT};
+use super::lists::Lists;
+use super::records::{self, ADOPTED, ENROLMENT};
+use super::revocations::{KeyId, key_id};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
+use super::uptime::Uptime;
 use super::{Bar, CaDirectory, issuing};
-use crate::crl::{Reason, Revocation};
-use crate::{Certificate, Error, online, text};
+use crate::crl::{Mark, Reason, Revocation};
+use crate::{Certificate, Error, text};
 
 /// Which certificates to revoke.
 #[derive(Clone, Debug)]
@@ -21,6 +25,21 @@ pub enum Selection {
     Serial(String),
     /// All that have this name, which is then barred unless they are only superseded.
     Named(Bar),
+    /// All that stem from certificates that were adopted after a restore.
+    Adopted,
+}
+
+/// A certificate that a revocation has covered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Covered {
+    /// Its serial number in hex.
+    pub serial: String,
+    /// Its subject, as text that is safe to print.
+    pub subject: String,
+    /// The name of its record.
+    name: String,
+    issuer: Option<usize>,
 }
 
 impl CaDirectory {
@@ -34,95 +53,64 @@ impl CaDirectory {
         certificates: &[Certificate],
         reason: Reason,
     ) -> Result<Vec<Certificate>, Error> {
-        self.revoke_selected(&Selection::Certificates(certificates.to_vec()), reason)
+        let selection = Selection::Certificates(certificates.to_vec());
+        let covered = self.revoke_selected(&selection, reason)?;
+        let names: Vec<_> = covered.into_iter().map(|covered| covered.name).collect();
+        let mut all = certificates.to_vec();
+        records::visit(&*self.begin(Lock::None)?, &names, |_, entry| {
+            let found = entry.map(|entry| entry.certificate().clone()).ok();
+            all.extend(found.filter(|found| !certificates.contains(found)));
+        })?;
+        Ok(all)
     }
 
-    /// Like [`revoke`](Self::revoke). It is an error if a serial number or name has no record.
+    /// Like [`revoke`](Self::revoke). It is an error if a serial number has no record, or a name
+    /// has none and the CA is not known to have been restored.
     #[doc(hidden)]
     pub fn revoke_selected(
         &self,
         selection: &Selection,
         reason: Reason,
-    ) -> Result<Vec<Certificate>, Error> {
+    ) -> Result<Vec<Covered>, Error> {
         let spares_keys = reason == Reason::Superseded;
+        let choose = |record: &Entry| selection.choose(record);
         let must_search = !spares_keys || !matches!(selection, Selection::Certificates(_));
-        let mut survey = Survey::new(selection);
-        if must_search {
-            // Nearly all the reading is done before anyone has to wait for it.
-            survey.catch_up(&*self.begin(Lock::None)?)?;
-        }
-        let session = self.begin(Lock::Revoke)?;
-        if must_search {
-            survey.catch_up(&*session)?;
-        }
-
-        let (mut changes, mut covered) = (Vec::new(), Vec::new());
+        let mut revoking = Revoking::begin(self, &choose, must_search)?;
         if let Selection::Certificates(given) = selection {
-            for certificate in given {
-                if self.own_record(&*session, certificate)?.is_none() {
-                    self.note(format_args!(
-                        "serial {} had no record, so any renewal of it under a new key is not \
-                         covered; revoking by name covers those",
-                        certificate.serial()
-                    ));
-                    let record = issuing::first_record(certificate);
-                    changes.push(records::put(&record));
-                    survey.add(records::name(certificate.fields().serial), &record);
-                }
-            }
-            covered.clone_from(given);
+            given
+                .iter()
+                .try_for_each(|certificate| revoking.add_given(certificate))?;
         }
-        let unread = self.note_damage(&survey);
-        let time = UnixTime::now();
-        let mut names = survey.covered(time, spares_keys);
-        names.retain(|name| changes.iter().all(|unwritten| unwritten.name != *name));
-        let mut seen: HashSet<_> = covered.iter().map(Certificate::serial).collect();
-        let mut found = Vec::new();
-        records::visit(&*session, &names, |_, entry| found.push(entry))?;
-        for entry in found {
-            let entry = entry?;
-            let certificate = entry.certificate();
-            if seen.insert(certificate.serial()) {
-                // The index looks for it by serial number, and someone may have renamed the file.
-                let name = records::name(certificate.fields().serial);
-                changes.extend((!survey.records.contains_key(&name)).then(|| records::put(&entry)));
-                covered.push(certificate.clone());
-            }
+        let unread = self.note_damage(&revoking.survey, selection);
+        let covered = revoking.cover(reason)?;
+        let revocation = revoking.revocation(reason);
+        (unread.iter()).for_each(|serial| revoking.lists.revoke(serial, revocation));
+
+        let mut names_the_unknown = false;
+        if let (Selection::Named(bar), false) = (selection, spares_keys) {
+            revoking.changes.push(bar.set(&mut revoking.lists, true)?);
+            names_the_unknown =
+                revoking.lists.is_upgraded && Uptime::read(&*revoking.session)?.was_restored();
         }
-        if covered.is_empty() && unread.is_none() {
+        if covered.is_empty() && unread.is_none() && !names_the_unknown {
             self.check_not_sought(selection)?;
         }
-        if (covered.iter()).any(|it| it.public_key() == self.certificate().public_key()) {
-            let cause = "a root cannot be revoked; remove it from the peers' bundles";
-            return Err(Error::invalid(cause));
-        }
-
-        let mut lists = self.lists(&*session)?;
-        let reason = reason as u8;
-        let serials = covered.iter().map(|it| it.fields().serial);
-        for serial in serials.chain(unread.as_deref()) {
-            lists.revoke(serial, Revocation { time, reason });
-        }
-        if let (Selection::Named(bar), false) = (selection, spares_keys) {
-            changes.push(bar.put());
-        }
-        changes.extend(self.name_operator(&*session, time));
-        match self.sign_lists(&lists, None) {
-            Ok(signed) => changes.push(signed),
-            // A bar at least stops the holder from adding more.
-            Err(error) => return session.commit(changes).and(Err(error)),
-        }
-        self.publish(session, changes)?;
-        let unexpired = covered.iter().filter(|it| time <= it.not_after());
-        if let Some(issuer) = unexpired.flat_map(|it| lists.unlisted_issuer(it)).next() {
-            return Err(Error::invalid(format!(
+        let operator = self.name_operator(&*revoking.session, revocation.time);
+        revoking.changes.extend(operator);
+        let unlisted = (covered.iter().filter_map(|covered| covered.issuer))
+            .map(|place| revoking.survey.issuers[place].certificate())
+            .find(|issuer| revoking.lists.is_unlisted(issuer))
+            .cloned();
+        revoking.publish()?;
+        match unlisted {
+            None => Ok(covered),
+            Some(issuer) => Err(Error::invalid(format!(
                 "the revocation is on record, but peers still admit the certificates from the \
                  retired CA \"{}\" unless its root has revoked serial {}",
                 issuer.subject(),
                 issuer.serial()
-            )));
+            ))),
         }
-        Ok(covered)
     }
 
     /// Adds the operator to the entry for the revocations of this second.
@@ -135,7 +123,7 @@ impl CaDirectory {
     }
 
     /// Tells of the records that cannot be read. Returns the chosen serial number if it is one.
-    fn note_damage(&self, survey: &Survey<'_>) -> Option<Vec<u8>> {
+    fn note_damage(&self, survey: &Survey<'_>, selection: &Selection) -> Option<Vec<u8>> {
         for error in survey.damaged.values().take(MAX_NOTES) {
             self.note(error);
         }
@@ -145,7 +133,7 @@ impl CaDirectory {
                 survey.damaged.len()
             ));
         }
-        let Selection::Serial(wanted) = survey.selection else {
+        let Selection::Serial(wanted) = selection else {
             return None;
         };
         let mut serials = (survey.damaged.keys()).filter_map(|name| name.strip_suffix(".crt"));
@@ -155,10 +143,16 @@ impl CaDirectory {
     fn check_not_sought(&self, selection: &Selection) -> Result<(), Error> {
         let (wanted, or) = match selection {
             Selection::Certificates(_) => return Ok(()),
-            Selection::Serial(serial) => (serial, ""),
-            Selection::Named(Bar::Name(name) | Bar::Uri(name)) => {
-                (name, "; `weftls ca bar` bars a name that has none")
+            Selection::Adopted => {
+                return Err(Error::invalid(
+                    "no record stems from an adopted certificate",
+                ));
             }
+            Selection::Serial(serial) => (serial, ""),
+            Selection::Named(Bar::Name(name) | Bar::Uri(name)) => (
+                name,
+                "; `weftls ca bar` bars a name that has none, and after a restore `weftls ca recover` comes first",
+            ),
         };
         Err(Error::invalid(format!(
             "{} has no record of \"{}\"; see `weftls ca list --all`, or give the certificate with --cert{or}",
@@ -168,30 +162,169 @@ impl CaDirectory {
     }
 }
 
+impl Selection {
+    fn choose(&self, record: &Entry) -> Option<Choice> {
+        let certificate = record.certificate();
+        let is_chosen = match self {
+            Self::Certificates(given) => given.contains(certificate),
+            Self::Serial(serial) => digits(serial) == digits(&certificate.serial()),
+            Self::Named(Bar::Name(name)) => certificate.common_name() == Some(name),
+            Self::Named(Bar::Uri(uri)) => certificate.uris().contains(uri),
+            Self::Adopted => record.has(ADOPTED),
+        };
+        is_chosen.then_some(match self {
+            Self::Named(_) => Choice::InLedger,
+            _ => Choice::BySerial,
+        })
+    }
+}
+
+/// How a record was chosen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Choice {
+    /// Its enrolment has to be entered in the ledger.
+    BySerial,
+    /// The ledger will cover it already. So a name with very many enrolments costs one entry.
+    InLedger,
+}
+
+/// A revocation that holds the lock, and has not been committed.
+pub(super) struct Revoking<'a> {
+    ca: &'a CaDirectory,
+    pub(super) session: Box<dyn Session + 'a>,
+    pub(super) lists: Lists,
+    /// These are written before the lists.
+    pub(super) changes: Vec<Change>,
+    survey: Survey<'a>,
+    now: UnixTime,
+}
+
+impl<'a> Revoking<'a> {
+    pub(super) fn begin(
+        ca: &'a CaDirectory,
+        choose: &'a dyn Fn(&Entry) -> Option<Choice>,
+        must_search: bool,
+    ) -> Result<Self, Error> {
+        let session = ca.begin(Lock::None)?;
+        let mut survey = Survey {
+            choose,
+            issuers: ca.issuers(&*session)?,
+            records: BTreeMap::new(),
+            damaged: BTreeMap::new(),
+        };
+        if must_search {
+            // Nearly all the reading is done before anyone has to wait for it. The second pass
+            // takes what was issued during the first.
+            survey.catch_up(&*session)?;
+            survey.catch_up(&*session)?;
+        }
+        drop(session);
+        let session = ca.begin(Lock::Revoke)?;
+        if must_search {
+            survey.catch_up(&*session)?;
+        }
+        Ok(Self {
+            lists: ca.lists(&*session)?,
+            changes: Vec::new(),
+            now: ca.now(),
+            ca,
+            session,
+            survey,
+        })
+    }
+
+    /// Revokes the chosen records, and unless they are only superseded, all that they lead to.
+    pub(super) fn cover(&mut self, reason: Reason) -> Result<Vec<Covered>, Error> {
+        let (revocation, alone) = (self.revocation(reason), reason == Reason::Superseded);
+        let own_key = key_id(self.ca.certificate().spki());
+        let mut covered = Vec::new();
+        for (name, found) in self.survey.covered(self.now, alone) {
+            if found.key == own_key {
+                let cause = "a root cannot be revoked; remove it from the peers' bundles";
+                return Err(Error::invalid(cause));
+            }
+            self.lists.revoke(&found.serial, revocation);
+            if !alone {
+                self.lists.keys.insert(found.serial.clone(), found.key);
+            }
+            if !alone
+                && !found.is_ca
+                && self.lists.is_upgraded
+                && found.choice != Some(Choice::InLedger)
+            {
+                self.lists.ledger.enrolments.insert(found.enrolment.clone());
+            }
+            covered.push(Covered {
+                serial: text::serial(&found.serial),
+                subject: found.subject.clone(),
+                name: name.clone(),
+                issuer: found.issuer.filter(|_| self.now <= found.not_after),
+            });
+        }
+        Ok(covered)
+    }
+
+    pub(super) fn publish(self) -> Result<(), Error> {
+        drop(self.survey);
+        self.ca
+            .publish_after(self.session, self.changes, &self.lists)
+    }
+
+    /// Dated after all that has been pruned even if the clock is behind, or a host that lost it
+    /// would take it for pruned.
+    fn revocation(&self, reason: Reason) -> Revocation {
+        let earliest = self.lists.ledger.pruned_through.saturating_add(1);
+        Revocation {
+            time: UnixTime::since_unix_epoch(Duration::from_secs(self.now.as_secs().max(earliest))),
+            reason: reason as u8,
+        }
+    }
+
+    /// Makes sure that the survey has `certificate`, and gives it a record if it has none.
+    fn add_given(&mut self, certificate: &Certificate) -> Result<(), Error> {
+        let record = match self.ca.own_record(&*self.session, certificate)? {
+            Some(record) => record,
+            None => {
+                let mark = Mark::of(&certificate.fields()).unwrap_or_default();
+                let mut record = issuing::first_record(certificate);
+                record.set(ENROLMENT, mark.enrolment.as_deref().map(text::serial));
+                self.ca.note(format_args!(
+                    "serial {} had no record, so some renewals of it under a new key may not be \
+                     covered; revoking by name covers those",
+                    certificate.serial()
+                ));
+                self.changes.push(records::put(&record));
+                record
+            }
+        };
+        (self.survey).add(records::name(certificate.fields().serial), &record);
+        Ok(())
+    }
+}
+
 /// What links the records to one another, by the names of their entries.
 struct Survey<'a> {
-    selection: &'a Selection,
+    choose: &'a dyn Fn(&Entry) -> Option<Choice>,
+    issuers: Vec<Entry>,
     records: BTreeMap<String, Summary>,
     damaged: BTreeMap<String, Error>,
 }
 
 struct Summary {
-    is_chosen: bool,
-    key: [u8; 32],
-    enrolment: String,
+    choice: Option<Choice>,
+    serial: Vec<u8>,
+    subject: String,
+    key: KeyId,
+    enrolment: Vec<u8>,
+    /// Its place in the survey's issuers.
+    issuer: Option<usize>,
+    not_after: UnixTime,
     /// An enrolled certificate may be able to renew after it has expired.
-    matters_until: Option<UnixTime>,
+    is_enrolled: bool,
+    is_ca: bool,
 }
 
-impl<'a> Survey<'a> {
-    fn new(selection: &'a Selection) -> Self {
-        Self {
-            selection,
-            records: BTreeMap::new(),
-            damaged: BTreeMap::new(),
-        }
-    }
-
+impl Survey<'_> {
     /// Reads the records that it has not read yet. A record never changes.
     fn catch_up(&mut self, session: &dyn Session) -> Result<(), Error> {
         let mut names = session.names(ISSUED)?;
@@ -204,17 +337,18 @@ impl<'a> Survey<'a> {
     }
 
     fn add(&mut self, name: String, entry: &Entry) {
-        let certificate = entry.certificate();
+        let fields = entry.certificate().fields();
+        let has_issued = |issuer: &Entry| fields.looks_issued_by(&issuer.certificate().fields());
         let summary = Summary {
-            is_chosen: match self.selection {
-                Selection::Certificates(given) => given.contains(certificate),
-                Selection::Serial(serial) => digits(serial) == digits(&certificate.serial()),
-                Selection::Named(Bar::Name(name)) => certificate.common_name() == Some(name),
-                Selection::Named(Bar::Uri(uri)) => certificate.uris().contains(uri),
-            },
-            key: online::key_hash(certificate),
+            choice: (self.choose)(entry),
+            serial: fields.serial.to_vec(),
+            subject: fields.subject.to_string(),
+            key: key_id(fields.spki),
             enrolment: records::enrolment(entry),
-            matters_until: (!entry.has(ENROLMENT)).then(|| certificate.not_after()),
+            issuer: self.issuers.iter().position(has_issued),
+            not_after: fields.not_after,
+            is_enrolled: entry.has(ENROLMENT),
+            is_ca: fields.extensions.is_ca,
         };
         self.damaged.remove(&name);
         self.records.insert(name, summary);
@@ -222,24 +356,29 @@ impl<'a> Survey<'a> {
 
     /// The chosen records and, unless `alone`, all that a key or an enrolment joins them to. A
     /// thief may have renewed from any of those.
-    fn covered(&self, now: UnixTime, alone: bool) -> Vec<String> {
-        let (mut keys, mut enrolments) = (HashSet::new(), HashSet::new());
-        let (mut covered, mut rest) = (Vec::new(), Vec::from_iter(&self.records));
+    fn covered(&self, now: UnixTime, alone: bool) -> Vec<(&String, &Summary)> {
+        let (mut keys, mut enrolments, mut serials) =
+            (HashSet::new(), HashSet::new(), HashSet::new());
+        let (mut covered, mut rest): (_, Vec<_>) = (Vec::new(), self.records.iter().collect());
         loop {
-            let is_reached = |(_, it): &mut (&String, &Summary)| {
-                it.is_chosen || keys.contains(&it.key) || enrolments.contains(&it.enrolment)
+            let is_reached = |(_, found): &mut (&String, &Summary)| {
+                found.choice.is_some()
+                    || keys.contains(&found.key)
+                    || enrolments.contains(&found.enrolment)
             };
             let reached: Vec<_> = rest.extract_if(.., is_reached).collect();
             if reached.is_empty() {
                 return covered;
             }
-            for (name, it) in reached {
+            for (name, found) in reached {
                 if !alone {
-                    keys.insert(it.key);
-                    enrolments.insert(&it.enrolment);
+                    keys.insert(found.key);
+                    enrolments.insert(&found.enrolment);
                 }
-                if it.is_chosen || it.matters_until.is_none_or(|end| now <= end) {
-                    covered.push(name.clone());
+                let matters = found.choice.is_some() || found.is_enrolled || now <= found.not_after;
+                // A record may have been copied under another name.
+                if matters && serials.insert(&found.serial) {
+                    covered.push((name, found));
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! Replacing a CA's key, and perhaps its root, while the records stay.
 //!
-//! The old key goes on signing revocation lists for its leaves until it is retired.
+//! The old key goes on signing revocation lists for its leaves until it is retired. At the service
+//! it also issues for a while longer, so that every host has the new key's list before it meets the
+//! new key's first certificate.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,10 +13,11 @@ use super::entry::Entry;
 use super::lists::{Lists, RETIRED};
 use super::published::{self, ANNOUNCED, entry_name};
 use super::store::{Change, ISSUED, ISSUERS, LINKS, Lock, ROOTS, Session, Store, TOP};
-use super::{CaDirectory, Options, files, kept_key, key_name, records, to_pem};
+use super::uptime::Uptime;
+use super::{CaDirectory, Options, Terms, files, kept_key, key_name, records, to_pem};
 use crate::file::{self, Access, Existing, Staged};
 use crate::online::{self, Bundle, SERVICE_PURPOSE, has_purpose, link};
-use crate::{Certificate, Error, text};
+use crate::{Authority, Certificate, Error, text};
 
 #[doc(hidden)]
 impl CaDirectory {
@@ -55,16 +58,18 @@ impl CaDirectory {
         changes.extend(links.clone().map(put_link));
         if !trusted.contains(&root) {
             let mut entry = Entry::of(std::slice::from_ref(&root));
-            entry.set(ANNOUNCED, Some(UnixTime::now().as_secs()));
+            entry.set(ANNOUNCED, Some(self.now().as_secs()));
             changes.push(entry.put(ROOTS, entry_name(&root)));
         }
-        changes.push(self.sign_lists(&lists, None)?);
+        changes.extend(self.sign_lists(&lists, None)?);
         self.publish(session, changes)?;
         Ok(root)
     }
 
     /// Takes over the key and chain of the unused CA in `successor`, and returns its certificate.
-    /// A new root must have been announced at least `notice` ago.
+    ///
+    /// A new root must have been announced at least `notice` ago. The service issues with the old
+    /// key for that long too, up to ten minutes.
     pub fn rotate(&self, successor: &Path, notice: Duration) -> Result<Certificate, Error> {
         let options = Options {
             store: None,
@@ -96,18 +101,23 @@ impl CaDirectory {
         let no_longer_announced = self.check_root_known(&*session, &lists, &next, notice)?;
         let mut changes = Vec::from_iter(self.remember_root(&*session)?);
         changes.extend(next.remember_root(&*session)?);
+        let uptime = Uptime::read(&*session)?;
+        if uptime.has_served() && !notice.is_zero() && !lists.issuers[0].has(REPLACED) {
+            lists.issuers[0].set(NOTICE_FROM, Some(uptime.count));
+            lists.issuers[0].set(NOTICE, Some(notice.min(MAX_NOTICE).as_secs()));
+        }
         changes.extend(self.succeed(&mut lists, &next)?);
         changes.extend(no_longer_announced);
 
         file::replace(self.path.join("id"), format!("{}\n", self.id))?;
         self.keep_key_in(&self.path)?;
         next.keep_key_in(&self.path)?;
-        changes.push(self.sign_lists(&lists, None)?);
+        changes.extend(self.sign_lists(&lists, None)?);
         session.commit(changes)?;
         self.add_alias(&new)?;
         files.into_iter().try_for_each(Staged::commit)?;
         drop(held);
-        self.follow_lists();
+        self.copy_lists();
         Ok(new)
     }
 
@@ -120,7 +130,7 @@ impl CaDirectory {
             let cause = "its own key has been replaced; run `weftls ca rotate` here first";
             return Err(Error::invalid(cause).at(self.path.display()));
         }
-        if let Some(last) = last_expiry(&*session, &lists)?.map(text::time) {
+        if let Some(last) = last_expiry(&*session, &lists, self.now())?.map(text::time) {
             let fact = format!("certificates of the old key are valid until {last}");
             if !at_once {
                 return Err(Error::invalid(format!(
@@ -134,11 +144,11 @@ impl CaDirectory {
         }
         let (mut changes, mut retired) = (Vec::new(), Vec::new());
         for issuer in lists.issuers.iter_mut().filter(|it| it.has(REPLACED)) {
-            issuer.set(RETIRED, Some(UnixTime::now().as_secs()));
+            issuer.set(RETIRED, Some(self.now().as_secs()));
             changes.push(put_issuer(issuer));
             retired.push(issuer.certificate().clone());
         }
-        changes.push(self.sign_lists(&lists, None)?);
+        changes.extend(self.sign_lists(&lists, None)?);
         self.publish(session, changes)?;
         for key in retired.iter().map(|issuer| kept_key(&self.path, issuer)) {
             for extension in ["key", "key.cache", "crt"] {
@@ -146,6 +156,29 @@ impl CaDirectory {
             }
         }
         Ok(retired)
+    }
+
+    /// Who signs for the service: this CA's key, or during the notice the one that it replaced.
+    pub(super) fn issuer<'a>(
+        &'a self,
+        lists: &'a Lists,
+        uptime: &Uptime,
+        terms: &Terms,
+    ) -> &'a Authority {
+        let during_notice = || {
+            let old = lists.predecessor().filter(|_| terms.notice)?;
+            let notice = Duration::from_secs(old.get(NOTICE)?).min(terms.lifetime / 3);
+            let lasts = |ca: &Certificate| {
+                self.now().as_secs() + notice.as_secs() < ca.not_after().as_secs()
+            };
+            if uptime.since(old.get(NOTICE_FROM)?) >= notice || !old.certificates.iter().all(lasts)
+            {
+                return None;
+            }
+            let key = (lists.predecessor_key).get_or_init(|| self.signer(old.certificate()).ok());
+            key.as_ref()
+        };
+        during_notice().unwrap_or(&self.authority)
     }
 
     fn check_fit_to_succeed(&self, store: &dyn Store) -> Result<(), Error> {
@@ -191,7 +224,7 @@ impl CaDirectory {
             )));
         };
         let ready = (root.get::<u64>(ANNOUNCED).unwrap_or(0)).saturating_add(notice.as_secs());
-        if UnixTime::now().as_secs() < ready {
+        if self.now().as_secs() < ready {
             let ready = text::time(UnixTime::since_unix_epoch(Duration::from_secs(ready)));
             return Err(Error::invalid(format!(
                 "the root {label} may not have reached everyone; wait until {ready}, or give a shorter --notice"
@@ -218,7 +251,7 @@ impl CaDirectory {
             }
             None => lists.issuers.push(Entry::of(next.chain())),
         }
-        lists.issuers[0].set(REPLACED, Some(UnixTime::now().as_secs()));
+        lists.issuers[0].set(REPLACED, Some(self.now().as_secs()));
         Ok(vec![
             put_link(&self.authority.link_issuer(next.certificate())?),
             put_issuer(&Entry::of(next.chain())),
@@ -260,8 +293,22 @@ impl CaDirectory {
     }
 }
 
+impl Lists {
+    /// The issuer that was replaced last, if that came with a notice and it has not been retired.
+    pub(super) fn predecessor(&self) -> Option<&Entry> {
+        let replaced = self.issuers.iter().filter(|issuer| issuer.has(REPLACED));
+        let last =
+            replaced.max_by_key(|issuer| (issuer.get::<u64>(REPLACED), !issuer.has(NOTICE)))?;
+        Some(last).filter(|last| last.has(NOTICE) && !last.has(RETIRED))
+    }
+}
+
 /// When the last certificate of a replaced key expires, unless all have.
-fn last_expiry(session: &dyn Session, lists: &Lists) -> Result<Option<UnixTime>, Error> {
+fn last_expiry(
+    session: &dyn Session,
+    lists: &Lists,
+    now: UnixTime,
+) -> Result<Option<UnixTime>, Error> {
     let replaced = lists.in_use().filter(|(_, issuer)| issuer.has(REPLACED));
     let replaced: Vec<_> = replaced.map(|(_, it)| it.certificate().fields()).collect();
     let mut last = None;
@@ -274,7 +321,7 @@ fn last_expiry(session: &dyn Session, lists: &Lists) -> Result<Option<UnixTime>,
             last = last.max(Some(leaf.not_after()));
         }
     })?;
-    Ok(last.filter(|last| UnixTime::now() <= *last))
+    Ok(last.filter(|last| now <= *last))
 }
 
 fn put_issuer(issuer: &Entry) -> Change {
@@ -286,4 +333,9 @@ fn put_link(link: &Certificate) -> Change {
 }
 
 /// The field of an issuer that has a successor.
-const REPLACED: &str = "replaced";
+pub(super) const REPLACED: &str = "replaced";
+/// The fields of such an issuer that say for how many seconds it goes on issuing, and from which count.
+const NOTICE: &str = "notice";
+const NOTICE_FROM: &str = "notice-from";
+/// Twice the longest time between two fetches of a host of 0.1.1.
+const MAX_NOTICE: Duration = Duration::from_secs(10 * 60);

@@ -121,7 +121,11 @@ pub(super) const FOLDERS: [&str; 10] = [
 
 /// At the top: the revocation lists.
 pub(super) const LISTS: &str = "ca.crl";
-/// At the top: the stamp of the lists that `revoked` and `revoked-keys` have caught up with.
-pub(super) const INDEXED: &str = "indexed";
+/// At the top: the CA's own record of what those revoke.
+pub(super) const REVOCATIONS: &str = "revocations";
+/// At the top: the format's version. A shared store gets it last, when it is complete.
+pub(super) const FORMAT: &str = "version";
+/// At the top: how long the service has run.
+pub(super) const UPTIME: &str = "uptime";
 /// At the top: the most seconds after expiry for which a service has allowed renewal.
 pub(super) const GRACE: &str = "grace";

@@ -12,7 +12,8 @@ use super::entry::Entry;
 use super::names::Names;
 use super::records::{self, ENROLMENT};
 use super::store::{self, Change, ISSUED, Lock, SPENT, Session, TOKENS};
-use super::{CaDirectory, key_name};
+use super::uptime::{COUNT, Uptime};
+use super::{CaDirectory, MAX_OUTAGE, key_name};
 use crate::name::Name;
 use crate::{Certificate, Error, PublicKey, Request, file, online, text};
 
@@ -72,27 +73,38 @@ impl TokenRecord {
         Ok(record.map(|record| record.certificate().clone()))
     }
 
+    /// The count of time served by which it has expired, whatever the clock says. One of format 1
+    /// does not tell.
+    pub(super) fn last_count(&self) -> u64 {
+        (self.entry.get(LAST_COUNT)).unwrap_or_else(|| Uptime::default().after(MAX_OUTAGE))
+    }
+
     /// What a crash left undone of the last use.
-    pub(super) fn unfinished(&self, session: &dyn Session) -> Result<Vec<Change>, Error> {
+    pub(super) fn unfinished(
+        &self,
+        session: &dyn Session,
+        count: u64,
+    ) -> Result<Vec<Change>, Error> {
         match self.last() {
             Some(last) if session.stamp(SPENT, &self.spent_name(last))?.is_none() => {
-                Ok(self.record_use(last).into())
+                Ok(self.record_use(last, count).into())
             }
             _ => Ok(Vec::new()),
         }
     }
 
-    pub(super) fn spend(mut self, certificate: &Certificate) -> Vec<Change> {
+    pub(super) fn spend(mut self, certificate: &Certificate, count: u64) -> Vec<Change> {
         self.entry.set(USED, Some(self.used + 1));
         self.entry.certificates = vec![certificate.clone()];
         let mut changes = vec![self.entry.put(TOKENS, &self.name)];
-        changes.extend(self.record_use(certificate));
+        changes.extend(self.record_use(certificate, count));
         changes
     }
 
-    fn record_use(&self, certificate: &Certificate) -> [Change; 2] {
+    fn record_use(&self, certificate: &Certificate, count: u64) -> [Change; 2] {
         let mut record = Entry::of(std::slice::from_ref(certificate));
         record.set(ENROLMENT, Some(certificate.serial()));
+        record.set(COUNT, Some(count));
         let serial = certificate.serial() + "\n";
         [
             records::put(&record),
@@ -147,16 +159,17 @@ impl CaDirectory {
         let names = Names::of_request(request)?;
         // A constraint or an expired CA should show now, and not on the new host.
         let trial = crate::PrivateKey::generate(crate::Algorithm::Ed25519)?;
-        self.certify_leaf(&names.template(Duration::from_secs(1)), trial.public_key())?;
+        self.certify_leaf(names.template(Duration::from_secs(1)), trial.public_key())?;
 
         let session = self.begin(Lock::Spend)?;
         if let Some(cause) = names.objection(&*session)? {
             return Err(Error::invalid(cause));
         }
-        let now = UnixTime::now().as_secs();
+        let now = self.now().as_secs();
         let expires = now.saturating_add(expires_in.as_secs());
         let mut entry = Entry::default();
         entry.set(EXPIRES, Some(expires.min(END_OF_9999)));
+        entry.set(LAST_COUNT, Some(Uptime::read(&*session)?.after(expires_in)));
         entry.set(USES, Some(uses));
         entry.set(USED, Some(0));
         entry.set(SUBJECT, Some(hex::encode(names.subject)));
@@ -181,16 +194,19 @@ impl CaDirectory {
             return Err(Error::invalid(cause));
         };
         token.withdrawn = true;
-        token.entry.set(WITHDRAWN, Some(UnixTime::now().as_secs()));
+        token.entry.set(WITHDRAWN, Some(self.now().as_secs()));
         session.commit(vec![token.entry.put(TOKENS, &token.name)])?;
         Ok(token)
     }
 
-    /// Removes the tokens that have expired, and returns how many.
-    pub(super) fn prune_tokens(&self) -> Result<usize, Error> {
-        let (session, now) = (self.begin(Lock::Spend)?, UnixTime::now());
+    /// Removes the tokens that are over, and returns how many.
+    pub(super) fn prune_tokens(
+        &self,
+        is_over: impl Fn(&TokenRecord) -> bool,
+    ) -> Result<usize, Error> {
+        let session = self.begin(Lock::Spend)?;
         let mut expired = self.tokens_in(&*session)?;
-        expired.retain(|token| token.expires < now);
+        expired.retain(is_over);
         let expired: std::collections::HashSet<_> = expired.into_iter().map(|it| it.name).collect();
         let mut spent = session.names(SPENT)?;
         spent.retain(|name| {
@@ -226,6 +242,7 @@ const ID_DIGITS: usize = 16;
 /// The last time that can be printed.
 const END_OF_9999: u64 = 253_402_300_799;
 const EXPIRES: &str = "expires";
+const LAST_COUNT: &str = "last-count";
 const USES: &str = "uses";
 const USED: &str = "used";
 const WITHDRAWN: &str = "withdrawn";

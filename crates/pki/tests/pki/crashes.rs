@@ -20,7 +20,7 @@ fn at_each_write<T>(
         let has_crashed = site.crashes_after(writes, || operation(&site, &prepared));
         check(&site, prepared);
         if !has_crashed {
-            return assert!(writes >= 3, "only {writes} writes");
+            return assert!(writes >= 2, "only {writes} writes");
         }
     }
 }
@@ -140,7 +140,7 @@ fn a_move_to_a_store_that_is_cut_short_loses_nothing() {
         revoke(&files, &stolen, Reason::KeyCompromise);
         files.bar(&barred).unwrap();
         // Now only the list knows of it, as with another tool's.
-        std::fs::remove_dir_all(site.path("ca/revoked")).unwrap();
+        std::fs::remove_file(site.path("ca/revocations")).unwrap();
         refused(site.open("ca"), &["ca migrate"]);
 
         let migrate = || CaDirectory::migrate(site.path("ca"), site.options());

@@ -175,7 +175,7 @@ fn the_published_list_alone_bars_a_key() {
         site.ca
             .revoke(std::slice::from_ref(&site.web), reason)
             .unwrap();
-        fs::remove_dir_all(site.path("ca/revoked")).unwrap();
+        fs::remove_file(site.path("ca/revocations")).unwrap();
     };
     revoke(Reason::Superseded);
     site.sign_again().unwrap();

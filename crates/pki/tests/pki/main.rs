@@ -17,11 +17,13 @@ mod online;
 mod own_chain;
 mod parsers;
 mod records;
+mod recovery;
 mod requests;
 mod revocation;
 mod rotation;
 mod site;
 mod spiffe;
+mod time;
 
 use std::fmt::{Debug, Display};
 use std::time::Duration;

@@ -121,9 +121,9 @@ fn a_list_from_before_a_revocation_is_due_at_once() {
     let site = Site::new();
     let (ca, list) = (site.in_files(), fs::read(site.path("ca/ca.crl")).unwrap());
     revoke(&ca, &site.issue(&ca, "web"), Reason::Unspecified);
-    assert!(!ca.published().unwrap().needs_signing());
+    assert!(!ca.published().unwrap().needs_signing(ca.now()));
     site.write("ca/ca.crl", list);
-    assert!(ca.published().unwrap().needs_signing());
+    assert!(ca.published().unwrap().needs_signing(ca.now()));
 }
 
 #[cfg(unix)]

@@ -1,11 +1,15 @@
-//! A CA for tests, with a store in memory.
+//! A CA for tests, with a store in memory and a clock of its own.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use weftls_pki::directory::{Applicant, Change, Lock, Options, Refusal, Session, Store, Terms};
+use weftls_pki::directory::{
+    Applicant, Change, Clock, Lock, Options, Refusal, Session, Store, Terms,
+};
 use weftls_pki::file::Existing;
 use weftls_pki::{CaDirectory, Certificate, Error, ErrorKind, PrivateKey, Reason, online};
 
@@ -15,8 +19,8 @@ use super::*;
 #[derive(Debug, Default)]
 struct Fragile(Mutex<State>);
 
-#[derive(Debug, Default)]
-struct State {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct State {
     entries: BTreeMap<(String, String), Vec<u8>>,
     /// Entries that arrive just before the next revocation gets its lock.
     late: BTreeMap<(String, String), Vec<u8>>,
@@ -76,15 +80,99 @@ impl Session for &Fragile {
 pub(crate) struct Site {
     scratch: tempfile::TempDir,
     store: Arc<Fragile>,
+    /// How many seconds the CA's clock is ahead of the system's.
+    ahead: Arc<AtomicI64>,
+    /// What the last heartbeat returned, while the service runs.
+    served: Cell<Option<Duration>>,
 }
 
 impl Site {
     pub(crate) fn new() -> Self {
         let (scratch, store) = (tempfile::tempdir().unwrap(), Arc::default());
         // A CA cannot issue for a time before its own start.
-        let root = quick("root").valid_between(from_now(-9 * DAY), from_now(9 * DAY));
+        let root = quick("root").valid_between(from_now(-9 * DAY), from_now(900 * DAY));
         CaDirectory::create(scratch.path().join("ca"), &root).unwrap();
-        Self { scratch, store }
+        Self {
+            scratch,
+            store,
+            ahead: Arc::default(),
+            served: Cell::default(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> UnixTime {
+        from_now(self.ahead.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn step_clock(&self, seconds: i64) {
+        self.ahead.fetch_add(seconds, Ordering::Relaxed);
+    }
+
+    /// Lets time pass with the service running.
+    pub(crate) fn serve(&self, hours: u32) {
+        let (ca, hour) = (self.ca(), Duration::from_secs(HOUR as u64));
+        let beat = |served| ca.heartbeat(served, Duration::from_secs(60)).unwrap();
+        let mut served = beat(self.served.get());
+        for _ in 0..hours {
+            self.step_clock(HOUR);
+            served = beat(Some(served + hour));
+        }
+        self.served.set(Some(served));
+    }
+
+    /// Lets time pass with the service stopped.
+    pub(crate) fn outage(&self, seconds: i64) {
+        self.served.set(None);
+        self.step_clock(seconds);
+    }
+
+    pub(crate) fn backup(&self) -> State {
+        self.store.0.lock().unwrap().clone()
+    }
+
+    pub(crate) fn restore(&self, backup: &State) {
+        self.served.set(None);
+        self.store.0.lock().unwrap().clone_from(backup);
+    }
+
+    pub(crate) fn put(&self, name: &str, contents: &str) {
+        let entries = &mut self.store.0.lock().unwrap().entries;
+        entries.insert((String::new(), name.into()), contents.into());
+    }
+
+    /// The list of the CA's own key.
+    pub(crate) fn list(&self) -> online::RevocationList {
+        self.ca().published().unwrap().lists.swap_remove(0)
+    }
+
+    /// What a peer that has the CA's lists says of `certificate`, expiry aside.
+    pub(crate) fn judge(&self, certificate: &Certificate) -> Result<VerifiedChain, ChainError> {
+        let published = self.ca().published().unwrap();
+        let roots = published
+            .current
+            .certificates()
+            .iter()
+            .map(Certificate::to_pem);
+        let pem: String = roots
+            .chain(published.lists.iter().map(|list| list.to_pem()))
+            .collect();
+        let trust = Trust::from_bytes("served", pem.as_bytes())
+            .unwrap()
+            .require_crl(true);
+        trust.verify(
+            certificate.der(),
+            &[],
+            Usage::Client,
+            certificate.not_after(),
+            |_| true,
+        )
+    }
+
+    pub(crate) fn join_as(&self, name: &str) -> Result<Certificate, Refusal> {
+        let (key, hour) = (key(), Duration::from_secs(HOUR as u64));
+        let hash = online::sha256(key.public_key().spki());
+        self.ca().add_token(&hash, &quick(name), hour, 1)?;
+        self.ask(&Applicant::Token(hash), &key)
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -99,6 +187,8 @@ impl Site {
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::default();
         options.store = Some(self.store.clone());
+        let ahead = self.ahead.clone();
+        options.clock = Clock::new(move || from_now(ahead.load(Ordering::Relaxed)));
         options
     }
 

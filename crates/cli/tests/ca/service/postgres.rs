@@ -118,7 +118,7 @@ fn replicas_rotate_one_after_the_other_in_postgresql() {
     copy(&ca, "other", &["ca.crt", "ca.key"]);
     let (ahead, behind) = (ca.serve(""), ca.serve("--dir other"));
     ca.ca("intermediate --dir root --name second --out next");
-    ca.ca("rotate --to next");
+    ca.ca("rotate --to next --notice 0s");
     let new = ahead.renew(&behind.join("--name web"));
     assert_eq!(behind.renew(&new).leaf().issuer(), "CN=first");
     behind.judge(&new).unwrap();

@@ -21,7 +21,7 @@ pub(super) fn the_intermediate_rotates(store: Store) {
 
     ca.refuses("rotate --to root", &["records of its own"]);
     ca.ca("intermediate --dir root --name second --out next");
-    ca.ca("rotate --to next");
+    ca.ca("rotate --to next --notice 0s");
     fs::remove_dir_all(ca.path("next")).unwrap();
     let new = service.renew(&old);
     assert_eq!(new.leaf().issuer(), "CN=second");
@@ -49,6 +49,26 @@ pub(super) fn the_intermediate_rotates(store: Store) {
         service.judge(&old).is_err()
     });
     service.judge(&service.renew(&new)).unwrap();
+}
+
+pub(super) fn the_old_key_issues_until_hosts_have_the_new_list(store: Store) {
+    let ca = Ca::made_by(store, &OFFLINE_ROOT);
+    let service = ca.serve("--crl root/ca.crl --valid-for 9s --renew-after-expiry 1h");
+    let patient = ca.serve("--crl root/ca.crl");
+    let host = patient.join("--name web");
+    ca.ca("intermediate --dir root --name second --out next");
+    ca.ca("rotate --to next");
+    assert_eq!(patient.get(wire::CRLS).lists().len(), 3);
+    assert_eq!(patient.renew(&host).leaf().issuer(), "CN=first");
+    eventually("a third of a life has passed", || {
+        service.renew(&host).leaf().issuer() == "CN=second"
+    });
+
+    assert_eq!(patient.renew(&host).leaf().issuer(), "CN=first");
+    ca.ca("revoke --dir root --name first");
+    eventually("a revoked key issues no more", || {
+        patient.renew(&host).leaf().issuer() == "CN=second"
+    });
 }
 
 pub(super) fn the_root_rotates(store: Store) {

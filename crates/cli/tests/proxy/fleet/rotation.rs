@@ -152,6 +152,7 @@ fn follow(heading: &str) -> Fleet {
             settle();
         }
         let line = line.replace("--notice 1h", "--notice 0s");
+        let line = line.replace("--to issuer-2", "--to issuer-2 --notice 0s");
         let line = line.replace("ca retire", "ca retire --force");
         fleet.site.run(&line).success();
         settle();
