@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use weftls_os::sync::lock;
 
 /// A token bucket for each key, in a table of bounded size.
 #[derive(Debug)]
@@ -33,7 +34,7 @@ impl<K: Eq + Hash> Throttle<K> {
 
     /// Counts one, or says how long it is until that is within the limit.
     pub fn take(&self, key: K) -> Result<(), Duration> {
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = lock(&self.table);
         let now = Instant::now();
         let place = place(&table, key);
         let is_full = place.is_none();
@@ -81,9 +82,9 @@ mod tests {
         let throttle = Throttle::new(3, SECOND);
         let allowed = (0..70_000).filter(|key| throttle.charge(*key)).count();
         assert_eq!(allowed, MAX_KEYS + 3);
-        assert_eq!(throttle.table.lock().unwrap().len(), MAX_KEYS + 1);
+        assert_eq!(lock(&throttle.table).len(), MAX_KEYS + 1);
         tokio::time::advance(2 * SECOND).await;
         assert!(throttle.charge(-1));
-        assert_eq!(throttle.table.lock().unwrap().len(), 1);
+        assert_eq!(lock(&throttle.table).len(), 1);
     }
 }

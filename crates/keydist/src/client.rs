@@ -1,6 +1,6 @@
 //! The handle of a client, and the thread behind it.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
@@ -10,10 +10,11 @@ use weftls::distribution::Subscriber;
 use weftls::pki::Certificate;
 use weftls::rustls::pki_types::{CertificateDer, ServerName};
 use weftls::tokio_rustls::TlsConnector;
+use weftls_os::sync::{lock, unpoisoned};
 
 use self::interests::{Acquaintances, Interests};
 use self::link::Link;
-use crate::{Error, lock, names};
+use crate::{Error, names};
 
 mod http;
 mod interests;
@@ -58,9 +59,9 @@ impl Client {
     /// False if the time ran out. Only short-lived programs and tests have a reason to wait.
     pub fn wait_ready(&self, timeout: Duration) -> bool {
         let tally = &self.shared.tally;
-        let waited =
-            (tally.changed).wait_timeout_while(lock(&tally.stats), timeout, |it| it.connected == 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.connected > 0
+        let waited = (tally.changed)
+            .wait_timeout_while(lock(&tally.stats), timeout, |stats| stats.connected == 0);
+        unpoisoned(waited).0.connected > 0
     }
 
     /// Counters and sizes.
@@ -198,11 +199,11 @@ impl Shared {
                 Some(leaf) = strangers.recv() => {
                     let Ok(leaf) = Certificate::from_der(&leaf) else { continue };
                     let name = names::best_name(&leaf);
-                    self.interests.send_if_modified(|it| it.add(name, Some(Instant::now())));
+                    self.interests.send_if_modified(|names| names.add(name, Some(Instant::now())));
                 }
                 _ = ageing.tick() => {
                     self.acquaintances.forget();
-                    self.interests.send_modify(|it| it.age(Instant::now()));
+                    self.interests.send_modify(|names| names.age(Instant::now()));
                 }
             }
         }

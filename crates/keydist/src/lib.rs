@@ -62,10 +62,3 @@ mod server;
 #[cfg(feature = "server")]
 mod store;
 mod wire;
-
-/// No critical section here can be left half done, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -22,7 +22,7 @@ impl Topic {
         let names = names(leaf)
             .take(MAX_CERTIFICATE_NAMES)
             .chain([key_name(leaf)]);
-        let mut topics = Vec::from_iter(names.map(|name| Self::of(&name)));
+        let mut topics: Vec<_> = names.map(|name| Self::of(&name)).collect();
         topics.sort_unstable();
         topics.dedup();
         topics

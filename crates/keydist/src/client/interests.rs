@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use weftls::rustls::pki_types::CertificateDer;
+use weftls_os::sync::lock;
 
-use crate::lock;
 use crate::names::{self, MAX_NAMES, Topic};
 
 #[derive(Default)]

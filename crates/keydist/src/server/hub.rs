@@ -8,10 +8,10 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::sync::mpsc;
 use weftls_looma::OwnerId;
+use weftls_os::sync::lock;
 
 use super::ServerStats;
 use super::refusal::Refusal;
-use crate::lock;
 use crate::names::{MAX_NAMES, Topic};
 use crate::store::{Audience, Entry};
 
@@ -107,7 +107,12 @@ impl Audience for Hub {
     fn deliver(&self, entry: &Entry) {
         let state = &mut *lock(&self.0);
         let followers = |topic: &Topic| state.interests.range((*topic, 0)..=(*topic, u64::MAX));
-        let mut ids = Vec::from_iter(entry.topics.iter().flat_map(followers).map(|(_, id)| id));
+        let mut ids: Vec<_> = entry
+            .topics
+            .iter()
+            .flat_map(followers)
+            .map(|(_, id)| id)
+            .collect();
         ids.sort_unstable();
         ids.dedup();
         let now = Instant::now();
@@ -206,8 +211,11 @@ mod tests {
             Vec::from_iter(std::iter::from_fn(|| Some(hub.join(ONE).ok()?.0)).take(9999));
         assert_eq!(greedy.len(), MAX_OWNER_SUBSCRIPTIONS);
         let topics = || (0u128..999).map(|number| Topic(number.to_be_bytes()));
-        let follow_all =
-            |member: &mut Membership| topics().take_while(|it| member.follow(*it).is_ok()).count();
+        let follow_all = |member: &mut Membership| {
+            topics()
+                .take_while(|topic| member.follow(*topic).is_ok())
+                .count()
+        };
         assert_eq!(
             greedy.iter_mut().map(follow_all).sum::<usize>(),
             MAX_OWNER_NAMES

@@ -14,11 +14,11 @@ use tokio::time::timeout;
 use tracing::debug;
 use weftls_http::{BodyError, read_body};
 use weftls_looma::OwnerId;
+use weftls_os::sync::lock;
 
 use super::feed::Feed;
 use super::refusal::Refusal;
 use super::{Caller, PUBLISHING_RATE};
-use crate::lock;
 use crate::store::Entry;
 use crate::wire::{self, MAX_RECORD_BYTES, OpenBody, RECORDS_PATH, SUBSCRIPTIONS_PATH};
 

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use weftls_looma::OwnerId;
+use weftls_os::sync::lock;
 
 use super::{Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError};
-use crate::lock;
 use crate::names::Topic;
 
 pub(super) struct Embedded {

@@ -17,13 +17,14 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 use weftls::rustls::crypto::aws_lc_rs;
 use weftls_looma::{BatchId, InstanceId, OwnerId};
+use weftls_os::sync::lock;
 
 use super::{
     Audience, Entry, MAX_INSTANCE_RECORDS, MAX_NAME_OWNERS, MAX_OWNER_RECORDS, StoreError,
 };
+use crate::Error;
 use crate::names::Topic;
 use crate::wire::{self, Frame};
-use crate::{Error, lock};
 
 /// How to reach Valkey, or Redis 6.2 or later.
 #[must_use]
@@ -325,7 +326,7 @@ fn announced(push: &PushInfo) -> Option<Entry> {
     };
     let bytes = frame
         .get(Frame::HEADER_BYTES..)
-        .filter(|it| it.len() <= wire::MAX_RECORD_BYTES)?;
+        .filter(|record| record.len() <= wire::MAX_RECORD_BYTES)?;
     Entry::new(&wire::decode_record(bytes).ok()?, bytes).ok()
 }
 

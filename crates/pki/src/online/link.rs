@@ -23,7 +23,7 @@ impl Bundle {
         let trusted = Self::of_certificates(trusted.to_vec()).roots();
         // Only a root may vouch for a new root. An intermediate's key is online, and could otherwise
         // escape its constraints and its expiry by making one.
-        let true_roots = trusted.iter().filter(|it| it.fields().is_self_signed());
+        let true_roots = trusted.iter().filter(|cert| cert.fields().is_self_signed());
         let signers = self.successors(true_roots.cloned().collect(), in_force);
         let is_vouched = |root: &Certificate| {
             let is_itself = |signer: &Certificate| {
@@ -53,8 +53,11 @@ impl Bundle {
         let Some(pin) = pin else {
             return Ok(());
         };
-        let pinned = (known.iter().chain(self.certificates())).filter(|it| key_hash(it) == *pin);
-        let issuers = self.successors(pinned.cloned().collect(), |it| is_marked(it, NEXT_ISSUER));
+        let pinned =
+            (known.iter().chain(self.certificates())).filter(|cert| key_hash(cert) == *pin);
+        let issuers = self.successors(pinned.cloned().collect(), |cert| {
+            is_marked(cert, NEXT_ISSUER)
+        });
         match issuers.iter().any(|issuer| is_signed_by(leaf, issuer)) {
             true => Ok(()),
             false => Err(Error::invalid(format!(
@@ -71,7 +74,11 @@ impl Bundle {
         first: Vec<Certificate>,
         counts: impl Fn(&Certificate) -> bool,
     ) -> Vec<Certificate> {
-        let mut links: Vec<_> = self.certificates().iter().filter(|it| counts(it)).collect();
+        let mut links: Vec<_> = self
+            .certificates()
+            .iter()
+            .filter(|cert| counts(cert))
+            .collect();
         let (mut found, mut next) = (first, 0);
         while let Some(signer) = found.get(next).cloned() {
             let signed = links.extract_if(.., |link| is_signed_by(link, &signer));
