@@ -53,19 +53,23 @@ impl Bundle {
         })
     }
 
-    /// The message.
+    /// The message, which does not keep the order of the items.
     pub fn to_der(&self) -> Vec<u8> {
-        let set = |number, items: Vec<&[u8]>| match items.is_empty() {
-            true => Vec::new(),
-            false => asn1::encode(explicit(number), &items),
+        let set = |number, mut items: Vec<&[u8]>| {
+            // DER orders a SET OF by the encodings (X.690, section 11.6).
+            items.sort_unstable();
+            match items.is_empty() {
+                true => Vec::new(),
+                false => asn1::encode(explicit(number), &items),
+            }
         };
-        let certificates = self.certificates.iter().map(|it| it.der().as_ref());
+        let certificates = self.certificates.iter().map(|cert| cert.der().as_ref());
         let signed_data = asn1::sequence(&[
             &asn1::integer(1),
             &asn1::encode(SET, &[]),
             &asn1::sequence(&[&asn1::encode(OID, &[DATA])]),
             &set(0, certificates.collect()),
-            &set(1, self.lists.iter().map(|it| &it.der[..]).collect()),
+            &set(1, self.lists.iter().map(|list| &list.der[..]).collect()),
             &asn1::encode(SET, &[]),
         ]);
         asn1::sequence(&[
@@ -115,7 +119,8 @@ impl Bundle {
 
     /// Its CA certificates, apart from links.
     pub(super) fn authorities(&self) -> impl Iterator<Item = &Certificate> {
-        (self.certificates.iter()).filter(|it| it.fields().may_issue() && !super::link::is_link(it))
+        (self.certificates.iter())
+            .filter(|cert| cert.fields().may_issue() && !super::link::is_link(cert))
     }
 }
 

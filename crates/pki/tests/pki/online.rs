@@ -15,6 +15,23 @@ fn sent(certificates: &[&Certificate]) -> Bundle {
 }
 
 #[test]
+fn the_sets_of_a_bundle_are_sorted_as_der_demands() {
+    let cas = ["a much longer name", "b", "a"].map(root);
+    let roots = sent(&cas.each_ref().map(Authority::root));
+    let roots: Vec<&[u8]> = (roots.certificates().iter())
+        .map(|root| &root.der()[..])
+        .collect();
+    assert!(roots.len() == 3 && roots.is_sorted());
+
+    let crl =
+        |ca: &Authority| online::RevocationList::all_in("crl", ca.crl(&[]).unwrap().as_bytes());
+    let mut crls: Vec<_> = cas.iter().flat_map(|ca| crl(ca).unwrap()).collect();
+    let first = Bundle::of_lists(crls.clone()).to_der();
+    crls.reverse();
+    assert_eq!(Bundle::of_lists(crls).to_der(), first);
+}
+
+#[test]
 fn a_new_root_counts_only_through_links_from_a_trusted_one() {
     let [first, second, third, stranger] = ["first", "second", "third", "stranger"].map(root);
     let link = |from: &Authority, to: &Authority| from.link_root(to.root()).unwrap();
