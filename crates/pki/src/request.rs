@@ -4,7 +4,7 @@ use std::time::Duration;
 use rustls_pki_types::{DnsName, UnixTime};
 
 use crate::x509::AltNames;
-use crate::{Algorithm, CaLimits, Error, name, text};
+use crate::{Algorithm, CaLimits, Error, name, spiffe, text};
 
 /// What a new certificate should say. Its names are checked when it is issued.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Request {
     pub(crate) validity: Validity,
     pub(crate) limits: CaLimits,
     pub(crate) no_looma: bool,
+    checks_spiffe_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,7 @@ impl Request {
             validity: Validity::Default,
             limits: CaLimits::default(),
             no_looma: false,
+            checks_spiffe_ids: true,
         }
     }
 
@@ -110,6 +112,13 @@ impl Request {
         self
     }
 
+    /// Lets malformed SPIFFE IDs through, to test those who have to refuse them.
+    #[doc(hidden)]
+    pub fn danger_any_spiffe_id(mut self) -> Self {
+        self.checks_spiffe_ids = false;
+        self
+    }
+
     /// The common name.
     #[doc(hidden)]
     pub fn name(&self) -> &str {
@@ -147,6 +156,9 @@ impl Request {
         remove_repeats(&mut names.dns);
         remove_repeats(&mut names.ips);
         remove_repeats(&mut names.uris);
+        if self.checks_spiffe_ids {
+            spiffe::check_new(&names.uris)?;
+        }
         Ok(names)
     }
 }

@@ -41,7 +41,46 @@ pub(crate) fn fault(cert: &Cert<'_>, uris: &[String]) -> Option<&'static str> {
     }
 }
 
+/// Refuses to put `uris` in a new leaf if they break the SPIFFE-ID or X509-SVID specification.
+///
+/// Reading is more lenient, so that certificates from elsewhere keep working.
+pub(crate) fn check_new(uris: &[String]) -> Result<(), Error> {
+    let Some(id) = uris.iter().find(|uri| trust_domain(uri).is_some()) else {
+        return Ok(());
+    };
+    let cause = match malformation(id) {
+        Some(cause) => format!("is not a SPIFFE ID: {cause}"),
+        None if uris.len() > 1 => "is a SPIFFE ID, so it has to be the only URI".into(),
+        None => return Ok(()),
+    };
+    Err(Error::invalid(format!(
+        "\"{:.300}\" {cause}",
+        text::escape(id)
+    )))
+}
+
+fn malformation(id: &str) -> Option<&'static str> {
+    let rest = id.strip_prefix("spiffe://");
+    let Some((domain, path)) = rest.and_then(|rest| rest.split_once('/')) else {
+        return Some("the form is spiffe://DOMAIN/PATH");
+    };
+    if !is_trust_domain(domain) || domain.contains(|c: char| c.is_ascii_uppercase()) {
+        Some("its domain has to be 1 to 255 lower-case letters, digits, '-', '_' or '.'")
+    } else if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+        Some("no part of its path may be empty, \".\" or \"..\"")
+    } else if !path.chars().all(|c| c == '/' || is_plain(c)) {
+        Some("its path may hold only letters, digits, '-', '_' and '.'")
+    } else if id.len() > 2048 {
+        Some("it is longer than 2,048 bytes")
+    } else {
+        None
+    }
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.".contains(c)
+}
+
 fn is_trust_domain(domain: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    (1..=255).contains(&domain.len()) && domain.chars().all(is_allowed)
+    (1..=255).contains(&domain.len()) && domain.chars().all(is_plain)
 }

@@ -124,7 +124,11 @@ mod tests {
             (&["spiffe://shop"], false),
             (&["urn:a", "spiffe://shop/a"], false),
         ] {
-            let request = uris.iter().copied().fold(Request::new("a"), Request::uri);
+            let request = uris
+                .iter()
+                .copied()
+                .fold(Request::new("a"), Request::uri)
+                .danger_any_spiffe_id();
             let peer = ca.issue(&request).unwrap();
             assert_eq!(identity_uri(peer.leaf()), passed.then_some(uris[0]));
         }

@@ -80,7 +80,10 @@ fn a_partners_root_vouches_only_for_its_spiffe_ids() {
         site.issue_under(
             ca,
             "peer",
-            &uris.iter().copied().fold(named(name), Request::uri),
+            &uris
+                .iter()
+                .copied()
+                .fold(named(name).danger_any_spiffe_id(), Request::uri),
         );
         let outcome = site.probe(&server.address, "peer", "");
         assert_eq!(outcome.is_ok(), admitted, "{uris:?}: {outcome:?}");

@@ -1,8 +1,10 @@
 //! The X.509-SVID rules, and bundles that are tied to a trust domain.
 
 use weftls_pki::Certificate;
+use weftls_pki::file::Existing;
 
 use super::handmade::*;
+use super::site::{Site, quick};
 use super::*;
 
 #[test]
@@ -42,6 +44,41 @@ fn a_spiffe_id_counts_only_in_a_proper_svid() {
 }
 
 #[test]
+fn no_new_certificate_gets_a_malformed_spiffe_id() {
+    let (ca, site) = (root("root"), Site::new());
+    let long = format!("spiffe://shop/{}", "a".repeat(2048 - 14));
+    for id in ["spiffe://a-b_c.1/Ns/..a/B-_.9", &long] {
+        ca.issue(&quick("a").uri(id).uri(id)).unwrap();
+    }
+    for (uris, cause) in [
+        ("spiffe://shop", "the form"),
+        ("SPIFFE://shop/a", "the form"),
+        ("spiffe:/shop/a", "the form"),
+        ("spiffe:///a", "its domain"),
+        ("spiffe://Shop/a", "its domain"),
+        ("spiffe://shop:80/a", "its domain"),
+        ("spiffe://me@shop/a", "its domain"),
+        ("spiffe://shop/", "no part"),
+        ("spiffe://shop/a//b", "no part"),
+        ("spiffe://shop/./b", "no part"),
+        ("spiffe://shop/a/..", "no part"),
+        ("spiffe://shop/a?b", "only letters"),
+        ("spiffe://shop/a#b", "only letters"),
+        ("spiffe://shop/%2e", "only letters"),
+        (&format!("{long}a"), "2,048"),
+        ("spiffe://shop/a spiffe://shop/b", "only URI"),
+        ("urn:a spiffe://shop/a", "only URI"),
+    ] {
+        let request = uris.split(' ').fold(quick("a"), Request::uri);
+        refused(ca.issue(&request), &[cause]);
+        let names: Vec<_> = uris.split(' ').map(uri).collect();
+        let csr = site.write("csr", Party::uncertified("a").request(&[alt_names(&names)]));
+        let signed = (site.ca()).sign(csr, None, None, site.path("out"), Existing::Replace);
+        refused(signed, &[cause]);
+    }
+}
+
+#[test]
 fn each_bundle_vouches_only_for_its_trust_domain() {
     let (ours, theirs) = (root("ours"), root("theirs"));
     let trust = ours.trust().federate("bank", theirs.trust()).unwrap();
@@ -65,7 +102,7 @@ fn each_bundle_vouches_only_for_its_trust_domain() {
         let request = uris
             .iter()
             .copied()
-            .fold(Request::new("billing"), Request::uri);
+            .fold(Request::new("billing").danger_any_spiffe_id(), Request::uri);
         let identity = ca.issue(&request).unwrap();
         let outcomes = [&trust, &tied].map(|trust| verify(trust, &identity).is_ok());
         assert_eq!(outcomes, admitted, "{uris:?}");
