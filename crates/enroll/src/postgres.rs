@@ -2,29 +2,34 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::fmt;
 use std::io;
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::OnceCell;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Config, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use weftls::rustls::{ClientConfig, RootCertStore, crypto};
+use weftls_http::{describe, within};
+use weftls_os::sync::lock;
 use weftls_pki::directory::{Change, Lock, Session, Store};
 use weftls_pki::{Certificate, Error, ErrorKind, online};
+
+use self::pool::{Client, Pool};
+use self::url::Url;
+
+mod pool;
+mod tls;
+mod url;
 
 /// A CA's records in PostgreSQL, for [`Options::store`](weftls_pki::directory::Options::store).
 ///
 /// Like every store it blocks, so an async program calls the CA from a blocking thread.
 pub struct Postgres {
-    pool: Pool,
+    url: Arc<Url>,
+    pool: Mutex<Arc<Pool>>,
     has_table: OnceCell<()>,
     handle: Handle,
     /// Drives the connections. Present until it is dropped.
@@ -32,68 +37,48 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Prepares to connect to `postgres://USER:PASSWORD@HOST/DATABASE`. No error repeats the URL.
+    /// Prepares to connect to `postgres://USER:PASSWORD@HOST/DATABASE`, which may have several
+    /// hosts and libpq's settings. No error repeats the URL.
     ///
     /// Whoever can write to the store can make tokens. So another host is reached only over TLS,
-    /// verified under `roots` or else the system's, unless the URL says `sslmode=disable`.
+    /// verified under `sslrootcert`, `roots` or the system's, unless the URL says `sslmode=disable`.
     pub fn new(url: &str, roots: Option<&[Certificate]>) -> Result<Self, Error> {
-        // The library leaves verification to us, and so does not know these two.
-        let url = (url.trim().replace("sslmode=verify-full", "sslmode=require"))
-            .replace("sslmode=verify-ca", "sslmode=require");
-        let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(invalid("a store is postgres://USER@HOST/DATABASE".into()));
-        }
-        let mut config: Config = (url.parse())
-            .map_err(|cause| invalid(format!("the store's URL: {}", explain(&cause))))?;
-        if config.get_ssl_mode() == SslMode::Prefer {
-            config.ssl_mode(match roots.is_none() && is_local(&config) {
-                true => SslMode::Disable,
-                false => SslMode::Require,
-            });
-        }
-        let tls = tls(roots, config.get_ssl_mode()).map_err(|cause| failure(&cause))?;
-        let pool = Pool::builder(Manager::new(config, tls)).max_size(MAX_CONNECTIONS);
+        let invalid = |cause| Error::new(ErrorKind::Invalid, format!("the store's URL: {cause}"));
+        let url = Arc::new(Url::parse(url.trim(), roots).map_err(invalid)?);
         let mut builder = Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(|cause| failure(&cause))?;
         Ok(Self {
-            pool: pool.build().map_err(|cause| failure(&cause))?,
+            pool: Mutex::new(Arc::new(Pool::new(url.clone()))),
+            url,
             has_table: OnceCell::new(),
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
     }
 
-    fn wait<T, E: std::error::Error>(
-        &self,
-        limit: Duration,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, Error> {
-        let timed = async { tokio::time::timeout(limit, work).await };
-        match self.handle.block_on(timed) {
-            Ok(outcome) => outcome.map_err(|cause| failure(&cause)),
-            Err(_) => Err(failure(&io::Error::from(io::ErrorKind::TimedOut))),
+    /// Has new sessions make new connections, unless `failed` has been replaced already.
+    fn replace(&self, failed: &Arc<Pool>) {
+        let mut pool = lock(&self.pool);
+        if Arc::ptr_eq(&pool, failed) {
+            *pool = Arc::new(Pool::new(self.url.clone()));
         }
     }
 }
 
 impl Store for Postgres {
-    fn begin(&self, ca: &str, lock: Lock) -> Result<Box<dyn Session + '_>, Error> {
-        let connecting = async {
-            // The pool's own words add nothing.
-            let cause = |it: PoolError| io::Error::other(explain(it.source().unwrap_or(&it)));
-            self.pool.get().await.map_err(cause)
-        };
+    fn begin(&self, ca: &str, kind: Lock) -> Result<Box<dyn Session + '_>, Error> {
+        let pool = lock(&self.pool).clone();
+        let client = self.handle.block_on(within(PATIENCE, pool.get()));
         let session = Transaction {
             store: self,
-            client: Some(self.wait(PATIENCE, connecting)?),
+            pool,
+            client: Some(client.map_err(|cause| failure(&cause))?),
             ca: ca.to_owned(),
             is_clean: true.into(),
-            is_open: (lock != Lock::None).into(),
+            is_open: (kind != Lock::None).into(),
         };
         session.run(
-            PATIENCE,
             self.has_table
                 .get_or_try_init(|| create_table(session.client())),
         )?;
@@ -101,7 +86,7 @@ impl Store for Postgres {
         let [a, b, c, d, ..] = online::sha256(ca.as_bytes());
         let key = i32::from_be_bytes([a, b, c, d]) & i32::MAX;
         let shared = format!("pg_advisory_xact_lock_shared({key}, 1)");
-        let (locks, idle) = match lock {
+        let (locks, idle) = match kind {
             Lock::None => return Ok(Box::new(session)),
             Lock::Issue => (shared, "10s"),
             Lock::Spend => (
@@ -115,9 +100,21 @@ impl Store for Postgres {
         // frozen, or lost its network, must not keep its lock.
         let begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; \
-             SET LOCAL idle_in_transaction_session_timeout = '{idle}'; SELECT {locks}"
+             SET LOCAL idle_in_transaction_session_timeout = '{idle}'; \
+             SET LOCAL lock_timeout = '3s'; SELECT {locks}; SET LOCAL lock_timeout TO DEFAULT"
         );
-        session.run(LOCK_PATIENCE, session.client().batch_execute(&begin))?;
+        // The server ends each try, since a long wait could not be told from a server that is gone.
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        let is_busy = |error: &tokio_postgres::Error| {
+            error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && Instant::now() < deadline
+        };
+        let try_lock = async || match session.client().batch_execute(&begin).await {
+            Err(error) if is_busy(&error) => {
+                (session.client().batch_execute("ROLLBACK").await).map(|()| false)
+            }
+            outcome => outcome.map(|()| true),
+        };
+        while !session.run(try_lock())? {}
         Ok(Box::new(session))
     }
 }
@@ -139,8 +136,9 @@ impl Drop for Postgres {
 
 struct Transaction<'a> {
     store: &'a Postgres,
+    pool: Arc<Pool>,
     /// Present until it is dropped.
-    client: Option<Object>,
+    client: Option<Client>,
     ca: String,
     /// False once a statement has failed or timed out, after which the connection is not reused.
     is_clean: Cell<bool>,
@@ -148,22 +146,38 @@ struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    fn client(&self) -> &Object {
+    fn client(&self) -> &Client {
         self.client.as_ref().expect("only `drop` takes it")
     }
 
     fn run<T>(
         &self,
-        limit: Duration,
         work: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Error> {
-        (self.store.wait(limit, work)).inspect_err(|_| self.is_clean.set(false))
+        let answer = self.store.handle.block_on(within(PATIENCE, async {
+            tokio::select! {
+                biased;
+                answer = work => Ok(answer),
+                () = self.pool.silence() => Err(io::Error::other("no answer on another connection")),
+            }
+        }));
+        let (error, is_silent) = match answer {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(cause)) => (failure(&cause), false),
+            Err(cause) => (failure(&cause), true),
+        };
+        self.is_clean.set(false);
+        self.store.replace(&self.pool);
+        if is_silent {
+            self.pool.declare_silent();
+        }
+        Err(error)
     }
 
     /// The CA's id is `$1`, and `rest` follow it.
     fn query(&self, sql: &str, rest: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
         let parameters = [&[&self.ca as &(dyn ToSql + Sync)], rest].concat();
-        self.run(PATIENCE, async {
+        self.run(async {
             let statement = self.client().prepare_cached(sql).await?;
             self.client().query(&statement, &parameters).await
         })
@@ -171,7 +185,7 @@ impl Transaction<'_> {
 
     fn end(&self, how: &str) -> Result<(), Error> {
         match self.is_open.replace(false) && self.is_clean.get() {
-            true => self.run(PATIENCE, self.client().batch_execute(how)),
+            true => self.run(self.client().batch_execute(how)),
             false => Ok(()),
         }
     }
@@ -193,7 +207,7 @@ impl Session for Transaction<'_> {
         let rows = self.query(sql, &[&folder, &names])?;
         let contents = rows
             .iter()
-            .map(|row| row.try_get(1).map_err(|it| failure(&it)));
+            .map(|row| row.try_get(1).map_err(|cause| failure(&cause)));
         Ok(first_column(&rows)?.into_iter().zip(contents).collect())
     }
 
@@ -216,11 +230,15 @@ impl Session for Transaction<'_> {
 
     fn commit(self: Box<Self>, changes: Vec<Change>) -> Result<(), Error> {
         // One statement may touch a row only once, and the last change to it is the one that counts.
-        let by_row =
-            (changes.iter()).map(|it| ((it.folder, it.name.as_str()), it.contents.as_deref()));
-        let by_row = BTreeMap::from_iter(by_row);
+        let by_row = (changes.iter()).map(|change| {
+            (
+                (change.folder, change.name.as_str()),
+                change.contents.as_deref(),
+            )
+        });
+        let by_row: BTreeMap<_, _> = by_row.collect();
         let (folders, names): (Vec<_>, Vec<_>) = by_row.keys().copied().unzip();
-        let contents = Vec::from_iter(by_row.into_values());
+        let contents: Vec<_> = by_row.into_values().collect();
         let sql = "WITH change AS (SELECT * FROM unnest($2::text[], $3::text[], $4::bytea[]) \
                        AS given (folder, name, contents)), \
                    removed AS (DELETE FROM weftls_ca WHERE ca = $1 AND (folder, name) IN \
@@ -241,13 +259,13 @@ impl Drop for Transaction<'_> {
         let _ = self.end("ROLLBACK");
         if let Some(client) = self.client.take().filter(|_| !self.is_clean.get()) {
             // Closing it rolls back, and releases the locks.
-            drop(Object::take(client));
+            drop(Client::take(client));
         }
     }
 }
 
 /// Looks first, so that a role that may not create tables can use one that exists.
-async fn create_table(client: &Object) -> Result<(), tokio_postgres::Error> {
+async fn create_table(client: &Client) -> Result<(), tokio_postgres::Error> {
     let sql = "DO $$ BEGIN IF to_regclass('weftls_ca') IS NULL THEN \
                    PERFORM pg_advisory_xact_lock(hashtext('weftls_ca')); \
                    CREATE TABLE IF NOT EXISTS weftls_ca (ca text, folder text, name text, \
@@ -265,53 +283,14 @@ fn first_column<T: for<'a> tokio_postgres::types::FromSql<'a>>(
     .collect()
 }
 
-fn is_local(config: &Config) -> bool {
-    let is_local = |host: &Host| match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        }
-        Host::Unix(_) => true,
-    };
-    config.get_hosts().iter().all(is_local)
-        && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
-}
-
-fn tls(
-    roots: Option<&[Certificate]>,
-    mode: SslMode,
-) -> Result<MakeRustlsConnect, weftls::rustls::Error> {
-    let mut trusted = RootCertStore::empty();
-    trusted.add_parsable_certificates(match roots {
-        _ if mode == SslMode::Disable => Vec::new(),
-        Some(roots) => roots.iter().map(|root| root.der().clone()).collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(MakeRustlsConnect::new(
-        config.with_root_certificates(trusted).with_no_client_auth(),
-    ))
-}
-
 fn failure(cause: &dyn std::error::Error) -> Error {
-    let message = format!("PostgreSQL: {}", explain(cause));
-    Error::new(ErrorKind::Io(io::ErrorKind::Other), message)
+    let cause = weftls_pki::escape(&describe(cause).replace('\n', " "));
+    Error::new(
+        ErrorKind::Io(io::ErrorKind::Other),
+        format!("PostgreSQL: {cause}"),
+    )
 }
 
-/// The library's errors keep what matters in their sources.
-fn explain(error: &dyn std::error::Error) -> String {
-    let (mut text, mut source) = (error.to_string(), error.source());
-    while let Some(cause) = source {
-        if !text.contains(&cause.to_string()) {
-            text = format!("{text}: {cause}");
-        }
-        source = cause.source();
-    }
-    weftls_pki::escape(&text.replace('\n', " "))
-}
-
-/// One for each of the service's workers, and some for its upkeep.
-const MAX_CONNECTIONS: usize = 20;
+/// For a connection or a statement, and so about how long a failover goes unnoticed.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOCK_PATIENCE: Duration = Duration::from_secs(150);
