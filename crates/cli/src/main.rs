@@ -40,6 +40,7 @@ mod logging;
 mod lula;
 mod manual;
 mod openssl_config;
+mod passwords;
 mod probe;
 mod proxy;
 mod trust;
@@ -110,14 +111,17 @@ fn main() -> ExitCode {
             ExitCode::from(2)
         }
         Err(error) => {
-            console::note(format_args!("weftls: {error:#}"));
+            console::note(passwords::hide(&format!("weftls: {error:#}")));
             ExitCode::FAILURE
         }
     }
 }
 
 fn run() -> anyhow::Result<()> {
-    match Cli::try_parse().map_err(values::hide_passwords)?.command {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    passwords::refuse_misplaced(&arguments)?;
+    let parsed = Cli::try_parse_from(arguments).map_err(passwords::hide_pieces)?;
+    match parsed.command {
         Command::Demo(args) => args.run().and_then(|report: String| console::print(report)),
         Command::Ca(args) => args.run(),
         Command::Enroll(args) => args.run(),

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::error::ErrorKind;
 use weftls_proxy::Address;
 
 /// Parses an address that can be dialled.
@@ -42,21 +42,6 @@ pub(crate) fn usage(message: impl Display) -> anyhow::Error {
     clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
 }
 
-/// clap quotes an argument that it cannot use. If that is a URL with a password, such as a store's
-/// that was typed without `--store`, this leaves only its scheme.
-pub(crate) fn hide_passwords(mut error: clap::Error) -> clap::Error {
-    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue};
-    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
-        if let Some(ContextValue::String(argument)) = error.get(kind)
-            && let Some((scheme, rest)) = argument.split_once("://")
-            && (rest.contains('@') || rest.contains("password="))
-        {
-            error.insert(kind, ContextValue::String(format!("{scheme}://...")));
-        }
-    }
-    error
-}
-
 /// Refuses `--quic` with an address that has no UDP port.
 pub(crate) fn check_quic(quic: bool, address: &Address) -> anyhow::Result<()> {
     match quic && address.host().is_none() {
@@ -81,28 +66,3 @@ pub(crate) fn keep_plaintext_local(
 }
 
 const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-
-    #[test]
-    fn a_misplaced_url_is_quoted_without_its_password() {
-        for (line, quoted) in [
-            (
-                "ca list --dir ca postgres://me:hunter2@db",
-                "'postgres://...'",
-            ),
-            ("ca postgres://db?password=hunter2", "'postgres://...'"),
-            ("keydist --listen redis://:hunter2@db", "'redis://...'"),
-            ("ca list --dir ca postgres://db", "'postgres://db'"),
-        ] {
-            let words = ["weftls"].into_iter().chain(line.split(' '));
-            let error = crate::Cli::try_parse_from(words).err().unwrap();
-            let text = hide_passwords(error).to_string();
-            assert!(text.contains(quoted) && !text.contains("hunter2"), "{text}");
-        }
-    }
-}

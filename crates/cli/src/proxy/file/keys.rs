@@ -9,6 +9,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Command};
 
 use super::document::{Mistake, Setting};
+use crate::passwords;
 use crate::values::boolean;
 
 /// The keys that stand for the flags of `T`.
@@ -121,6 +122,7 @@ fn spell(flag: &Arg, setting: &Setting, folder: &Path) -> Result<Vec<OsString>, 
 
     let word = |value: &str| {
         let (text, path) = match (kind, value.split_once(['=', ':'])) {
+            _ if passwords::is_in(value) => return Err(mistake(passwords::MISPLACED)),
             _ if value.is_empty() => return Err(mistake("the value is empty")),
             ("FILE" | "DIR", _) => (String::new(), Some(value)),
             ("DOMAIN=FILE", Some((domain, path))) => (format!("{domain}="), Some(path)),

@@ -2,6 +2,8 @@
 
 use super::*;
 
+mod servers;
+
 /// Makes a replica's directory from some of the CA's files.
 fn copy(ca: &Ca, to: &str, files: &[&str]) {
     fs::create_dir(ca.path(to)).unwrap();
@@ -200,4 +202,38 @@ fn a_bad_url_is_wrong_usage_and_is_not_repeated() {
         assert_eq!(output.status.code(), Some(2));
         assert!(!String::from_utf8_lossy(&output.stderr).contains("hush"));
     }
+}
+
+#[test]
+fn a_password_in_the_wrong_place_is_not_repeated() {
+    let shell = Shell::with_ca();
+    shell.write("routes.toml", "[client.a]\ntarget = 'redis://:hush@db'\n");
+    let before = shell.snapshot("");
+    for line in [
+        "ca list --dir postgres://me:hush@db/ca",
+        "ca init --dir=postgresql://me:hush@db/ca",
+        "ca issue --dir ca --out a --name POSTGRES://me:hush@db",
+        "ca list --dir ca postgres://db?password=hush",
+        "ca list --dir ca --store host=db password=hush",
+        "ca list --dir ca --store postgres://me:a hush@db",
+        "ca list --dir ca --store postgres://me:a@hush@db",
+        "ca list --dir ca me:hush@db",
+        "ca postgres://me:hush@db",
+        "keydist --listen redis://:hush@db",
+        "keydist --listen 127.0.0.1:0 --store-size :hush@db",
+        "keydist --listen 127.0.0.1:0 --store redis://:hush/db",
+        "inspect rediss://hush@db",
+        "inspect --store=redis://:hush@db",
+        "run --config routes.toml",
+        // By the variable below.
+        "verify web/tls.crt",
+    ] {
+        let mut command = shell.command(WEFTLS);
+        command.env("CACERT_PATH", "postgres://me:hush@db/ca");
+        let output = command.args(line.split(' ')).output().unwrap();
+        assert!(!output.status.success(), "{line}");
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!text.is_empty() && !text.contains("hush"), "{line}: {text}");
+    }
+    assert!(shell.snapshot("") == before);
 }
