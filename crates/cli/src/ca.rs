@@ -1,5 +1,6 @@
 //! `weftls ca`.
 
+mod init;
 mod issuing;
 mod limits;
 mod options;
@@ -24,7 +25,7 @@ pub(crate) struct Args {
 #[derive(Subcommand)]
 enum Command {
     /// Make a root: writes DIR/ca.crt and DIR/ca.key
-    Init(issuing::Init),
+    Init(init::Init),
     /// Make a key and a certificate: writes tls.crt, tls.key and ca.crt
     Issue(issuing::Issue),
     /// Make a CA under this one, so that the root's key can stay offline

@@ -2,50 +2,12 @@
 
 use std::path::PathBuf;
 
-use weftls_pki::directory::Lock;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
 
 use super::limits::Limits;
 use super::options::{Destination, Dir, Key, Lifetime, MoreNames};
 use super::report::wrote;
 use crate::wording::{names, note, rfc3339};
-
-#[derive(clap::Args)]
-#[command(mut_arg("valid_for", |arg| arg.default_value("10y")))]
-pub(super) struct Init {
-    #[command(flatten)]
-    dir: Dir,
-    /// The root's common name [default: "weftls root" and eight random hex digits]
-    #[arg(long)]
-    name: Option<String>,
-    #[command(flatten)]
-    key: Key,
-    #[command(flatten)]
-    lifetime: Lifetime,
-    #[command(flatten)]
-    limits: Limits,
-}
-
-impl Init {
-    pub(super) fn run(self) -> anyhow::Result<String> {
-        // Peers find a root by its name, so two that share one make for confusing errors.
-        let name = self
-            .name
-            .unwrap_or_else(|| format!("weftls root {:08x}", fastrand::u32(..)));
-        let request = self.lifetime.apply(self.key.apply(Request::new(name)));
-        let options = self.dir.options()?;
-        if let Some(store) = &options.store {
-            // A store that is out of reach should not leave a CA half made.
-            store.begin("", Lock::None)?;
-        }
-        let request = request.limits(self.limits.into());
-        let ca = CaDirectory::create_with(&self.dir.dir, &request, options.clone())?;
-        if options.store.is_some() {
-            self.dir.open_with(options)?;
-        }
-        Ok(made(ca.certificate(), None) + &wrote(&self.dir.dir, &["ca.crt", "ca.key", "ca.crl"]))
-    }
-}
 
 #[derive(clap::Args)]
 #[command(mut_arg("valid_for", |arg| arg.default_value("24h")))]

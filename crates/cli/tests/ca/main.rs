@@ -1,6 +1,7 @@
 //! `weftls ca`, `inspect` and `verify`, run as an operator runs them.
 
 mod durability;
+mod init;
 mod lifecycle;
 mod openssl;
 mod outside;
