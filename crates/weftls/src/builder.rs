@@ -1,6 +1,7 @@
 //! Collects an endpoint's settings and checks that they agree.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,36 @@ use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::kx::Group;
 use crate::policy::{Admit, Looma, Policy, Profile, Require};
+use crate::shared::Shared;
 use crate::signing::SigningOptions;
+
+impl Endpoint {
+    /// An endpoint with the default settings: mutual TLS that is post-quantum throughout.
+    pub fn from_files(
+        cert: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+        roots: impl AsRef<Path>,
+    ) -> Result<Self, Error> {
+        Self::builder(Credentials::from_files(cert, key, roots)?).build()
+    }
+
+    /// Starts on an endpoint with other settings.
+    pub fn builder(credentials: Credentials) -> Builder {
+        Builder::new(Keys::Own(credentials))
+    }
+
+    /// Starts on an endpoint that shares this one's certificates, roots and one-time keys, but
+    /// has rules of its own. It costs no thread and little memory.
+    ///
+    /// The Looma settings and the profile are this endpoint's, and cannot be changed. **All else
+    /// starts from the defaults,** the access rule included. A [`reload`](Self::reload) of either
+    /// endpoint reaches both. A session made with one never resumes with the other.
+    pub fn view(&self) -> Builder {
+        let policy = &self.shared.policy;
+        let builder = Builder::new(Keys::Of(self.clone())).looma(policy.looma);
+        policy.profile.into_iter().fold(builder, Builder::profile)
+    }
+}
 
 /// The settings of an [`Endpoint`], from [`Endpoint::builder`].
 #[must_use]
@@ -36,7 +66,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(keys: Keys) -> Self {
+    fn new(keys: Keys) -> Self {
         Self {
             keys,
             looma: None,
@@ -236,7 +266,7 @@ impl Builder {
             max_auth_age: self.max_auth_age,
         };
         let groups = checked_groups(self.groups, &policy)?;
-        match self.keys {
+        let shared = match self.keys {
             Keys::Own(credentials) => {
                 let mode = match looma {
                     Looma::Hybrid => Mode::Hybrid,
@@ -246,7 +276,7 @@ impl Builder {
                     Some(clock) => Instance::with_clock(mode, clock),
                     None => Instance::new(mode),
                 };
-                Endpoint::start(
+                Shared::start(
                     credentials,
                     instance,
                     policy,
@@ -255,8 +285,9 @@ impl Builder {
                     self.resumption,
                 )
             }
-            Keys::Of(other) => other.start_view(policy, &groups, self.resumption),
-        }
+            Keys::Of(other) => other.shared.view(policy, &groups, self.resumption),
+        };
+        shared.map(Endpoint::new)
     }
 }
 
@@ -281,7 +312,7 @@ fn checked_groups(chosen: Option<Vec<Group>>, policy: &Policy) -> Result<Vec<Gro
 }
 
 /// Whether an endpoint loads keys and roots of its own, or shares another's.
-pub(crate) enum Keys {
+enum Keys {
     Own(Credentials),
     Of(Endpoint),
 }

@@ -10,12 +10,15 @@ use rustls::{ClientConfig, ConfigBuilder, ServerConfig, WantsVerifier};
 
 use crate::endpoint::Endpoint;
 use crate::error::Error;
+use crate::facts::Role;
+#[cfg(feature = "tokio")]
+use crate::kept::Dialler;
 use crate::kx::{self, Group};
 use crate::omission::Lease;
 use crate::policy::{Looma, Require};
 use crate::resolver::Resolver;
 use crate::resumption::{ClientSessions, ServerSessions};
-use crate::verifier::{Role, Verifier};
+use crate::verifier::Verifier;
 use crate::{hello, suites};
 
 impl Endpoint {
@@ -108,11 +111,14 @@ impl Endpoint {
         Ok(self.configure_client(builder))
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn dialler(&self, provider: Arc<CryptoProvider>) -> Dialler {
+        let (config, sessions) = self.client_parts(provider);
+        Dialler::new(config, self.shared.resumption.then_some(sessions))
+    }
+
     /// Our own client configuration on `provider`, and its session store.
-    pub(crate) fn client_parts(
-        &self,
-        provider: Arc<CryptoProvider>,
-    ) -> (ClientConfig, Arc<ClientSessions>) {
+    fn client_parts(&self, provider: Arc<CryptoProvider>) -> (ClientConfig, Arc<ClientSessions>) {
         let (mut config, sessions) = self.authenticate_client(
             ClientConfig::builder_with_provider(provider)
                 .with_protocol_versions(&[&rustls::version::TLS13])
@@ -177,34 +183,5 @@ impl Endpoint {
             ))),
             None => Ok(()),
         }
-    }
-}
-
-/// A client configuration for the connections that we start ourselves.
-#[cfg(feature = "tokio")]
-pub(crate) struct Dialler {
-    config: Arc<ClientConfig>,
-    /// If resumption is on.
-    sessions: Option<Arc<ClientSessions>>,
-}
-
-#[cfg(feature = "tokio")]
-impl Dialler {
-    pub(crate) fn new(endpoint: &Endpoint, provider: Arc<CryptoProvider>) -> Self {
-        let (config, sessions) = endpoint.client_parts(provider);
-        Self {
-            config: Arc::new(config),
-            sessions: endpoint.shared.resumption.then_some(sessions),
-        }
-    }
-
-    /// The configuration for one new connection.
-    pub(crate) fn next_config(&self) -> Arc<ClientConfig> {
-        let Some(sessions) = &self.sessions else {
-            return self.config.clone();
-        };
-        let mut config = ClientConfig::clone(&self.config);
-        config.resumption = Resumption::store(Arc::new(sessions.for_connection()));
-        Arc::new(config)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Applications use the `weftls-keydist` crate instead of this module.
 
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::Weak;
 use std::time::SystemTime;
 
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -11,6 +11,7 @@ use weftls_looma::Peer;
 use weftls_pki::Usage;
 
 use crate::endpoint::Endpoint;
+pub use crate::subscribers::Subscriber;
 
 mod service;
 
@@ -36,15 +37,6 @@ impl Record {
     pub fn chain(&self) -> &[CertificateDer<'static>] {
         &self.chain
     }
-}
-
-/// Is told what an endpoint does. Both calls must return at once.
-pub trait Subscriber: Send + Sync {
-    /// [`Endpoint::live_records`] has changed.
-    fn records_changed(&self);
-
-    /// A peer with this certificate has authenticated with Looma. Called inside the handshake.
-    fn met(&self, leaf: &CertificateDer<'_>);
 }
 
 /// Why a record does not count.
@@ -109,21 +101,5 @@ impl Endpoint {
         (self.shared)
             .as_looma_peer(leaf, None, record.endorsement.set(), work)
             .map_err(|verdict| RecordError(verdict.refusal.reason))
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Subscribers(RwLock<Vec<Weak<dyn Subscriber>>>);
-
-impl Subscribers {
-    fn add(&self, subscriber: Weak<dyn Subscriber>) {
-        let mut subscribers = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        subscribers.retain(|it| it.strong_count() > 0);
-        subscribers.push(subscriber);
-    }
-
-    pub(crate) fn tell(&self, news: impl Fn(Arc<dyn Subscriber>)) {
-        let subscribers = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        subscribers.iter().filter_map(Weak::upgrade).for_each(news);
     }
 }

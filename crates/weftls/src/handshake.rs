@@ -1,28 +1,22 @@
 //! Learns how a handshake was authenticated, which a rustls connection does not record.
-//!
-//! rustls calls verifiers and signers without saying for which connection. It does call them on
-//! the thread that is driving that connection, so they report to whichever [`Handshake`] that
-//! thread is inside at the time.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::SystemTime;
-use std::{fmt, io, mem};
 
 use rustls::pki_types::UnixTime;
 use rustls::{CipherSuite, CommonState, HandshakeKind};
-use weftls_pki::{Algorithm, Certificate};
+use weftls_pki::Certificate;
 
-use crate::addressee::Addressee;
 use crate::clocks::is_withheld;
-use crate::endpoint::Shared;
-use crate::error::{Circumstances, HandshakeError, Refusal};
+use crate::facts::{Auth, Facts, Role};
 use crate::kx::Group;
-use crate::resumption::Moment;
-use crate::token::Token;
-use crate::verifier::{Presented, Role};
+#[cfg(feature = "quic")]
+use crate::moment::Moment;
+use crate::refusal::{Circumstances, HandshakeError};
+use crate::shared::Shared;
 
 /// Watches one handshake on a configuration from the same [`Endpoint`](crate::Endpoint).
 ///
@@ -142,15 +136,7 @@ impl Handshake {
 
     /// Runs `work` with this handshake as the one that the thread reports to.
     pub(crate) fn watch<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        struct Restore<'a>(&'a mut Facts, Option<Facts>);
-        impl Drop for Restore<'_> {
-            fn drop(&mut self) {
-                *self.0 = WATCHED.replace(self.1.take()).unwrap_or_default();
-            }
-        }
-        let outer = WATCHED.replace(Some(mem::take(&mut self.facts)));
-        let _restore = Restore(&mut self.facts, outer);
-        work()
+        self.facts.watch(work)
     }
 
     pub(crate) fn explain(&mut self, error: io::Error) -> HandshakeError {
@@ -236,76 +222,4 @@ impl ConnectionInfo {
     pub fn is_post_quantum(&self) -> bool {
         self.post_quantum
     }
-}
-
-/// How one side of a connection authenticated.
-///
-/// It displays as `looma`, the algorithm's name, `resumed` or `none`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Auth {
-    /// With a one-time signature that its certificate's key had endorsed.
-    Looma,
-    /// With a signature by its certificate's key.
-    Key(Algorithm),
-    /// With the secret of an earlier session.
-    Resumed,
-    /// It did not.
-    #[default]
-    None,
-}
-
-impl fmt::Display for Auth {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Looma => "looma",
-            Self::Key(algorithm) => algorithm.name(),
-            Self::Resumed => "resumed",
-            Self::None => "none",
-        })
-    }
-}
-
-/// What the verifiers and signers have reported.
-#[derive(Debug, Default)]
-pub(crate) struct Facts {
-    /// Given by whoever starts the connection. An application that drives its own does not say,
-    /// so then a server's resolver fills it in.
-    pub(crate) peer_role: Option<Role>,
-    /// Set if an access rule needed the certificate parsed.
-    pub(crate) peer: Option<Certificate>,
-    pub(crate) peer_auth: Auth,
-    pub(crate) peer_is_classical: bool,
-    pub(crate) peer_has_close_timeout: bool,
-    /// On a client, what the server of the ticket on offer had announced.
-    pub(crate) ticket_has_close_timeout: bool,
-    pub(crate) own_auth: Auth,
-    pub(crate) own_is_classical: bool,
-    pub(crate) refusal: Option<Refusal>,
-    /// On a server, both sides' groups in words, if they have none in common.
-    pub(crate) no_common_group: Option<Refusal>,
-    /// The name that the client asked for.
-    pub(crate) server_name: Option<String>,
-    /// On a server, the client's ALPN list in words.
-    pub(crate) offered_protocols: Option<String>,
-    /// What our first hello said, for a second one to repeat.
-    pub(crate) stated_own_clock: Option<SystemTime>,
-    pub(crate) own_token: Option<Option<Token>>,
-    /// The peer's clock, from its list of schemes and from its Looma signature.
-    pub(crate) stated_peer_clock: Option<SystemTime>,
-    pub(crate) signed_peer_clock: Option<SystemTime>,
-    /// With resumption on: when the peer last signed, in this handshake or an earlier one.
-    pub(crate) peer_signed_at: Option<Moment>,
-    pub(crate) addressee: Weak<Addressee>,
-    pub(crate) presented: Option<Presented>,
-}
-
-/// Reads or adds to the facts of the handshake that this thread is driving. `None` if nobody is
-/// watching it.
-pub(crate) fn note<T>(report: impl FnOnce(&mut Facts) -> T) -> Option<T> {
-    WATCHED.with_borrow_mut(|facts| facts.as_mut().map(report))
-}
-
-thread_local! {
-    static WATCHED: RefCell<Option<Facts>> = const { RefCell::new(None) };
 }

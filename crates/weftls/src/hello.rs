@@ -7,10 +7,10 @@ use rustls::ffdhe_groups::FfdheGroup;
 use rustls::server::ClientHello;
 use rustls::{NamedGroup, ProtocolVersion};
 
-use crate::error::{Refusal, lower_requirement_adds_groups};
-use crate::handshake::note;
+use crate::facts::note;
 use crate::kx::Group;
 use crate::policy::Require;
+use crate::refusal::{Refusal, lower_requirement_adds_groups};
 
 /// Reads a hello just before rustls chooses a group for it, on the same thread.
 pub(crate) fn review(hello: &ClientHello<'_>, ours: &[Group]) {

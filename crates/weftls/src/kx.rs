@@ -10,8 +10,7 @@ use rustls::{NamedGroup, PeerMisbehaved, ProtocolVersion};
 pub(crate) use weftls_kex::discard_prepared;
 
 use crate::addressee::Addressee;
-use crate::error::Error;
-use crate::policy::find_by_name;
+use crate::error::{Error, find_by_name};
 use crate::token::client::Draft;
 
 #[cfg(test)]

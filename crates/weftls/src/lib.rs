@@ -58,18 +58,21 @@ pub use weftls_pki as pki;
 pub use crate::builder::Builder;
 pub use crate::credentials::Credentials;
 pub use crate::endpoint::Endpoint;
-pub use crate::error::{Error, HandshakeError};
-pub use crate::handshake::{Auth, ConnectionInfo, Handshake};
+pub use crate::error::Error;
+pub use crate::facts::Auth;
+pub use crate::handshake::{ConnectionInfo, Handshake};
 pub use crate::kx::Group;
 #[cfg(feature = "tokio")]
 pub use crate::listener::{Accepted, Listener};
 pub use crate::policy::{Looma, Profile, Require};
+pub use crate::refusal::HandshakeError;
 
 mod addressee;
 #[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod admission;
 mod builder;
+mod checks;
 mod clocks;
 mod config;
 mod credentials;
@@ -77,23 +80,30 @@ mod credentials;
 pub mod distribution;
 mod endpoint;
 mod error;
+mod facts;
 mod handshake;
 mod hello;
 mod hints;
+#[cfg(feature = "tokio")]
+mod kept;
 mod kx;
 mod leaves;
 #[cfg(feature = "tokio")]
 mod listener;
+mod moment;
 mod offer;
 mod omission;
 mod policy;
 #[cfg(feature = "quic")]
 pub mod quic;
+mod refusal;
 mod resolver;
 mod resumption;
+mod shared;
 mod signing;
 #[cfg(feature = "tokio")]
 mod stream;
+mod subscribers;
 mod suites;
 mod token;
 mod verifier;

@@ -12,7 +12,7 @@
 //! - Any other client leaves its chain out only if that suits all of its live addressees.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arc_swap::ArcSwapOption;
 use rustls::CertificateCompressionAlgorithm;
@@ -21,10 +21,10 @@ use rustls::compress::{
 };
 use weftls_looma::{ChainId, Instance, InstanceId};
 use weftls_os::ForkLocal;
+use weftls_os::sync::lock;
 
 use crate::addressee::Addressee;
-use crate::handshake::note;
-use crate::verifier::Role;
+use crate::facts::{Role, note};
 
 /// One configuration's use of a [`Codec`], which lasts as long as its resolver or its verifier.
 ///
@@ -158,7 +158,7 @@ impl Tenant {
 
     fn addressees(&self) -> MutexGuard<'_, Vec<Weak<Addressee>>> {
         let addressees = self.addressees.get_or_make(|_| Mutex::default());
-        addressees.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(addressees)
     }
 }
 

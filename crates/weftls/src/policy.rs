@@ -4,9 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use rustls::SignatureScheme;
 use weftls_pki::{Algorithm, Certificate, Identity};
 
-use crate::error::Error;
+use crate::error::{Error, find_by_name};
 use crate::kx::Group;
 
 /// Whether, and how, handshakes are signed with one-time keys.
@@ -68,21 +69,6 @@ names!(Looma, "Looma mode", Off => "off", Dual => "dual", Hybrid => "hybrid");
 names!(Require, "requirement", Any => "any", PqKex => "pq-kex", Pq => "pq");
 names!(Profile, "profile", Cnsa2 => "cnsa2");
 
-pub(crate) fn find_by_name<T: Copy + fmt::Display>(
-    setting: &'static str,
-    name: &str,
-    values: &[T],
-) -> Result<T, Error> {
-    let found = values
-        .iter()
-        .find(|value| value.to_string().eq_ignore_ascii_case(name.trim()));
-    found.copied().ok_or_else(|| Error::UnknownName {
-        setting,
-        name: name.to_owned(),
-        expected: Vec::from_iter(values.iter().map(T::to_string)).join(", "),
-    })
-}
-
 pub(crate) type Admit = Box<dyn Fn(&Certificate) -> bool + Send + Sync>;
 
 /// The settings that the verifiers apply to a peer.
@@ -107,6 +93,30 @@ impl Policy {
             (None, Require::Pq) => |algorithm| algorithm.is_post_quantum(),
             (None, Require::PqKex | Require::Any) => |_| true,
         }
+    }
+
+    /// The long-term schemes to offer. `PublicKey::verify` refuses those that suit only certificates.
+    ///
+    /// The common ones come first, because wolfSSL 5.5 reads only 19.
+    pub(crate) fn long_term_schemes(&self) -> Vec<SignatureScheme> {
+        use Algorithm::{MlDsa44, MlDsa65, MlDsa87};
+        use SignatureScheme::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512};
+
+        let is_common = |algorithm: &Algorithm| {
+            matches!(algorithm, MlDsa44 | MlDsa65 | MlDsa87) || !algorithm.is_post_quantum()
+        };
+        let allowed = Algorithm::ALL.iter().copied();
+        let allowed = allowed.filter(|algorithm| self.allowed()(*algorithm));
+        let (common, rare): (Vec<_>, Vec<_>) = allowed.partition(is_common);
+        let mut schemes = Vec::new();
+        for algorithm in common.into_iter().chain(rare) {
+            schemes.extend(algorithm.tls_schemes());
+            if algorithm == Algorithm::Rsa {
+                // Peers read this list as also limiting their chains, and RSA CAs sign with PKCS #1.
+                schemes.extend([RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512]);
+            }
+        }
+        schemes
     }
 
     /// Fails unless the requirement and the profile allow this key exchange group.

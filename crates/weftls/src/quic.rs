@@ -46,7 +46,7 @@ pub use self::authentication::Authentication;
 use self::config::{ClientCrypto, ServerCrypto};
 use self::session::Outcome;
 use crate::endpoint::Endpoint;
-use crate::error::HandshakeError;
+use crate::refusal::HandshakeError;
 
 mod authentication;
 mod config;

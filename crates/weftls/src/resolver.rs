@@ -8,14 +8,13 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use crate::addressee::Claim;
-use crate::endpoint::Shared;
-use crate::handshake::note;
+use crate::facts::{Role, note};
 use crate::hints::claimed_instance;
 use crate::offer::{CLOSE_TIMEOUT, CLOSE_TIMEOUT_STAPLE, Offer};
 use crate::omission::Lease;
+use crate::shared::Shared;
 use crate::signing::Presenter;
 use crate::token::Token;
-use crate::verifier::Role;
 
 #[derive(Debug)]
 pub(crate) struct Resolver {

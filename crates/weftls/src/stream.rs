@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use once_cell::race::OnceBox;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use tokio_rustls::{TlsConnector, client, server};
 
-use crate::config::Dialler;
 use crate::endpoint::Endpoint;
-use crate::error::HandshakeError;
-use crate::handshake::{ConnectionInfo, Handshake, note};
-use crate::verifier::Role;
+use crate::facts::{Role, note};
+use crate::handshake::{ConnectionInfo, Handshake};
+use crate::refusal::HandshakeError;
 
 impl Endpoint {
     /// Runs the server's side of a handshake. Put a timeout around it.
@@ -38,7 +36,7 @@ impl Endpoint {
         server_name: ServerName<'static>,
         io: IO,
     ) -> Result<(client::TlsStream<IO>, ConnectionInfo), HandshakeError> {
-        let new_dialler = || Box::new(Dialler::new(self, self.provider.clone()));
+        let new_dialler = || Box::new(self.dialler(self.provider.clone()));
         let connector =
             TlsConnector::from(self.configs.dialler.get_or_init(new_dialler).next_config());
         let mut handshake = Handshake::new(self.shared.clone(), Some(Role::Server));
@@ -50,13 +48,4 @@ impl Endpoint {
         let info = handshake.finish(stream.get_ref().1)?;
         Ok((stream, info))
     }
-}
-
-/// Kept between connections, because sessions and group hints live in a configuration.
-///
-/// These cells have no lock, which a forked child could inherit while it is held.
-#[derive(Default)]
-pub(crate) struct Configs {
-    acceptor: OnceBox<TlsAcceptor>,
-    dialler: OnceBox<Dialler>,
 }

@@ -1,4 +1,4 @@
-//! Checks the peer: its chain, its name, the access rule and its handshake signature.
+//! The verifier that rustls calls: it lists our schemes, and has the peer's chain and signature checked.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
@@ -9,22 +9,16 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, PeerIncompatible, SignatureScheme};
 use weftls_looma::{InstanceId, Verified};
 
-pub(crate) use self::rules::{Role, check_name, check_vouches_for_hosts, long_term_schemes};
-pub(crate) use self::signature::Presented;
-pub(crate) use self::verdict::Verdict;
 use crate::addressee::Addressee;
-use crate::endpoint::Shared;
-use crate::handshake::note;
+use crate::checks::{Verdict, check_name};
+use crate::facts::{Presented, Role, note};
 use crate::offer;
 use crate::omission::Lease;
 use crate::policy::Looma;
 use crate::resumption::{ClientSessions, ServerSessions};
+use crate::shared::Shared;
 use crate::token::Token;
 use crate::token::client::Draft;
-
-mod rules;
-mod signature;
-mod verdict;
 
 /// Both of rustls's verifiers. `S` is the session store of our own role.
 #[derive(Debug)]

@@ -10,10 +10,11 @@ use rustls::{
 };
 use weftls_pki::{PublicKey, Usage};
 
-use crate::endpoint::{Endpoint, Shared};
-use crate::handshake::{Auth, note};
+use crate::checks::{Verdict, check_name, check_vouches_for_hosts};
+use crate::endpoint::Endpoint;
+use crate::facts::{Auth, note};
 use crate::resolver::Resolver;
-use crate::verifier::{Verdict, check_name, check_vouches_for_hosts};
+use crate::shared::Shared;
 
 impl Endpoint {
     /// A client configuration with this endpoint's identity, roots and algorithms, but not its access rule.

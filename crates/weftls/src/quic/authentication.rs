@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use sha2::{Digest, Sha256};
 
-use crate::endpoint::Shared;
-use crate::error::HandshakeError;
+use crate::facts::Role;
 use crate::handshake::{ConnectionInfo, Handshake};
-use crate::resumption::Moment;
-use crate::verifier::Role;
+use crate::moment::Moment;
+use crate::refusal::HandshakeError;
+use crate::shared::Shared;
 
 /// How a QUIC connection was authenticated.
 #[derive(Debug)]
@@ -42,10 +42,7 @@ impl Authentication {
             if let Some((leaf, rest)) = self.peer_chain.split_first() {
                 let checked = shared.admit_and_report(leaf, rest, self.peer_role, now);
                 checked.map_err(io::Error::other)?;
-                if self
-                    .peer_signed_at
-                    .is_too_old(Moment::new(shared, now), shared)
-                {
+                if shared.is_too_old(self.peer_signed_at, shared.moment(now)) {
                     let age = humantime::format_duration(shared.policy.max_auth_age);
                     return Err(io::Error::other(format!(
                         "the last full handshake is over {age} old"

@@ -14,10 +14,11 @@ use rustls::version::TLS13;
 
 use super::padding::Padding;
 use super::session::Session;
-use crate::config::Dialler;
-use crate::endpoint::{Endpoint, Shared};
+use crate::endpoint::Endpoint;
+use crate::facts::Role;
 use crate::handshake::Handshake;
-use crate::verifier::Role;
+use crate::kept::Dialler;
+use crate::shared::Shared;
 
 pub(super) struct ServerCrypto {
     shared: Arc<Shared>,
@@ -75,7 +76,7 @@ impl ClientCrypto {
         Self {
             shared: endpoint.shared.clone(),
             padding: Padding::new(&provider.kx_groups),
-            dialler: Dialler::new(&endpoint.with_alpn(protocols), provider),
+            dialler: endpoint.with_alpn(protocols).dialler(provider),
             initial: initial_protection(endpoint),
             tokens: Arc::default(),
         }

@@ -6,8 +6,8 @@
 use rustls::crypto::SupportedKxGroup;
 use weftls_looma::ParameterSet;
 
-use crate::endpoint::Shared;
 use crate::policy::Looma;
+use crate::shared::Shared;
 
 /// The sizes of the key shares in the group that a client prefers.
 #[derive(Default)]

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
 use quinn::crypto::{
@@ -18,14 +18,14 @@ use quinn_proto::transport_parameters::TransportParameters;
 use rustls::AlertDescription;
 use rustls::pki_types::UnixTime;
 use rustls::quic::{Connection, KeyChange, Secrets, Space};
+use weftls_os::sync::lock;
 
 use super::authentication::{Authentication, Fingerprint};
-use crate::endpoint::Shared;
-use crate::error::HandshakeError;
-use crate::handshake::{Auth, Handshake};
-use crate::resumption::Moment;
+use crate::facts::{Auth, Role};
+use crate::handshake::Handshake;
+use crate::refusal::HandshakeError;
+use crate::shared::Shared;
 use crate::suites;
-use crate::verifier::Role;
 
 pub(super) struct Session {
     shared: Arc<Shared>,
@@ -104,7 +104,7 @@ impl Session {
         let earlier = handshake.peer_signed_at();
         let info = handshake.finish(&self.tls)?;
         let peer_signed_at = (earlier.filter(|_| info.peer_auth() == Auth::Resumed))
-            .unwrap_or_else(|| Moment::new(&self.shared, UnixTime::now()));
+            .unwrap_or_else(|| self.shared.moment(UnixTime::now()));
         if let Some(outcome) = self.outcome.take() {
             outcome.set(Ok(Authentication {
                 shared: self.shared.clone(),
@@ -258,11 +258,11 @@ impl Outcome {
     }
 
     pub(super) fn take(self) -> Option<Result<Authentication, HandshakeError>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.0).take()
     }
 
     fn set(self, result: Result<Authentication, HandshakeError>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+        *lock(&self.0) = Some(result);
     }
 }
 

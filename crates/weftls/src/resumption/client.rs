@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustls::NamedGroup;
 use rustls::client::{
@@ -10,13 +10,14 @@ use rustls::client::{
 };
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::time_provider::TimeProvider;
+use weftls_os::sync::lock;
 
-use super::{Judge, Moment};
-use crate::endpoint::Shared;
-use crate::handshake::note;
+use super::judge::Judge;
+use crate::facts::{Role, note};
+use crate::moment::Moment;
 use crate::policy::Looma;
+use crate::shared::Shared;
 use crate::token::client::Draft;
-use crate::verifier::Role;
 
 pub(crate) struct ClientSessions {
     store: Arc<Store>,
@@ -80,7 +81,7 @@ impl ClientSessions {
         let chain = Arc::from_iter(chain.map(|it| it.clone().into_owned()));
         let mut servers = self.servers();
         let current = servers.get_mut(&name).filter(|server| {
-            server.own_leaves == own_leaves && !server.since.is_too_old(now, self.shared())
+            server.own_leaves == own_leaves && !self.shared().is_too_old(server.since, now)
         });
         match current {
             Some(server) if server.chains.contains(&chain) => {
@@ -113,7 +114,7 @@ impl ClientSessions {
     ) -> Option<(Tls13ClientSessionValue, Moment)> {
         let mut servers = self.servers();
         let server = servers.get_mut(name)?;
-        (server.tickets).retain(|(_, signed_at)| !signed_at.is_too_old(now, self.shared()));
+        (server.tickets).retain(|(_, signed_at)| !self.shared().is_too_old(*signed_at, now));
         let ticket = server.tickets.pop_back()?;
         note(|facts| facts.ticket_has_close_timeout = server.has_close_timeout);
         let is_ours = server.own_leaves == self.own_leaves();
@@ -144,10 +145,7 @@ impl ClientSessions {
     }
 
     fn servers(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Server>> {
-        self.store
-            .servers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.store.servers)
     }
 }
 

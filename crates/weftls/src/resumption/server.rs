@@ -4,19 +4,20 @@
 //! would serve for ever.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
 use rustls::time_provider::TimeProvider;
 use weftls_looma::ChainId;
+use weftls_os::sync::lock;
 
 use super::encoding::client_chain;
-use super::{Judge, Moment};
-use crate::endpoint::Shared;
-use crate::handshake::note;
-use crate::verifier::Role;
+use super::judge::Judge;
+use crate::facts::{Role, note};
+use crate::moment::Moment;
+use crate::shared::Shared;
 
 #[derive(Debug)]
 pub(crate) struct ServerSessions {
@@ -104,9 +105,7 @@ impl ServerSessions {
     }
 
     fn unwatched(&self) -> MutexGuard<'_, HashMap<ChainId, Unfinished>> {
-        self.unwatched
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.unwatched)
     }
 }
 
@@ -129,7 +128,7 @@ impl StoresServerSessions for ServerSessions {
         let mut stored = self.cache.take(key)?;
         let (session, signed_at) = stored.split_last_chunk()?;
         let (signed_at, now, shared) = (decode(*signed_at), self.judge.now()?, &self.judge.shared);
-        if signed_at.is_too_old(now, shared) {
+        if shared.is_too_old(signed_at, now) {
             return None;
         }
         match &client_chain(session)?[..] {

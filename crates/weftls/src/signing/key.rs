@@ -11,9 +11,9 @@ use weftls_pki::Algorithm;
 
 use super::owner::Pool;
 use crate::addressee::Addressee;
-use crate::error::Refusal;
-use crate::handshake::{Auth, note};
+use crate::facts::{Auth, note};
 use crate::offer::Offer;
+use crate::refusal::Refusal;
 
 #[derive(Clone, Debug)]
 pub(super) struct HandshakeKey {

@@ -1,53 +1,21 @@
 //! Checks the peer's CertificateVerify.
 
-use std::cell::Cell;
-
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::CertificateDer;
 use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved};
 use weftls_looma::{ParameterSet, Peer, Proof, Verified};
 use weftls_pki::PublicKey;
 
-use super::Verdict;
-use crate::addressee::{certificate_message, has_leaf};
-use crate::endpoint::Shared;
-use crate::handshake::{Auth, note};
+use super::verdict::Verdict;
+use crate::facts::{Auth, note};
 use crate::offer::{Carriage, signed_number};
 use crate::policy::Looma;
-
-/// A chain that has passed, waiting for its signature. rustls hands that over with only the leaf.
-#[derive(Debug)]
-pub(crate) struct Presented {
-    pub(super) message: Vec<u8>,
-    pub(super) server_name: Option<ServerName<'static>>,
-}
-
-impl Presented {
-    pub(super) fn keep(
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        server_name: Option<&ServerName<'_>>,
-    ) {
-        let mut presented = Some(Self {
-            message: certificate_message([leaf].into_iter().chain(intermediates)),
-            server_name: server_name.map(ServerName::to_owned),
-        });
-        note(|facts| facts.presented = presented.take());
-        UNWATCHED.set(presented);
-    }
-
-    /// Outside a `Handshake`, another connection's chain may have come in between. That one is held
-    /// in its place if it has the same leaf, and otherwise none is. Either costs only bytes.
-    pub(super) fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
-        let presented = note(|facts| facts.presented.take()).unwrap_or_else(|| UNWATCHED.take());
-        presented.filter(|it| has_leaf(&it.message, leaf))
-    }
-}
+use crate::shared::Shared;
 
 impl Shared {
     /// Checks a signature of any kind that we offer, and says which it was.
     ///
     /// `chain` is the Certificate message, for Looma to hold.
-    pub(super) fn check_signature(
+    pub(crate) fn check_signature(
         &self,
         message: &[u8],
         leaf: &CertificateDer<'_>,
@@ -148,8 +116,4 @@ impl Shared {
 fn invalid_signature() -> Verdict {
     let reason = "the peer's handshake signature is invalid";
     Verdict::new(CertificateError::BadSignature, reason)
-}
-
-thread_local! {
-    static UNWATCHED: Cell<Option<Presented>> = const { Cell::new(None) };
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustls::{CertificateError, OtherError};
 use weftls_pki::ChainError;
 
-use crate::error::Refusal;
-use crate::handshake::note;
+use crate::facts::note;
+use crate::refusal::Refusal;
 
 /// A refusal, as the error that picks rustls's alert and as a sentence for the operator.
 pub(crate) struct Verdict {

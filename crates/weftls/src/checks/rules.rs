@@ -1,14 +1,14 @@
-//! What a peer's chain, name and key have to meet, whichever callback of rustls asks.
+//! What a peer's chain, name and key have to meet.
 
+use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, SignatureScheme};
-use weftls_pki::{Algorithm, Certificate, ChainError, Usage, VerifiedChain};
+use weftls_pki::{Certificate, ChainError, Usage, VerifiedChain};
 
-use super::Verdict;
-use crate::endpoint::Shared;
-use crate::handshake::note;
-use crate::policy::{Policy, Require};
+use super::verdict::Verdict;
+use crate::facts::{Role, note};
+use crate::policy::Require;
+use crate::shared::Shared;
 
 impl Shared {
     /// Runs [`Self::admit_peer`] for the handshake in progress, and reports to whoever watches it.
@@ -126,36 +126,6 @@ pub(crate) fn check_name(
 ) -> Result<(), rustls::Error> {
     rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
         .map_err(|error| Verdict::new(error.clone(), error).report())
-}
-
-/// The long-term schemes to offer. `PublicKey::verify` refuses those that suit only certificates.
-///
-/// The common ones come first, because wolfSSL 5.5 reads only 19.
-pub(crate) fn long_term_schemes(policy: &Policy) -> Vec<SignatureScheme> {
-    use Algorithm::{MlDsa44, MlDsa65, MlDsa87};
-    use SignatureScheme::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512};
-
-    let is_common = |algorithm: &Algorithm| {
-        matches!(algorithm, MlDsa44 | MlDsa65 | MlDsa87) || !algorithm.is_post_quantum()
-    };
-    let allowed = Algorithm::ALL.iter().copied();
-    let allowed = allowed.filter(|algorithm| policy.allowed()(*algorithm));
-    let (common, rare): (Vec<_>, Vec<_>) = allowed.partition(is_common);
-    let mut schemes = Vec::new();
-    for algorithm in common.into_iter().chain(rare) {
-        schemes.extend(algorithm.tls_schemes());
-        if algorithm == Algorithm::Rsa {
-            // Peers read this list as also limiting their chains, and RSA CAs sign with PKCS #1.
-            schemes.extend([RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512]);
-        }
-    }
-    schemes
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Server,
-    Client,
 }
 
 pub(crate) struct Accepted {
