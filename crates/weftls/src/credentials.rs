@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::pki_types::CertificateDer;
 use weftls_looma::Instance;
 use weftls_pki::{Algorithm, Identity, Trust};
 
@@ -52,6 +53,8 @@ pub(crate) struct Loaded {
     pub(crate) trust: Trust,
     /// In order of preference. Views differ in which of them they may present.
     pub(crate) presenters: Vec<Presenter>,
+    /// Counts the reloads that have changed our own chains.
+    pub(crate) generation: u64,
 }
 
 impl Loaded {
@@ -81,8 +84,22 @@ impl Loaded {
                 previous.and_then(|it| it.presenters.first()),
             )?;
         }
-        Ok(Self { trust, presenters })
+        let generation = previous.map_or(0, |previous| {
+            let is_same = chains(&previous.presenters).eq(chains(&presenters));
+            previous.generation + u64::from(!is_same)
+        });
+        Ok(Self {
+            trust,
+            presenters,
+            generation,
+        })
     }
+}
+
+fn chains(presenters: &[Presenter]) -> impl Iterator<Item = &[CertificateDer<'static>]> {
+    presenters
+        .iter()
+        .map(|presenter| presenter.identity.chain())
 }
 
 /// Fails if there are identities, and the policy lets us present none of them.

@@ -76,6 +76,13 @@ impl Endpoint {
         self.shared.reload(credentials)
     }
 
+    /// A number that grows when a reload replaces our own certificates, and not for other changes.
+    ///
+    /// A connection that was made under an earlier one still speaks for the old certificate.
+    pub fn certificate_generation(&self) -> u64 {
+        self.shared.certificate_generation()
+    }
+
     /// Fails unless the present roots, revocation lists and access rule admit a peer's chain.
     ///
     /// Use it after a reload, to find the open connections that should end. `usage` is the peer's

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::UnixTime;
 use rustls::{CipherSuite, CommonState, HandshakeKind};
@@ -113,6 +113,7 @@ impl Handshake {
             }
         }
         Ok(ConnectionInfo {
+            fresh_for: self.fresh_for(peer.as_ref(), resumed),
             peer_has_close_timeout: self.facts.peer_has_close_timeout
                 || resumed && self.facts.ticket_has_close_timeout,
             peer_clock: signed_peer_clock.or(stated_peer_clock),
@@ -126,6 +127,24 @@ impl Handshake {
             cipher_suite: suite.suite(),
             alpn: connection.alpn_protocol().map(Box::from),
         })
+    }
+
+    fn fresh_for(&self, peer: Option<&Certificate>, resumed: bool) -> Duration {
+        let max_age = self.shared.policy.max_auth_age;
+        let Some(peer) = peer else { return max_age };
+        let now = self.shared.moment(UnixTime::now());
+        let age = match (resumed, self.facts.peer_signed_at) {
+            (false, _) => Duration::ZERO,
+            (true, Some(signed_at)) => signed_at.age_at(now),
+            (true, None) => max_age,
+        };
+        let valid_for = peer
+            .not_after()
+            .as_secs()
+            .saturating_sub(now.wall.as_secs());
+        max_age
+            .saturating_sub(age)
+            .min(Duration::from_secs(valid_for))
     }
 
     /// When the peer signed in the full handshake that a resumed one goes back to.
@@ -165,6 +184,7 @@ pub struct ConnectionInfo {
     group: Group,
     cipher_suite: CipherSuite,
     alpn: Option<Box<[u8]>>,
+    fresh_for: Duration,
     peer_clock: Option<SystemTime>,
     peer_has_close_timeout: bool,
     post_quantum: bool,
@@ -199,6 +219,15 @@ impl ConnectionInfo {
     /// The application protocol that ALPN chose, if both sides named any.
     pub fn alpn(&self) -> Option<&[u8]> {
         self.alpn.as_deref()
+    }
+
+    /// For how long after the handshake it may stand for the peer.
+    ///
+    /// That is until the peer's certificate expires or its last signature is
+    /// [`max_auth_age`](crate::Builder::max_auth_age) old. It is zero for a resumed session whose
+    /// first hello was not written inside the [`Handshake`].
+    pub fn fresh_for(&self) -> Duration {
+        self.fresh_for
     }
 
     /// The peer's clock during the handshake, to within a minute, if the peer gave it.

@@ -117,6 +117,10 @@ impl Shared {
         Ok(())
     }
 
+    pub(crate) fn certificate_generation(&self) -> u64 {
+        self.loaded.load().generation
+    }
+
     pub(crate) fn moment(&self, wall: UnixTime) -> Moment {
         let monotonic = self.instance.clock().monotonic();
         Moment { monotonic, wall }

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::pki_types::{CertificateDer, UnixTime};
-use sha2::{Digest, Sha256};
 
 use crate::facts::Role;
 use crate::handshake::{ConnectionInfo, Handshake};
@@ -20,7 +19,7 @@ pub struct Authentication {
     pub(super) peer_chain: Vec<CertificateDer<'static>>,
     pub(super) peer_role: Role,
     pub(super) peer_signed_at: Moment,
-    pub(super) own_chains: Fingerprint,
+    pub(super) certificate_generation: u64,
 }
 
 impl Authentication {
@@ -49,27 +48,10 @@ impl Authentication {
                     )));
                 }
             }
-            match Fingerprint::of_own_chains(shared) == self.own_chains {
+            match shared.certificate_generation() == self.certificate_generation {
                 true => Ok(()),
                 false => Err(io::Error::other("our certificate has been replaced")),
             }
         })
-    }
-}
-
-/// Stands for the certificates that an endpoint presents, without keeping their keys alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub(super) fn of_own_chains(shared: &Shared) -> Self {
-        let loaded = shared.loaded.load();
-        let certificates = loaded.presenters.iter().flat_map(|it| it.identity.chain());
-        Self(
-            certificates
-                .fold(Sha256::new(), Sha256::chain_update)
-                .finalize()
-                .into(),
-        )
     }
 }

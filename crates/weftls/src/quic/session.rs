@@ -20,7 +20,7 @@ use rustls::pki_types::UnixTime;
 use rustls::quic::{Connection, KeyChange, Secrets, Space};
 use weftls_os::sync::lock;
 
-use super::authentication::{Authentication, Fingerprint};
+use super::authentication::Authentication;
 use crate::facts::{Auth, Role};
 use crate::handshake::Handshake;
 use crate::refusal::HandshakeError;
@@ -32,7 +32,7 @@ pub(super) struct Session {
     tls: Connection,
     /// `None` once the handshake has finished.
     handshake: Option<Handshake>,
-    own_chains: Fingerprint,
+    certificate_generation: u64,
     outcome: Option<Outcome>,
     initial: Arc<QuicServerConfig>,
     version: u32,
@@ -55,7 +55,7 @@ impl Session {
             shared: shared.clone(),
             tls,
             handshake: Some(handshake),
-            own_chains: Fingerprint::of_own_chains(shared),
+            certificate_generation: shared.certificate_generation(),
             outcome: EXPECTED.take(),
             initial: initial.clone(),
             version,
@@ -115,7 +115,7 @@ impl Session {
                     Side::Server => Role::Client,
                 },
                 peer_signed_at,
-                own_chains: self.own_chains,
+                certificate_generation: self.certificate_generation,
             }));
         }
         Ok(())

@@ -33,7 +33,8 @@ struct Store {
 
 /// The tickets for one name. A ticket does not show its chain, so it stands for all of these.
 struct Server {
-    own_leaves: Vec<CertificateDer<'static>>,
+    /// A resumed session keeps the client's old certificate, which a reload has to end.
+    certificate_generation: u64,
     chains: Vec<Arc<[CertificateDer<'static>]>>,
     /// Whether every server behind the name has announced one.
     has_close_timeout: bool,
@@ -76,12 +77,14 @@ impl ClientSessions {
         has_close_timeout: bool,
     ) {
         let Some(now) = self.now() else { return };
-        let (name, own_leaves) = (name.to_owned(), self.own_leaves());
+        let name = name.to_owned();
+        let certificate_generation = self.shared().certificate_generation();
         let chain = [leaf].into_iter().chain(intermediates);
         let chain = Arc::from_iter(chain.map(|it| it.clone().into_owned()));
         let mut servers = self.servers();
         let current = servers.get_mut(&name).filter(|server| {
-            server.own_leaves == own_leaves && !self.shared().is_too_old(server.since, now)
+            server.certificate_generation == certificate_generation
+                && !self.shared().is_too_old(server.since, now)
         });
         match current {
             Some(server) if server.chains.contains(&chain) => {
@@ -96,7 +99,7 @@ impl ClientSessions {
                     servers.clear();
                 }
                 let server = Server {
-                    own_leaves,
+                    certificate_generation,
                     chains: vec![chain],
                     has_close_timeout,
                     since: now,
@@ -117,7 +120,7 @@ impl ClientSessions {
         (server.tickets).retain(|(_, signed_at)| !self.shared().is_too_old(*signed_at, now));
         let ticket = server.tickets.pop_back()?;
         note(|facts| facts.ticket_has_close_timeout = server.has_close_timeout);
-        let is_ours = server.own_leaves == self.own_leaves();
+        let is_ours = server.certificate_generation == self.shared().certificate_generation();
         let chains = server.chains.clone();
         drop(servers);
 
@@ -127,12 +130,6 @@ impl ClientSessions {
         }
         self.servers().remove(name);
         None
-    }
-
-    /// A resumed session keeps the client's old certificate, which a reload has to end.
-    fn own_leaves(&self) -> Vec<CertificateDer<'static>> {
-        let presenters = &self.shared().loaded.load().presenters;
-        Vec::from_iter(presenters.iter().map(|it| it.identity.leaf().der().clone()))
     }
 
     /// The time, if resumption is on.

@@ -113,3 +113,17 @@ fn a_configuration_outlives_its_endpoint() {
     };
     assert_eq!(connect(&client, &server).auths(), LOOMA);
 }
+
+#[test]
+fn only_a_new_certificate_starts_a_new_generation() {
+    let pki = Pki::new();
+    let identity = pki.identity("server");
+    let endpoint = Side::of(pki.credentials(&identity)).endpoint;
+    let first = endpoint.certificate_generation();
+    endpoint.reload(Pki::new().credentials(&identity)).unwrap();
+    assert_eq!(endpoint.certificate_generation(), first);
+    endpoint
+        .reload(pki.credentials(&pki.identity("server")))
+        .unwrap();
+    assert!(endpoint.certificate_generation() > first);
+}

@@ -288,3 +288,22 @@ fn a_stalled_resumption_cannot_borrow_the_time_of_the_owners_next_handshake() {
     let kind = connect_bare(&thief, &server).1[0].handshake_kind();
     assert_eq!(kind, Some(HandshakeKind::Full));
 }
+
+#[test]
+fn a_connection_is_fresh_until_its_full_handshake_is_too_old_or_its_peer_expires() {
+    let pki = Pki::new();
+    let [(client, server, clock), _] = bounded_pairs(&pki);
+    let minutes_left = |client: &Side| {
+        let seconds = connect(client, &server)
+            .server
+            .unwrap()
+            .fresh_for()
+            .as_secs();
+        seconds.div_ceil(300) * 5
+    };
+    assert_eq!(minutes_left(&client), 30);
+    clock.skip_minutes(20);
+    assert_eq!(minutes_left(&client), 10);
+    let expiring = Side::of(pki.credentials(&pki.expiring("client", 300)));
+    assert_eq!(minutes_left(&expiring), 5);
+}
