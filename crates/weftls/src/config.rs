@@ -64,12 +64,12 @@ impl Endpoint {
         let mut config = builder
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(Resolver::new(shared.clone(), lease.clone())));
+        config.session_storage = Arc::new(NoServerSessionStorage {});
         if shared.resumption {
             let sessions = ServerSessions::new(shared.clone(), config.time_provider.clone());
-            config.session_storage = verifier.report_to(sessions);
+            config.ticketer = verifier.report_to(sessions);
             config.send_tls13_tickets = ServerSessions::TICKETS;
         } else {
-            config.session_storage = Arc::new(NoServerSessionStorage {});
             config.send_tls13_tickets = 0;
         }
         if let Some(lease) = lease {

@@ -10,3 +10,4 @@ mod client;
 mod encoding;
 mod judge;
 mod server;
+mod table;

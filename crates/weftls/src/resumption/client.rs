@@ -11,6 +11,7 @@ use rustls::client::{
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::time_provider::TimeProvider;
 use weftls_os::sync::lock;
+use weftls_os::{clones, fork_generation};
 
 use super::judge::Judge;
 use crate::facts::{Role, note};
@@ -35,6 +36,8 @@ struct Store {
 struct Server {
     /// A resumed session keeps the client's old certificate, which a reload has to end.
     certificate_generation: u64,
+    /// Two copies of a process that sent the same ticket would be seen to be copies.
+    process: Process,
     chains: Vec<Arc<[CertificateDer<'static>]>>,
     /// Whether every server behind the name has announced one.
     has_close_timeout: bool,
@@ -84,6 +87,7 @@ impl ClientSessions {
         let mut servers = self.servers();
         let current = servers.get_mut(&name).filter(|server| {
             server.certificate_generation == certificate_generation
+                && server.process == this_process()
                 && !self.shared().is_too_old(server.since, now)
         });
         match current {
@@ -100,6 +104,7 @@ impl ClientSessions {
                 }
                 let server = Server {
                     certificate_generation,
+                    process: this_process(),
                     chains: vec![chain],
                     has_close_timeout,
                     since: now,
@@ -115,12 +120,14 @@ impl ClientSessions {
         name: &ServerName<'static>,
         now: Moment,
     ) -> Option<(Tls13ClientSessionValue, Moment)> {
+        clones::check();
         let mut servers = self.servers();
         let server = servers.get_mut(name)?;
         (server.tickets).retain(|(_, signed_at)| !self.shared().is_too_old(*signed_at, now));
         let ticket = server.tickets.pop_back()?;
         note(|facts| facts.ticket_has_close_timeout = server.has_close_timeout);
-        let is_ours = server.certificate_generation == self.shared().certificate_generation();
+        let is_ours = server.certificate_generation == self.shared().certificate_generation()
+            && server.process == this_process();
         let chains = server.chains.clone();
         drop(servers);
 
@@ -196,6 +203,13 @@ impl fmt::Debug for ClientSessions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientSessions").finish_non_exhaustive()
     }
+}
+
+/// Changes with a fork or a restore.
+type Process = (u64, Option<u64>);
+
+fn this_process() -> Process {
+    (fork_generation(), clones::generation())
 }
 
 const MAX_NAMES: usize = 256;

@@ -2,25 +2,53 @@
 
 use rustls::pki_types::CertificateDer;
 
-/// Finds the client's chain in rustls's encoding of a session.
+/// rustls's encoding of a session, cut around the client's certificates. Each of those keeps the
+/// length that stands before it.
 ///
 /// That encoding is not public. Tests pin it, and if it ever changes, sessions stop resuming.
-pub(super) fn client_chain(mut session: &[u8]) -> Option<Vec<CertificateDer<'_>>> {
-    let input = &mut session;
-    if take(input, 1)? == [1] {
-        let _server_name = take_prefixed(input, 1)?;
-    }
-    let _version_and_suite = take(input, 4)?;
-    let _secret = take_prefixed(input, 1)?;
-    let _extended_master_secret = take(input, 1)?;
-    let mut chain = Vec::new();
-    if take(input, 1)? == [1] {
-        let mut certificates = take_prefixed(input, 3)?;
-        while !certificates.is_empty() {
-            chain.push(take_prefixed(&mut certificates, 3)?.into());
+pub(super) struct Parts<'a> {
+    pub(super) head: &'a [u8],
+    /// Empty if the client has no certificate.
+    pub(super) leaf: &'a [u8],
+    pub(super) issuers: &'a [u8],
+    pub(super) tail: &'a [u8],
+}
+
+impl<'a> Parts<'a> {
+    pub(super) fn of(session: &'a [u8]) -> Option<Self> {
+        let mut tail = session;
+        let input = &mut tail;
+        if take(input, 1)? == [1] {
+            let _server_name = take_prefixed(input, 1)?;
         }
+        let _version_and_suite = take(input, 4)?;
+        let _secret = take_prefixed(input, 1)?;
+        let _extended_master_secret = take(input, 1)?;
+        let certificates = match take(input, 1)? {
+            [1] => take_prefixed(input, 3)?,
+            _ => &[],
+        };
+        let mut issuers = certificates;
+        if !issuers.is_empty() {
+            take_prefixed(&mut issuers, 3)?;
+        }
+        Some(Self {
+            head: &session[..session.len() - certificates.len() - tail.len()],
+            leaf: &certificates[..certificates.len() - issuers.len()],
+            issuers,
+            tail,
+        })
     }
-    Some(chain)
+
+    pub(super) fn client_chain(&self) -> Option<Vec<CertificateDer<'a>>> {
+        let mut chain = Vec::new();
+        for mut certificates in [self.leaf, self.issuers] {
+            while !certificates.is_empty() {
+                chain.push(take_prefixed(&mut certificates, 3)?.into());
+            }
+        }
+        Some(chain)
+    }
 }
 
 fn take<'a>(input: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
@@ -39,6 +67,13 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
+
+    fn client_chain(session: &[u8]) -> Option<Vec<CertificateDer<'_>>> {
+        let parts = Parts::of(session)?;
+        let joined = [parts.head, parts.leaf, parts.issuers, parts.tail].concat();
+        assert_eq!(joined, session);
+        parts.client_chain()
+    }
 
     #[test]
     fn a_chain_is_found_whole_or_not_at_all() {

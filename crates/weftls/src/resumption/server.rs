@@ -4,25 +4,32 @@
 //! would serve for ever.
 
 use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
+use rustls::pki_types::CertificateDer;
+use rustls::server::ProducesTickets;
 use rustls::time_provider::TimeProvider;
 use weftls_looma::ChainId;
 use weftls_os::sync::lock;
 
-use super::encoding::client_chain;
+use super::encoding::Parts;
 use super::judge::Judge;
+use super::table::{Limits, Table, Ticket};
 use crate::facts::{Role, note};
 use crate::moment::Moment;
 use crate::shared::Shared;
 
-#[derive(Debug)]
+/// To rustls this makes tickets, because it limits the sessions of a store to a day. But a ticket
+/// is only the name of a session that stays here, which keeps it small and lets it serve once.
 pub(crate) struct ServerSessions {
     judge: Judge,
-    cache: Arc<ServerSessionMemoryCache>,
+    table: Mutex<Table>,
+    /// In seconds of the monotonic clock.
+    next_sweep: AtomicU64,
     /// By the hash of the client's certificate.
     unwatched: Mutex<HashMap<ChainId, Unfinished>>,
 }
@@ -45,7 +52,8 @@ impl ServerSessions {
     pub(crate) fn new(shared: Arc<Shared>, time: Arc<dyn TimeProvider>) -> Self {
         Self {
             judge: Judge { shared, time },
-            cache: ServerSessionMemoryCache::new(MAX_SESSIONS),
+            table: Mutex::new(Table::new(Limits::DEFAULT)),
+            next_sweep: AtomicU64::new(0),
             unwatched: Mutex::default(),
         }
     }
@@ -62,11 +70,11 @@ impl ServerSessions {
             return;
         }
         let (id, mut all) = (ChainId::of(leaf), self.unwatched());
-        if all.len() >= MAX_SESSIONS {
+        if all.len() >= MAX_UNFINISHED {
             all.retain(|_, it| now.monotonic < it.until);
         }
         let until = now.monotonic + LONGEST_HANDSHAKE;
-        let has_room = all.len() < MAX_SESSIONS;
+        let has_room = all.len() < MAX_UNFINISHED;
         match all.get_mut(&id).filter(|it| now.monotonic < it.until) {
             Some(others) => {
                 others.tickets_due += Self::TICKETS;
@@ -109,56 +117,58 @@ impl ServerSessions {
     }
 }
 
-impl StoresServerSessions for ServerSessions {
-    fn put(&self, key: Vec<u8>, session: Vec<u8>) -> bool {
-        let signed_at = client_chain(&session).and_then(|chain| match chain.first() {
-            Some(leaf) => self.signed_at(leaf),
-            None => self.judge.now(),
-        });
-        let session = zeroize::Zeroizing::new(session);
-        signed_at.is_some_and(|time| self.cache.put(key, [&session[..], &encode(time)].concat()))
+impl ProducesTickets for ServerSessions {
+    fn enabled(&self) -> bool {
+        true
     }
 
-    /// Only TLS 1.2 asks this.
-    fn get(&self, _key: &[u8]) -> Option<Vec<u8>> {
-        None
+    fn lifetime(&self) -> u32 {
+        let max_auth_age = self.judge.shared.policy.max_auth_age;
+        max_auth_age.min(LONGEST_TICKET).as_secs() as u32
     }
 
-    fn take(&self, key: &[u8]) -> Option<Vec<u8>> {
-        let mut stored = self.cache.take(key)?;
-        let (session, signed_at) = stored.split_last_chunk()?;
-        let (signed_at, now, shared) = (decode(*signed_at), self.judge.now()?, &self.judge.shared);
+    fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
+        let (parts, now) = (Parts::of(session)?, self.judge.now()?);
+        let signed_at = match parts.client_chain()?.first() {
+            Some(leaf) => self.signed_at(leaf)?,
+            None => now,
+        };
+        let mut ticket = Ticket::default();
+        weftls_os::fill_random(&mut ticket).ok()?;
+        let mut table = lock(&self.table);
+        if self.next_sweep.load(Relaxed) <= now.monotonic.as_secs() {
+            (self.next_sweep).store((now.monotonic + SWEEP_INTERVAL).as_secs(), Relaxed);
+            table.sweep(|signed_at| self.judge.shared.is_too_old(signed_at, now));
+        }
+        table.insert(ticket, &parts, signed_at);
+        Some(ticket.to_vec())
+    }
+
+    fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
+        let (mut session, signed_at) = lock(&self.table).take(ticket.try_into().ok()?)?;
+        let (now, shared) = (self.judge.now()?, &self.judge.shared);
         if shared.is_too_old(signed_at, now) {
             return None;
         }
-        match &client_chain(session)?[..] {
+        match &Parts::of(&session)?.client_chain()?[..] {
             [] if !shared.policy.client_auth => {}
             chain @ [leaf, ..] if self.judge.may_resume(chain, Role::Client, now) => {
                 self.expect_tickets(leaf, signed_at, now);
             }
             _ => return None,
         }
-        stored.truncate(session.len());
-        Some(stored)
-    }
-
-    fn can_cache(&self) -> bool {
-        true
+        Some(std::mem::take(&mut session))
     }
 }
 
-fn encode(time: Moment) -> [u8; 16] {
-    (time.monotonic.as_millis() << 64 | u128::from(time.wall.as_secs())).to_be_bytes()
-}
-
-fn decode(bytes: [u8; 16]) -> Moment {
-    let both = u128::from_be_bytes(bytes);
-    Moment {
-        monotonic: Duration::from_millis((both >> 64) as u64),
-        wall: UnixTime::since_unix_epoch(Duration::from_secs(both as u64)),
+impl fmt::Debug for ServerSessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerSessions").finish_non_exhaustive()
     }
 }
 
-/// Each holds a client's chain, about 4 KiB with ML-DSA-44. The oldest makes way.
-const MAX_SESSIONS: usize = 4096;
+const MAX_UNFINISHED: usize = 4096;
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(60);
+/// RFC 8446 allows no more. A resumed handshake gives new tickets.
+const LONGEST_TICKET: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5 * 60);

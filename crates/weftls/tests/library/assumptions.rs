@@ -2,7 +2,6 @@
 
 use weftls::rustls::client::{ClientSessionMemoryCache, ClientSessionStore};
 use weftls::rustls::pki_types::ServerName;
-use weftls::rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
 use weftls::rustls::{self, InvalidMessage, NamedGroup, PeerMisbehaved};
 use weftls::{Group, Looma, Require};
 
@@ -89,16 +88,6 @@ fn a_client_cache_holds_a_name_for_each_eight_tickets() {
     }
     let held = names.map(|name| cache.kx_hint(&name).is_some());
     assert_eq!(held, [false, true, true, true, true]);
-}
-
-#[test]
-fn a_server_cache_loses_its_oldest_session_and_gives_each_out_once() {
-    let cache = ServerSessionMemoryCache::new(2);
-    for key in 0..3 {
-        cache.put(vec![key], Vec::new());
-    }
-    let taken = [0, 1, 2, 2].map(|key| cache.take(&[key]).is_some());
-    assert_eq!(taken, [false, true, true, false]);
 }
 
 /// The modulus check of FIPS 203, section 7.2.

@@ -1,12 +1,14 @@
 //! Resumption is opt-in, and never outlives the right to connect.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use weftls::pki::Identity;
-use weftls::rustls::HandshakeKind;
 use weftls::rustls::pki_types::UnixTime;
+use weftls::rustls::time_provider::TimeProvider;
+use weftls::rustls::version::TLS13;
+use weftls::rustls::{ClientConfig, HandshakeKind, ServerConfig};
 use weftls::{Auth, Builder, Credentials, Endpoint};
 
 use crate::clock::TestClock;
@@ -306,4 +308,53 @@ fn a_connection_is_fresh_until_its_full_handshake_is_too_old_or_its_peer_expires
     assert_eq!(minutes_left(&client), 10);
     let expiring = Side::of(pki.credentials(&pki.expiring("client", 300)));
     assert_eq!(minutes_left(&expiring), 5);
+}
+
+#[test]
+fn a_ticket_serves_once() {
+    let (client, server) = Pki::new().pair(|builder| resuming(builder).looma(weftls::Looma::Off));
+    connect(&client, &server).auths();
+    let hello = End::client(&client, "server").exchange(&[]);
+    let kinds = [(); 2].map(|()| {
+        let mut far = End::server(&server);
+        far.exchange(&hello);
+        far.connection.handshake_kind().unwrap()
+    });
+    assert_eq!(kinds, [HandshakeKind::Resumed, HandshakeKind::Full]);
+}
+
+#[test]
+fn a_session_outlasts_a_day_if_max_auth_age_does() {
+    const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+    #[derive(Debug)]
+    struct Days(Arc<AtomicU32>);
+    impl TimeProvider for Days {
+        fn current_time(&self) -> Option<UnixTime> {
+            let now = Duration::from_secs(UnixTime::now().as_secs());
+            let skipped = DAY * self.0.load(Ordering::Relaxed);
+            Some(UnixTime::since_unix_epoch(now + skipped))
+        }
+    }
+
+    let (pki, day) = (Pki::new(), Arc::new(AtomicU32::new(0)));
+    let identity = pki.expiring("server", 30 * 24 * 60 * 60);
+    let builder = resuming(Endpoint::builder(pki.credentials(&identity)));
+    let mut side = Side::new(builder.max_auth_age(10 * DAY));
+    let (provider, time) = (
+        side.client.crypto_provider().clone(),
+        Arc::new(Days(day.clone())),
+    );
+    let client = ClientConfig::builder_with_details(provider.clone(), time.clone());
+    let server = ServerConfig::builder_with_details(provider, time);
+    let client = client.with_protocol_versions(&[&TLS13]).unwrap();
+    let server = server.with_protocol_versions(&[&TLS13]).unwrap();
+    side.client = side.endpoint.configure_client(client).into();
+    side.server = side.endpoint.configure_server(server).into();
+
+    let resumed = [0, 3, 9, 11, 12].map(|today| {
+        day.store(today, Ordering::Relaxed);
+        connect(&side, &side).auths() == RESUMED
+    });
+    assert_eq!(resumed, [false, true, true, false, true]);
 }
