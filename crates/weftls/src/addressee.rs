@@ -85,7 +85,10 @@ pub(crate) fn certificate_message<'a>(
     chain: impl Iterator<Item = &'a CertificateDer<'a>> + Clone,
 ) -> Vec<u8> {
     let three_bytes = |length: usize| (length as u32).to_be_bytes().into_iter().skip(1);
-    let length = chain.clone().map(|it| 3 + it.len() + 2).sum();
+    let length = chain
+        .clone()
+        .map(|certificate| 3 + certificate.len() + 2)
+        .sum();
     let mut message = Vec::with_capacity(4 + length);
     message.push(0);
     message.extend(three_bytes(length));

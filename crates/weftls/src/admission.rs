@@ -155,7 +155,10 @@ impl Slot {
         let Some(evicted) = &mut self.evicted else {
             return Some(work.await);
         };
-        let from_parent = self.in_parent.as_mut().and_then(|it| it.evicted.as_mut());
+        let from_parent = self
+            .in_parent
+            .as_mut()
+            .and_then(|slot| slot.evicted.as_mut());
         tokio::select! {
             biased;
             output = work => Some(output),
@@ -166,7 +169,7 @@ impl Slot {
 
     /// The peer has sent something, which earns it more time.
     pub fn heard(&self) {
-        self.in_parent.iter().for_each(|it| it.heard());
+        self.in_parent.iter().for_each(|slot| slot.heard());
         let mut table = self.admission.table();
         if let Some(stranger) = table.silent.remove(&self.id) {
             table.heard.insert(self.id, stranger);
@@ -175,7 +178,7 @@ impl Slot {
 
     /// The peer is known, and can no longer be evicted.
     pub fn trust(&mut self) {
-        self.in_parent.iter_mut().for_each(|it| it.trust());
+        self.in_parent.iter_mut().for_each(|slot| slot.trust());
         self.evicted = None;
         self.admission.table().forget(self.id);
         self.admission.changed.notify_waiters();

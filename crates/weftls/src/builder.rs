@@ -295,7 +295,7 @@ fn checked_groups(chosen: Option<Vec<Group>>, policy: &Policy) -> Result<Vec<Gro
     let Some(chosen) = chosen else {
         let standard = Group::STANDARD.iter().copied();
         return Ok(standard
-            .filter(|it| policy.check_group(*it).is_ok())
+            .filter(|group| policy.check_group(*group).is_ok())
             .collect());
     };
     if chosen.is_empty() {

@@ -86,7 +86,7 @@ impl PeerClocks {
         let postpone = |due| (due <= now).then_some(now + INTERVAL_SECONDS);
         if slot.fetch_update(Relaxed, Relaxed, postpone).is_ok() {
             tracing::warn!(
-                peer = peer.map(|it| it.subject()),
+                peer = peer.map(|peer| peer.subject()),
                 peer_clock = utc(theirs),
                 own_clock = utc(ours),
                 "the peer's clock is {} s {direction} ours; check both clocks, because Looma \

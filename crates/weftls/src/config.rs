@@ -171,12 +171,11 @@ impl Endpoint {
         let Some(profile) = policy.profile else {
             return Ok(());
         };
-        let allowed = Vec::from_iter(
-            suites::for_profile(Some(profile))
-                .iter()
-                .map(|it| it.suite()),
-        );
-        let mut suites = provider.cipher_suites.iter().map(|it| it.suite());
+        let allowed: Vec<_> = suites::for_profile(Some(profile))
+            .iter()
+            .map(|suite| suite.suite())
+            .collect();
+        let mut suites = provider.cipher_suites.iter().map(|suite| suite.suite());
         match suites.find(|suite| !allowed.contains(suite)) {
             Some(suite) => Err(Error::Conflict(format!(
                 "profile {profile} forbids {suite:?}"

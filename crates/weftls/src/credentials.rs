@@ -70,18 +70,21 @@ impl Loaded {
             trust,
             mut identities,
         } = credentials;
-        identities.sort_by_key(|it| (!policy.may_present(it), !it.is_post_quantum()));
-        let mut presenters =
-            Vec::from_iter(identities.into_iter().map(|it| Presenter::new(it, options)));
+        identities
+            .sort_by_key(|identity| (!policy.may_present(identity), !identity.is_post_quantum()));
+        let mut presenters: Vec<_> = identities
+            .into_iter()
+            .map(|identity| Presenter::new(identity, options))
+            .collect();
         check_presentable(&presenters, policy)?;
         if let Some(first) = presenters
             .first_mut()
-            .filter(|it| policy.looma != Looma::Off && !it.identity.leaf().forbids_looma())
+            .filter(|first| policy.looma != Looma::Off && !first.identity.leaf().forbids_looma())
         {
             first.start_looma(
                 options,
                 instance,
-                previous.and_then(|it| it.presenters.first()),
+                previous.and_then(|previous| previous.presenters.first()),
             )?;
         }
         let generation = previous.map_or(0, |previous| {
@@ -104,12 +107,17 @@ fn chains(presenters: &[Presenter]) -> impl Iterator<Item = &[CertificateDer<'st
 
 /// Fails if there are identities, and the policy lets us present none of them.
 pub(crate) fn check_presentable(presenters: &[Presenter], policy: &Policy) -> Result<(), Error> {
-    let Some(best) = presenters.first().map(|it| it.identity.algorithm()) else {
+    let Some(best) = presenters.first().map(|first| first.identity.algorithm()) else {
         return Ok(());
     };
     match policy.profile {
         _ if policy.anonymous => Ok(()),
-        _ if presenters.iter().any(|it| policy.may_present(&it.identity)) => Ok(()),
+        _ if presenters
+            .iter()
+            .any(|own| policy.may_present(&own.identity)) =>
+        {
+            Ok(())
+        }
         Some(profile) => Err(Error::Conflict(format!(
             "profile {profile} needs a chain that is {} throughout, and this {best} certificate's is not",
             Algorithm::MlDsa87

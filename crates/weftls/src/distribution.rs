@@ -79,7 +79,7 @@ impl Endpoint {
         (self.shared.instance).on_new_batch(move |_| {
             subscriber
                 .upgrade()
-                .inspect(|it| it.records_changed())
+                .inspect(|subscriber| subscriber.records_changed())
                 .is_some()
         });
     }

@@ -54,7 +54,7 @@ impl Endpoint {
         Self {
             alpn: protocols
                 .into_iter()
-                .map(|it| it.as_ref().to_vec())
+                .map(|protocol| protocol.as_ref().to_vec())
                 .collect(),
             #[cfg(feature = "tokio")]
             configs: Arc::default(),

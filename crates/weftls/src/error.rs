@@ -45,6 +45,10 @@ pub(crate) fn find_by_name<T: Copy + fmt::Display>(
     found.copied().ok_or_else(|| Error::UnknownName {
         setting,
         name: name.to_owned(),
-        expected: Vec::from_iter(values.iter().map(T::to_string)).join(", "),
+        expected: values
+            .iter()
+            .map(T::to_string)
+            .collect::<Vec<_>>()
+            .join(", "),
     })
 }

@@ -131,7 +131,7 @@ impl Presented {
     /// in its place if it has the same leaf, and otherwise none is. Either costs only bytes.
     pub(crate) fn take(leaf: &CertificateDer<'_>) -> Option<Self> {
         let presented = note(|facts| facts.presented.take()).unwrap_or_else(|| UNWATCHED.take());
-        presented.filter(|it| has_leaf(&it.message, leaf))
+        presented.filter(|presented| has_leaf(&presented.message, leaf))
     }
 }
 

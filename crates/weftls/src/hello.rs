@@ -15,7 +15,7 @@ use crate::refusal::{Refusal, lower_requirement_adds_groups};
 /// Reads a hello just before rustls chooses a group for it, on the same thread.
 pub(crate) fn review(hello: &ClientHello<'_>, ours: &[Group]) {
     let theirs = hello.named_groups().unwrap_or_default();
-    let mut known = theirs.iter().filter_map(|it| Group::from_named(*it));
+    let mut known = theirs.iter().filter_map(|named| Group::from_named(*named));
     let favourite = known.find(|group| ours.contains(group));
     P384_STANDS_BACK.set(favourite.is_some_and(|group| group != Group::SECP384R1));
     note(|facts| {
@@ -80,7 +80,10 @@ fn no_common_group(theirs: &[NamedGroup], ours: &[Group]) -> Refusal {
         ..Refusal::because(format_args!(
             "the peer offers none of our key exchange groups: it has {}, and we have {}",
             list(theirs.iter().map(name)),
-            Vec::from_iter(ours.iter().map(|group| group.name())).join(", "),
+            ours.iter()
+                .map(|group| group.name())
+                .collect::<Vec<_>>()
+                .join(", "),
         ))
     }
 }

@@ -49,7 +49,10 @@ impl Group {
     pub(crate) const STANDARD: &[Self] = Self::ALL.split_at(weftls_kex::Group::STANDARD.len()).0;
 
     pub(crate) fn from_named(group: NamedGroup) -> Option<Self> {
-        Self::ALL.iter().copied().find(|it| it.0.name() == group)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|known| known.0.name() == group)
     }
 
     /// The group's name.
@@ -171,7 +174,7 @@ impl KeyShareSelector for ShareSelector {
         supported: &[&'static dyn SupportedKxGroup],
     ) -> KeyShareSelection {
         let is_classical = |index: &usize| {
-            Group::from_named(supported[*index].name()).is_none_or(|it| !it.is_post_quantum())
+            Group::from_named(supported[*index].name()).is_none_or(|group| !group.is_post_quantum())
         };
         match hint.or_else(|| (0..supported.len()).find(is_classical)) {
             // A server that was classical last time must get the chance to have been upgraded.

@@ -55,7 +55,7 @@ impl Lease {
             Some(tenant) if tenant.own_role == Role::Client => {
                 note(|facts| facts.addressee = Arc::downgrade(addressee));
                 let mut all = tenant.addressees();
-                all.retain(|it| it.strong_count() > 0);
+                all.retain(|peer| peer.strong_count() > 0);
                 all.push(Arc::downgrade(addressee));
             }
             _ => addressee.answer_on_this_thread(),
@@ -117,7 +117,7 @@ impl CertDecompressor for Codec {
             .0
             .load()
             .as_ref()
-            .and_then(|it| it.instance.held_chain(&id));
+            .and_then(|tenant| tenant.instance.held_chain(&id));
         let held = held.filter(|chain| chain.len() == output.len());
         output.copy_from_slice(&held.ok_or(DecompressionFailed)?);
         Ok(())
@@ -149,8 +149,10 @@ impl Tenant {
             (Role::Client, Some(watched)) => vec![watched?],
             (Role::Client, None) => self.addressees().iter().filter_map(Weak::upgrade).collect(),
         };
-        let mut candidates =
-            (candidates.iter().filter(|it| it.chain.message == message)).peekable();
+        let mut candidates = (candidates
+            .iter()
+            .filter(|peer| peer.chain.message == message))
+        .peekable();
         let id = candidates.peek()?.chain.id;
         let instances: Option<Vec<_>> = candidates.map(|peer| peer.instance()).collect();
         self.instance.omit_chain(&id, &instances?).then_some(id)

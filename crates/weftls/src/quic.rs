@@ -26,7 +26,7 @@
 //!     async { orders.quic_accept(server.accept().await.expect("still open")).await },
 //!     billing.quic_connect(&client, server.local_addr()?, "orders"),
 //! )?;
-//! assert_eq!(peer.info().peer().and_then(|it| it.common_name()), Some("billing"));
+//! assert_eq!(peer.info().peer().and_then(|builder| builder.common_name()), Some("billing"));
 //! assert_eq!(peer.info().peer_auth(), Auth::Looma);
 //! # Ok(())
 //! # }

@@ -25,7 +25,9 @@ impl HandshakeError {
         known: &Circumstances<'_>,
     ) -> Self {
         let refusal = refusal.or_else(|| Refusal::explain(tls_error(&source)?, known));
-        let (reason, unmet) = refusal.map_or((None, None), |it| (Some(it.reason), it.unmet));
+        let (reason, unmet) = refusal.map_or((None, None), |refusal| {
+            (Some(refusal.reason), refusal.unmet)
+        });
         Self {
             source,
             reason,
@@ -130,7 +132,12 @@ impl Refusal {
                 let reason = format!(
                     "the peer shares no group or algorithm with us (alert {alert:?}): \
                      our groups are {}, and an alert does not name the peer's",
-                    Vec::from_iter(known.groups.iter().map(|it| it.name())).join(", ")
+                    known
+                        .groups
+                        .iter()
+                        .map(|group| group.name())
+                        .collect::<Vec<_>>()
+                        .join(", ")
                 );
                 match lower_requirement_adds_groups(known.groups) {
                     true => short_of(known.require, &reason),
@@ -183,7 +190,9 @@ impl Refusal {
 
 /// Only the default groups grow under a lower requirement. Chosen ones stay as they are.
 pub(crate) fn lower_requirement_adds_groups(groups: &[Group]) -> bool {
-    let defaults = Group::STANDARD.iter().filter(|it| it.is_post_quantum());
+    let defaults = Group::STANDARD
+        .iter()
+        .filter(|group| group.is_post_quantum());
     defaults.eq(groups)
 }
 

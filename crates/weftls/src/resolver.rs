@@ -52,7 +52,7 @@ impl Resolver {
         note(|facts| facts.peer_has_close_timeout = offer.has(CLOSE_TIMEOUT));
         let (loaded, policy) = (self.shared.loaded.load(), &self.shared.policy);
         let mut usable = (loaded.presenters.iter())
-            .filter(|it| !policy.anonymous && policy.may_present(&it.identity));
+            .filter(|own| !policy.anonymous && policy.may_present(&own.identity));
         let is_verifiable = |presenter: &&Presenter| {
             let schemes = presenter.identity.algorithm().tls_schemes();
             schemes.iter().any(|scheme| offer.has(*scheme))

@@ -63,7 +63,7 @@ impl Presenter {
     ) -> Result<(), Error> {
         let id = OwnerId::from_spki(self.identity.leaf().spki());
         let pool = match previous
-            .and_then(|it| it.key.pool.as_ref())
+            .and_then(|previous| previous.key.pool.as_ref())
             .filter(|pool| pool.id == id)
         {
             Some(pool) => {

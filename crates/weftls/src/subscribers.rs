@@ -20,7 +20,7 @@ pub(crate) struct Subscribers(RwLock<Vec<Weak<dyn Subscriber>>>);
 impl Subscribers {
     pub(crate) fn add(&self, subscriber: Weak<dyn Subscriber>) {
         let mut subscribers = write(&self.0);
-        subscribers.retain(|it| it.strong_count() > 0);
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(subscriber);
     }
 

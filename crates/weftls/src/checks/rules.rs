@@ -61,7 +61,7 @@ impl Shared {
         {
             let caveat = peer
                 .caveat()
-                .map(|it| format!(": {it}"))
+                .map(|caveat| format!(": {caveat}"))
                 .unwrap_or_default();
             return Err(Verdict::new(
                 CertificateError::ApplicationVerificationFailure,

@@ -64,7 +64,7 @@ impl ServerCertVerifier for ServiceVerifier {
             }
             Some(uri)
                 if (chain.peer(leaf))
-                    .is_ok_and(|it| it.identifying_uris().any(|own| own == uri)) => {}
+                    .is_ok_and(|peer| peer.identifying_uris().any(|own| own == uri)) => {}
             Some(uri) => {
                 let reason = format!("the certificate is not for {uri}");
                 return Err(Verdict::new(CertificateError::NotValidForName, reason).report());
@@ -90,7 +90,7 @@ impl ServerCertVerifier for ServiceVerifier {
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         (self.shared.check_plain_signature(message, leaf, signed)).map_err(Verdict::report)?;
         let key = PublicKey::of_certificate(leaf).ok();
-        note(|facts| facts.peer_auth = key.map_or(Auth::None, |it| Auth::Key(it.algorithm())));
+        note(|facts| facts.peer_auth = key.map_or(Auth::None, |key| Auth::Key(key.algorithm())));
         Ok(HandshakeSignatureValid::assertion())
     }
 

@@ -16,7 +16,7 @@ fn agree(client: &dyn SupportedKxGroup, server: &dyn SupportedKxGroup) {
 
 #[test]
 fn every_group_is_here_and_is_found_by_its_name_and_code() {
-    let inner = |groups: &[Group]| Vec::from_iter(groups.iter().map(|group| group.0.0));
+    let inner = |groups: &[Group]| groups.iter().map(|group| group.0.0).collect::<Vec<_>>();
     assert_eq!(inner(Group::ALL), weftls_kex::Group::ALL);
     assert_eq!(inner(Group::STANDARD), weftls_kex::Group::STANDARD);
     for &group in Group::ALL {

@@ -52,7 +52,7 @@ fn expected_authentication(shared: &Shared) -> usize {
     let (model, chain) = match (loaded.presenters.first(), loaded.trust.roots().first()) {
         (Some(own), _) => (
             own.identity.leaf(),
-            own.identity.chain().iter().map(|it| it.len()).sum(),
+            own.identity.chain().iter().map(|der| der.len()).sum(),
         ),
         (None, Some(root)) => (root, root.der().len()),
         (None, None) => return 0,

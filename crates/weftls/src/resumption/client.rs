@@ -83,7 +83,9 @@ impl ClientSessions {
         let name = name.to_owned();
         let certificate_generation = self.shared().certificate_generation();
         let chain = [leaf].into_iter().chain(intermediates);
-        let chain = Arc::from_iter(chain.map(|it| it.clone().into_owned()));
+        let chain: Arc<[_]> = chain
+            .map(|certificate| certificate.clone().into_owned())
+            .collect();
         let mut servers = self.servers();
         let current = servers.get_mut(&name).filter(|server| {
             server.certificate_generation == certificate_generation

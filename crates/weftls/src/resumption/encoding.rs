@@ -110,7 +110,11 @@ mod tests {
                 Some(chain) if chain.is_empty() => {}
                 Some(chain) => {
                     let written = encode(&chain);
-                    assert!(session.windows(written.len()).any(|it| it == written));
+                    assert!(
+                        session
+                            .windows(written.len())
+                            .any(|window| window == written)
+                    );
                     chains += 1;
                 }
             }
@@ -125,7 +129,9 @@ mod tests {
             false => vec![0],
         };
         let secret = prefixed(1, &bytes(random, 49));
-        let chain = Vec::from_iter((0..random.usize(..4)).map(|_| bytes(random, 150).into()));
+        let chain: Vec<_> = (0..random.usize(..4))
+            .map(|_| bytes(random, 150).into())
+            .collect();
         let last = match chain.is_empty() {
             true => vec![0],
             false => encode(&chain),
@@ -135,7 +141,10 @@ mod tests {
     }
 
     fn encode(chain: &[CertificateDer<'_>]) -> Vec<u8> {
-        let certificates = Vec::from_iter(chain.iter().flat_map(|it| prefixed(3, it)));
+        let certificates: Vec<_> = chain
+            .iter()
+            .flat_map(|certificate| prefixed(3, certificate))
+            .collect();
         [vec![1], prefixed(3, &certificates)].concat()
     }
 
@@ -145,6 +154,8 @@ mod tests {
 
     /// Mostly small values, which pass for flags and lengths.
     fn bytes(random: &mut Rng, limit: usize) -> Vec<u8> {
-        Vec::from_iter((0..random.usize(..limit)).map(|_| random.u8(..) >> random.u8(..8)))
+        (0..random.usize(..limit))
+            .map(|_| random.u8(..) >> random.u8(..8))
+            .collect::<Vec<_>>()
     }
 }

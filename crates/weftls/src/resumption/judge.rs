@@ -27,7 +27,10 @@ impl Judge {
         let shared = &self.shared;
         chain.split_first().is_some_and(|(leaf, rest)| {
             shared.admit_peer(leaf, rest, role, now.wall).is_ok()
-                && shared.leaves.read(leaf).is_ok_and(|it| !it.forbids_looma)
+                && shared
+                    .leaves
+                    .read(leaf)
+                    .is_ok_and(|leaf| !leaf.forbids_looma)
         })
     }
 }

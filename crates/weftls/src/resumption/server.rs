@@ -71,11 +71,14 @@ impl ServerSessions {
         }
         let (id, mut all) = (ChainId::of(leaf), self.unwatched());
         if all.len() >= MAX_UNFINISHED {
-            all.retain(|_, it| now.monotonic < it.until);
+            all.retain(|_, others| now.monotonic < others.until);
         }
         let until = now.monotonic + LONGEST_HANDSHAKE;
         let has_room = all.len() < MAX_UNFINISHED;
-        match all.get_mut(&id).filter(|it| now.monotonic < it.until) {
+        match all
+            .get_mut(&id)
+            .filter(|others| now.monotonic < others.until)
+        {
             Some(others) => {
                 others.tickets_due += Self::TICKETS;
                 others.signed_at = others.signed_at.min(signed_at);

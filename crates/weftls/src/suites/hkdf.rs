@@ -70,7 +70,7 @@ mod tests {
     fn the_key_schedule_equals_the_providers() {
         let stock = TLS13_AES_128_GCM_SHA256.tls13().unwrap().hkdf_provider;
         let mut random = fastrand::Rng::with_seed(5869);
-        let mut bytes = |length: usize| Vec::from_iter((0..length).map(|_| random.u8(..)));
+        let mut bytes = |length: usize| (0..length).map(|_| random.u8(..)).collect::<Vec<_>>();
         for length in 0..150 {
             let (salt, secret, info) = (bytes(length), bytes(length + 1), bytes(length));
             let salt = (length % 2 == 0).then_some(&salt[..]);

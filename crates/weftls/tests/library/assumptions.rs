@@ -15,9 +15,9 @@ fn one_time_signatures(side: &Side) -> u64 {
 #[test]
 fn a_retry_and_a_resumption_resolve_a_key_and_spend_none() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it.resumption(true));
-    let server = pki.side("server", |it| {
-        it.resumption(true).groups([Group::MLKEM1024])
+    let client = pki.side("client", |builder| builder.resumption(true));
+    let server = pki.side("server", |builder| {
+        builder.resumption(true).groups([Group::MLKEM1024])
     });
     assert!(connect(&client, &server).retried);
     connect(&client, &server).auths();
@@ -30,7 +30,7 @@ fn a_retry_and_a_resumption_resolve_a_key_and_spend_none() {
 #[test]
 fn a_client_signs_only_after_it_has_verified_the_server() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     connect_to(&client, &server, "other").client_refuses("name");
     assert_eq!(
         (one_time_signatures(&client), one_time_signatures(&server)),
@@ -41,7 +41,7 @@ fn a_client_signs_only_after_it_has_verified_the_server() {
 #[test]
 fn a_server_prefers_ml_kem_to_hqc_whatever_the_order() {
     let (client, server) =
-        Pki::new().pair(|it| it.groups([Group::X25519_HQC1, Group::X25519MLKEM768]));
+        Pki::new().pair(|builder| builder.groups([Group::X25519_HQC1, Group::X25519MLKEM768]));
     assert_eq!(
         connect(&client, &server).server.unwrap().group(),
         Group::X25519MLKEM768
@@ -51,17 +51,21 @@ fn a_server_prefers_ml_kem_to_hqc_whatever_the_order() {
 #[test]
 fn a_server_asks_again_rather_than_take_a_classical_share() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| {
-        it.require(Require::Any)
+    let client = pki.side("client", |builder| {
+        builder
+            .require(Require::Any)
             .groups([Group::X25519, Group::X25519MLKEM768])
     });
-    let outcome = connect(&client, &pki.side("server", |it| it.require(Require::Any)));
+    let outcome = connect(
+        &client,
+        &pki.side("server", |builder| builder.require(Require::Any)),
+    );
     assert!(outcome.retried && outcome.server.unwrap().is_post_quantum());
 }
 
 #[test]
 fn a_handshake_message_may_not_exceed_64_kib() {
-    let server = Pki::new().side("server", |it| it.looma(Looma::Off));
+    let server = Pki::new().side("server", |builder| builder.looma(Looma::Off));
     let claiming = |length: u32| {
         let mut connection = End::server(&server).connection;
         let [_, high, middle, low] = length.to_be_bytes();
@@ -82,7 +86,7 @@ fn a_handshake_message_may_not_exceed_64_kib() {
 #[test]
 fn a_client_cache_holds_a_name_for_each_eight_tickets() {
     let cache = ClientSessionMemoryCache::new(4 * 8);
-    let names = ["a", "b", "c", "d", "e"].map(|it| ServerName::try_from(it).unwrap());
+    let names = ["a", "b", "c", "d", "e"].map(|name| ServerName::try_from(name).unwrap());
     for name in &names {
         cache.set_kx_hint(name.clone(), NamedGroup::X25519);
     }

@@ -14,7 +14,7 @@ use crate::support::*;
 
 #[test]
 fn the_defaults_are_mutual_looma_with_nothing_classical() {
-    let (client, server) = Pki::new().pair(|it| it);
+    let (client, server) = Pki::new().pair(|builder| builder);
     for _ in 0..3 {
         let outcome = connect(&client, &server);
         assert_eq!(outcome.auths(), LOOMA);
@@ -38,7 +38,7 @@ fn every_quick_algorithm_signs_with_looma_and_without() {
         MlDsa44, MlDsa65, MlDsa87, FnDsa512, EcdsaP256, EcdsaP384, Ed25519, Rsa,
     ] {
         let pki = Pki::of(algorithm);
-        let (client, server) = pki.pair(|it| it.require(Require::PqKex));
+        let (client, server) = pki.pair(|builder| builder.require(Require::PqKex));
         let outcome = connect(&client, &server);
         assert_eq!(outcome.auths(), LOOMA, "{algorithm}");
         assert_eq!(
@@ -46,7 +46,9 @@ fn every_quick_algorithm_signs_with_looma_and_without() {
             algorithm.is_post_quantum()
         );
 
-        let plain = pki.side("server", |it| it.require(Require::PqKex).looma(Looma::Off));
+        let plain = pki.side("server", |builder| {
+            builder.require(Require::PqKex).looma(Looma::Off)
+        });
         let own = (Auth::Key(algorithm), Auth::Key(algorithm));
         assert_eq!(connect(&client, &plain).auths(), own);
         assert_eq!(connect(&plain, &server).auths(), own);
@@ -56,8 +58,8 @@ fn every_quick_algorithm_signs_with_looma_and_without() {
 #[test]
 fn the_full_set_is_selectable_and_the_compact_one_never_weakens_a_key() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
-    let full = pki.side("client", |it| it.looma_set(ParameterSet::Full));
+    let (client, server) = pki.pair(|builder| builder);
+    let full = pki.side("client", |builder| builder.looma_set(ParameterSet::Full));
     let outcome = connect(&full, &server);
     assert_eq!(outcome.auths(), LOOMA);
     assert!(outcome.bytes > connect(&client, &server).bytes + 3000);
@@ -84,7 +86,7 @@ fn plain_rustls_is_a_peer_in_both_roles() {
         identity.signing_key(),
     )));
     for mode in [Looma::Dual, Looma::Hybrid] {
-        let ours = pki.side("server", |it| it.looma(mode));
+        let ours = pki.side("server", |builder| builder.looma(mode));
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
             .build()
             .unwrap();
@@ -116,17 +118,20 @@ fn plain_rustls_is_a_peer_in_both_roles() {
 fn server_only_tls_needs_the_servers_consent() {
     let pki = Pki::new();
     let anonymous = Side::of(Credentials::new(pki.ca.trust()));
-    let outcome = connect(&anonymous, &pki.side("server", |it| it.client_auth(false)));
+    let outcome = connect(
+        &anonymous,
+        &pki.side("server", |builder| builder.client_auth(false)),
+    );
     assert_eq!(outcome.auths(), (Auth::None, Auth::Looma));
     assert!(outcome.server.unwrap().peer().is_none());
-    connect(&anonymous, &pki.side("server", |it| it)).server_refuses("no certificate");
+    connect(&anonymous, &pki.side("server", |builder| builder)).server_refuses("no certificate");
 }
 
 #[test]
 fn warm_caches_admit_nobody_whom_cold_ones_would_refuse() {
     let pki = Pki::new();
-    let server = pki.side("server", |it| {
-        it.admit(|peer| peer.common_name() == Some("client"))
+    let server = pki.side("server", |builder| {
+        builder.admit(|peer| peer.common_name() == Some("client"))
     });
     let brief = pki.expiring("client", 4);
     let client = Side::of(pki.credentials(&brief));
@@ -134,7 +139,7 @@ fn warm_caches_admit_nobody_whom_cold_ones_would_refuse() {
 
     connect_to(&client, &server, "other").client_refuses("not valid for name \"other\"");
 
-    let stranger = pki.side("stranger", |it| it);
+    let stranger = pki.side("stranger", |builder| builder);
     let foreign = Side::of(pki.credentials(&Pki::new().identity("client")));
     for _ in 0..2 {
         let outcome = connect(&stranger, &server);
@@ -154,7 +159,7 @@ fn warm_caches_admit_nobody_whom_cold_ones_would_refuse() {
 #[test]
 fn a_client_refuses_a_foreign_or_expired_server() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it);
+    let client = pki.side("client", |builder| builder);
     connect(
         &client,
         &Side::of(pki.credentials(&Pki::new().identity("server"))),
@@ -177,8 +182,9 @@ fn a_rule_stands_in_for_the_name_of_a_spiffe_server() {
             .unwrap();
         Side::of(pki.credentials(&identity))
     };
-    let client = pki.side("client", |it| {
-        it.check_server_name(false)
+    let client = pki.side("client", |builder| {
+        builder
+            .check_server_name(false)
             .admit(|peer| peer.uris() == ["spiffe://example.test/a"])
     });
     assert_eq!(
@@ -196,7 +202,7 @@ fn a_rule_stands_in_for_the_name_of_a_spiffe_server() {
 
 #[test]
 fn discarding_keys_fails_no_handshake() {
-    let (client, server) = Pki::new().pair(|it| it);
+    let (client, server) = Pki::new().pair(|builder| builder);
     for _ in 0..20 {
         client.endpoint.discard_keys();
         server.endpoint.discard_keys();
@@ -208,10 +214,10 @@ fn discarding_keys_fails_no_handshake() {
 #[test]
 fn interleaved_handshakes_on_one_thread_keep_their_own_facts() {
     let pki = Pki::new();
-    let server = pki.side("server", |it| it);
+    let server = pki.side("server", |builder| builder);
     let clients = [
-        pki.side("a", |it| it),
-        pki.side("b", |it| it.looma(Looma::Off)),
+        pki.side("a", |builder| builder),
+        pki.side("b", |builder| builder.looma(Looma::Off)),
     ];
     let started = clients.each_ref().map(|side| {
         let (mut client, mut server) = (End::client(side, "server"), End::server(&server));
@@ -227,7 +233,7 @@ fn interleaved_handshakes_on_one_thread_keep_their_own_facts() {
 
 #[test]
 fn an_unfinished_handshake_describes_nobody() {
-    let (client, _) = Pki::new().pair(|it| it);
+    let (client, _) = Pki::new().pair(|builder| builder);
     let end = End::client(&client, "server");
     assert!(client.endpoint.handshake().finish(&end.connection).is_err());
 }
@@ -235,9 +241,9 @@ fn an_unfinished_handshake_describes_nobody() {
 #[test]
 fn a_misused_watcher_never_names_the_wrong_peer() {
     let pki = Pki::new();
-    let server = pki.side("server", |it| it.admit(|_| true));
+    let server = pki.side("server", |builder| builder.admit(|_| true));
     let complete = |name| {
-        let mut client = End::client(&pki.side(name, |it| it), "server");
+        let mut client = End::client(&pki.side(name, |builder| builder), "server");
         let (mut end, mut flight) = (End::server(&server), client.exchange(&[]));
         while !flight.is_empty() {
             flight = client.exchange(&end.exchange(&flight));

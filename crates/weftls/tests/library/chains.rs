@@ -36,7 +36,8 @@ fn the_second_handshake_is_small_and_an_hour_of_silence_costs_only_the_endorseme
     for (with_intermediate, is_bare) in [(false, false), (false, true), (true, false), (true, true)]
     {
         let (clock, identities) = (TestClock::off_by(0), identities(&pki, with_intermediate));
-        let start = |it| Side::new(Endpoint::builder(pki.credentials(it)).clock(clock.clone()));
+        let start =
+            |identity| Side::new(Endpoint::builder(pki.credentials(identity)).clock(clock.clone()));
         let (client, server) = (start(&identities[0]), start(&identities[1]));
         let bytes = || {
             if is_bare {
@@ -66,7 +67,7 @@ fn the_second_handshake_is_small_and_an_hour_of_silence_costs_only_the_endorseme
 
 #[test]
 fn a_busy_pair_with_four_receipts_each_is_within_the_bound_too() {
-    let (client, server) = Pki::new().pair(|it| it);
+    let (client, server) = Pki::new().pair(|builder| builder);
     connect_bare(&client, &server);
     let least = connect_bare(&client, &server).0;
     assert!(least + 2 * 3 * 32 <= HAVE_MET, "{least}");
@@ -76,8 +77,8 @@ fn a_busy_pair_with_four_receipts_each_is_within_the_bound_too() {
 fn dual_mode_on_either_side_sends_everything() {
     let pki = Pki::new();
     let (hybrid, dual) = (
-        pki.side("server", |it| it),
-        pki.side("server", |it| it.looma(Looma::Dual)),
+        pki.side("server", |builder| builder),
+        pki.side("server", |builder| builder.looma(Looma::Dual)),
     );
     for _ in 0..3 {
         assert!(connect(&hybrid, &dual).bytes > 18_000 && connect(&dual, &hybrid).bytes > 18_000);
@@ -93,7 +94,7 @@ fn a_chain_that_was_left_out_is_judged_afresh() {
     let identity = pki.identity("server");
     let (peer, judge) = (
         Side::of(pki.credentials(&identity)),
-        pki.side("server", |it| it),
+        pki.side("server", |builder| builder),
     );
     for _ in 0..2 {
         connect(&peer, &judge).auths();
@@ -122,11 +123,11 @@ fn a_chain_that_was_left_out_is_judged_afresh() {
 #[test]
 fn a_chain_with_a_bad_signature_is_not_held() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     let signer = crate::negotiation::signer_for(&client, &[0xFE2C, 0x0904]);
     let victim = pki.identity("victim");
-    let thief = impostor(&client, &victim, signer.scheme(), move |it| {
-        signer.sign(it).unwrap()
+    let thief = impostor(&client, &victim, signer.scheme(), move |message| {
+        signer.sign(message).unwrap()
     });
     connect(&thief, &server).server_refuses("another key");
     assert_eq!(server.endpoint.stats().held_chains, 0);
@@ -135,7 +136,7 @@ fn a_chain_with_a_bad_signature_is_not_held() {
 #[test]
 fn an_application_may_replace_the_session_store_or_the_compression_cache() {
     let pki = Pki::new();
-    let (mut client, mut server) = pki.pair(|it| it);
+    let (mut client, mut server) = pki.pair(|builder| builder);
     Arc::make_mut(&mut server.server).cert_compression_cache = CompressionCache::new(4).into();
     for _ in 0..2 {
         connect_bare(&client, &server);
@@ -145,7 +146,7 @@ fn an_application_may_replace_the_session_store_or_the_compression_cache() {
     Arc::make_mut(&mut client.client).resumption = Resumption::disabled();
     assert!(!has_token(&client, "server"));
     connect_bare(&client, &server);
-    connect_bare(&pki.side("client", |it| it), &server);
+    connect_bare(&pki.side("client", |builder| builder), &server);
 }
 
 /// Small records let other connections run between CertificateRequest and Finished.
@@ -177,7 +178,7 @@ fn interleaved_bare_connections_to_changing_replicas_all_succeed() {
                 _ => {}
             }
             let ends = [End::client(&client, "server"), End::server(server)];
-            open.push((ends.map(|it| it.connection), Default::default()));
+            open.push((ends.map(|end| end.connection), Default::default()));
         }
         let (which, from) = (random.usize(..open.len()), random.usize(..2));
         let (ends, wires) = &mut open[which];
@@ -188,7 +189,7 @@ fn interleaved_bare_connections_to_changing_replicas_all_succeed() {
             wires[from].drain(..read);
             ends[1 - from].process_new_packets().unwrap();
         }
-        if ends.iter().all(|it| !it.is_handshaking()) {
+        if ends.iter().all(|end| !end.is_handshaking()) {
             open.swap_remove(which);
             finished += 1;
         }

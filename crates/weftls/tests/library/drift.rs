@@ -28,10 +28,13 @@ fn either_side_may_be_off_in_either_direction() {
         (-600, Looma::Hybrid),
         (-86_400, Looma::Dual),
     ] {
-        let drifting = pki.side("server", |it| {
-            it.looma(mode).clock(TestClock::off_by(error))
+        let drifting = pki.side("server", |builder| {
+            builder.looma(mode).clock(TestClock::off_by(error))
         });
-        let (sound, other) = (pki.side("server", |it| it), pki.side("server", |it| it));
+        let (sound, other) = (
+            pki.side("server", |builder| builder),
+            pki.side("server", |builder| builder),
+        );
         for (client, server) in [(&drifting, &sound), (&sound, &drifting)] {
             connect_bare(client, server);
             assert_eq!(connect(client, server).auths(), ML_DSA);
@@ -46,8 +49,8 @@ fn either_side_may_be_off_in_either_direction() {
 #[test]
 fn two_minutes_do_not_matter() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it.clock(TestClock::off_by(120)));
-    let server = pki.side("server", |it| it);
+    let client = pki.side("client", |builder| builder.clock(TestClock::off_by(120)));
+    let server = pki.side("server", |builder| builder);
     let warnings = warnings_of(|| assert_eq!(connect(&client, &server).auths(), LOOMA));
     assert_eq!(warnings, [""; 0]);
 }
@@ -56,8 +59,8 @@ fn two_minutes_do_not_matter() {
 fn both_logs_name_both_clocks_once_a_minute() {
     let pki = Pki::new();
     for client_auth in [true, false] {
-        let client = pki.side("client", |it| it.clock(TestClock::off_by(600)));
-        let server = pki.side("server", |it| it.client_auth(client_auth));
+        let client = pki.side("client", |builder| builder.clock(TestClock::off_by(600)));
+        let server = pki.side("server", |builder| builder.client_auth(client_auth));
         let warnings = warnings_of(|| (0..3).for_each(|_| _ = connect(&client, &server).auths()));
         let [of_client, of_server] = &warnings[..] else {
             panic!("{warnings:?}");
@@ -85,7 +88,7 @@ fn a_peer_that_cannot_be_told_our_clock_fails_once_and_costs_only_its_own_kind()
     });
 
     let clock = TestClock::off_by(0);
-    let server = pki.side("server", |it| it.clock(clock.clone()));
+    let server = pki.side("server", |builder| builder.clock(clock.clone()));
     assert!(
         connect(&clockless, &server)
             .server_refuses("check both clocks")
@@ -98,7 +101,7 @@ fn a_peer_that_cannot_be_told_our_clock_fails_once_and_costs_only_its_own_kind()
     };
     assert!(!lists_the_signal());
     assert!(!signs_with_looma(&server));
-    let outcome = connect(&pki.side("client", |it| it), &server);
+    let outcome = connect(&pki.side("client", |builder| builder), &server);
     assert_eq!(outcome.auths(), (Auth::Looma, Auth::Looma));
     clock.skip_minutes(1);
     assert!(lists_the_signal());

@@ -10,8 +10,9 @@ fn every_group_completes_directly_and_after_a_retry() {
     let pki = Pki::new();
     for &group in Group::ALL {
         let side = |name, groups: &[Group]| {
-            pki.side(name, |it| {
-                it.looma(Looma::Off)
+            pki.side(name, |builder| {
+                builder
+                    .looma(Looma::Off)
                     .require(Require::Any)
                     .groups(groups.to_vec())
             })
@@ -40,16 +41,18 @@ fn every_group_completes_directly_and_after_a_retry() {
 #[test]
 fn the_two_hqc_revisions_do_not_meet() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it.groups([Group::HQC1]));
-    let server = pki.side("server", |it| it.groups([Group::HQC1_OQS]));
+    let client = pki.side("client", |builder| builder.groups([Group::HQC1]));
+    let server = pki.side("server", |builder| builder.groups([Group::HQC1_OQS]));
     connect(&client, &server).server_refuses("none of our key exchange groups");
 }
 
 #[test]
 fn a_share_of_the_wrong_length_draws_illegal_parameter() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it.groups([Group::HQC1, Group::HQC3]));
-    let server = pki.side("server", |it| it.groups([Group::HQC3]));
+    let client = pki.side("client", |builder| {
+        builder.groups([Group::HQC1, Group::HQC3])
+    });
+    let server = pki.side("server", |builder| builder.groups([Group::HQC3]));
     let mut near = End::client(&client, "server");
     let mut hello = near.exchange(&[]);
     // Relabels the HQC-1 share, of 2,241 bytes, as HQC-3.
@@ -69,7 +72,7 @@ fn a_share_of_the_wrong_length_draws_illegal_parameter() {
 
 #[test]
 fn a_damaged_ciphertext_leaves_the_sides_with_different_keys() {
-    let (client, server) = Pki::new().pair(|it| it.groups([Group::HQC1]));
+    let (client, server) = Pki::new().pair(|builder| builder.groups([Group::HQC1]));
     let (mut near, mut far) = (End::client(&client, "server"), End::server(&server));
     let mut flight = far.exchange(&near.exchange(&[]));
     flight[1000] ^= 1;

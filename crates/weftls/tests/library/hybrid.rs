@@ -26,7 +26,7 @@ fn a_settled_handshake_is_smaller_than_one_with_ml_dsa() {
     let pki = Pki::new();
     let (client, server) = pki.pair(hybrid);
     settle(&client, &server);
-    let (plain_client, plain_server) = pki.pair(|it| it.looma(Looma::Off));
+    let (plain_client, plain_server) = pki.pair(|builder| builder.looma(Looma::Off));
     assert!(connect(&client, &server).bytes + 1000 < connect(&plain_client, &plain_server).bytes);
 }
 
@@ -84,7 +84,9 @@ fn a_reload_or_a_discard_in_mid_handshake_does_not_fail_it() {
 #[test]
 fn it_survives_a_hello_retry() {
     let pki = Pki::new();
-    let server = pki.side("server", |it| hybrid(it).groups([Group::MLKEM1024]));
+    let server = pki.side("server", |builder| {
+        hybrid(builder).groups([Group::MLKEM1024])
+    });
     let client = pki.side("client", hybrid);
     settle(&client, &server);
     let forgetful = Side {
@@ -102,13 +104,13 @@ fn it_survives_a_hello_retry() {
 #[test]
 fn a_dual_peer_and_a_server_only_one_keep_endorsements() {
     let pki = Pki::new();
-    let dual = |it: weftls::Builder| it.looma(Looma::Dual);
+    let dual = |builder: weftls::Builder| builder.looma(Looma::Dual);
     let pairs = [
         (pki.side("client", hybrid), pki.side("server", dual)),
         (pki.side("client", dual), pki.side("server", hybrid)),
         (
             pki.side("client", hybrid),
-            pki.side("server", |it| hybrid(it).client_auth(false)),
+            pki.side("server", |builder| hybrid(builder).client_auth(false)),
         ),
     ];
     for (client, server) in pairs {
@@ -123,7 +125,7 @@ fn a_dual_peer_and_a_server_only_one_keep_endorsements() {
 fn a_bundle_that_is_too_long_to_list_changes_nothing() {
     let pki = Pki::new();
     let roots = (0..150).map(|_| Pki::of(weftls::pki::Algorithm::Ed25519).ca.root().to_pem());
-    let bundle = String::from_iter(roots.chain([pki.ca.root().to_pem()]));
+    let bundle: String = roots.chain([pki.ca.root().to_pem()]).collect();
     let many = || Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap());
     let [client, server] = ["client", "server"].map(|name| many().identity(pki.identity(name)));
     settle(&Side::of(client), &Side::of(server));

@@ -83,7 +83,7 @@ fn cast() -> (Pki, Identity, Side, Side) {
     let identity = pki.identity("client");
     let (client, server) = (
         Side::of(pki.credentials(&identity)),
-        pki.side("server", |it| it),
+        pki.side("server", |builder| builder),
     );
     (pki, identity, client, server)
 }
@@ -148,7 +148,7 @@ fn a_held_batch_does_not_count_under_another_certificate() {
 #[test]
 fn looma_is_refused_where_it_was_not_offered() {
     let (pki, identity, client, _) = cast();
-    let server = pki.side("server", |it| it.looma(Looma::Off));
+    let server = pki.side("server", |builder| builder.looma(Looma::Off));
     connect(
         &impostor(&client, &identity, compact(), honest(&client, compact())),
         &server,
@@ -201,7 +201,7 @@ fn a_classical_key_gains_nothing_by_signing_with_looma() {
     let pushy = impostor(&client, &identity, compact(), move |message| {
         signer.sign(message).unwrap()
     });
-    let outcome = connect(&pushy, &pki.side("server", |it| it));
+    let outcome = connect(&pushy, &pki.side("server", |builder| builder));
     assert_eq!(
         outcome.server_refuses("ed25519").unmet_requirement(),
         Some(Require::Pq)

@@ -37,7 +37,7 @@ async fn greeting(endpoint: &Endpoint, address: std::net::SocketAddr) -> std::io
 #[tokio::test]
 async fn refused_and_idle_clients_keep_nobody_out() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     let address = greeter(&server.endpoint).await;
     let foreign = Side::of(pki.credentials(&Pki::new().identity("client")));
     assert!(greeting(&foreign.endpoint, address).await.is_err());
@@ -54,7 +54,7 @@ async fn refused_and_idle_clients_keep_nobody_out() {
 
 #[tokio::test]
 async fn application_protocols_belong_to_the_clone_that_set_them() {
-    let (client, server) = Pki::new().pair(|it| it);
+    let (client, server) = Pki::new().pair(|builder| builder);
     let address = greeter(&server.endpoint.with_alpn(["h2"])).await;
     assert!(
         greeting(&client.endpoint.with_alpn(["h2"]), address)

@@ -26,7 +26,10 @@ pub(crate) fn read_hello(client: &Side, hello: &[u8]) -> (Vec<u16>, usize) {
     struct Recorder(Mutex<(Vec<u16>, usize)>);
     impl ResolvesServerCert for Recorder {
         fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-            let schemes = hello.signature_schemes().iter().map(|it| u16::from(*it));
+            let schemes = hello
+                .signature_schemes()
+                .iter()
+                .map(|scheme| u16::from(*scheme));
             let names = hello.certificate_authorities().map_or(0, <[_]>::len);
             *self.0.lock().unwrap() = (schemes.collect(), names);
             None
@@ -47,7 +50,10 @@ pub(crate) fn read_hello(client: &Side, hello: &[u8]) -> (Vec<u16>, usize) {
 
 /// How `side` would sign for a peer with this list.
 pub(crate) fn signer_for(side: &Side, list: &[u16]) -> Box<dyn Signer> {
-    let list = Vec::from_iter(list.iter().map(|it| SignatureScheme::from(*it)));
+    let list: Vec<_> = list
+        .iter()
+        .map(|scheme| SignatureScheme::from(*scheme))
+        .collect();
     let key = side.client.client_auth_cert_resolver.resolve(&[], &list);
     key.unwrap().key.choose_scheme(&list).unwrap()
 }
@@ -93,7 +99,7 @@ fn each_kind_of_peer_gets_the_signature_that_it_can_check() {
     let identity = pki.identity("client");
     let (client, server) = (
         Side::of(pki.credentials(&identity)),
-        pki.side("server", |it| it),
+        pki.side("server", |builder| builder),
     );
     let plain = Auth::Key(Algorithm::MlDsa44);
     for (list, scheme, auth) in [
@@ -117,15 +123,15 @@ fn in_band_either_set_passes_but_only_under_the_keys_own_scheme_and_with_looma_o
     let pki = Pki::new();
     let identity = pki.identity("client");
     let (on, off) = (
-        pki.side("server", |it| it),
-        pki.side("server", |it| it.looma(Looma::Off)),
+        pki.side("server", |builder| builder),
+        pki.side("server", |builder| builder.looma(Looma::Off)),
     );
     for set in [ParameterSet::Compact, ParameterSet::Full] {
         let client = Side::new(Endpoint::builder(pki.credentials(&identity)).looma_set(set));
         let under = |scheme: u16| {
             let signer = signer_for(&client, &[ML_DSA_44, SIGNAL]);
-            impostor(&client, &identity, scheme.into(), move |it| {
-                signer.sign(it).unwrap()
+            impostor(&client, &identity, scheme.into(), move |message| {
+                signer.sign(message).unwrap()
             })
         };
         assert_eq!(
@@ -157,7 +163,7 @@ fn fn_dsa_has_one_number_in_tls_and_another_in_endorsements() {
 
 #[test]
 fn only_ml_dsa_keys_sign_in_band() {
-    let side = Pki::of(Algorithm::Ed25519).side("client", |it| it.require(Require::Any));
+    let side = Pki::of(Algorithm::Ed25519).side("client", |builder| builder.require(Require::Any));
     let signature = signer_for(&side, &[0x0807, SIGNAL]).sign(b"transcript");
     assert_eq!(signature.unwrap().len(), 64);
 }
@@ -170,7 +176,7 @@ fn a_certificate_that_forbids_looma_signs_each_handshake_and_still_verifies_loom
         .issue(&Request::new("server").no_looma(true))
         .unwrap();
     let strict = Side::new(Endpoint::builder(pki.credentials(&identity)).resumption(true));
-    let other = pki.side("server", |it| it.resumption(true));
+    let other = pki.side("server", |builder| builder.resumption(true));
     let plain = Auth::Key(Algorithm::MlDsa44);
     // Both allow resumption, and in neither role does it take the place of the signature.
     for _ in 0..3 {
@@ -198,7 +204,7 @@ fn a_batch_that_the_key_has_endorsed_counts_only_if_the_certificate_allows_it() 
         }
     }
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     for (forbids, is_forged) in [(false, false), (true, false), (false, true)] {
         let identity = pki
             .ca

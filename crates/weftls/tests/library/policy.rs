@@ -32,8 +32,8 @@ fn each_step_refuses_what_it_should_and_says_which_step_it_is() {
     let unmet = |client, require| {
         connect(client, &server(require))
             .server
-            .map(|it| it.is_post_quantum())
-            .map_err(|it| it.unmet_requirement())
+            .map(|info| info.is_post_quantum())
+            .map_err(|error| error.unmet_requirement())
     };
     assert_eq!(unmet(&classical, Require::Any), Ok(false));
     assert_eq!(unmet(&classical, Require::PqKex), Err(Some(Require::PqKex)));
@@ -101,8 +101,8 @@ fn a_second_identity_serves_only_those_who_cannot_verify_the_first() {
 #[test]
 fn cnsa2_uses_and_accepts_only_its_own_algorithms() {
     let pki = Pki::of(Algorithm::MlDsa87);
-    let server = pki.side("server", |it| it.profile(Profile::Cnsa2));
-    let outcome = connect(&pki.side("client", |it| it), &server);
+    let server = pki.side("server", |builder| builder.profile(Profile::Cnsa2));
+    let outcome = connect(&pki.side("client", |builder| builder), &server);
     assert_eq!(
         outcome.auths(),
         (Auth::Key(Algorithm::MlDsa87), Auth::Key(Algorithm::MlDsa87))
@@ -122,7 +122,7 @@ fn cnsa2_uses_and_accepts_only_its_own_algorithms() {
         .unwrap();
     connect(&Side::of(pki.credentials(&below)), &server).server_refuses("ml-dsa-65");
     connect(
-        &pki.side("client", |it| it.groups([Group::X25519MLKEM768])),
+        &pki.side("client", |builder| builder.groups([Group::X25519MLKEM768])),
         &server,
     )
     .server_refuses("groups");
@@ -194,8 +194,8 @@ fn a_rule_that_would_never_run_draws_a_warning_or_an_error() {
     assert!(warnings[0].contains("never applied"), "{warnings:?}");
     assert!(open().admit_only(|_| false).build().is_err());
 
-    let server = pki.side("server", |it| it.admit_only(|_| false));
-    let outcome = connect(&pki.side("client", |it| it), &server);
+    let server = pki.side("server", |builder| builder.admit_only(|_| false));
+    let outcome = connect(&pki.side("client", |builder| builder), &server);
     let source = std::error::Error::source(outcome.server_refuses("no access rule"));
     assert!(source.unwrap().is::<std::io::Error>());
 }
@@ -209,12 +209,12 @@ fn a_server_that_defers_the_chain_takes_any_or_none() {
             .build()
             .is_err()
     );
-    let server = pki.side("server", |it| {
-        it.looma(Looma::Off).danger_defer_client_chain(true)
+    let server = pki.side("server", |builder| {
+        builder.looma(Looma::Off).danger_defer_client_chain(true)
     });
     let stranger = Side::of(pki.credentials(&other.identity("stranger")));
     assert_eq!(common_name(&connect(&stranger, &server).server), "stranger");
-    let nobody = pki.side("client", |it| it.anonymous(true));
+    let nobody = pki.side("client", |builder| builder.anonymous(true));
     assert!(connect(&nobody, &server).server.unwrap().peer().is_none());
 }
 

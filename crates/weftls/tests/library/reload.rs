@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn a_new_key_gets_new_batches_and_the_old_ones_stop() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     assert_eq!(connect(&client, &server).auths(), LOOMA);
     let old = client.endpoint.live_records()[0].endorsement().owner_id();
     let keys_left = client.endpoint.stats().keys_left;
@@ -33,7 +33,7 @@ fn the_same_key_keeps_its_batches() {
     let identity = pki.identity("client");
     let (client, server) = (
         Side::of(pki.credentials(&identity)),
-        pki.side("server", |it| it),
+        pki.side("server", |builder| builder),
     );
     for _ in 0..3 {
         assert_eq!(connect(&client, &server).auths(), LOOMA);
@@ -47,7 +47,7 @@ fn roots_rotate_whatever_is_cached() {
     let (a, b) = (Pki::new(), Pki::new());
     let identity = a.identity("server");
     let trusting = |roots: &[&Pki]| {
-        let bundle = String::from_iter(roots.iter().map(|pki| pki.ca.root().to_pem()));
+        let bundle: String = roots.iter().map(|pki| pki.ca.root().to_pem()).collect();
         Credentials::new(Trust::from_bytes("bundle", bundle.as_bytes()).unwrap())
             .identity(identity.clone())
     };
@@ -91,7 +91,7 @@ fn a_new_revocation_list_takes_effect_in_both_roles() {
 #[test]
 fn a_refused_reload_changes_nothing() {
     let pki = Pki::new();
-    let (client, server) = pki.pair(|it| it);
+    let (client, server) = pki.pair(|builder| builder);
     let classical = Pki::of(Algorithm::Ed25519);
     assert!(
         server
@@ -105,7 +105,7 @@ fn a_refused_reload_changes_nothing() {
 #[test]
 fn a_configuration_outlives_its_endpoint() {
     let pki = Pki::new();
-    let client = pki.side("client", |it| it);
+    let client = pki.side("client", |builder| builder);
     let config = pki.builder("server").build().unwrap().server_config();
     let server = Side {
         server: config.into(),

@@ -48,8 +48,8 @@ fn it_takes_both_sides_consent() {
         (false, true, LOOMA),
         (true, true, RESUMED),
     ] {
-        let client = pki.side("client", |it| it.resumption(client));
-        let server = pki.side("server", |it| it.resumption(server));
+        let client = pki.side("client", |builder| builder.resumption(client));
+        let server = pki.side("server", |builder| builder.resumption(server));
         assert_eq!(connect(&client, &server).auths(), LOOMA);
         for _ in 0..3 {
             let outcome = connect(&client, &server);
@@ -209,10 +209,10 @@ fn a_client_keeps_tickets_for_several_names() {
 fn bounded_pairs(pki: &Pki) -> [(Side, Side, Arc<TestClock>); 2] {
     [true, false].map(|is_server| {
         let clock = TestClock::off_by(0);
-        let plain = |it: Builder| resuming(it).looma(weftls::Looma::Off);
+        let plain = |builder: Builder| resuming(builder).looma(weftls::Looma::Off);
         let lax = pki.side("server", plain);
-        let strict = pki.side("server", |it| {
-            plain(it)
+        let strict = pki.side("server", |builder| {
+            plain(builder)
                 .max_auth_age(Duration::from_secs(30 * 60))
                 .clock(clock.clone())
         });
@@ -259,7 +259,7 @@ async fn a_ticket_that_arrives_late_is_as_old_as_its_connection() {
     };
     let (mut unread, _far, _) = open(&thief).await;
     clock.skip_minutes(31);
-    open(&pki.side("server", |it| it.looma(weftls::Looma::Off))).await;
+    open(&pki.side("server", |builder| builder.looma(weftls::Looma::Off))).await;
     unread.read_u8().await.unwrap();
 
     let (mut fresh, _far, auth) = open(&thief).await;
@@ -279,7 +279,7 @@ fn a_stalled_resumption_cannot_borrow_the_time_of_the_owners_next_handshake() {
     connect_bare(&thief, &server);
     clock.skip_minutes(29);
     let [mut near, mut far] =
-        [End::client(&thief, "server"), End::server(&server)].map(|it| it.connection);
+        [End::client(&thief, "server"), End::server(&server)].map(|end| end.connection);
     deliver(&mut near, &mut far);
     deliver(&mut far, &mut near);
     connect_bare(&owner, &server);

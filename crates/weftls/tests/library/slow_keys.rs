@@ -86,7 +86,7 @@ fn a_device_signs_batches_and_not_handshakes() {
     let pki = Pki::new();
     let ((device, server), client) = (
         device_server(&pki, Looma::Dual),
-        pki.side("client", |it| it),
+        pki.side("client", |builder| builder),
     );
     for _ in 0..100 {
         assert_eq!(connect(&client, &server).auths(), LOOMA);
@@ -100,7 +100,7 @@ fn a_dry_reserve_makes_the_handshake_wait_and_leaves_the_worker_free() {
     let (pki, runtime) = (Pki::new(), one_worker());
     let ((device, server), client) = (
         device_server(&pki, Looma::Dual),
-        pki.side("client", |it| it),
+        pki.side("client", |builder| builder),
     );
     let hung = device.gate.write().unwrap();
     server.endpoint.discard_keys();
@@ -122,7 +122,7 @@ fn a_dry_reserve_and_a_failing_device_refuse_with_the_cause_and_then_recover() {
     let pki = Pki::new();
     let ((device, server), client) = (
         device_server(&pki, Looma::Dual),
-        pki.side("client", |it| it),
+        pki.side("client", |builder| builder),
     );
     device.broken.store(true, SeqCst);
     assert_eq!(connect(&client, &server).auths(), LOOMA);
@@ -135,13 +135,16 @@ fn a_dry_reserve_and_a_failing_device_refuse_with_the_cause_and_then_recover() {
 #[test]
 fn past_32_waiting_signatures_the_next_is_refused_at_once() {
     let (pki, runtime) = (Pki::new(), one_worker());
-    let ((device, server), client) = (device_server(&pki, Looma::Off), pki.side("client", |it| it));
+    let ((device, server), client) = (
+        device_server(&pki, Looma::Off),
+        pki.side("client", |builder| builder),
+    );
     let spawn = || {
         let (client, server) = (client.clone(), server.clone());
         runtime.spawn(async move { connect(&client, &server) })
     };
     let hung = device.gate.write().unwrap();
-    let waiting = Vec::from_iter((0..32).map(|_| spawn()));
+    let waiting: Vec<_> = (0..32).map(|_| spawn()).collect();
     eventually(|| device.requests.load(SeqCst) == 32);
     runtime
         .block_on(spawn())
@@ -156,7 +159,10 @@ fn past_32_waiting_signatures_the_next_is_refused_at_once() {
 #[test]
 fn a_thread_that_cannot_be_handed_over_never_waits_for_the_device() {
     let pki = Pki::new();
-    let ((device, server), client) = (device_server(&pki, Looma::Off), pki.side("client", |it| it));
+    let ((device, server), client) = (
+        device_server(&pki, Looma::Off),
+        pki.side("client", |builder| builder),
+    );
     let attempt = || async { connect(&client, &server) };
     let single = tokio::runtime::Builder::new_current_thread()
         .build()

@@ -218,7 +218,7 @@ pub(crate) fn connect_to(client: &Side, server: &Side, name: &'static str) -> Ou
 /// A handshake outside any `Handshake`, which has to succeed. Gives its bytes and both its ends.
 #[track_caller]
 pub(crate) fn connect_bare(client: &Side, server: &Side) -> (usize, [Connection; 2]) {
-    let mut ends = [End::client(client, "server"), End::server(server)].map(|it| it.connection);
+    let mut ends = [End::client(client, "server"), End::server(server)].map(|end| end.connection);
     let [near, far] = &mut ends;
     let bytes = (0..3)
         .map(|_| deliver(near, far) + deliver(far, near))

@@ -16,7 +16,7 @@ fn a_session_of_one_view_does_not_pass_the_rule_of_another() {
     let pki = Pki::new();
     let keys = pki.builder("server").build().unwrap();
     let [open, closed] = ["client", "other"].map(|name| Side::new(only(name, &keys)));
-    let client = pki.side("client", |it| it.resumption(true));
+    let client = pki.side("client", |builder| builder.resumption(true));
 
     assert_eq!(connect(&client, &open).auths(), LOOMA);
     assert_eq!(connect(&client, &open).auths().0, Auth::Resumed);
@@ -48,7 +48,7 @@ fn a_view_presents_only_what_its_own_policy_allows() {
     let pki = Pki::new();
     let keys = pki.builder("client").build().unwrap();
     let anonymous = Side::new(keys.view().anonymous(true));
-    connect(&anonymous, &pki.side("server", |it| it)).server_refuses("no certificate");
+    connect(&anonymous, &pki.side("server", |builder| builder)).server_refuses("no certificate");
     assert!(keys.view().looma(Looma::Off).build().is_err());
 
     let classical = Pki::of(Algorithm::EcdsaP256).builder("server");

@@ -194,7 +194,7 @@ async fn a_handshake_cannot_be_finished_from_another_address() {
 }
 
 fn pair() -> Pair {
-    Pair::alike(Algorithm::MlDsa44, |it| it.looma(Looma::Off))
+    Pair::alike(Algorithm::MlDsa44, |builder| builder.looma(Looma::Off))
 }
 
 /// The server's end and the client's.

@@ -29,9 +29,9 @@ async fn either_side_may_be_ten_minutes_off_in_either_direction() {
 #[tokio::test]
 async fn a_resumed_connection_is_as_old_as_its_full_handshake() {
     let clock = TestClock::off_by(0);
-    let pair = Pair::alike(Algorithm::MlDsa44, |it| {
-        let it = it.resumption(true).clock(clock.clone());
-        it.max_auth_age(Duration::from_secs(30 * 60))
+    let pair = Pair::alike(Algorithm::MlDsa44, |builder| {
+        let builder = builder.resumption(true).clock(clock.clone());
+        builder.max_auth_age(Duration::from_secs(30 * 60))
     });
     let mut all = Vec::new();
     for auth in [Auth::Looma, Auth::Resumed] {
@@ -40,7 +40,7 @@ async fn a_resumed_connection_is_as_old_as_its_full_handshake() {
         converse(&server.0, &client.0).await;
         all.extend([server.1, client.1]);
         assert_eq!(all.last().unwrap().info().peer_auth(), auth);
-        all.iter().for_each(|it| it.recheck().unwrap());
+        all.iter().for_each(|peer| peer.recheck().unwrap());
         clock.skip_minutes(20);
     }
     for peer in all {

@@ -76,7 +76,7 @@ async fn a_first_connection_needs_one_round_trip() {
 
 #[tokio::test]
 async fn a_token_takes_the_place_of_the_padding() {
-    let mut pair = Pair::alike(Algorithm::MlDsa87, |it| it);
+    let mut pair = Pair::alike(Algorithm::MlDsa87, |builder| builder);
     let mut config = pair.billing.quic_client_config(ALPN);
     // With a long first timeout, no packet is sent twice however busy this machine is.
     let mut transport = transport_config();
@@ -104,7 +104,10 @@ async fn one_flight_is_enough(pair: &Pair) -> bool {
     let route = move |up: bool, datagram: Vec<u8>| {
         // Until it has the whole ClientHello, a server sends only short acknowledgements.
         answered |= !up && datagram.len() > 1000;
-        Vec::from_iter((!up || !answered).then_some(datagram))
+        (!up || !answered)
+            .then_some(datagram)
+            .into_iter()
+            .collect::<Vec<_>>()
     };
     let (address, relay) = relay(pair.address(), route).await;
     let connecting = pair.client.connect(address, "orders").unwrap();

@@ -72,7 +72,9 @@ async fn a_retry_packet_and_a_hello_retry_request_are_both_followed() {
 
 #[tokio::test]
 async fn cnsa2_uses_aes_256_after_the_initial_packets() {
-    let pair = Pair::alike(Algorithm::MlDsa87, |it| it.profile(Profile::Cnsa2));
+    let pair = Pair::alike(Algorithm::MlDsa87, |builder| {
+        builder.profile(Profile::Cnsa2)
+    });
     let (accepted, connected) = pair.connect().await;
     let (server, client) = (accepted.unwrap(), connected.unwrap());
     assert_eq!(
@@ -129,7 +131,7 @@ async fn cnsa2_gets_aes_256_from_other_endpoints_and_never_settles_for_less() {
 #[tokio::test]
 async fn quinns_own_sessions_agree_with_ours_in_both_roles() {
     for at_server in [true, false] {
-        let mut pair = Pair::alike(Algorithm::MlDsa44, |it| it);
+        let mut pair = Pair::alike(Algorithm::MlDsa44, |builder| builder);
         if at_server {
             pair.server
                 .set_server_config(Some(stock_server(pair.orders.server_config())));
@@ -216,7 +218,7 @@ async fn both_sides_name_the_requirement_that_a_classical_group_misses() {
 
 #[tokio::test]
 async fn a_peers_parting_words_stay_text() {
-    let pair = Pair::alike(Algorithm::MlDsa44, |it| it);
+    let pair = Pair::alike(Algorithm::MlDsa44, |builder| builder);
     let (accepted, connected) = pair.connect().await;
     accepted.unwrap().0.close(1_u8.into(), b"bye\nforged line");
     let error = to_io_error(soon(connected.unwrap().0.closed()).await).to_string();
