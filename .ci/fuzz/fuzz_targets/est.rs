@@ -8,12 +8,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use weftls::pki::directory::{Applicant, Terms};
-use weftls::pki::online::{self, Bundle};
-use weftls::pki::{Algorithm, Authority, CaDirectory, Certificate, PrivateKey, Request};
 use weftls::rustls::SignatureScheme;
 use weftls_enroll::wire;
 use weftls_fuzz::{Script, assert_printable, der};
+use weftls_pki::directory::{Applicant, Terms};
+use weftls_pki::online::{self, Bundle};
+use weftls_pki::{Algorithm, Authority, CaDirectory, Certificate, PrivateKey, Request};
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
     let mut script = Script(data);

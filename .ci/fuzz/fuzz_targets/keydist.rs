@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
-use weftls::distribution::Record;
+use weftls::internal::{Distribution, Record};
 use weftls::{ConnectionInfo, Endpoint};
 use weftls_fuzz::{Script, assert_printable, endpoints, runtime};
 use weftls_keydist::{Server, Store};

@@ -18,6 +18,7 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
+use weftls::internal::BuilderExt;
 use weftls::{Auth, Builder, ConnectionInfo};
 use weftls_pki::directory::Terms;
 use weftls_pki::{CaDirectory, Error, Request, Usage};

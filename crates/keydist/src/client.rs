@@ -6,7 +6,7 @@ use std::{fmt, io, thread};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use weftls::Endpoint;
-use weftls::distribution::Subscriber;
+use weftls::internal::{Distribution, Subscriber};
 use weftls::pki::Certificate;
 use weftls::rustls::pki_types::{CertificateDer, ServerName};
 use weftls::tokio_rustls::TlsConnector;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use weftls::distribution::Record;
+use weftls::internal::Record;
 use weftls::pki::{self, Certificate};
 use weftls_looma::{BatchId, InstanceId, OwnerId};
 

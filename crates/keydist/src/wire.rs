@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::sync::mpsc;
-use weftls::distribution::{Endorsement, Record};
+use weftls::internal::{Endorsement, Record};
 
 pub(crate) fn encode_record(record: &Record) -> Result<Vec<u8>, Malformed> {
     let append = |bytes: &mut Vec<u8>, field: &[u8]| {
@@ -137,7 +137,7 @@ impl hyper::body::Body for OpenBody {
 pub(crate) fn printable(text: &[u8]) -> String {
     let text = text.trim_ascii();
     let start = &text[..text.len().min(MAX_REASON_BYTES)];
-    weftls::pki::escape(&String::from_utf8_lossy(start))
+    weftls_pki::escape(&String::from_utf8_lossy(start))
 }
 
 pub(crate) const RECORDS_PATH: &str = "/v1/records";

@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
-use weftls::admission::{Admission, Slot};
+use weftls::internal::{Admission, Slot};
 
 use crate::listener::{Accepted, Listener};
 use crate::socket::Socket;

@@ -4,8 +4,8 @@
 
 use std::net::IpAddr;
 
-use weftls::pki::escape;
 use weftls::rustls::pki_types::DnsName;
+use weftls_pki::escape;
 
 use crate::access::Rule;
 use crate::address::Address;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use tokio_rustls::server::TlsStream;
 use tracing::{debug, warn};
 use weftls::ConnectionInfo;
-use weftls::admission::Slot;
+use weftls::internal::Slot;
 
 use crate::accept::{Incoming, remote};
 use crate::balance::{Depth, HANG_UP_PATIENCE, Lease, Pool, Target, Unreachable, Watched};

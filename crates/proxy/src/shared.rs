@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{Span, debug, error_span, warn};
-use weftls::admission::Admission;
+use weftls::internal::Admission;
 use weftls::pki::Usage;
 use weftls::rustls::pki_types::CertificateDer;
 use weftls::{ConnectionInfo, Endpoint};

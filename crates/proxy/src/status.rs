@@ -13,8 +13,8 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
-use weftls::admission::Admission;
-use weftls::pki::escape_json;
+use weftls::internal::Admission;
+use weftls_pki::escape_json;
 
 pub(crate) use self::board::Board;
 use self::process::Process;

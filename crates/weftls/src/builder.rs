@@ -193,22 +193,6 @@ impl Builder {
         self.admit(rule)
     }
 
-    /// Makes a server accept a client with any chain or none, and check only its signature.
-    ///
-    /// This is for a CA, which judges the chain by its own records.
-    #[doc(hidden)]
-    pub fn danger_defer_client_chain(mut self, defer: bool) -> Self {
-        self.defers_client_chain = defer;
-        self
-    }
-
-    /// Gives Looma, and the ages of sessions, clocks that a test can move.
-    #[doc(hidden)]
-    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
-        self.clock = Some(clock);
-        self
-    }
-
     /// Pins the thread that prepares one-time keys to a core.
     pub fn pin_core(mut self, core: usize) -> Self {
         self.signing.pin_core = Some(core);
@@ -288,6 +272,29 @@ impl Builder {
             Keys::Of(other) => other.shared.view(policy, &groups, self.resumption),
         };
         shared.map(Endpoint::new)
+    }
+}
+
+/// Settings that are not for applications.
+pub trait BuilderExt {
+    /// Makes a server accept a client with any chain or none, and check only its signature.
+    ///
+    /// This is for a CA, which judges the chain by its own records.
+    fn danger_defer_client_chain(self, defer: bool) -> Builder;
+
+    /// Gives Looma, and the ages of sessions, clocks that a test can move.
+    fn clock(self, clock: Arc<dyn Clock>) -> Builder;
+}
+
+impl BuilderExt for Builder {
+    fn danger_defer_client_chain(mut self, defer: bool) -> Builder {
+        self.defers_client_chain = defer;
+        self
+    }
+
+    fn clock(mut self, clock: Arc<dyn Clock>) -> Builder {
+        self.clock = Some(clock);
+        self
     }
 }
 

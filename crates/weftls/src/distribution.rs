@@ -5,13 +5,14 @@
 use std::sync::Weak;
 use std::time::SystemTime;
 
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
-pub use weftls_looma::Endorsement;
-use weftls_looma::Peer;
+use weftls_looma::{Endorsement, Peer};
 use weftls_pki::Usage;
 
 use crate::endpoint::Endpoint;
-pub use crate::subscribers::Subscriber;
+use crate::shared::Shared;
+use crate::subscribers::Subscriber;
 
 mod service;
 
@@ -44,10 +45,30 @@ impl Record {
 #[error("{0}")]
 pub struct RecordError(String);
 
-#[doc(hidden)]
-impl Endpoint {
+/// An endpoint's part in distributing batches.
+pub trait Distribution {
     /// The records of the batches that this endpoint may still sign with.
-    pub fn live_records(&self) -> Vec<Record> {
+    fn live_records(&self) -> Vec<Record>;
+
+    /// Checks a record's chain and endorsement, under this endpoint's roots and policy.
+    fn check_record(&self, record: &Record) -> Result<(), RecordError>;
+
+    /// Checks a record and holds its batch, so that no handshake has to. False if it was not needed.
+    fn preload(&self, record: &Record) -> Result<bool, RecordError>;
+
+    /// Keeps `subscriber` informed for as long as it lives.
+    fn subscribe(&self, subscriber: Weak<dyn Subscriber>);
+
+    /// A client configuration with this endpoint's identity, roots and algorithms, but not its
+    /// access rule.
+    ///
+    /// The server's certificate must have `uri` if one is given, and else the connection's server
+    /// name. Neither side uses Looma, so the service can spend no one-time key and add no batch.
+    fn service_config(&self, uri: Option<String>) -> ClientConfig;
+}
+
+impl Distribution for Endpoint {
+    fn live_records(&self) -> Vec<Record> {
         let loaded = self.shared.loaded.load();
         let Some(presenter) = loaded.presenters.first() else {
             return Vec::new();
@@ -59,22 +80,19 @@ impl Endpoint {
             .collect()
     }
 
-    /// Checks a record's chain and endorsement, under this endpoint's roots and policy.
-    pub fn check_record(&self, record: &Record) -> Result<(), RecordError> {
-        self.with_owner(record, |peer| {
+    fn check_record(&self, record: &Record) -> Result<(), RecordError> {
+        with_owner(&self.shared, record, |peer| {
             record.endorsement.verify(peer, SystemTime::now())
         })
     }
 
-    /// Checks a record and holds its batch, so that no handshake has to. False if it was not needed.
-    pub fn preload(&self, record: &Record) -> Result<bool, RecordError> {
-        self.with_owner(record, |peer| {
+    fn preload(&self, record: &Record) -> Result<bool, RecordError> {
+        with_owner(&self.shared, record, |peer| {
             self.shared.instance.preload(peer, &record.endorsement)
         })
     }
 
-    /// Keeps `subscriber` informed for as long as it lives.
-    pub fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
+    fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
         self.shared.subscribers.add(subscriber.clone());
         (self.shared.instance).on_new_batch(move |_| {
             subscriber
@@ -84,22 +102,26 @@ impl Endpoint {
         });
     }
 
-    fn with_owner<T>(
-        &self,
-        record: &Record,
-        work: impl FnOnce(&Peer<'_>) -> Result<T, weftls_looma::Error>,
-    ) -> Result<T, RecordError> {
-        let refuse = |reason: &dyn std::fmt::Display| RecordError(reason.to_string());
-        let (leaf, rest) = record
-            .chain
-            .split_first()
-            .ok_or_else(|| refuse(&"the chain is empty"))?;
-        let verify = |usage| self.shared.verify_path(leaf, rest, usage, UnixTime::now());
-        verify(Usage::Server)
-            .or_else(|_| verify(Usage::Client))
-            .map_err(|error| refuse(&error))?;
-        (self.shared)
-            .as_looma_peer(leaf, None, record.endorsement.set(), work)
-            .map_err(|verdict| RecordError(verdict.refusal.reason))
+    fn service_config(&self, uri: Option<String>) -> ClientConfig {
+        service::client_config(self, uri)
     }
+}
+
+fn with_owner<T>(
+    shared: &Shared,
+    record: &Record,
+    work: impl FnOnce(&Peer<'_>) -> Result<T, weftls_looma::Error>,
+) -> Result<T, RecordError> {
+    let refuse = |reason: &dyn std::fmt::Display| RecordError(reason.to_string());
+    let (leaf, rest) = record
+        .chain
+        .split_first()
+        .ok_or_else(|| refuse(&"the chain is empty"))?;
+    let verify = |usage| shared.verify_path(leaf, rest, usage, UnixTime::now());
+    verify(Usage::Server)
+        .or_else(|_| verify(Usage::Client))
+        .map_err(|error| refuse(&error))?;
+    shared
+        .as_looma_peer(leaf, None, record.endorsement.set(), work)
+        .map_err(|verdict| RecordError(verdict.refusal.reason))
 }

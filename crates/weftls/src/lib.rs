@@ -53,7 +53,14 @@ pub use rustls;
 #[cfg(feature = "tokio")]
 pub use tokio_rustls;
 pub use weftls_looma::{ParameterSet, Stats};
-pub use weftls_pki as pki;
+
+/// Keys, certificates, roots and revocation lists, and a CA in memory for tests.
+pub mod pki {
+    pub use weftls_pki::{
+        Algorithm, Authority, CaLimits, Certificate, ChainError, Error, ErrorKind, Identity,
+        NameConstraint, Passphrase, PrivateKey, PublicKey, Request, Trust, Usage, VerifiedChain,
+    };
+}
 
 pub use crate::builder::Builder;
 pub use crate::credentials::Credentials;
@@ -69,21 +76,21 @@ pub use crate::refusal::HandshakeError;
 
 mod addressee;
 #[cfg(feature = "tokio")]
-#[doc(hidden)]
-pub mod admission;
+mod admission;
 mod builder;
 mod checks;
 mod clocks;
 mod config;
 mod credentials;
-#[doc(hidden)]
-pub mod distribution;
+mod distribution;
 mod endpoint;
 mod error;
 mod facts;
 mod handshake;
 mod hello;
 mod hints;
+#[doc(hidden)]
+pub mod internal;
 #[cfg(feature = "tokio")]
 mod kept;
 mod kx;

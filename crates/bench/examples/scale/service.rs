@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
-use weftls::distribution::Record;
+use weftls::internal::Record;
 
 use crate::Result;
 use crate::child::Child;

@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
+use weftls::internal::Distribution;
 use weftls::pki::Certificate;
 use weftls_http::Throttle;
 

@@ -11,7 +11,7 @@ use hyper::{Response, StatusCode};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::warn;
-use weftls::distribution::Record;
+use weftls::internal::{Distribution, Record};
 use weftls::rustls::pki_types::CertificateDer;
 use weftls_looma::BatchId;
 

@@ -12,6 +12,7 @@ use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 use tracing::debug;
+use weftls::internal::Distribution;
 use weftls_http::{BodyError, read_body};
 use weftls_looma::OwnerId;
 use weftls_os::sync::lock;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use weftls::Endpoint;
-use weftls::distribution::{Endorsement, Record};
+use weftls::internal::{Distribution, Endorsement, Record};
 use weftls_keydist::Client;
 
 use crate::support::{Fleet, Mint, encode, eventually, handshake};

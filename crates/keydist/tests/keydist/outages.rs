@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::task::JoinHandle;
 use weftls::Endpoint;
+use weftls::internal::Distribution;
 use weftls_keydist::{Client, RedisOptions, Store};
 
 use crate::support::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use weftls::distribution::{Endorsement, Record};
+use weftls::internal::{Endorsement, Record};
 use weftls::{Credentials, Endpoint};
 use weftls_keydist::Store;
 

@@ -6,7 +6,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use weftls::Endpoint;
-use weftls::distribution::Record;
+use weftls::internal::Record;
 use weftls::pki::{Identity, Request};
 use weftls_keydist::{RedisOptions, Store};
 use weftls_looma::OwnerId;

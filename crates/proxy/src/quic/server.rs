@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, interval_at, timeout};
 use tracing::{Instrument, debug, info, warn};
-use weftls::admission::Slot;
+use weftls::internal::Slot;
 use weftls::quic::quinn::crypto::rustls::HandshakeData;
 use weftls::quic::quinn::{Connection, Incoming};
 use weftls::quic::{Authentication, to_io_error};

@@ -125,7 +125,10 @@ impl CredentialFiles {
         for path in identities.chain(bundles).chain(&self.crls) {
             if !contents.contains_key(path.as_path()) {
                 let supplied = self.source.as_ref().and_then(|it| it.read(path));
-                contents.insert(path, supplied.map_or_else(|| pki::file::read(path), Ok)?);
+                contents.insert(
+                    path,
+                    supplied.map_or_else(|| weftls_pki::file::read(path), Ok)?,
+                );
             }
         }
         Ok(contents)

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 use weftls::Endpoint;
-use weftls::admission::Admission;
+use weftls::internal::Admission;
 
 use super::plan::{Plan, Socket, Step};
 use crate::address::Address;

@@ -16,27 +16,20 @@ use crate::facts::{Auth, note};
 use crate::resolver::Resolver;
 use crate::shared::Shared;
 
-impl Endpoint {
-    /// A client configuration with this endpoint's identity, roots and algorithms, but not its access rule.
-    ///
-    /// The server's certificate must have `uri` if one is given, and else the connection's server
-    /// name. Neither side uses Looma, so the service can spend no one-time key and add no batch.
-    #[doc(hidden)]
-    pub fn service_config(&self, uri: Option<String>) -> ClientConfig {
-        let mut config = self.client_config();
-        let verifier = ServiceVerifier {
-            shared: self.shared.clone(),
-            uri,
-        };
-        config
-            .dangerous()
-            .set_certificate_verifier(Arc::new(verifier));
-        config.client_auth_cert_resolver = Arc::new(Resolver::without_looma(self.shared.clone()));
-        config.resumption = Resumption::disabled();
-        config.cert_compressors.clear();
-        config.cert_decompressors.clear();
-        config
-    }
+pub(super) fn client_config(endpoint: &Endpoint, uri: Option<String>) -> ClientConfig {
+    let mut config = endpoint.client_config();
+    let verifier = ServiceVerifier {
+        shared: endpoint.shared.clone(),
+        uri,
+    };
+    config
+        .dangerous()
+        .set_certificate_verifier(Arc::new(verifier));
+    config.client_auth_cert_resolver = Arc::new(Resolver::without_looma(endpoint.shared.clone()));
+    config.resumption = Resumption::disabled();
+    config.cert_compressors.clear();
+    config.cert_decompressors.clear();
+    config
 }
 
 #[derive(Debug)]

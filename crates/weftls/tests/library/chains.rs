@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use weftls::internal::BuilderExt;
 use weftls::pki::{Identity, Request};
 use weftls::rustls::Connection;
 use weftls::rustls::client::Resumption;

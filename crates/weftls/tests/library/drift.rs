@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata};
+use weftls::internal::BuilderExt;
 use weftls::{Auth, Endpoint, Looma};
 
 use crate::clock::TestClock;

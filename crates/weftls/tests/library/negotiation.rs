@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use weftls::distribution::Record;
+use weftls::internal::{Distribution, Record};
 use weftls::pki::{Algorithm, Request};
 use weftls::rustls::SignatureScheme;
 use weftls::rustls::server::{ClientHello, ResolvesServerCert};

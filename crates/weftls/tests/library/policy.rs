@@ -1,5 +1,6 @@
 //! The steps of moving a fleet, and the regulated profile.
 
+use weftls::internal::BuilderExt;
 use weftls::pki::{Algorithm, Request, Trust};
 use weftls::rustls::CipherSuite;
 use weftls::{Auth, Credentials, Endpoint, Group, Looma, Profile, Require};

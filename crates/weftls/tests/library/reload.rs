@@ -1,6 +1,7 @@
 //! Configurations that an application already holds follow a reload.
 
 use weftls::Credentials;
+use weftls::internal::Distribution;
 use weftls::pki::{Algorithm, Trust};
 
 use crate::support::*;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
+use weftls::internal::BuilderExt;
 use weftls::pki::Identity;
 use weftls::rustls::pki_types::UnixTime;
 use weftls::rustls::time_provider::TimeProvider;

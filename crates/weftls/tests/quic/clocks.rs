@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use weftls::Auth;
+use weftls::internal::BuilderExt;
 use weftls::pki::Algorithm;
 
 use crate::clock::TestClock;

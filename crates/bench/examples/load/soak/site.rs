@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
-use weftls::pki::file::Existing;
-use weftls::pki::{CaDirectory, Request};
+use weftls_pki::file::Existing;
+use weftls_pki::{CaDirectory, Request};
 
 use super::PATIENCE;
 use super::ledger::Log;

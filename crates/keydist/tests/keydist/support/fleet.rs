@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use weftls::distribution::Record;
+use weftls::internal::Record;
 use weftls::pki::{Algorithm, Authority, Identity, Request};
 use weftls::{Builder, Credentials, Endpoint, Looma, ParameterSet};
 use weftls_looma::{Clock, Instance, Mode, OwnerId, OwnerKey, Signer, SignerOptions};

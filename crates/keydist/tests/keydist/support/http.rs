@@ -11,7 +11,7 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use weftls::Endpoint;
-use weftls::distribution::Record;
+use weftls::internal::Record;
 
 pub(crate) fn encode(record: &Record) -> Vec<u8> {
     let field = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
