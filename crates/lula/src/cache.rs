@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use crate::{Error, N, Options, VerifyingKey};
 
@@ -210,7 +210,7 @@ impl Cache {
     }
 
     fn memory(&self) -> MutexGuard<'_, HashMap<usize, Vec<u8>>> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        weftls_os::sync::lock(&self.memory)
     }
 }
 

@@ -82,3 +82,14 @@ pub enum Error {
     #[error("the operating system gave no random bytes")]
     Randomness,
 }
+
+pub(crate) fn check_len(what: &'static str, bytes: &[u8], expected: usize) -> Result<(), Error> {
+    match bytes.len() {
+        found if found == expected => Ok(()),
+        found => Err(Error::Length {
+            what,
+            found,
+            expected,
+        }),
+    }
+}

@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::cache::{Access, Cache};
 use crate::engine::Engine;
-use crate::verify::check_len;
+use crate::error::check_len;
 use crate::{Error, N, Node, Options, Set, Stage, VerifyingKey, pem, to_node};
 
 /// A private key with its cache. Share one between threads; it wipes its secrets when dropped.

@@ -39,6 +39,7 @@ mod fill;
 mod key;
 mod options;
 mod pem;
+mod public;
 mod set;
 mod sign;
 #[cfg(test)]
@@ -50,10 +51,10 @@ pub use error::Error;
 pub use fill::CacheStatus;
 pub use key::SigningKey;
 pub use options::{Options, Progress, Stage};
+pub use public::VerifyingKey;
 pub use set::Set;
 pub use signature;
 pub use traits::Signature;
-pub use verify::VerifyingKey;
 
 /// The length of every hash value.
 const N: usize = 16;

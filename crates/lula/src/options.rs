@@ -3,7 +3,7 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::Error;
@@ -98,7 +98,7 @@ impl Options {
         self.report(progress);
         let threads = self.threads.map_or(1, usize::from).min(tasks.len());
         let shared = Mutex::new((tasks.into_iter(), progress, Ok(())));
-        let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || weftls_os::sync::lock(&shared);
         let next = || lock().0.next();
         let worker = || {
             while let Some(task) = next() {

@@ -1,9 +1,8 @@
 //! The parameter sets, and the sizes that follow from them.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{Error, N};
+use crate::N;
 
 /// A parameter set. A key belongs to exactly one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -61,20 +60,6 @@ impl Set {
 impl fmt::Display for Set {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.params().name)
-    }
-}
-
-/// Reads what `Display` writes, in either case.
-impl FromStr for Set {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let named = |set: &&Self| set.params().name.eq_ignore_ascii_case(name);
-        Self::ALL
-            .iter()
-            .find(named)
-            .copied()
-            .ok_or(Error::UnknownSet)
     }
 }
 

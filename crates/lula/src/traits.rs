@@ -1,11 +1,12 @@
-//! The signature type, and the RustCrypto traits. They use an empty context.
+//! The signature type, and the standard and RustCrypto traits. Those use an empty context.
 
 use std::fmt;
+use std::str::FromStr;
 
 use signature::hazmat::{PrehashSigner, PrehashVerifier};
 use signature::{Keypair, SignatureEncoding, Signer, Verifier};
 
-use crate::verify::check_len;
+use crate::error::check_len;
 use crate::{Error, Set, SigningKey, VerifyingKey};
 
 /// A signature's bytes, [`Set::signature_len`] of them.
@@ -94,4 +95,18 @@ fn sha256(prehash: &[u8]) -> Result<&[u8; 32], Error> {
         found: prehash.len(),
         expected: 32,
     })
+}
+
+/// Reads what `Display` writes, in either case.
+impl FromStr for Set {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let named = |set: &&Self| set.to_string().eq_ignore_ascii_case(name);
+        Self::ALL
+            .iter()
+            .find(named)
+            .copied()
+            .ok_or(Error::UnknownSet)
+    }
 }

@@ -1,58 +1,13 @@
-//! Public keys and verification. Nothing here allocates.
-
-use std::fmt;
+//! Verification. Nothing here allocates.
 
 use weftls_hashsig::{Address, Hasher, Kind};
 
 use crate::digest::{Message, Position, Selection};
+use crate::error::check_len;
 use crate::set::{Layer, MAX_FORS_TREES, Params};
-use crate::{Error, N, Node, Set, pem, to_node};
-
-/// A public key and its parameter set.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct VerifyingKey {
-    pub(crate) set: Set,
-    pub(crate) seed: Node,
-    pub(crate) root: Node,
-}
+use crate::{Error, N, Node, VerifyingKey, to_node};
 
 impl VerifyingKey {
-    /// The length of a public key in bytes.
-    pub const LEN: usize = 2 * N;
-
-    /// Reads the 32 bytes of [`VerifyingKey::to_bytes`], which do not record their set.
-    pub fn from_bytes(set: Set, bytes: &[u8]) -> Result<Self, Error> {
-        check_len("the public key", bytes, Self::LEN)?;
-        Ok(Self {
-            set,
-            seed: to_node(bytes),
-            root: to_node(&bytes[N..]),
-        })
-    }
-
-    /// Reads a public key file. Line endings, indentation and surrounding text do not matter.
-    pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let (set, bytes) = pem::PUBLIC.decode(text.as_ref())?;
-        Self::from_bytes(set, &bytes)
-    }
-
-    /// The public seed, then the root.
-    pub fn to_bytes(&self) -> [u8; Self::LEN] {
-        let mut bytes = [0; Self::LEN];
-        bytes.copy_from_slice([self.seed, self.root].as_flattened());
-        bytes
-    }
-
-    /// The text of a public key file, which records the set.
-    pub fn to_pem(&self) -> String {
-        pem::PUBLIC.encode(self.set, &self.to_bytes()).to_string()
-    }
-
-    /// The parameter set.
-    pub fn set(&self) -> Set {
-        self.set
-    }
-
     /// Checks a signature from [`SigningKey::sign_with_context`](crate::SigningKey::sign_with_context).
     pub fn verify_with_context(
         &self,
@@ -107,13 +62,6 @@ impl VerifyingKey {
 
     pub(crate) fn hasher(&self) -> Hasher {
         Hasher::with_label(&self.seed, &self.set.params().label)
-    }
-}
-
-impl fmt::Debug for VerifyingKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [seed, root] = [self.seed, self.root].map(u128::from_be_bytes);
-        write!(f, "VerifyingKey({}, {seed:032x}{root:032x})", self.set)
     }
 }
 
@@ -192,15 +140,4 @@ fn fors_public_key(hasher: &Hasher, params: &Params, selection: &Selection, fors
 fn split_counter(bytes: &[u8]) -> (u32, &[u8]) {
     let (counter, rest) = bytes.split_first_chunk().expect("the length was checked");
     (u32::from_be_bytes(*counter), rest)
-}
-
-pub(crate) fn check_len(what: &'static str, bytes: &[u8], expected: usize) -> Result<(), Error> {
-    match bytes.len() {
-        found if found == expected => Ok(()),
-        found => Err(Error::Length {
-            what,
-            found,
-            expected,
-        }),
-    }
 }
