@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-enum { N = 16, COUNTER = 4, LAYERS = 5, MAX_CHAINS = 32 };
+enum { BLOCK = 64, N = 16, COUNTER = 4, LAYERS = 5, MAX_CHAINS = 32 };
 enum { FORS_TREES = 17, FORS_HEIGHT = 9, ZERO_BITS = 9, ROUTE_BITS = 41 };
 enum { ROUTE_START = FORS_TREES * FORS_HEIGHT + ZERO_BITS };
 
@@ -43,6 +43,9 @@ struct verifier {
     /* The part of the signature that has not been read. Its whole length is checked first. */
     const uint8_t *unread;
     uint8_t prefix[PREFIX];
+    /* If it is set, `after_b` is SHA-256's state after B, the first block of `prefix`. */
+    const struct lula_compression *compression;
+    uint32_t after_b[8];
     /* The leaf `p` in the tree that `prefix` names. */
     uint32_t leaf;
     /* The value that the next layer signs. */
@@ -66,6 +69,38 @@ static uint32_t bits(const uint8_t *x, unsigned start, unsigned len) {
     return value;
 }
 
+static const uint32_t initial_state[8] = {
+    0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
+};
+
+/* Carries SHA-256 on to its end, from the state after `len` bytes, which are whole blocks. */
+static int resume(const struct lula_compression *c, const uint32_t from[8], size_t len,
+                  const struct lula_bytes *parts, size_t count, uint8_t digest[32]) {
+    uint32_t state[8];
+    uint8_t block[BLOCK];
+    unsigned used = 0;
+    int failed = 0;
+    for (unsigned at = 0; at < 8; at++) state[at] = from[at];
+    for (; count--; len += parts++->len) {
+        for (size_t at = 0; at < parts->len; at++) {
+            block[used++] = parts->data[at];
+            if (used == BLOCK) failed |= c->compress(c->user, state, block), used = 0;
+        }
+    }
+    for (block[used++] = 0x80; used != BLOCK - 8; block[used++] = 0) {
+        if (used == BLOCK) failed |= c->compress(c->user, state, block), used = 0;
+    }
+    put_u32(block + BLOCK - 8, (uint32_t)(len >> 29));
+    put_u32(block + BLOCK - 4, (uint32_t)(len << 3));
+    failed |= c->compress(c->user, state, block);
+    for (unsigned at = 0; at < 8; at++) put_u32(digest + 4 * at, state[at]);
+    return failed;
+}
+
+int lula_hash_by_blocks(void *compression, const struct lula_bytes *parts, size_t count, uint8_t digest[32]) {
+    return resume(compression, initial_state, 0, parts, count, digest);
+}
+
 static const uint8_t *take(struct verifier *v, size_t len) {
     v->unread += len;
     return v->unread - len;
@@ -78,13 +113,15 @@ static void hash(struct verifier *v, const struct lula_bytes *parts, size_t coun
 /* T(j, t, type, p, x, y; first || second). `out` may be one of the inputs. */
 static void tweaked(struct verifier *v, enum hash_type type, uint32_t x, uint32_t y,
                     const uint8_t first[N], const uint8_t *second, size_t second_len, uint8_t out[N]) {
-    const struct lula_bytes parts[] = {{v->prefix, PREFIX}, {first, N}, {second, second_len}};
+    const size_t done = v->compression ? BLOCK : 0;
+    const struct lula_bytes parts[] = {{v->prefix + done, PREFIX - done}, {first, N}, {second, second_len}};
     uint8_t digest[32];
     v->prefix[AT_TYPE] = (uint8_t)type;
     put_u32(v->prefix + AT_P, type == NODE ? 0 : v->leaf);
     put_u32(v->prefix + AT_X, x);
     put_u32(v->prefix + AT_Y, y);
-    hash(v, parts, 3, digest);
+    if (!v->compression) hash(v, parts, 3, digest);
+    else if (resume(v->compression, v->after_b, done, parts, 3, digest) != 0) v->hash_failed = true;
     copy(out, digest, N);
 }
 
@@ -147,6 +184,10 @@ static bool leads_to_root(struct verifier *v, const struct set *set, const uint8
     for (unsigned at = 0; at < AT_J; at++) v->prefix[at] = 0;
     copy(v->prefix, key, N);
     copy(v->prefix + N, set->label, sizeof set->label);
+    if (v->compression) {
+        for (unsigned at = 0; at < 8; at++) v->after_b[at] = initial_state[at];
+        if (v->compression->compress(v->compression->user, v->after_b, v->prefix) != 0) v->hash_failed = true;
+    }
     for (unsigned j = 0; j < LAYERS; j++) {
         const struct layer *layer = &set->layers[j];
         tree_bits -= layer->height;
@@ -184,6 +225,7 @@ static enum lula_result verify(const struct lula_sha256 *sha256, const struct lu
     if (framed ? context_len > 255 : key->set != LULA_I || prehashed || context_len > 0) return LULA_UNSUPPORTED;
     if (signature_len != set->signature_len) return LULA_WRONG_LENGTH;
     v.sha256 = sha256;
+    v.compression = sha256->hash == lula_hash_by_blocks ? sha256->user : NULL;
     v.hash_failed = false;
     v.unread = signature + N;
     hash(&v, parts, sizeof parts / sizeof parts[0], u);

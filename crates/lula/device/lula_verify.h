@@ -35,6 +35,17 @@ struct lula_sha256 {
     void *user;
 };
 
+/* Your SHA-256 compression function. `compress` updates `state` with one block of any alignment, and
+ * returns 0. With it, verifying takes about half as many compressions, because the state after a
+ * block that starts nearly every hash is kept. To use it, make your lula_sha256 from
+ * lula_hash_by_blocks and a pointer to one of these. */
+struct lula_compression {
+    int (*compress)(void *user, uint32_t state[8], const uint8_t block[64]);
+    void *user;
+};
+
+int lula_hash_by_blocks(void *compression, const struct lula_bytes *parts, size_t count, uint8_t digest[32]);
+
 /* Only LULA_VALID means that the signature is good. */
 enum lula_result {
     LULA_VALID = 0,

@@ -1,4 +1,5 @@
 /* Runs the cases that main.rs writes, and prints one digit for each: its `enum lula_result`.
+ * It prints `x` if verifying by blocks disagrees, and `s` if that does not halve the compressions.
  * It is built for the host, and for a bare Cortex-M on QEMU's mps2-an385 board. */
 
 #include "lula_verify.h"
@@ -9,6 +10,7 @@ struct engine {
     size_t len;
     /* The call that reports a failure, counting down. */
     unsigned calls_to_failure;
+    unsigned compressions;
 };
 
 static uint32_t round_constants[64], initial_state[8];
@@ -17,6 +19,7 @@ static uint32_t rotate(uint32_t x, unsigned by) { return x >> by | x << (32 - by
 
 static void compress(struct engine *e) {
     uint32_t s[8], *w = e->w;
+    e->compressions++;
     for (int i = 0; i < 8; i++) s[i] = e->state[i];
     for (int i = 0; i < 64; i++) {
         if (i >= 16) {
@@ -54,6 +57,15 @@ static int hash(void *user, const struct lula_bytes *parts, size_t count, uint8_
     return --e->calls_to_failure == 0;
 }
 
+static int compress_block(void *user, uint32_t state[8], const uint8_t block[64]) {
+    struct engine *e = user;
+    e->len = 0;
+    for (int i = 0; i < 8; i++) e->state[i] = state[i];
+    for (int i = 0; i < 64; i++) absorb(e, block[i]);
+    for (int i = 0; i < 8; i++) state[i] = e->state[i];
+    return --e->calls_to_failure == 0;
+}
+
 static const uint8_t *input;
 
 static uint32_t next_number(void) {
@@ -68,25 +80,45 @@ static struct lula_bytes next_bytes(void) {
     return (struct lula_bytes){len ? input - len : NULL, len};
 }
 
+/* Every way in which a message can end within a block. */
+static int pads_correctly(const struct lula_sha256 ways[2]) {
+    for (size_t len = 0; len <= 130; len++) {
+        const struct lula_bytes part = {(const uint8_t *)round_constants, len};
+        uint8_t digests[2][32];
+        for (int way = 0; way < 2; way++) ways[way].hash(ways[way].user, &part, 1, digests[way]);
+        for (int i = 0; i < 32; i++) {
+            if (digests[0][i] != digests[1][i]) return 0;
+        }
+    }
+    return 1;
+}
+
 static void run(const uint8_t *cases, void (*print)(char)) {
-    static struct engine engine;
-    const struct lula_sha256 sha256 = {hash, &engine};
+    static struct engine engines[2];
+    struct lula_compression compression = {compress_block, &engines[1]};
+    const struct lula_sha256 ways[] = {{hash, &engines[0]}, {lula_hash_by_blocks, &compression}};
     input = cases;
     for (int i = 0; i < 8; i++) initial_state[i] = next_number();
     for (int i = 0; i < 64; i++) round_constants[i] = next_number();
+    if (!pads_correctly(ways)) print('x');
     for (uint32_t left = next_number(); left > 0; left--) {
         struct lula_key key;
         key.set = (enum lula_set)next_number();
         uint32_t prehashed = next_number();
-        engine.calls_to_failure = next_number();
+        engines[0].calls_to_failure = engines[1].calls_to_failure = next_number();
         for (int i = 0; i < 32; i++) key.bytes[i] = *input++;
         struct lula_bytes message = next_bytes(), context = next_bytes(), signature = next_bytes();
-        enum lula_result result =
-            prehashed ? lula_verify_prehashed(&sha256, &key, message.data, context.data, context.len,
-                                              signature.data, signature.len)
-                      : lula_verify(&sha256, &key, message.data, message.len, context.data, context.len,
-                                    signature.data, signature.len);
-        print((char)('0' + result));
+        enum lula_result results[2];
+        for (int way = 0; way < 2; way++) {
+            engines[way].compressions = 0;
+            results[way] = prehashed ? lula_verify_prehashed(&ways[way], &key, message.data, context.data,
+                                                             context.len, signature.data, signature.len)
+                                     : lula_verify(&ways[way], &key, message.data, message.len, context.data,
+                                                   context.len, signature.data, signature.len);
+        }
+        if (results[0] != results[1]) print('x');
+        if (results[0] == LULA_VALID && 100 * engines[1].compressions > 52 * engines[0].compressions) print('s');
+        print((char)('0' + results[0]));
     }
 }
 
