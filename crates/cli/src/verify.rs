@@ -24,7 +24,7 @@ pub(crate) struct Args {
     cert: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustArgs,
-    /// Check that this key belongs to the leaf, and that the chain fits in a handshake
+    /// Check that this key belongs to the leaf
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// Check that the leaf is for this DNS name or IP address
@@ -108,6 +108,9 @@ impl Args {
             None => refusal.into(),
         })?;
 
+        if !is_ca {
+            Identity::check_chain(chain)?;
+        }
         if let Some(name) = &self.name {
             check_name(leaf, &verified, name)?;
         }
@@ -147,6 +150,12 @@ fn check_name(
         return Ok(());
     }
     let (subject, name) = (leaf.subject(), name.to_str());
+    if let Some(cause) = leaf.misplaced_address() {
+        bail!(
+            "\"{subject}\" is not for {name}, but for {}: {cause}",
+            names(leaf)
+        );
+    }
     match names(leaf).as_str() {
         "" => bail!(
             "the certificate \"{subject}\" is not for {name}: it has no alternative names, and a common name does not count"

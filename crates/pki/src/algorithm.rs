@@ -146,8 +146,8 @@ impl Algorithm {
         let mut all = Self::ALL.iter().copied();
         all.find(|algorithm| algorithm.x509_scheme().1.as_ref() == id)
             .or_else(|| {
-                let mut verifiers = crate::key::verifiers();
-                let verifier = verifiers.find(|v| v.signature_alg_id().as_ref() == id)?;
+                let mut verifiers = webpki::ALL_VERIFICATION_ALGS.iter().rev();
+                let verifier = verifiers.find(|stock| stock.signature_alg_id().as_ref() == id)?;
                 Self::of_key(&verifier.public_key_alg_id()).ok()
             })
     }
@@ -183,6 +183,9 @@ impl FromStr for Algorithm {
 pub(crate) fn unsupported_signature(id: &[u8]) -> String {
     const RSASSA_PSS: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1, 10];
 
+    if without_stray_null(id).is_some() {
+        return "has a NULL parameter in its signature's algorithm, which must have none".into();
+    }
     let mut fields = Reader(id);
     if fields.contents(OID) != Some(RSASSA_PSS) {
         return format!(
@@ -201,6 +204,12 @@ pub(crate) fn unsupported_signature(id: &[u8]) -> String {
          the hash must be SHA-256, SHA-384 or SHA-512, for the mask too, and the salt as long as \
          the hash (in OpenSSL, -sigopt rsa_pss_saltlen:digest)"
     )
+}
+
+/// The supported identifier that `id` would be without its NULL parameter, if it is not one already.
+pub(crate) fn without_stray_null(id: &[u8]) -> Option<&[u8]> {
+    let is_supported = |id| Algorithm::of_signature(id).is_some();
+    (id.strip_suffix(&[5, 0])).filter(|bare| is_supported(bare) && !is_supported(id))
 }
 
 /// Names an AlgorithmIdentifier that is not in the table, for a message.
@@ -279,6 +288,9 @@ macro_rules! weftls {
         ])
     };
 }
+
+/// An encrypted key of `weftls lula keygen`, which signs files and is no [`Algorithm`].
+pub(crate) const LULA_FILE_KEY: AlgorithmIdentifier = weftls!(6);
 
 use SignatureScheme as Tls;
 

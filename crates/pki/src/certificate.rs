@@ -160,7 +160,17 @@ impl Certificate {
         };
         let fault = self.svid_fault();
         let fault = fault.map(|why| format!("its SPIFFE ID does not count, because {why}"));
-        fault.or(withheld.map(str::to_owned))
+        (fault.or(withheld.map(str::to_owned))).or_else(|| self.misplaced_address())
+    }
+
+    /// Says so if it has an IP address only as a DNS name.
+    pub fn misplaced_address(&self) -> Option<String> {
+        let mut addresses = self.dns_names().iter().filter_map(|name| name.parse().ok());
+        let address: IpAddr = addresses.find(|address| !self.ip_addresses().contains(address))?;
+        Some(format!(
+            "the certificate has the IP address {address} written as a DNS name, which does not \
+             count as an address; reissue it with IP:{address}"
+        ))
     }
 
     /// Whether it says that it is a CA's, as a self-signed certificate of version 1 is taken to.
@@ -169,9 +179,14 @@ impl Certificate {
         cert.extensions.is_ca || cert.may_issue()
     }
 
-    /// Whether it names itself as its issuer. The signature is not checked.
+    /// Whether it names itself as its issuer, and is not signed by another key of that name.
+    ///
+    /// The signature is checked only where key identifiers do not tell.
     pub fn is_self_signed(&self) -> bool {
-        self.fields().is_self_signed()
+        let cert = self.fields();
+        let ids = (cert.extensions.authority_key_id).zip(cert.extensions.subject_key_id);
+        let can_check = ids.is_none() && self.signature_algorithm().is_some();
+        cert.is_self_signed() && (!can_check || self.public_key().has_signed(&cert.signed))
     }
 
     /// The first second in which it is valid.

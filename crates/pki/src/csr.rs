@@ -90,7 +90,10 @@ impl<'a> Csr<'a> {
     }
 
     fn read(der: &'a [u8]) -> Option<Self> {
-        let signed = Signed::parse(der)?;
+        let mut signed = Signed::parse(der)?;
+        // tpm2-openssl writes this parameter. It lies outside what is signed, and is not copied.
+        signed.algorithm =
+            algorithm::without_stray_null(signed.algorithm).unwrap_or(signed.algorithm);
         let mut fields = Reader::sequence(signed.body)?;
         fields.contents(INTEGER).filter(|version| *version == [0])?;
         let subject = Name(fields.element(SEQUENCE)?.encoded);
@@ -116,6 +119,7 @@ impl<'a> Csr<'a> {
     /// The key, once the signature has shown that the sender holds it.
     pub(crate) fn proven_key(&self) -> Result<PublicKey<'a>, Error> {
         let key = PublicKey::from_spki(self.spki)?;
+        key.check_size().map_err(|error| error.at("the request"))?;
         if Algorithm::of_signature(self.signed.algorithm).is_none() {
             let fault = algorithm::unsupported_signature(self.signed.algorithm);
             return Err(Error::unsupported(format!("the request {fault}")));

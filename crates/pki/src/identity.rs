@@ -148,6 +148,14 @@ impl Identity {
         expiries.fold(self.leaf().not_after(), Ord::min)
     }
 
+    /// Fails if `chain`, leaf first, could never be sent in a handshake.
+    pub fn check_chain(chain: &[Certificate]) -> Result<(), Error> {
+        match chain.is_empty() {
+            true => Err(Error::invalid("the chain is empty")),
+            false => presentable(chain.to_vec()).map(drop),
+        }
+    }
+
     pub(crate) fn certificates(&self) -> &[Certificate] {
         &self.0.certificates
     }
@@ -230,7 +238,7 @@ pub(crate) fn chain_of(
 /// Drops the root from an ordered chain, and checks that a peer would take the rest.
 pub(crate) fn presentable(mut chain: Vec<Certificate>) -> Result<Vec<Certificate>, Error> {
     let leaf = chain[0].clone();
-    chain.retain(|certificate| *certificate == leaf || !certificate.fields().is_self_signed());
+    chain.retain(|certificate| *certificate == leaf || !certificate.is_self_signed());
     let size = chain
         .iter()
         .map(|certificate| certificate.der().len())

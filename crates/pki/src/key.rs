@@ -1,6 +1,7 @@
 //! Long-term keys. rustls signs and verifies what it can; the submodules add the rest.
 
 mod encrypted;
+mod envelope;
 mod fn_dsa;
 mod lula;
 mod private;

@@ -8,7 +8,7 @@ use std::fmt;
 use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
-use crate::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit};
+use crate::asn1::{self, BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit};
 use crate::x509::Cert;
 use crate::{Error, ErrorKind, file, text};
 
@@ -17,6 +17,8 @@ type Contents = Zeroizing<Vec<u8>>;
 pub(crate) struct Block {
     pub(crate) kind: Kind,
     pub(crate) der: Contents,
+    /// Whether it is labelled `TRUSTED CERTIFICATE`.
+    pub(crate) is_marked_trusted: bool,
     /// Where it begins, if the file is PEM.
     line: Option<usize>,
 }
@@ -89,6 +91,7 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Block>, Error> {
             Ok(Block {
                 kind: classify(name, der).map_err(|error| error.at(name))?,
                 der: Zeroizing::new(der.to_vec()),
+                is_marked_trusted: false,
                 line: None,
             })
         };
@@ -170,8 +173,18 @@ fn parse_pem(name: &str, text: &str) -> Result<Vec<Block>, Error> {
         };
         let (label, body, after) = split_block(block).map_err(|error| at(line, error))?;
         if let Some((kind, der)) = decode(name, label, body).map_err(|error| at(line, error))? {
-            let line = Some(line);
-            blocks.push(Block { kind, der, line });
+            let is_marked_trusted = label == TRUSTED;
+            // What may follow the certificate can restrict it, so it must not be dropped unread.
+            if is_marked_trusted && asn1::only(SEQUENCE, &der).is_none() {
+                let what = "OpenSSL's TRUSTED CERTIFICATE with settings";
+                return Err(at(line, convert(what, format!("x509 -in {name}"))));
+            }
+            blocks.push(Block {
+                kind,
+                der,
+                is_marked_trusted,
+                line: Some(line),
+            });
         }
         line += lines(body);
         rest = after;
@@ -232,7 +245,7 @@ fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)
                 Zeroizing::new(text.into()),
             )));
         }
-        "CERTIFICATE" | "X509 CERTIFICATE" => Kind::Certificate,
+        "CERTIFICATE" | "X509 CERTIFICATE" | TRUSTED => Kind::Certificate,
         "X509 CRL" => Kind::Crl,
         "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => Kind::Csr,
         "DH PARAMETERS" | "X9.42 DH PARAMETERS" | "DSA PARAMETERS" => Kind::Parameters,
@@ -242,12 +255,6 @@ fn decode(name: &str, label: &str, body: &str) -> Result<Option<(Kind, Contents)
         "EC PRIVATE KEY" => Kind::Sec1,
         "ENCRYPTED PRIVATE KEY" => Kind::EncryptedKey,
         "PKCS7" => return Err(convert("PKCS#7", format!("pkcs7 -print_certs -in {name}"))),
-        "TRUSTED CERTIFICATE" => {
-            return Err(convert(
-                "OpenSSL's TRUSTED CERTIFICATE",
-                format!("x509 -in {name}"),
-            ));
-        }
         _ => {
             let label = text::escape(label);
             return Err(Error::unsupported(format!(
@@ -381,6 +388,7 @@ fn convert(format: &str, command: String) -> Error {
     ))
 }
 
+const TRUSTED: &str = "TRUSTED CERTIFICATE";
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";

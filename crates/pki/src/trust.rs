@@ -3,6 +3,7 @@
 mod bundle;
 mod cache;
 mod error;
+mod explain;
 mod own;
 mod path;
 mod revocation;
@@ -69,7 +70,8 @@ impl Usage {
 impl Trust {
     /// Reads a bundle of roots, PEM or DER. Revocation lists in it are applied.
     ///
-    /// An intermediate in the bundle is trusted by itself only if its issuer is not there too.
+    /// An intermediate in the bundle is trusted by itself only if its issuer is not there too. If
+    /// another CA there has constraints or a CRL, it must also be labelled `TRUSTED CERTIFICATE`.
     /// A root of an unknown algorithm becomes one of the [`warnings`](Self::warnings), as long as
     /// another root can be used.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -158,8 +160,13 @@ impl Trust {
             allowed: &allowed,
         };
         let verify = |bundle| self.verify_under(bundle, leaf, intermediates, &rules);
-        if let Some(partner) = self.partner_of(&leaf)? {
-            let mut chain = verify(partner)?;
+        if let Some((domain, partner)) = self.partner_of(&leaf)? {
+            let mut chain = verify(partner).map_err(|refusal| {
+                match refusal.is_unknown_issuer() && verify(&self.own).is_ok() {
+                    true => ChainError::shut_out(&leaf, domain),
+                    false => refusal.in_trust_domain(domain),
+                }
+            })?;
             chain.vouched = Vouched::SpiffeIdOnly;
             return Ok(chain);
         }
@@ -304,18 +311,18 @@ impl Trust {
         }
     }
 
-    /// The partner's bundle that has to vouch for `leaf`, or none if our own has to.
-    fn partner_of(&self, leaf: &Cert<'_>) -> Result<Option<&Bundle>, ChainError> {
+    /// The partner that has to vouch for `leaf`, or none if our own roots have to.
+    fn partner_of(&self, leaf: &Cert<'_>) -> Result<Option<&(String, Arc<Bundle>)>, ChainError> {
         if self.trust_domain.is_none() && self.partners.is_empty() {
             return Ok(None);
         }
         let names = AltNames::parse(leaf.extensions.alt_names);
         let uris = (names.ok_or_else(|| ChainError::unreadable(x509::malformed()))?).uris;
         for domain in uris.iter().filter_map(|uri| spiffe::trust_domain(uri)) {
-            if let Some((_, bundle)) = self.partners.iter().find(|(it, _)| *it == domain) {
+            if let Some(partner) = self.partners.iter().find(|(known, _)| *known == domain) {
                 return match spiffe::fault(leaf, &uris) {
                     Some(fault) => Err(ChainError::not_an_svid(leaf, fault)),
-                    None => Ok(Some(bundle)),
+                    None => Ok(Some(partner)),
                 };
             }
             if let Some(own) = self.trust_domain.as_ref().filter(|own| **own != domain) {
@@ -334,6 +341,7 @@ impl Trust {
     ) -> Result<VerifiedChain, ChainError> {
         let judge = |path: &[Cert<'_>]| {
             let mut chain = rules.apply(path)?;
+            bundle.check_for_gap(&path[path.len() - 1], |ca| self.lists.has_list_of(ca))?;
             chain.revocation_checked = self.lists.check(path, bundle)?;
             Ok(chain)
         };

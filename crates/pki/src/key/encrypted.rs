@@ -8,8 +8,11 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use pkcs8::pkcs5::{self, pbes2};
 use zeroize::Zeroizing;
 
+use super::envelope::{unwrap, wrap};
+use crate::algorithm::LULA_FILE_KEY;
 use crate::asn1::{self, OCTET_STRING, SEQUENCE};
-use crate::{Error, file, pem};
+use crate::pem::{self, Kind};
+use crate::{Error, file};
 
 /// The passphrase of an encrypted private key. It is wiped when dropped.
 #[derive(Clone)]
@@ -29,6 +32,41 @@ impl Passphrase {
         let text = file::to_text(&file::read(path.as_ref())?);
         let line = text.split(['\r', '\n']).next().unwrap_or_default();
         Self::new(line).map_err(|error| error.at(path.as_ref().display()))
+    }
+
+    /// Encrypts a key of `weftls lula keygen`. Its identifier keeps it apart from a certificate's.
+    #[doc(hidden)]
+    pub fn encrypt_lula(&self, key: &weftls_lula::SigningKey) -> Result<String, Error> {
+        self.encrypt(&wrap(&LULA_FILE_KEY, key.to_pem().as_bytes()))
+    }
+
+    /// Gives the contents of a LULA key's file as they would be without encryption.
+    #[doc(hidden)]
+    pub fn decrypt_lula(
+        passphrase: Option<&Self>,
+        name: &str,
+        contents: Zeroizing<Vec<u8>>,
+    ) -> Result<Zeroizing<Vec<u8>>, Error> {
+        if !file::to_text(&contents).contains(LABEL) {
+            return Ok(contents);
+        }
+        let blocks = pem::parse(name, &contents)?;
+        let mut keys = blocks
+            .iter()
+            .filter(|block| block.kind == Kind::EncryptedKey);
+        let plain = match (keys.next(), keys.next(), passphrase) {
+            (None, ..) => return Ok(contents),
+            (Some(key), None, Some(passphrase)) => passphrase.decrypt(name, &key.der),
+            (_, Some(_), _) => Err(Error::invalid("the file holds more than one key")),
+            (_, _, None) => Err(Error::invalid(
+                "the private key is encrypted; give --passphrase-file",
+            )),
+        };
+        let plain = plain.map_err(|error| error.at(name))?;
+        Ok(match unwrap(&plain) {
+            Some((id, text)) if id == LULA_FILE_KEY.as_ref() => Zeroizing::new(text.to_vec()),
+            _ => plain,
+        })
     }
 
     /// Returns the PKCS#8 inside an EncryptedPrivateKeyInfo from the file `name`.
@@ -53,7 +91,7 @@ impl Passphrase {
             // One wrong passphrase in 256 leaves valid padding.
             decrypted => decrypted
                 .ok()
-                .filter(|it| asn1::only(SEQUENCE, it).is_some()),
+                .filter(|plain| asn1::only(SEQUENCE, plain).is_some()),
         };
         let length = length.map(<[u8]>::len).ok_or_else(|| {
             Error::invalid("the passphrase is wrong, or the encrypted private key is damaged")
@@ -77,7 +115,7 @@ impl Passphrase {
             ]))
         };
         let der = encrypt().ok_or_else(|| Error::invalid("encrypting the private key failed"))?;
-        Ok(pem::encode("ENCRYPTED PRIVATE KEY", &der))
+        Ok(pem::encode(LABEL, &der))
     }
 }
 
@@ -87,6 +125,7 @@ impl fmt::Debug for Passphrase {
     }
 }
 
+const LABEL: &str = "ENCRYPTED PRIVATE KEY";
 const ITERATIONS: u32 = 600_000;
 /// How much memory scrypt may fill, over all its passes. OpenSSL's default is 16 MiB.
 const MAX_SCRYPT_BYTES: u128 = 1 << 30;

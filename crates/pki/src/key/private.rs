@@ -9,9 +9,10 @@ use rustls::sign::SigningKey;
 use rustls_pki_types::PrivateKeyDer;
 use zeroize::Zeroizing;
 
+use super::envelope::{unwrap, wrap};
 use super::{AddedKey, Passphrase, PublicKey, fn_dsa, lula, slh_dsa};
 use crate::algorithm::Family;
-use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit, implicit};
+use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, explicit, implicit};
 use crate::pem::{self, Block, Kind};
 use crate::{Algorithm, Error, file};
 
@@ -287,19 +288,6 @@ fn normalise_ml_dsa(algorithm: Algorithm, secret: &[u8]) -> Result<Secret, Error
 fn wrap_ml_dsa(algorithm: Algorithm, form: u8, secret: &[u8]) -> Secret {
     let choice = Zeroizing::new(asn1::encode(form, &[secret]));
     wrap(&algorithm.key_id(), &choice)
-}
-
-/// Makes PKCS#8 from the contents of an AlgorithmIdentifier and a key in that algorithm's form.
-fn wrap(id: &[u8], secret: &[u8]) -> Secret {
-    let secret = Zeroizing::new(asn1::encode(OCTET_STRING, &[secret]));
-    let id = asn1::sequence(&[id]);
-    Zeroizing::new(asn1::sequence(&[&asn1::integer(0), &id, &secret]))
-}
-
-fn unwrap(pkcs8: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut fields = Reader::sequence(pkcs8)?;
-    fields.contents(INTEGER).filter(|v| matches!(v, [0 | 1]))?;
-    Some((fields.contents(SEQUENCE)?, fields.contents(OCTET_STRING)?))
 }
 
 fn sec1_key_id(sec1: &[u8]) -> Option<Vec<u8>> {

@@ -8,7 +8,7 @@ use webpki::aws_lc_rs as stock;
 
 use super::{fn_dsa, lula, slh_dsa};
 use crate::algorithm::Family;
-use crate::asn1::{Reader, SEQUENCE};
+use crate::asn1::{INTEGER, Reader, SEQUENCE};
 use crate::x509::{self, Signed};
 use crate::{Algorithm, Error};
 
@@ -88,6 +88,24 @@ impl<'a> PublicKey<'a> {
                 let result = verifier.verify_signature(self.key, signed.body, signed.signature);
                 result.is_ok()
             })
+    }
+
+    /// Refuses an RSA key under which no signature would verify.
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        let modulus = || Reader::sequence(self.key)?.contents(INTEGER);
+        let Some([first, rest @ ..]) = (self.algorithm == Algorithm::Rsa).then(modulus).flatten()
+        else {
+            return Ok(());
+        };
+        let bits = 8 * rest.len() + (8 - first.leading_zeros() as usize);
+        let fault = match bits {
+            ..2048 => "short",
+            2048..=8192 => return Ok(()),
+            _ => "long",
+        };
+        Err(Error::unsupported(format!(
+            "its RSA key is too {fault}: it has {bits} bits, and needs 2048 to 8192"
+        )))
     }
 
     /// Refuses a second way of writing a key, by which a revoked key could pass as a new one.

@@ -3,9 +3,13 @@
 //! A path ends at an anchor, and nothing above an anchor is checked. So a certificate that another
 //! in the bundle has signed must not be one, or adding it would switch off its issuer's
 //! constraints and revocations. It is a link instead, which completes the chains that peers send.
+//!
+//! An intermediate whose issuer is missing may still be under another anchor, by way of a CA that
+//! was left out. That is a possible *gap*, and no peer can prove that there is none.
 
 use rustls_pki_types::TrustAnchor;
 
+use super::error::{ChainError, MARK_AS_ANCHOR};
 use super::stand_in;
 use crate::asn1::{self, SEQUENCE};
 use crate::name::Name;
@@ -19,6 +23,8 @@ pub(super) struct Bundle {
     pub(super) certificates: Vec<Certificate>,
     pub(super) anchors: Vec<Member>,
     pub(super) links: Vec<Member>,
+    /// The anchors that may be below a gap, by their places in `anchors`.
+    gaps: Vec<usize>,
     /// The subject of each certificate that cannot be used, and why.
     pub(super) unusable: Vec<(Vec<u8>, Error)>,
     pub(super) warnings: Vec<String>,
@@ -31,11 +37,24 @@ pub(super) struct Member {
     pub(super) canonical_subject: Vec<u8>,
     pub(super) issuer: Vec<u8>,
     pub(super) is_self_signed: bool,
+    /// Whether it restricts the names, purposes or depth of what is below it.
+    has_limits: bool,
+    /// False for a leaf, and for an intermediate that may certify only leaves.
+    may_head_cas: bool,
     /// Its name and key, and those of its name constraints that webpki supports.
     anchor: TrustAnchor<'static>,
 }
 
 impl Member {
+    fn has_key_of(&self, other: &Self) -> bool {
+        self.certificate.spki() == other.certificate.spki()
+    }
+
+    fn may_be_above(&self, lower: &Self) -> bool {
+        let is_sibling = !self.is_self_signed && self.issuer == lower.issuer;
+        self.may_head_cas && !is_sibling && !self.has_key_of(lower)
+    }
+
     /// The anchor, with nothing copied.
     pub(super) fn anchor_ref(&self) -> TrustAnchor<'_> {
         TrustAnchor {
@@ -66,7 +85,7 @@ impl Bundle {
             });
         }
         bundle.separate_links();
-        bundle.warn_of_gaps(name);
+        bundle.find_gaps(name, blocks);
         Ok(bundle)
     }
 
@@ -81,6 +100,23 @@ impl Bundle {
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
         self.anchors.iter().chain(&self.links)
+    }
+
+    /// Refuses a path that ends at `anchor`, if a gap there could switch off a check.
+    pub(super) fn check_for_gap(
+        &self,
+        anchor: &Cert<'_>,
+        has_crl: impl Fn(&Member) -> bool,
+    ) -> Result<(), ChainError> {
+        let mut doubtful = self.gaps.iter().map(|&index| &self.anchors[index]);
+        let Some(lower) = doubtful.find(|member| **member.certificate.der() == *anchor.der) else {
+            return Ok(());
+        };
+        let mut strict = (self.anchors.iter()).filter(|ca| ca.has_limits || has_crl(ca));
+        match strict.find(|ca| ca.may_be_above(lower)) {
+            Some(above) => Err(ChainError::gap(anchor, &above.certificate.fields())),
+            None => Ok(()),
+        }
     }
 
     fn add(&mut self, place: &str, der: &[u8]) -> Result<(), Error> {
@@ -114,7 +150,12 @@ impl Bundle {
         if let Some(supported) = stand_in::supported_constraints(&fields) {
             anchor.name_constraints = asn1::only(SEQUENCE, &supported).map(|it| it.to_vec().into());
         }
+        let limits = fields.extensions;
         self.anchors.push(Member {
+            has_limits: limits.name_constraints.or(limits.purposes).is_some()
+                || limits.path_len.is_some(),
+            may_head_cas: fields.may_issue()
+                && (fields.is_self_signed() || limits.path_len != Some(0)),
             subject: fields.subject.0.to_vec(),
             canonical_subject: fields.subject.canonical(),
             issuer: fields.issuer.0.to_vec(),
@@ -148,19 +189,22 @@ impl Bundle {
         }
     }
 
-    /// An intermediate beside another anchor may belong under it, by way of a CA that was left out.
-    fn warn_of_gaps(&mut self, name: &str) {
-        for member in self.anchors.iter().filter(|it| !it.is_self_signed) {
-            let cert = member.certificate.fields();
-            let has_its_key = |it: &Member| it.certificate.spki() == cert.spki;
-            let is_its_root = |it: &Member| it.is_self_signed && has_its_key(it);
-            let may_be_above =
-                |it: &Member| !has_its_key(it) && (it.is_self_signed || it.issuer != member.issuer);
-            if self.anchors.iter().any(may_be_above) && !self.anchors.iter().any(is_its_root) {
+    fn find_gaps(&mut self, name: &str, blocks: &[Block]) {
+        for (index, member) in self.anchors.iter().enumerate() {
+            let is_its_root = |ca: &Member| ca.is_self_signed && ca.has_key_of(member);
+            let marks_it = |block: &Block| {
+                block.is_marked_trusted && **member.certificate.der() == **block.der
+            };
+            if !member.is_self_signed
+                && self.anchors.iter().any(|ca| ca.may_be_above(member))
+                && !self.anchors.iter().any(is_its_root)
+                && !blocks.iter().any(marks_it)
+            {
+                let cert = member.certificate.fields();
+                self.gaps.push(index);
                 self.warnings.push(format!(
-                    "{name}: the intermediate {} is trusted by itself, because its issuer \"{}\" \
-                     is not in the bundle; if it is under another CA there, add that issuer, or a \
-                     peer can escape that CA's constraints and revocations",
+                    "{name}: the intermediate {} is trusted by itself only while no CA that may be \
+                     above it has constraints or a CRL; add its issuer \"{}\", or {MARK_AS_ANCHOR}",
                     cert.label(),
                     cert.issuer
                 ));

@@ -1,14 +1,12 @@
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, iter};
 
 use rustls::{CertRevocationListError, CertificateError, OtherError};
 use rustls_pki_types::{AlgorithmIdentifier, UnixTime};
 
-use super::bundle::{Bundle, Member};
-use super::{MAX_INTERMEDIATES, Usage, rules};
+use super::{MAX_INTERMEDIATES, Usage};
 use crate::algorithm::unsupported_signature;
-use crate::asn1::{OID, Reader};
-use crate::x509::{self, Cert};
+use crate::x509::Cert;
 use crate::{Algorithm, Error, text};
 
 /// Why a chain was refused, in a sentence that is safe to log.
@@ -21,9 +19,11 @@ pub struct ChainError {
 }
 
 #[derive(Clone, Debug)]
-enum Cause {
+pub(super) enum Cause {
     Disallowed(Algorithm),
     BadCrl,
+    /// Our own roots would accept it, but may not vouch for its trust domain.
+    ShutOut,
     Known(CertificateError),
     Other,
 }
@@ -44,6 +44,19 @@ impl ChainError {
 
     pub(super) fn is_unknown_issuer(&self) -> bool {
         matches!(self.cause, Cause::Known(CertificateError::UnknownIssuer))
+    }
+
+    pub(super) fn is_shut_out(&self) -> bool {
+        matches!(self.cause, Cause::ShutOut)
+    }
+
+    /// Says that the roots in question were those of a partner's trust `domain`.
+    pub(super) fn in_trust_domain(mut self, domain: &str) -> Self {
+        if self.is_unknown_issuer() {
+            self.sentence +=
+                &format!("; only the bundle of the trust domain {domain} counts for it");
+        }
+        self
     }
 
     /// The sentence without the present time.
@@ -77,10 +90,31 @@ impl ChainError {
         Self::new(Cause::Other, sentence)
     }
 
-    pub(super) fn too_deep(issuer: &Cert<'_>) -> Self {
-        let sentence = format!(
+    pub(super) fn too_deep(issuer: &Cert<'_>, intermediates: &[Cert<'_>]) -> Self {
+        let mut sentence = format!(
             "the chain has more intermediates than the CA {} allows",
             issuer.label()
+        );
+        if let Some(cert) = intermediates
+            .iter()
+            .find(|cert| cert.subject == cert.issuer)
+        {
+            let label = cert.label();
+            sentence += &format!("; the self-issued {label} counts here, unlike in RFC 5280");
+        }
+        Self::new(Cause::Other, sentence)
+    }
+
+    pub(super) fn unusable_key(cert: &Cert<'_>, cause: Error) -> Self {
+        let sentence = format!("the certificate {} cannot be used: {cause}", cert.label());
+        Self::new(Cause::Other, sentence)
+    }
+
+    pub(super) fn gap(anchor: &Cert<'_>, above: &Cert<'_>) -> Self {
+        let (label, issuer, above) = (anchor.label(), anchor.issuer, above.label());
+        let sentence = format!(
+            "the chain stops at the intermediate {label}, and so may escape the constraints or CRLs \
+             of {above}; add its issuer \"{issuer}\" to the bundle, or {MARK_AS_ANCHOR}"
         );
         Self::new(Cause::Other, sentence)
     }
@@ -153,6 +187,15 @@ impl ChainError {
         Self::known(CertificateError::UnknownIssuer, sentence)
     }
 
+    pub(super) fn shut_out(leaf: &Cert<'_>, domain: &str) -> Self {
+        let sentence = format!(
+            "the certificate {} is from our own CA, but the trust domain {domain} has a bundle of \
+             its own, which shuts that CA out; put both roots in the main bundle instead",
+            leaf.label()
+        );
+        Self::new(Cause::ShutOut, sentence)
+    }
+
     pub(super) fn untrusted_domain(leaf: &Cert<'_>, domain: &str, own: &str) -> Self {
         let (label, domain) = (leaf.label(), text::escape(domain));
         let sentence = format!(
@@ -200,135 +243,11 @@ impl ChainError {
         Self::known(CertificateError::UnknownRevocationStatus, sentence)
     }
 
-    /// webpki says what is wrong but not with which certificate, so this looks for that among
-    /// those that it was given. The leaf comes first.
-    pub(super) fn explain(
-        cause: webpki::Error,
-        bundle: &Bundle,
-        presented: &[Cert<'_>],
-        usage: Usage,
-    ) -> Self {
-        use webpki::Error::*;
-
-        let leaf = presented[0].label();
-        let which = |is_it: &dyn Fn(&Cert<'_>) -> bool| {
-            presented
-                .iter()
-                .find(|cert| is_it(cert))
-                .unwrap_or(&presented[0])
-        };
-        let fault = match cause {
-            CertExpired { time, not_after } => {
-                let cert = which(&|cert| cert.not_after == not_after);
-                return Self::expired(cert, time);
-            }
-            CertNotValidYet { time, not_before } => {
-                return Self::not_yet_valid(which(&|cert| cert.not_before == not_before), time);
-            }
-            UnknownIssuer => return Self::unknown_issuer(bundle, presented),
-            InvalidSignatureForPublicKey | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => {
-                return Self::bad_signature(bundle, presented);
-            }
-            UnsupportedSignatureAlgorithmContext(context) => {
-                let cert = which(&|cert| cert.signed.algorithm == context.signature_algorithm_id);
-                return Self::unsupported_signature(cert, context.supported_algorithms);
-            }
-            RequiredEkuNotFoundContext(_) | EmptyEkuExtension => {
-                let lacks_it = |mut ids: Reader<'_>| {
-                    !iter::from_fn(|| ids.contents(OID)).any(|id| id == usage.purpose())
-                };
-                let cert =
-                    which(&|cert| cert.extensions.purposes.map(Reader).is_some_and(lacks_it));
-                return Self::wrong_purpose(cert, usage);
-            }
-            UnsupportedCriticalExtension => {
-                return Self::known(
-                    CertificateError::UnhandledCriticalExtension,
-                    format!("the chain of {leaf} has a critical extension that is not supported"),
-                );
-            }
-            BadDer | BadDerTime | TrailingData(_) => return Self::unreadable(x509::malformed()),
-            CaUsedAsEndEntity => {
-                "starts with a CA certificate, which cannot identify an endpoint".into()
-            }
-            EndEntityUsedAsCa => "has an issuer that is not a CA".into(),
-            PathLenConstraintViolated => "has more intermediates than one of its CAs allows".into(),
-            NameConstraintViolation => match Self::broken_constraint(bundle, presented) {
-                Some(refusal) => return refusal,
-                None => "has a name that one of its CAs may not certify".into(),
-            },
-            InvalidCertValidity => "has a certificate whose validity ends before it begins".into(),
-            UnsupportedCertVersion => {
-                "has a certificate that is not X.509 version 3; reissue it with extensions".into()
-            }
-            other => format!("is not acceptable ({other})"),
-        };
-        Self::new(Cause::Other, format!("the chain of {leaf} {fault}"))
-    }
-
-    fn broken_constraint(bundle: &Bundle, presented: &[Cert<'_>]) -> Option<Self> {
-        let mut path = Vec::from_iter(upwards(presented).copied());
-        let issuer = path.last()?.issuer;
-        let anchor = bundle.anchors.iter().find(|it| it.subject == issuer.0);
-        path.extend(anchor.map(|it| it.certificate.fields()));
-        (1..path.len()).find_map(|index| rules::check_names(&path[index], &path[..index]).err())
-    }
-
-    fn unknown_issuer(bundle: &Bundle, presented: &[Cert<'_>]) -> Self {
-        let top = top(presented);
-        let (label, issuer) = (top.label(), top.issuer);
-        let mut unusable = bundle.unusable.iter();
-        // A stranger chose this name, and a long one is slow to fold.
-        let canonical = (issuer.0.len() <= MAX_FOLDED_NAME).then(|| issuer.canonical());
-        let is_respelled = |it: &Member| {
-            it.subject != issuer.0 && Some(&it.canonical_subject) == canonical.as_ref()
-        };
-        let sentence = match unusable.find(|(subject, _)| subject == issuer.0) {
-            Some((_, cause)) => {
-                format!(
-                    "the certificate {label} was issued by \"{issuer}\", a root that cannot be used: {cause}"
-                )
-            }
-            None if top.is_self_signed() => {
-                format!("the certificate {label} is self-signed and is not a trusted root")
-            }
-            None if bundle.members().any(is_respelled) => format!(
-                "the certificate {label} encodes the name of its issuer \"{issuer}\" differently from that CA's own certificate, which is not supported"
-            ),
-            None => format!(
-                "the certificate {label} has the unknown issuer \"{issuer}\": that is not a trusted root, nor an intermediate in the chain"
-            ),
-        };
-        Self::known(CertificateError::UnknownIssuer, sentence)
-    }
-
-    /// The usual cause is not forgery but two CAs that were given the same name.
-    fn bad_signature(bundle: &Bundle, presented: &[Cert<'_>]) -> Self {
-        let top = top(presented);
-        if bundle
-            .certificates
-            .iter()
-            .any(|root| top.looks_issued_by(&root.fields()))
-        {
-            let sentence = format!(
-                "a signature in the chain of {} does not verify",
-                presented[0].label()
-            );
-            return Self::known(CertificateError::BadSignature, sentence);
-        }
-        let sentence = format!(
-            "the certificate {} has the unknown issuer \"{}\": the trusted root of that name has another key",
-            top.label(),
-            top.issuer
-        );
-        Self::known(CertificateError::UnknownIssuer, sentence)
-    }
-
-    fn known(cause: CertificateError, sentence: String) -> Self {
+    pub(super) fn known(cause: CertificateError, sentence: String) -> Self {
         Self::new(Cause::Known(cause), sentence)
     }
 
-    fn new(cause: Cause, sentence: String) -> Self {
+    pub(super) fn new(cause: Cause, sentence: String) -> Self {
         Self { sentence, cause }
     }
 }
@@ -353,6 +272,7 @@ impl From<ChainError> for rustls::Error {
     fn from(error: ChainError) -> Self {
         match error.cause {
             Cause::Known(cause) => cause.into(),
+            Cause::ShutOut => CertificateError::UnknownIssuer.into(),
             Cause::BadCrl => CertRevocationListError::BadSignature.into(),
             Cause::Disallowed(_) | Cause::Other => {
                 CertificateError::Other(OtherError(Arc::new(error))).into()
@@ -361,17 +281,6 @@ impl From<ChainError> for rustls::Error {
     }
 }
 
-fn top<'a, 'der>(presented: &'a [Cert<'der>]) -> &'a Cert<'der> {
-    upwards(presented).last().unwrap_or(&presented[0])
-}
-
-/// Follows issuer names up from the leaf as far as the presented certificates go.
-fn upwards<'a, 'der>(presented: &'a [Cert<'der>]) -> impl Iterator<Item = &'a Cert<'der>> {
-    let issuer_of = |cert: &&Cert<'_>| {
-        let mut others = presented.iter().filter(|other| other.der != cert.der);
-        others.find(|issuer| issuer.subject == cert.issuer)
-    };
-    iter::successors(presented.first(), issuer_of).take(presented.len())
-}
-
-const MAX_FOLDED_NAME: usize = 1024;
+/// How an operator says that an intermediate is under no other CA of its bundle.
+pub(super) const MARK_AS_ANCHOR: &str =
+    "if it is of another hierarchy, mark it with `openssl x509 -trustout`";

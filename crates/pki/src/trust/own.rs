@@ -52,6 +52,7 @@ impl Trust {
                 leaf.fields().label()
             ));
         }
+        own.warnings.extend(leaf.misplaced_address());
         own.warnings
             .extend(identity.left_out().iter().filter_map(|it| {
                 let (cert, is_root) = (it.fields(), it.fields().is_self_signed());
@@ -90,6 +91,16 @@ impl Trust {
         }
 
         let mut warnings = Vec::new();
+        if !self.partners.is_empty() {
+            let federated = Self {
+                partners: self.partners.clone(),
+                ..self.as_peer()
+            };
+            match verify(&federated, identity, usage, now, |_| true) {
+                Err(refusal) if refusal.is_shut_out() => return Err(refusal),
+                _ => {}
+            }
+        }
         let mut peer = self.as_peer();
         if let Err(refusal) = verify(&peer, identity, usage, now, |_| true) {
             if self.is_above(identity) && !refusal.is_unknown_issuer() {

@@ -8,7 +8,7 @@ use std::sync::{Arc, RwLock};
 use rustls_pki_types::UnixTime;
 
 use super::ChainError;
-use super::bundle::Bundle;
+use super::bundle::{Bundle, Member};
 use crate::crl::Crl;
 use crate::x509::Cert;
 use crate::{Error, text};
@@ -98,6 +98,10 @@ impl Lists {
         }
         unlisted.iter().for_each(|(_, issuer)| self.note(issuer));
         Ok(unlisted.is_empty() && path[0].der != path[path.len() - 1].der)
+    }
+
+    pub(super) fn has_list_of(&self, ca: &Member) -> bool {
+        (self.lists.iter()).any(|list| list.crl.names_issuer(&ca.canonical_subject))
     }
 
     pub(super) fn len(&self) -> usize {

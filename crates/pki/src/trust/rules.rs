@@ -77,7 +77,7 @@ impl Rules<'_> {
 
         match self.is_ca {
             true if !first.may_issue() => return Err(ChainError::not_a_ca(first)),
-            true => {}
+            true => drop(check_names(first, &[])?),
             false => check_may_sign(first)?,
         }
         for (index, issuer) in path.iter().enumerate().skip(1) {
@@ -86,7 +86,7 @@ impl Rules<'_> {
             if index == 1 && issuer.der == first.der {
                 continue;
             }
-            self.check_issuer(issuer, below)?;
+            check_issuer(issuer, &below[usize::from(!self.is_ca)..])?;
             if let Some(constraints) = check_names(issuer, below)? {
                 let common_name = first.subject.values(COMMON_NAME).last();
                 if common_name.is_some_and(|name| !constraints.allow_common_name(&name)) {
@@ -97,7 +97,7 @@ impl Rules<'_> {
 
         // Each signature was made by the next key on the path, so checking the keys covers both.
         for cert in path {
-            let key = PublicKey::from_spki(cert.spki).map_err(ChainError::unreadable)?;
+            let key = usable_key(cert)?;
             if !(self.allowed)(key.algorithm()) {
                 return Err(ChainError::disallowed(cert, key.algorithm()));
             }
@@ -125,17 +125,27 @@ impl Rules<'_> {
             false => Err(ChainError::wrong_purpose(cert, self.usage)),
         }
     }
+}
 
-    fn check_issuer(&self, issuer: &Cert<'_>, below: &[Cert<'_>]) -> Result<(), ChainError> {
-        if !issuer.may_issue() {
-            return Err(ChainError::not_a_ca(issuer));
-        }
-        let intermediates = below.len() - usize::from(!self.is_ca);
-        match issuer.extensions.path_len {
-            Some(limit) if intermediates > limit.into() => Err(ChainError::too_deep(issuer)),
-            _ => Ok(()),
-        }
+/// `intermediates` are the CAs below `issuer`.
+pub(super) fn check_issuer(
+    issuer: &Cert<'_>,
+    intermediates: &[Cert<'_>],
+) -> Result<(), ChainError> {
+    if !issuer.may_issue() {
+        return Err(ChainError::not_a_ca(issuer));
     }
+    match issuer.extensions.path_len {
+        Some(limit) if intermediates.len() > limit.into() => {
+            Err(ChainError::too_deep(issuer, intermediates))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn usable_key<'a>(cert: &Cert<'a>) -> Result<PublicKey<'a>, ChainError> {
+    let key = PublicKey::from_spki(cert.spki).and_then(|key| key.check_size().map(|()| key));
+    key.map_err(|cause| ChainError::unusable_key(cert, cause))
 }
 
 /// Every TLS 1.3 handshake is authenticated by a signature.

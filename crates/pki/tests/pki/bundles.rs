@@ -116,6 +116,66 @@ fn an_intermediate_of_another_hierarchy_stays_an_anchor_with_a_warning() {
 }
 
 #[test]
+fn a_peer_escapes_no_limit_by_leaving_out_the_ca_above_a_bundled_one() {
+    for limit in [
+        vec![ca(None), permit(&dns("dev"))],
+        vec![ca(None), only_for(SERVERS)],
+        vec![ca(Some(1))],
+        vec![ca(None)],
+    ] {
+        let top = Party::root("root", &limit);
+        let lower = top.issue("upper", &[ca(None)]).issue("lower", &[ca(None)]);
+        let leaf = lower.issue("leaf", &[alt_names(&[dns("a.prod")])]);
+        let outcome = |lower: &str| {
+            let mut bundle = top.pem() + lower;
+            if limit == [ca(None)] {
+                bundle += &to_pem("X509 CRL", &top.list(&top.name, true, &[]));
+            }
+            check(
+                &Trust::from_bytes("ca.crt", bundle.as_bytes()).unwrap(),
+                &leaf,
+                &[],
+            )
+        };
+        refused(
+            outcome(&lower.pem()),
+            &["CN=root", "add its issuer \"CN=upper\""],
+        );
+        outcome(&to_pem("TRUSTED CERTIFICATE", &lower.der)).unwrap();
+    }
+}
+
+#[test]
+fn the_issuing_cas_of_two_hierarchies_need_no_mark() {
+    let [one, other] = ["one", "other"]
+        .map(|name| Party::root(name, &[ca(None)]).issue("issuing", &[ca(Some(0))]));
+    let trust = trusting(&[&one, &other]);
+    check(&trust, &other.issue("leaf", &[]), &[]).unwrap();
+    assert!(trust.warnings().is_empty());
+}
+
+#[test]
+fn a_self_issued_intermediate_is_named_where_it_is_one_too_many() {
+    let top = Party::root("root", &[ca(None)]);
+    let old = top.issue("middle", &[ca(Some(0))]);
+    let new = old.issue("middle", &[ca(None)]);
+    let leaf = new.issue("leaf", &[]);
+    let is_self_signed = |party: &Party| {
+        weftls_pki::Certificate::from_der(&party.der)
+            .unwrap()
+            .is_self_signed()
+    };
+    assert_eq!([&top, &new].map(is_self_signed), [true, false]);
+    for anchor in [&top, &old] {
+        let outcome = check(&trusting(&[anchor]), &leaf, &[new.clone(), old.clone()]);
+        refused(
+            outcome,
+            &["more intermediates", "self-issued \"CN=middle\""],
+        );
+    }
+}
+
+#[test]
 fn a_possible_gap_draws_a_warning_even_with_no_root() {
     let top = Party::root("root", &[ca(None)]);
     let [upper, sibling] = ["upper", "sibling"].map(|name| top.issue(name, &[ca(None)]));

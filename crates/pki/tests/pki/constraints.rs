@@ -79,6 +79,21 @@ fn names_that_obey_a_constraint_pass_and_others_are_named() {
     );
 }
 
+/// Only webpki notices this, so the constraint must reach it even through a stand-in.
+#[test]
+fn a_wildcard_fails_the_exclusion_of_a_name_that_it_covers() {
+    let subtree = |base: Vec<u8>| sequence(&[&base]);
+    let secret = || dns("secret.example.org");
+    let both = element(0xa1, &[subtree(secret()), subtree(uri("bank"))].concat());
+    for constraint in [exclude(&secret()), extension(30, true, &sequence(&[&both]))] {
+        under(&constraint, "a leaf", &[dns("*.other.example.org")]).unwrap();
+        refused(
+            under(&constraint, "a leaf", &[dns("*.example.org")]),
+            &["may not certify"],
+        );
+    }
+}
+
 #[test]
 fn no_name_escapes_a_constraint_by_where_it_stands() {
     let (shop, bank) = (permit(&uri("shop")), [uri("spiffe://bank/a")]);

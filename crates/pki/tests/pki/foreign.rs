@@ -233,3 +233,57 @@ fn an_unusual_pss_salt_is_named_as_the_cause() {
     let list = signed(&sequence(&[ONE, &pss, &root.name, LONG_AGO]));
     refused(trusting(&[&root]).with_crl_bytes("ca.crl", &list), &parts);
 }
+
+/// The party with an RSA key of 1,024 bits in its certificate, which `issuer` signs.
+fn with_short_key(party: &Party, issuer: &Party, extensions: &[Vec<u8>]) -> Party {
+    let rsa = sequence(&[&[6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1, 1, 5, 0]]);
+    let modulus = element(2, &[&[0][..], &[0xc1; 128]].concat());
+    let spki = sequence(&[&rsa, &bits(&sequence(&[&modulus, &[2, 3, 1, 0, 1]]))]);
+    let body = sequence(&[
+        &element(0xa0, &[2, 1, 2]),
+        ONE,
+        ED25519,
+        &issuer.name,
+        &sequence(&[LONG_AGO, FAR_AHEAD]),
+        &party.name,
+        &spki,
+        &element(0xa3, &sequence(&[&extensions.concat()])),
+    ]);
+    Party {
+        der: issuer.sign(&body),
+        ..party.clone()
+    }
+}
+
+#[test]
+fn a_key_that_is_too_short_is_named_wherever_it_stands() {
+    let top = Party::root("root", &[ca(None)]);
+    let middle = top.issue("middle", &[ca(None)]);
+    let leaf = middle.issue("leaf", &[]);
+    let short_top = with_short_key(&top, &top, &[ca(None)]);
+    let short_middle = with_short_key(&middle, &top, &[ca(None)]);
+    let short_leaf = with_short_key(&leaf, &middle, &[key_usage(DIGITAL_SIGNATURE)]);
+    for (top, middle, leaf, culprit) in [
+        (&short_top, &middle, &leaf, "CN=root"),
+        (&top, &short_middle, &leaf, "CN=middle"),
+        (&top, &middle, &short_leaf, "CN=leaf"),
+    ] {
+        let outcome = check(&trusting(&[top]), leaf, std::slice::from_ref(middle));
+        refused(outcome, &[culprit, "too short", "1024 bits"]);
+    }
+}
+
+#[test]
+fn an_address_that_is_written_as_a_dns_name_is_pointed_out() {
+    let top = Party::root("root", &[ca(None)]);
+    let caveat = |names: &[Vec<u8>]| {
+        let leaf = top.issue("leaf", &[alt_names(names)]);
+        Certificate::from_der(&leaf.der).unwrap().caveat()
+    };
+    let misplaced = caveat(&[dns("web"), dns("10.0.0.1")]).unwrap();
+    assert!(misplaced.contains("10.0.0.1 written as a DNS name"));
+    assert_eq!(
+        caveat(&[dns("10.0.0.1"), element(0x87, &[10, 0, 0, 1])]),
+        None
+    );
+}

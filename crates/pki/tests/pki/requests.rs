@@ -32,6 +32,21 @@ fn a_request_for_a_leaf_needs_a_name_and_gets_no_ca() {
 }
 
 #[test]
+fn a_request_may_have_a_null_parameter_and_no_other() {
+    let (site, party) = (Site::new(), Party::uncertified("web"));
+    let request = party.request(&[]);
+    let start = 2 + usize::from(request[1] & 0x7f);
+    let (body, rest) = request[start..].split_at(request.len() - start - ED25519.len() - 67);
+    let sign = |parameter: &[u8]| {
+        let algorithm = sequence(&[&ED25519[2..], parameter]);
+        let csr = site.write("csr", sequence(&[body, &algorithm, &rest[ED25519.len()..]]));
+        (site.ca()).sign(csr, None, None, site.path("out"), Existing::Replace)
+    };
+    assert_eq!(sign(&[5, 0]).unwrap().dns_names(), ["web"]);
+    refused(sign(&[2, 1, 0]), &["not supported"]);
+}
+
+#[test]
 fn an_applicant_may_ask_only_for_what_was_granted() {
     let site = Site::new();
     let granted = quick("web").dns("web.shop").ip([10, 0, 0, 1]).uri("urn:a");

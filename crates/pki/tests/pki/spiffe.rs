@@ -119,6 +119,27 @@ fn each_bundle_vouches_only_for_its_trust_domain() {
 }
 
 #[test]
+fn a_bundle_for_our_own_trust_domain_is_named_as_what_shuts_our_ca_out() {
+    let ours = root("ours");
+    let trust = ours.trust().federate("shop", root("old").trust()).unwrap();
+    let request = Request::new("billing").uri("spiffe://shop/billing");
+    let (own, stranger) = (
+        ours.issue(&request).unwrap(),
+        root("other").issue(&request).unwrap(),
+    );
+    let cause = ["our own CA", "trust domain shop"];
+    refused(verify(&trust, &own), &cause);
+    refused(trust.check_own(&own, None, UnixTime::now()), &cause);
+    refused(
+        verify(&trust, &stranger),
+        &["unknown issuer", "trust domain shop"],
+    );
+    trust
+        .check_own(&leaf(&ours, "web"), None, UnixTime::now())
+        .unwrap();
+}
+
+#[test]
 fn a_partner_gives_no_name_but_the_spiffe_id_and_can_revoke_it() {
     let theirs = root("theirs");
     let trust = root("ours")

@@ -124,8 +124,14 @@ pub(crate) fn check_name(
     leaf: &CertificateDer<'_>,
     name: &ServerName<'_>,
 ) -> Result<(), rustls::Error> {
-    rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
-        .map_err(|error| Verdict::new(error.clone(), error).report())
+    rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map_err(|error| {
+        let leaf = Certificate::from_der(leaf).ok();
+        let reason = match leaf.and_then(|leaf| leaf.misplaced_address()) {
+            Some(cause) => format!("{error}: {cause}"),
+            None => error.to_string(),
+        };
+        Verdict::new(error, reason).report()
+    })
 }
 
 pub(crate) struct Accepted {
