@@ -370,3 +370,80 @@ fn bench_rows(openssl: &str) -> Vec<Value> {
     let report: Value = serde_json::from_slice(&succeeded(command.output().unwrap())).unwrap();
     report["rows"].as_array().unwrap().clone()
 }
+
+#[test]
+fn an_encrypted_key_signs_as_the_plain_one_does() {
+    let folder = Folder::new();
+    folder.write("one", "first words\r\n");
+    folder.write("two", "other words");
+    folder.write("stored", include_str!("fixtures/encrypted-lula.key"));
+    folder.ok("lula keygen --key locked --pub pub2 --seed-file seed --passphrase-file one");
+    assert!(
+        folder
+            .read("locked")
+            .starts_with(b"-----BEGIN ENCRYPTED PRIVATE KEY-----")
+    );
+    folder.ok(
+        "lula encrypt --key locked --passphrase-file one --new-passphrase-file two --out moved",
+    );
+    assert_eq!(
+        folder.path("moved").metadata().unwrap().mode() & 0o777,
+        0o600
+    );
+
+    let sign = "lula sign --cache cache --in message --out - --key";
+    for key in [
+        "moved --passphrase-file two",
+        "stored --passphrase-file one",
+    ] {
+        assert_known_answer(&folder.ok(&format!("{sign} {key}")));
+    }
+    folder.fails(
+        &format!("{sign} moved"),
+        1,
+        "is encrypted; give --passphrase-file",
+    );
+    folder.fails(
+        &format!("{sign} moved --passphrase-file one"),
+        1,
+        "passphrase is wrong",
+    );
+    let line = "lula sign --key moved --passphrase-file two --in message --out two";
+    folder.fails(line, 2, "the same file");
+}
+
+#[test]
+fn many_files_are_signed_and_verified_in_one_run() {
+    let folder = Folder::new();
+    for name in ["a", "b", "c"] {
+        folder.write(name, name);
+    }
+    let fails_for = |line: &str, file: &str| {
+        let output = folder.command(line).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), stderr.lines().count()),
+            (Some(1), 2),
+            "{stderr}"
+        );
+        assert!(
+            stderr.contains(file) && stderr.contains("1 of 4 files failed"),
+            "{stderr}"
+        );
+    };
+    let sign = "lula sign --key key --cache cache --threads 3 --in";
+    fails_for(&format!("{sign} a missing message b"), "missing");
+    assert_known_answer(&folder.read("message.sig"));
+    let verify = "lula verify --pub pub --in a b message";
+    assert_eq!(folder.ok(verify), b"every signature is valid\n");
+    folder.write("c.sig", folder.read("a.sig"));
+    fails_for(&format!("{verify} c"), "c.sig");
+
+    folder.fails(&format!("{sign} a a.sig"), 2, "the same file");
+    folder.fails(
+        &format!("{sign} a b --out both"),
+        2,
+        "--out is for one file",
+    );
+    folder.fails(&format!("{sign} -"), 2, "standard input needs --out");
+}

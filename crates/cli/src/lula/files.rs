@@ -1,5 +1,6 @@
 //! The files that `weftls lula` reads and writes.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -7,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use aws_lc_rs::digest;
 use weftls_lula::{Options, SigningKey};
-use weftls_pki::{PrivateKey, file};
+use weftls_pki::{Passphrase, PrivateKey, file};
+use zeroize::Zeroizing;
 
 use crate::console::print;
 use crate::values::usage;
@@ -75,18 +77,49 @@ pub(super) fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-pub(super) fn read_key(path: &Path, options: Options) -> anyhow::Result<SigningKey> {
-    SigningKey::from_pem(file::read(path)?, options).with_context(|| path.display().to_string())
+/// The passphrase of a private key, if it has one.
+#[derive(clap::Args)]
+pub(super) struct Lock {
+    /// The file whose first line is the passphrase of the private key
+    #[arg(long, env = "WEFTLS_LULA_PASSPHRASE_FILE", value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
 }
 
-/// Also takes the key of a certificate, which may have a cache but does not sign files.
-pub(super) fn read_any_key(path: &Path, options: Options) -> anyhow::Result<SigningKey> {
-    let name = path.display().to_string();
-    Ok(PrivateKey::lula_from_bytes(
-        &name,
-        &file::read(path)?,
-        options,
-    )?)
+impl Lock {
+    pub(super) fn read_key(&self, path: &Path, options: Options) -> anyhow::Result<SigningKey> {
+        SigningKey::from_pem(self.open(path)?, options).with_context(|| path.display().to_string())
+    }
+
+    /// Also takes the key of a certificate, which may have a cache but does not sign files.
+    pub(super) fn read_any_key(&self, path: &Path, options: Options) -> anyhow::Result<SigningKey> {
+        let name = path.display().to_string();
+        Ok(PrivateKey::lula_from_bytes(
+            &name,
+            &self.open(path)?,
+            options,
+        )?)
+    }
+
+    pub(super) fn passphrase(&self) -> anyhow::Result<Option<Passphrase>> {
+        Ok(self
+            .passphrase_file
+            .as_ref()
+            .map(Passphrase::from_file)
+            .transpose()?)
+    }
+
+    pub(super) fn flag(&self) -> Flag<'_> {
+        ("--passphrase-file", self.passphrase_file.as_deref())
+    }
+
+    fn open(&self, path: &Path) -> anyhow::Result<Zeroizing<Vec<u8>>> {
+        let name = path.display().to_string();
+        Ok(Passphrase::decrypt_lula(
+            self.passphrase()?.as_ref(),
+            &name,
+            file::read(path)?,
+        )?)
+    }
 }
 
 /// Fails now if creating `path` would fail after minutes of work.
@@ -103,17 +136,23 @@ pub(super) fn check_creatable(path: &Path) -> anyhow::Result<()> {
     }
 }
 
-/// Refuses two flags that name one file, since writing through one would destroy the other.
-pub(super) fn check_distinct(flags: &[(&str, Option<&Path>)]) -> anyhow::Result<()> {
-    let mut seen: Vec<(&str, PathBuf)> = Vec::new();
-    for &(flag, path) in flags {
-        let Some(path) = path.and_then(resolve) else {
-            continue;
-        };
-        if let Some((other, _)) = seen.iter().find(|(_, earlier)| *earlier == path) {
-            return Err(usage(format!("{other} and {flag} are the same file")));
+/// A flag's name, and the file that it names.
+type Flag<'a> = (&'a str, Option<&'a Path>);
+
+/// Refuses to write to a file that has another use too, since that would destroy it.
+pub(super) fn check_distinct<'a>(
+    read: impl IntoIterator<Item = Flag<'a>>,
+    written: impl IntoIterator<Item = Flag<'a>>,
+) -> anyhow::Result<()> {
+    let resolved = |(flag, path): Flag<'a>| Some((resolve(path?)?, flag));
+    let mut seen: HashMap<_, _> = read.into_iter().filter_map(resolved).collect();
+    for (path, flag) in written.into_iter().filter_map(resolved) {
+        if let Some(other) = seen.insert(path.clone(), flag) {
+            let path = path.display();
+            return Err(usage(format!(
+                "{other} and {flag} are the same file, {path}"
+            )));
         }
-        seen.push((flag, path));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Progress on standard error: a bar on a terminal, and an occasional line anywhere else.
 
 use std::io::{self, IsTerminal};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
@@ -14,7 +14,7 @@ const BETWEEN_LINES: Duration = Duration::from_secs(30);
 pub(super) fn reporter() -> impl Fn(Progress) + Send + Sync {
     let display = Mutex::new(Display::new());
     move |progress| {
-        let mut display = display.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut display = weftls_os::sync::lock(&display);
         if progress.done == 0 || progress.done == progress.total {
             *display = Display::new();
         } else {
