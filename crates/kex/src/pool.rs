@@ -105,7 +105,7 @@ impl Pool {
             if let Some(part) = state.most_wanted() {
                 let generation = state.generation;
                 drop(state);
-                let key = backend::choose(&part).generate();
+                let key = weftls_os::without_forks(|| backend::choose(&part).generate());
                 let now = Now::read();
                 state = self.lock(now);
                 if state.generation == generation {

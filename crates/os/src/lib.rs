@@ -23,6 +23,8 @@ pub mod clones;
 mod cpu;
 #[cfg(unix)]
 mod fork;
+#[cfg(unix)]
+mod gate;
 #[cfg(target_os = "linux")]
 mod port;
 mod random;
@@ -46,6 +48,7 @@ pub use {
     clock::{coarse_monotonic_time, coarse_wall_time, process_cpu_time, thread_cpu_time},
     cpu::{Priority, keep_priorities_if_filtered, lower_thread_priority, pin_thread, prefetch},
     fork::{ForkLocal, fork_generation},
+    gate::without_forks,
     secret::{SecretBytes, forbid_core_dumps},
     socket::{TcpProgress, tcp_progress, unix_backlog},
     thread::spawn_background,

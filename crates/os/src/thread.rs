@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
 
+use crate::gate;
+
 /// Runs `work` on a thread that nobody joins. On Linux it bears `name`, cut to 15 bytes.
 ///
 /// [`std::thread`] takes a global lock whenever a thread starts or ends, to record its stack for
@@ -16,6 +18,7 @@ pub fn spawn_background(
     name: &'static CStr,
     work: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
+    gate::install_handlers();
     let job = Box::into_raw(Box::new(Job {
         name,
         work: Box::new(work),
@@ -69,6 +72,7 @@ extern "C" fn run(job: *mut c_void) -> *mut c_void {
     let _ = name;
     // As on any thread, a panic has been reported by now, and ends only this thread.
     let _ = catch_unwind(AssertUnwindSafe(work));
+    gate::hold_until_thread_ends();
     ptr::null_mut()
 }
 

@@ -67,7 +67,8 @@ impl Presenter {
             .filter(|pool| pool.id == id)
         {
             Some(pool) => {
-                pool.owner.replace(self.key.long_term.clone());
+                pool.owner
+                    .replace(self.key.long_term.clone(), &self.identity);
                 pool.clone()
             }
             None => Arc::new(self.start_pool(id, options, instance)?),
@@ -91,7 +92,7 @@ impl Presenter {
                 "an {algorithm} key needs the full Looma set"
             )));
         }
-        let owner = Arc::new(Owner::new(self.key.long_term.clone(), algorithm)?);
+        let owner = Arc::new(Owner::new(self.key.long_term.clone(), &self.identity)?);
         let options = SignerOptions::new(set)
             .slow_owner(is_slow(&self.identity, options))
             .pin_core(options.pin_core);

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use rustls::SignatureScheme;
 use rustls::sign::SigningKey;
 use weftls_looma::{Instance, OwnerId, OwnerKey, Signer};
-use weftls_pki::Algorithm;
+use weftls_pki::Identity;
 
 use crate::error::Error;
 use crate::offer::signed_number;
@@ -22,26 +22,47 @@ pub(super) struct Pool {
 
 #[derive(Debug)]
 pub(super) struct Owner {
-    key: ArcSwap<Arc<dyn SigningKey>>,
+    key: ArcSwap<Handle>,
     scheme: SignatureScheme,
 }
 
+#[derive(Debug)]
+struct Handle {
+    key: Arc<dyn SigningKey>,
+    /// An application's own key must not hold up forks, because it may be slow or fork itself.
+    holds_up_forks: bool,
+}
+
+impl Handle {
+    fn new(key: Arc<dyn SigningKey>, identity: &Identity) -> Self {
+        Self {
+            key,
+            holds_up_forks: identity.private_key().is_some()
+                && !identity.algorithm().signs_slowly(),
+        }
+    }
+}
+
 impl Owner {
-    pub(super) fn new(key: Arc<dyn SigningKey>, algorithm: Algorithm) -> Result<Self, Error> {
-        let signer = key.choose_scheme(algorithm.tls_schemes()).ok_or_else(|| {
-            Error::Conflict(format!(
-                "the signing key has no TLS 1.3 scheme for {algorithm}"
-            ))
-        })?;
+    pub(super) fn new(key: Arc<dyn SigningKey>, identity: &Identity) -> Result<Self, Error> {
+        let (handle, algorithm) = (Handle::new(key, identity), identity.algorithm());
+        let signer = handle
+            .key
+            .choose_scheme(algorithm.tls_schemes())
+            .ok_or_else(|| {
+                Error::Conflict(format!(
+                    "the signing key has no TLS 1.3 scheme for {algorithm}"
+                ))
+            })?;
         Ok(Self {
-            key: ArcSwap::from_pointee(key),
+            key: ArcSwap::from_pointee(handle),
             scheme: signer.scheme(),
         })
     }
 
     /// Switches to another handle on the same key, such as a new session with an HSM.
-    pub(super) fn replace(&self, key: Arc<dyn SigningKey>) {
-        self.key.store(Arc::new(key));
+    pub(super) fn replace(&self, key: Arc<dyn SigningKey>, identity: &Identity) {
+        self.key.store(Arc::new(Handle::new(key, identity)));
     }
 
     pub(super) fn tls_scheme(&self) -> SignatureScheme {
@@ -55,9 +76,12 @@ impl OwnerKey for Owner {
     }
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
-        let signer = self.key.load().choose_scheme(&[self.scheme]);
-        Ok(signer
-            .ok_or("the key no longer has its signature scheme")?
-            .sign(message)?)
+        let handle = self.key.load();
+        let signer = handle.key.choose_scheme(&[self.scheme]);
+        let signer = signer.ok_or("the key no longer has its signature scheme")?;
+        Ok(match handle.holds_up_forks {
+            true => weftls_os::without_forks(|| signer.sign(message)),
+            false => signer.sign(message),
+        }?)
     }
 }
