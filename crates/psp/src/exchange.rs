@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use weftls::rustls::pki_types::ServerName;
+use weftls::pki::Usage;
+use weftls::rustls::pki_types::{ServerName, UnixTime};
 use weftls::tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use weftls::{ConnectionInfo, Endpoint, Handshake};
 
@@ -75,6 +76,23 @@ impl<D: Device> Exchange<D> {
         let ours = self.send_key(&mut stream).await?;
         let theirs = self.receive_key(&mut stream).await?;
         self.start(stream, info, ours, theirs).await
+    }
+
+    /// Fails if the peer of `session` would no longer be admitted. Then drop its keys.
+    ///
+    /// Call it after each reload of the endpoint, which may have revoked the peer.
+    pub fn recheck<IO>(&self, session: &Session<IO>) -> Result<(), Error> {
+        let usage = match session.stream {
+            TlsStream::Client(_) => Usage::Server,
+            TlsStream::Server(_) => Usage::Client,
+        };
+        let chain = session
+            .stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .unwrap_or_default();
+        Ok(self.endpoint.recheck_peer(chain, usage, UnixTime::now())?)
     }
 
     async fn send_key(

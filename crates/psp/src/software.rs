@@ -1,12 +1,12 @@
 //! A PSP device in software, whose packets travel in ordinary UDP datagrams.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use aws_lc_rs::cmac;
 use aws_lc_rs::error::Unspecified;
 use tokio::sync::watch;
-use weftls_os::fork_generation;
+use weftls_os::{clones, fork_generation};
 use zeroize::Zeroizing;
 
 use crate::device::{Association, Device, MASTER_KEY_BIT, Version};
@@ -38,7 +38,7 @@ impl SoftwareDevice {
 
     fn active(&self) -> Result<MutexGuard<'_, MasterKey>, Error> {
         check_process(self.process)?;
-        Ok(self.active.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(weftls_os::sync::lock(&self.active))
     }
 }
 
@@ -52,6 +52,14 @@ impl Device for SoftwareDevice {
             return Err(Error::OutOfSpis);
         }
         master.issued += 1;
+        // Restored copies of this process would otherwise give different peers the same key.
+        clones::check();
+        if master.copy.is_none() || master.copy != clones::generation() {
+            *master = MasterKey {
+                issued: master.issued,
+                ..MasterKey::generate()?
+            };
+        }
         let generation = *self.generation.borrow();
         let selector = (generation % 2) as u32 * MASTER_KEY_BIT;
         let association = derive(&master.key, version, selector | master.issued)?;
@@ -83,7 +91,11 @@ impl Device for SoftwareDevice {
     fn rotated(&self, rx: &Opener) -> impl Future<Output = ()> + Send + 'static {
         let (mut current, generation) = (rx.current.clone(), rx.generation);
         async move {
-            if current.wait_for(|it| *it != generation).await.is_err() {
+            if current
+                .wait_for(|active| *active != generation)
+                .await
+                .is_err()
+            {
                 // A device that has been dropped never rotates.
                 std::future::pending().await
             }
@@ -149,14 +161,20 @@ struct MasterKey {
     key: cmac::Key,
     /// How many SPIs it has given out. They count from 1, because 0 is reserved.
     issued: u32,
+    /// What [`clones::generation`] gave before the key was drawn.
+    copy: Option<u64>,
 }
 
 impl MasterKey {
     fn generate() -> Result<Self, Error> {
-        let mut bytes = Zeroizing::new([0; 32]);
-        aws_lc_rs::rand::fill(&mut *bytes).map_err(crypto_failure)?;
+        let (copy, mut bytes) = (clones::generation(), Zeroizing::new([0; 32]));
+        weftls_os::fill_random(&mut *bytes)?;
         let key = cmac::Key::new(cmac::AES_256, &*bytes).map_err(crypto_failure)?;
-        Ok(Self { key, issued: 0 })
+        Ok(Self {
+            key,
+            issued: 0,
+            copy,
+        })
     }
 }
 
@@ -323,6 +341,28 @@ pub(crate) mod tests {
         sealer.sealed = MAX_PACKETS - 1;
         assert_eq!(sealer.seal(253, &[0; 65_475]).unwrap().len(), MAX_DATAGRAM);
         assert!(matches!(sealer.seal(253, b""), Err(Error::OutOfIvs)));
+    }
+
+    #[test]
+    fn restored_copies_give_out_different_keys_and_keep_the_old_ones() {
+        let (original, twin) = (
+            SoftwareDevice::new().unwrap(),
+            SoftwareDevice::new().unwrap(),
+        );
+        let (mut sealer, mut opener) = pair(&original);
+        let keys = [original, twin].map(|device| {
+            let key = cmac::Key::new(cmac::AES_256, &[7; 32]).unwrap();
+            *device.active().unwrap() = MasterKey {
+                key,
+                issued: 1,
+                copy: Some(u64::MAX),
+            };
+            let (_, association) = device.rx_assoc(Version::AesGcm128).unwrap();
+            assert_eq!(association.spi(), 2);
+            association.key().to_vec()
+        });
+        assert_ne!(keys[0], keys[1]);
+        assert_eq!(pass(&mut sealer, &mut opener), Ok(()));
     }
 
     #[test]

@@ -79,6 +79,32 @@ async fn a_rotation_on_either_side_calls_for_renewal_and_loses_nothing() {
 }
 
 #[tokio::test]
+async fn a_recheck_finds_a_peer_that_has_been_revoked() {
+    let ca = authority();
+    let [orders, billing] =
+        ["orders", "billing"].map(|name| ca.issue(&Request::new(name)).unwrap());
+    let crl = ca.crl(&[billing.leaf()]).unwrap();
+    let endpoint = |identity| {
+        let credentials = Credentials::new(ca.trust()).identity(identity);
+        Endpoint::builder(credentials).build().unwrap()
+    };
+    let endpoints = [orders.clone(), billing].map(endpoint);
+    let [server, client] = (endpoints.each_ref())
+        .map(|endpoint| Exchange::new(endpoint, SoftwareDevice::new().unwrap(), V0));
+    let (accepted, connected) = exchange(&server, &client).await;
+    let (accepted, connected) = (accepted.unwrap().2, connected.unwrap().2);
+    server.recheck(&accepted).unwrap();
+    client.recheck(&connected).unwrap();
+
+    let trust = ca.trust().with_crl_bytes("ca.crl", crl.as_bytes()).unwrap();
+    endpoints[0]
+        .reload(Credentials::new(trust).identity(orders))
+        .unwrap();
+    let refusal = server.recheck(&accepted).unwrap_err();
+    assert!(refusal.to_string().contains("revoked"), "{refusal}");
+}
+
+#[tokio::test]
 async fn both_sides_name_a_version_mismatch() {
     let ca = authority();
     let server = host(named(&ca, "orders"), Version::AesGcm256);
