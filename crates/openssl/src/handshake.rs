@@ -1,8 +1,10 @@
 //! What we decide as a handshake goes by. `entry::hooks` says how we come to hear of these moments.
 
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
-use weftls_looma::{IN_BAND_SIGNAL, clocks_agree, stated_clock};
+use weftls_looma::{IN_BAND_SIGNAL, clock_code_points, clocks_agree, stated_clock};
+use weftls_os::ForkLocal;
 
 use crate::key::Key;
 use crate::level::LEVELS;
@@ -13,18 +15,36 @@ use crate::verifying::{Expected, Role, clock_is_in_doubt};
 
 /// libssl is writing our list of signature schemes. Should the signal be on it?
 pub(crate) fn lists_signal(provider: &Provider, connection: &mut Connection<'_>) -> bool {
-    let lists = provider.verifies_looma() && clocks_seem_to_agree(connection);
-    connection.set_flag(Flag::ListedSignal, lists) && lists
+    let lists = match peers_clock_agrees(connection) {
+        Some(agrees) => agrees,
+        // A second ClientHello has to repeat the first.
+        None if connection.flag(Flag::HasDecided) => connection.flag(Flag::ListedSignal),
+        // Only a refused batch would show that the clocks differ, and a process that ends after
+        // one connection could never learn from that.
+        None => {
+            calm_handshakes().load(Relaxed) >= provider.settings.looma_after && !clock_is_in_doubt()
+        }
+    };
+    let lists = lists && provider.verifies_looma();
+    connection.set_flag(Flag::HasDecided, true)
+        && connection.set_flag(Flag::ListedSignal, lists)
+        && lists
+}
+
+/// Signature schemes that cancel the signal: they state a clock in 1972, so the peer signs plainly.
+///
+/// We never let them be listed. But a host's own security callback that allows everything lists
+/// them along with the signal, and under it we would not hear of the peer's signature.
+pub(crate) fn veto() -> impl Iterator<Item = u16> {
+    // libssl lists a scheme only once, so the digits all differ.
+    clock_code_points(SystemTime::UNIX_EPOCH + Duration::from_secs(60 * 0x012_3456))
 }
 
 /// libssl has a new list of the peer's schemes. A connection can be used again for another peer, so
 /// whatever was decided for the last one is void.
-pub(crate) fn withdraw_permit(connection: &Connection<'_>) {
-    if connection.flag(Flag::ReplacedKey)
-        && let Some(key) = Key::of(connection)
-    {
-        key.take_permit();
-    }
+pub(crate) fn withdraw_permit(connection: &Connection<'_>) -> Option<()> {
+    let key = (connection.flag(Flag::ReplacedKey)).then(|| Key::of(connection))??;
+    key.take_permit().map(drop)
 }
 
 /// libssl is writing our certificate. Every callback of the host's has had its say, so the
@@ -41,10 +61,15 @@ pub(crate) fn choose_how_to_sign(
     let key = key.filter(|key| key.has(Selection::KEY_PAIR))?;
     // It may be a twin that was made for another handshake.
     key.take_permit();
+    if !connection.claim_own_key() {
+        return None;
+    }
 
-    let may_use_looma = connection.peers_schemes().any(|it| it == IN_BAND_SIGNAL)
+    let may_use_looma = connection
+        .peers_schemes()
+        .any(|code| code == IN_BAND_SIGNAL)
         && !connection.own_certificate()?.has_extension(NO_LOOMA)
-        && clocks_seem_to_agree(connection);
+        && peers_clock_agrees(connection).unwrap_or_else(|| !clock_is_in_doubt());
     let permit = may_use_looma
         .then(|| key.ask_for_permit(settings.looma_after))
         .flatten();
@@ -56,12 +81,19 @@ pub(crate) fn choose_how_to_sign(
 }
 
 /// libssl has accepted the scheme of the peer's signature, and verifies that signature next.
-pub(crate) fn expect_signature(connection: &Connection<'_>) -> Option<()> {
+pub(crate) fn expect_signature(connection: &mut Connection<'_>) -> Option<()> {
     let signer = match connection.step() {
         Step::ReadingServersSignature => Role::Server,
         Step::ReadingClientsSignature => Role::Client,
         _ => return None,
     };
+    connection.set_flag(Flag::HasDecided, false);
+    match peers_clock_agrees(connection) {
+        Some(false) if signer == Role::Server => calm_handshakes().store(0, Relaxed),
+        _ => {
+            let _ = calm_handshakes().fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+        }
+    }
     let certificate = connection.peers_certificate()?;
     let objection = match connection.flag(Flag::ListedSignal) {
         false => Some("we did not offer to verify Looma"),
@@ -80,11 +112,15 @@ pub(crate) fn expect_signature(connection: &Connection<'_>) -> Option<()> {
 
 /// weftls states its clock among its schemes. Another provider cannot, and a client lists its own
 /// schemes before it has seen the server's.
-fn clocks_seem_to_agree(connection: &Connection<'_>) -> bool {
-    match stated_clock(connection.peers_schemes()) {
-        Some(theirs) => clocks_agree(SystemTime::now(), theirs),
-        None => !clock_is_in_doubt(),
-    }
+fn peers_clock_agrees(connection: &Connection<'_>) -> Option<bool> {
+    let theirs = stated_clock(connection.peers_schemes())?;
+    Some(clocks_agree(SystemTime::now(), theirs))
+}
+
+/// How many peers have signed for this process since a server last stated a clock that is off.
+fn calm_handshakes() -> &'static AtomicU32 {
+    static COUNT: ForkLocal<AtomicU32> = ForkLocal::empty();
+    COUNT.get_or_make(|_| AtomicU32::new(0))
 }
 
 /// The extension by which a certificate forbids Looma:

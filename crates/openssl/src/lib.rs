@@ -1,6 +1,6 @@
 //! An OpenSSL provider that gives unmodified programs Looma, HQC and prepared key shares.
 //!
-//! It has no Rust API. `docs/openssl.md` says how to use it and how it works. There are three layers:
+//! It has no Rust API. `docs/guides/provider.md` says how to use it and how it works. There are three layers:
 //!
 //! - `entry` holds the functions that OpenSSL calls. They convert arguments and decide nothing.
 //! - The modules beside this file make every decision, in safe Rust. Start with `handshake`.
@@ -12,6 +12,7 @@
 //! - The *host* is the program that has loaded the provider.
 //! - *Stock* means OpenSSL's own implementation, in its default provider.
 //! - The *signal* is the signature scheme that a peer lists to say that it verifies Looma.
+//! - The *veto* is a set of signature schemes that cancels the signal.
 //! - A *permit* allows one Looma signature.
 //! - A *twin* is a copy of the host's private key that belongs to one connection, and may hold a permit.
 //! - A *slot* is an index into the `ex_data` of an OpenSSL object.

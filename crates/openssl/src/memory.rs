@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use sha2::{Digest, Sha256};
 use weftls_os::ForkLocal;
@@ -65,7 +65,7 @@ impl Memory {
 fn memory() -> MutexGuard<'static, Memory> {
     static MEMORY: ForkLocal<Mutex<Memory>> = ForkLocal::empty();
     let memory = MEMORY.get_or_make(|_| Mutex::default());
-    memory.lock().unwrap_or_else(PoisonError::into_inner)
+    weftls_os::sync::lock(memory)
 }
 
 /// Two full sets of this many take about 1 MiB.

@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use weftls_looma::{Proof, key_spent_by};
+use weftls_looma::{ParameterSet, Proof, key_spent_by};
 
 use crate::key::Key;
 use crate::memory::Fact;
@@ -107,7 +107,16 @@ impl Operation {
                 with_room(|| self.verify_looma(key, expected, message, signature))?
             }
             (None, Some(stock)) => stock.verify(*purpose, message, signature).is_some(),
-            (None, None) => is_plain && with_room(|| self.verify_plain(key, message, signature))?,
+            (None, None) if is_plain => with_room(|| self.verify_plain(key, message, signature))?,
+            (None, None) => {
+                if Role::signing(message)
+                    .and(ParameterSet::of_signature(signature))
+                    .is_some()
+                {
+                    self.refuse(UNANNOUNCED);
+                }
+                false
+            }
         };
         is_valid.then_some(())
     }
@@ -170,12 +179,18 @@ impl Operation {
         match &outcome {
             Ok(Proof::Owner) => settings.log(format_args!("verified plain {name}")),
             Ok(_) => settings.log(format_args!("verified looma {name}")),
-            Err(reason) => {
-                let refusal = format!("refused the peer's signature: {reason}");
-                settings.log(format_args!("{refusal}"));
-                self.provider.library.crypto.report(&refusal);
-            }
+            Err(reason) => self.refuse(reason),
         }
         outcome.is_ok()
     }
+
+    fn refuse(&self, reason: &str) {
+        let refusal = format!("refused the peer's signature: {reason}");
+        self.provider.settings.log(format_args!("{refusal}"));
+        self.provider.library.crypto.report(&refusal);
+    }
 }
+
+const UNANNOUNCED: &str = "it is Looma's, and this program's own security callback keeps the provider \
+    from following the handshake; take weftls_looma out of its signature algorithms, or set \
+    looma_verifying = off";

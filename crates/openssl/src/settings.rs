@@ -14,8 +14,11 @@ pub(crate) struct Settings {
     pub(crate) remembered_chains: bool,
     pub(crate) prepared_shares: bool,
     pub(crate) hqc: bool,
-    /// How often a process signs plainly with a key before it makes one-time keys for it.
+    /// How many plain handshakes a process makes before it asks for Looma, and before it makes
+    /// one-time keys for a key.
     pub(crate) looma_after: u32,
+    /// The operator's promise that this machine is never copied while it runs.
+    pub(crate) never_cloned: bool,
     log: Option<PathBuf>,
 }
 
@@ -24,12 +27,14 @@ impl Settings {
     pub(crate) fn read(value: impl Fn(&'static CStr) -> Option<Vec<u8>>) -> Result<Self, String> {
         let text = |name| Some(String::from_utf8_lossy(&value(name)?).to_lowercase());
         let wrong = |name: &CStr, wanted| format!("{} must be {wanted}", name.to_string_lossy());
-        let switch = |name| match text(name).as_deref() {
-            None | Some("on" | "yes" | "true" | "1") => Ok(true),
+        let switch_or = |name, default| match text(name).as_deref() {
+            None => Ok(default),
+            Some("on" | "yes" | "true" | "1") => Ok(true),
             Some("off" | "no" | "false" | "0") => Ok(false),
             Some(_) => Err(wrong(name, "on or off")),
         };
-        let looma_after = text(c"looma_after").map_or(Ok(3), |it| it.parse());
+        let switch = |name| switch_or(name, true);
+        let looma_after = text(c"looma_after").map_or(Ok(3), |text| text.parse());
         Ok(Self {
             looma_signing: switch(c"looma_signing")?,
             looma_verifying: switch(c"looma_verifying")?,
@@ -37,6 +42,7 @@ impl Settings {
             prepared_shares: switch(c"prepared_shares")?,
             hqc: switch(c"hqc")?,
             looma_after: looma_after.map_err(|_| wrong(c"looma_after", "a whole number"))?,
+            never_cloned: switch_or(c"never_cloned", false)?,
             log: value(c"log").map(|path| OsStr::from_bytes(&path).into()),
         })
     }

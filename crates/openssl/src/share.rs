@@ -6,7 +6,6 @@ use weftls_kex::{Group, Offer};
 
 use crate::provider::Provider;
 use crate::sys::abi::{Output, Selection};
-use crate::sys::fork::without_forks;
 use crate::sys::params::{Param, Params, Questions, Receiver};
 use crate::sys::stack::with_room;
 use crate::sys::stock::StockKey;
@@ -146,7 +145,7 @@ impl Share {
 fn run<T>(group: Group, step: impl FnOnce() -> T) -> Option<T> {
     with_room(|| match group == Group::X25519MLKEM768 {
         true => step(),
-        false => without_forks(step),
+        false => weftls_os::without_forks(step),
     })
 }
 

@@ -6,16 +6,15 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::signature::PqdsaKeyPair;
 use weftls_looma::{OwnerId, OwnerKey, Recipient, Signer, SignerOptions};
-use weftls_os::ForkLocal;
+use weftls_os::{ForkLocal, without_forks};
 
 use crate::level::Level;
-use crate::sys::fork::without_forks;
 use crate::sys::stack::with_room;
 use crate::verifying::instance;
 
@@ -31,6 +30,8 @@ impl Permit {
         private: &[u8],
         threshold: u32,
     ) -> Option<Self> {
+        // Where no key may be prepared, a signer would only cost two idle threads.
+        weftls_os::clones::generation()?;
         let id = OwnerId::from_spki(spki);
         let start = || {
             start_sweeper()?;
@@ -104,7 +105,7 @@ impl<T: Clone> Supplies<T> {
 fn supplies() -> MutexGuard<'static, Supplies<Arc<Running>>> {
     static SUPPLIES: ForkLocal<Mutex<Supplies<Arc<Running>>>> = ForkLocal::empty();
     let supplies = SUPPLIES.get_or_make(|_| Mutex::new(Supplies(HashMap::new())));
-    supplies.lock().unwrap_or_else(PoisonError::into_inner)
+    weftls_os::sync::lock(supplies)
 }
 
 /// Starts the thread that wipes idle keys, unless it is running. That thread ends when no key is left.

@@ -3,7 +3,6 @@
 pub(crate) mod abi;
 pub(crate) mod connection;
 pub(crate) mod crypto;
-pub(crate) mod fork;
 mod library;
 pub(crate) mod params;
 pub(crate) mod stack;

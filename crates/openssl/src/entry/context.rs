@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use crate::provider::{Provider, warn};
-use crate::settings::Settings;
+use crate::provider::{Loaded, Provider, warn};
 use crate::sys::abi::Algorithm;
-use crate::sys::crypto::LibraryContext;
 
 pub(super) struct Context {
     /// What was known when OpenSSL loaded us, or why we stay out of the way.
-    loaded: Result<(Settings, LibraryContext), String>,
+    loaded: Result<Loaded, String>,
     /// Made when OpenSSL first asks us something, because it reads the rest of the configuration only
     /// after it has loaded us.
     started: OnceBox<Started>,
@@ -21,7 +19,7 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(loaded: Result<(Settings, LibraryContext), String>) -> Self {
+    pub(super) fn new(loaded: Result<Loaded, String>) -> Self {
         Self {
             loaded,
             started: OnceBox::new(),
@@ -41,14 +39,14 @@ impl Context {
 
     fn started(&self) -> &Started {
         self.started.get_or_init(|| {
-            let loaded = self.loaded.clone();
-            let provider = loaded.and_then(|(settings, library)| Provider::new(settings, library));
+            let provider = self.loaded.clone().and_then(Provider::new);
             let summary = match &provider {
-                Ok(provider) => provider.settings.to_string(),
+                Ok(provider) => provider.summary(),
                 Err(reason) => format!("not in use: {reason}"),
             };
-            if provider.is_err() {
-                warn(&summary);
+            match &provider {
+                Ok(provider) => provider.settings.log(format_args!("in use: {summary}")),
+                Err(_) => warn(&summary),
             }
             Box::new(Started {
                 provider: provider.ok().map(Arc::new),

@@ -4,10 +4,8 @@
 //! whenever it makes one, and there we put our own security callback in front of libssl's. libssl
 //! consults that about each signature scheme and certificate just before it uses them.
 
-use std::cell::Cell;
-use std::ffi::{CString, c_int, c_long, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::sync::{Arc, Weak};
-use std::{mem, ptr};
 
 use once_cell::race::OnceBox;
 use weftls_looma::IN_BAND_SIGNAL;
@@ -17,10 +15,8 @@ use crate::handshake;
 use crate::lasting::Lasting;
 use crate::level::LEVELS;
 use crate::provider::Provider;
-use crate::share::hqc_groups;
 use crate::sys::abi::Opaque;
-use crate::sys::connection::{CHAIN_CHECKS, CONNECTIONS, CONTEXTS};
-use crate::sys::connection::{Connection, Flag, LibSsl, SecurityCallback, Step};
+use crate::sys::connection::{CONTEXTS, Connection, LibSsl, SecurityCallback};
 
 /// Hooks the context that libssl is making on this thread. `function` is any of that libssl's.
 pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) -> Option<()> {
@@ -35,11 +31,6 @@ pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) 
     // If threads race here, the loser's slots stay empty and its callbacks find nothing to do.
     // SAFETY: each callback is written for its class, and the module is never unloaded.
     let install = || unsafe {
-        crypto.reserve_slot(
-            CHAIN_CHECKS,
-            Some(on_new_chain_check),
-            Some(on_chain_checked),
-        )?;
         Some(Box::new(Hooks {
             libssl,
             context_slot: crypto.reserve_slot(
@@ -47,12 +38,11 @@ pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) 
                 Some(on_new_context),
                 Some(on_free_context),
             )?,
-            displaced_slot: crypto.reserve_slot(CONNECTIONS, None, Some(on_free_connection))?,
             libssls_callback: OnceBox::new(),
         }))
     };
     HOOKS.get_or_try_init(|| install().ok_or(())).ok()?;
-    MAKING_CONTEXT_FOR.with(|it| it.put(Arc::downgrade(provider)));
+    MAKING_CONTEXT_FOR.with(|place| place.put(Arc::downgrade(provider)));
     Some(())
 }
 
@@ -60,8 +50,6 @@ struct Hooks {
     libssl: &'static LibSsl,
     /// Holds an `Arc<Provider>` in each context that we have hooked.
     context_slot: c_int,
-    /// Holds the host's security callback in each connection where [`stand_in`] has taken its place.
-    displaced_slot: c_int,
     libssls_callback: OnceBox<SecurityCallback>,
 }
 
@@ -100,10 +88,7 @@ unsafe extern "C" fn on_new_context(
             MAKING_CONTEXT_FOR.with(Lasting::take)?.upgrade()?,
         );
         let call = &hooks.libssl.call;
-        if provider.settings.hqc {
-            // Last of all, so that they are chosen only for a peer that has nothing else.
-            let names = Vec::from_iter(hqc_groups().map(|group| format!("?{group}")));
-            let list = CString::new(format!("DEFAULT/{}", names.join(":"))).ok()?;
+        if let Some(list) = &provider.groups {
             // SAFETY: this request takes a string.
             let set = || unsafe {
                 (call.control_context)(context, SET_GROUPS_LIST, 0, list.as_ptr().cast())
@@ -140,7 +125,7 @@ unsafe extern "C" fn on_free_context(
     }
 }
 
-/// Gives libssl's own verdict on everything but the signal.
+/// Gives libssl's own verdict on everything but the signal and the veto.
 unsafe extern "C" fn security_callback(
     ssl: Opaque,
     context: Opaque,
@@ -150,10 +135,10 @@ unsafe extern "C" fn security_callback(
     subject: Opaque,
     argument: Opaque,
 ) -> c_int {
-    let Some((hooks, libssls)) = HOOKS
-        .get()
-        .and_then(|it| Some((it, it.libssls_callback.get()?)))
-    else {
+    let Some(hooks) = HOOKS.get() else {
+        return 0;
+    };
+    let Some(libssls) = hooks.libssls_callback.get() else {
         return 0;
     };
     // SAFETY: the arguments are libssl's own, and the connection is inside this callback.
@@ -169,105 +154,22 @@ unsafe extern "C" fn security_callback(
             Some(question == LIST_SCHEME && handshake::lists_signal(provider, &mut connection))
         });
     }
+    if scheme.is_some_and(|scheme| handshake::veto().any(|code| code == scheme)) {
+        return 0;
+    }
     guard(|| match question {
         _ if verdict <= 0 => None,
         USE_OWN_CERTIFICATE => {
             let (provider, mut connection) = ours()?;
-            handshake::choose_how_to_sign(provider, &mut connection)
+            // To a host's callback that calls ours, the argument belongs to the host.
+            (connection.has_callback(security_callback))
+                .then(|| handshake::choose_how_to_sign(provider, &mut connection))?
         }
-        SHARE_SCHEME if is_ml_dsa(scheme) => ours().map(|it| handshake::withdraw_permit(&it.1)),
-        ACCEPT_SCHEME if is_ml_dsa(scheme) => handshake::expect_signature(&ours()?.1),
+        SHARE_SCHEME if is_ml_dsa(scheme) => handshake::withdraw_permit(&ours()?.1),
+        ACCEPT_SCHEME if is_ml_dsa(scheme) => handshake::expect_signature(&mut ours()?.1),
         _ => None,
     });
     verdict
-}
-
-/// A host that has set its own security callback may have let the signal through, and then the peer
-/// signs with Looma. The end of the check of its chain is our last chance to hear of that signature.
-unsafe extern "C" fn on_chain_checked(
-    check: Opaque,
-    _: Opaque,
-    _: Opaque,
-    _: c_int,
-    _: c_long,
-    _: Opaque,
-) {
-    // A host's own check may name a connection too, and outlive it.
-    if !replace_open_check(check.addr(), 0) {
-        return;
-    }
-    // SAFETY: the check began on this thread, which has freed no connection since. libssl's own checks
-    // end inside the handshake. For a host's own, we rely on its not having another thread free the
-    // connection meanwhile. The slot holds only security callbacks.
-    guard(|| unsafe {
-        let hooks = HOOKS.get()?;
-        let (call, ssl) = (&hooks.libssl.call, hooks.libssl.connection_of(check));
-        let (provider, mut connection) = hooks.connection(ssl)?;
-        let hosts = (call.callback)(ssl)? as Opaque;
-        let displaced = (call.slot)(ssl, hooks.displaced_slot);
-        let is_needed = provider.settings.looma_verifying
-            && connection.step() == Step::ReadingCertificate
-            && ![security_callback as Opaque, stand_in as Opaque].contains(&hosts)
-            // Only one callback is ever displaced. A later one of the host's might itself call
-            // `stand_in`, and the two would then call each other for ever.
-            && [ptr::null_mut(), hosts].contains(&displaced);
-        (is_needed && (call.set_slot)(ssl, hooks.displaced_slot, hosts) > 0).then(|| {
-            connection.set_flag(Flag::ListedSignal, true);
-            (call.set_callback)(ssl, stand_in);
-        })
-    });
-}
-
-extern "C" fn on_new_chain_check(
-    check: Opaque,
-    _: Opaque,
-    _: Opaque,
-    _: c_int,
-    _: c_long,
-    _: Opaque,
-) {
-    replace_open_check(0, check.addr());
-}
-
-extern "C" fn on_free_connection(_: Opaque, _: Opaque, _: Opaque, _: c_int, _: c_long, _: Opaque) {
-    OPEN_CHECKS.take();
-}
-
-/// Replaces one address in [`OPEN_CHECKS`], where 0 is a free place. False if `old` is not there.
-fn replace_open_check(old: usize, new: usize) -> bool {
-    let mut checks = OPEN_CHECKS.get();
-    let place = checks.iter_mut().find(|it| **it == old);
-    let is_found = place.map(|it| *it = new).is_some();
-    OPEN_CHECKS.set(checks);
-    is_found
-}
-
-/// Takes the place of a host's own security callback. It always returns that callback's verdict, and
-/// only notes when the peer's signature is about to be checked.
-unsafe extern "C" fn stand_in(
-    ssl: Opaque,
-    context: Opaque,
-    question: c_int,
-    strength: c_int,
-    number: c_int,
-    subject: Opaque,
-    argument: Opaque,
-) -> c_int {
-    let Some(hooks) = HOOKS.get().filter(|_| !ssl.is_null()) else {
-        return 0;
-    };
-    // SAFETY: as in `security_callback`. The slot is empty, or holds the host's callback.
-    unsafe {
-        let hosts = (hooks.libssl.call.slot)(ssl, hooks.displaced_slot);
-        let Some(hosts) = mem::transmute::<Opaque, Option<SecurityCallback>>(hosts) else {
-            return 0;
-        };
-        let verdict = hosts(ssl, context, question, strength, number, subject, argument);
-        if verdict > 0 && question == ACCEPT_SCHEME && is_ml_dsa(scheme_in(question, subject)) {
-            guard(|| handshake::expect_signature(&hooks.connection(ssl)?.1));
-        }
-        verdict
-    }
 }
 
 /// # Safety
@@ -286,8 +188,6 @@ fn is_ml_dsa(scheme: Option<u16>) -> bool {
 static HOOKS: OnceBox<Hooks> = OnceBox::new();
 
 thread_local! {
-    /// The addresses of the chain checks that this thread has begun since it last freed a connection.
-    static OPEN_CHECKS: Cell<[usize; 8]> = const { Cell::new([0; 8]) };
     static MAKING_CONTEXT_FOR: Lasting<Weak<Provider>> = const { Lasting::empty() };
 }
 

@@ -4,18 +4,19 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
 use weftls_looma::IN_BAND_SIGNAL;
+use weftls_os::clones;
 
 use super::context::Context;
 use super::guard::{free, guard, status, table};
 use super::{hooks, ml_dsa, shares};
-use crate::memory;
-use crate::provider::check_version;
+use crate::provider::{Loaded, Version};
 use crate::settings::Settings;
 use crate::share::hqc_groups;
 use crate::sys::abi::{self, Algorithm, Dispatch, Opaque, functions, operation};
 use crate::sys::crypto::{Crypto, LibraryContext};
 use crate::sys::params::{Callback, INTEGER, Param, Params, Questions, Receiver, TEXT_POINTER};
-use crate::sys::{fork, stack};
+use crate::sys::stack;
+use crate::{handshake, memory};
 
 /// It succeeds even if we then stay out of the way, because a failure would make OpenSSL drop the
 /// rest of the configuration.
@@ -43,7 +44,7 @@ unsafe extern "C" fn OSSL_provider_init(
 
 /// # Safety
 /// `handle` must be the one that came with `core`.
-unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext), String> {
+unsafe fn load(handle: Opaque, core: Core) -> Result<Loaded, String> {
     let value = |name| {
         let mut value = ptr::null();
         let mut question = [Param::text_pointer(name, &mut value), Param::END];
@@ -53,7 +54,7 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
             Some(abi::text(value)?.to_bytes().to_vec())
         }
     };
-    check_version(&String::from_utf8_lossy(
+    let version = Version::parse(&String::from_utf8_lossy(
         &value(c"openssl-version").unwrap_or_default(),
     ))?;
     let settings = Settings::read(value)?;
@@ -63,8 +64,8 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
         let crypto = Crypto::containing(core.get_params as *const c_void)?;
         LibraryContext::new(crypto, (core.library_context)(handle))
     };
-    if !fork::install_handlers() {
-        return Err("there is no memory for a fork handler".into());
+    if settings.never_cloned {
+        clones::declare_never_cloned();
     }
     weftls_os::keep_priorities_if_filtered();
     // Each of these is slow on its first call. Calling them now spares the children of a server that
@@ -72,7 +73,11 @@ unsafe fn load(handle: Opaque, core: Core) -> Result<(Settings, LibraryContext),
     weftls_os::fork_generation();
     stack::has_room();
     memory::detect_processor();
-    Ok((settings, library))
+    Ok(Loaded {
+        settings,
+        library,
+        version,
+    })
 }
 
 functions! {
@@ -183,7 +188,9 @@ unsafe extern "C" fn capabilities(
             b"TLS-GROUP" if provider.settings.hqc => offer_groups(&receiver),
             b"TLS-SIGALG" => {
                 hooks::expect_context(provider, callback as *const c_void)?;
-                provider.verifies_looma().then(|| offer_signal(&receiver))?
+                provider
+                    .verifies_looma()
+                    .then(|| offer_signal_and_veto(&receiver))?
             }
             _ => None,
         }
@@ -208,11 +215,19 @@ fn offer_groups(receiver: &Receiver) -> Option<()> {
     })
 }
 
-fn offer_signal(receiver: &Receiver) -> Option<()> {
-    let code = IN_BAND_SIGNAL.into();
+fn offer_signal_and_veto(receiver: &Receiver) -> Option<()> {
+    offer_scheme(receiver, SIGNAL, IN_BAND_SIGNAL)?;
+    handshake::veto().try_for_each(|code| {
+        let name = CString::new(format!("weftls_veto_{code:x}")).ok()?;
+        offer_scheme(receiver, &name, code)
+    })
+}
+
+fn offer_scheme(receiver: &Receiver, name: &CStr, code: u16) -> Option<()> {
+    let code = code.into();
     let values = [
         Param::text(c"tls-sigalg-name", SIGNAL),
-        Param::text(c"tls-sigalg-iana-name", SIGNAL),
+        Param::text(c"tls-sigalg-iana-name", name),
         Param::int(c"tls-sigalg-code-point", &code),
         // With no strength, libssl refuses a signature under it, and lists it only if our hook agrees.
         Param::int(c"tls-sigalg-sec-bits", &0),

@@ -13,11 +13,8 @@ use super::library::{Library, base_of};
 /// The one libssl that we serve in this process.
 pub(crate) struct LibSsl {
     base: usize,
-    crypto: &'static Crypto,
     pub(crate) call: Functions,
     flags_slot: c_int,
-    /// Where libssl puts the connection in the `X509_STORE_CTX` that checks its peer's chain.
-    chain_check_slot: c_int,
 }
 
 impl LibSsl {
@@ -34,24 +31,13 @@ impl LibSsl {
                 let call = Functions::find(|name| library.function(name))?;
                 Some(Box::new(Self {
                     base,
-                    crypto,
                     flags_slot: crypto.reserve_slot(CONNECTIONS, None, None)?,
-                    chain_check_slot: (call.chain_check_slot)(),
                     call,
                 }))
             }
         };
         let libssl = LIBSSL.get_or_try_init(|| find().ok_or(())).ok()?;
         (libssl.base == base).then_some(libssl)
-    }
-
-    /// The connection whose peer's chain this `X509_STORE_CTX` checks, or null.
-    ///
-    /// # Safety
-    /// `chain_check` must be alive.
-    pub(crate) unsafe fn connection_of(&self, chain_check: Opaque) -> Opaque {
-        // SAFETY: the caller has promised this.
-        unsafe { (self.crypto.call.chain_check_slot)(chain_check, self.chain_check_slot) }
     }
 }
 
@@ -84,7 +70,6 @@ impl Connection<'_> {
         match unsafe { (self.libssl.call.state)(self.raw) } {
             // `OSSL_HANDSHAKE_STATE`, as client and as server, each plain and compressed.
             14 | 15 | 25 | 26 => Step::WritingCertificate,
-            4 | 5 | 30 | 31 => Step::ReadingCertificate,
             43 => Step::ReadingServersSignature,
             33 => Step::ReadingClientsSignature,
             _ => Step::Other,
@@ -144,6 +129,29 @@ impl Connection<'_> {
         (library.crypto).quietly(|| library.with_new_key(name, replace)) == Some(true)
     }
 
+    pub(crate) fn has_callback(&self, callback: SecurityCallback) -> bool {
+        // SAFETY: as above.
+        let current = unsafe { (self.libssl.call.callback)(self.raw) };
+        current.is_some_and(|current| ptr::fn_addr_eq(current, callback))
+    }
+
+    /// False if another connection has claimed the same place for its key, which
+    /// `SSL_copy_session_id` makes two connections share. From then on it is false for both.
+    ///
+    /// The claim is kept as the security callback's argument, which libssl stores beside the key.
+    /// Call this only while that callback is ours.
+    pub(crate) fn claim_own_key(&mut self) -> bool {
+        const SHARED: Opaque = ptr::without_provenance_mut(1);
+        let call = &self.libssl.call;
+        // SAFETY: as above. Neither our callback nor libssl's follows the argument.
+        unsafe {
+            let claim = (call.callback_argument)(self.raw);
+            let is_own = claim.is_null() || claim == self.raw;
+            (call.set_callback_argument)(self.raw, if is_own { self.raw } else { SHARED });
+            is_own
+        }
+    }
+
     pub(crate) fn flag(&self, flag: Flag) -> bool {
         self.flags() & flag as usize != 0
     }
@@ -176,7 +184,6 @@ impl Connection<'_> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     WritingCertificate,
-    ReadingCertificate,
     ReadingServersSignature,
     ReadingClientsSignature,
     Other,
@@ -187,6 +194,8 @@ pub(crate) enum Step {
 pub(crate) enum Flag {
     ListedSignal = 1,
     ReplacedKey = 2,
+    /// `ListedSignal` has been decided for the handshake under way.
+    HasDecided = 4,
 }
 
 /// An `X509` that a connection holds.
@@ -228,9 +237,8 @@ pub(crate) type SecurityCallback =
     unsafe extern "C" fn(Opaque, Opaque, c_int, c_int, c_int, Opaque, Opaque) -> c_int;
 
 /// The classes of object that have slots.
-pub(crate) const CONNECTIONS: c_int = 0;
+const CONNECTIONS: c_int = 0;
 pub(crate) const CONTEXTS: c_int = 1;
-pub(crate) const CHAIN_CHECKS: c_int = 5;
 
 static LIBSSL: OnceBox<LibSsl> = OnceBox::new();
 
@@ -245,10 +253,10 @@ functions! {
         context_callback[c"SSL_CTX_get_security_callback"]: fn(Opaque) -> Option<SecurityCallback>;
         set_context_callback[c"SSL_CTX_set_security_callback"]: fn(Opaque, SecurityCallback);
         callback[c"SSL_get_security_callback"]: fn(Opaque) -> Option<SecurityCallback>;
-        set_callback[c"SSL_set_security_callback"]: fn(Opaque, SecurityCallback);
+        callback_argument[c"SSL_get0_security_ex_data"]: fn(Opaque) -> Opaque;
+        set_callback_argument[c"SSL_set0_security_ex_data"]: fn(Opaque, Opaque);
         slot[c"SSL_get_ex_data"]: fn(Opaque, c_int) -> Opaque;
         set_slot[c"SSL_set_ex_data"]: fn(Opaque, c_int, Opaque) -> c_int;
-        chain_check_slot[c"SSL_get_ex_data_X509_STORE_CTX_idx"]: fn() -> c_int;
         state[c"SSL_get_state"]: fn(Opaque) -> c_int;
         peers_scheme[c"SSL_get_sigalgs"]: fn(Opaque, c_int, Nid, Nid, Nid, &mut u8, &mut u8) -> c_int;
         own_certificate[c"SSL_get_certificate"]: fn(Opaque) -> Opaque;

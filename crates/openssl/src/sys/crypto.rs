@@ -237,6 +237,5 @@ functions! {
         extension[c"X509_get_ext"]: fn(Opaque, c_int) -> Opaque;
         extension_count[c"X509_get_ext_count"]: fn(Opaque) -> c_int;
         extension_oid[c"X509_EXTENSION_get_object"]: fn(Opaque) -> Opaque;
-        chain_check_slot[c"X509_STORE_CTX_get_ex_data"]: fn(Opaque, c_int) -> Opaque;
     }
 }

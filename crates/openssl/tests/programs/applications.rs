@@ -81,7 +81,7 @@ fn postgres_makes_no_one_time_keys_for_a_single_connection() {
     for _ in 0..5 {
         assert_eq!(
             signatures(&connect(&site, "eager", port, "postgres")),
-            ["looma", "plain"]
+            ["plain"; 2]
         );
     }
     site.write(
@@ -91,6 +91,9 @@ fn postgres_makes_no_one_time_keys_for_a_single_connection() {
     let line = format!("psql -XAt -f query {}", postgres_url(port));
     assert_eq!(site.run("eager", &line), "/CN=client\n");
 
+    let (_server, port) = postgres(&site, "eager");
+    assert_serves(&site, port, "postgres");
+
     // libpq loads the key again for each connection, and that must add up to demand.
     site.configure("logging", "--log log");
     let line = format!("pgbench -n -C -f query -T 120 {}", postgres_url(port));
@@ -98,9 +101,6 @@ fn postgres_makes_no_one_time_keys_for_a_single_connection() {
     let log = || std::fs::read_to_string(site.path("log")).unwrap();
     site.start("logging", &line)
         .wait_for(|_| log().find("signed looma"));
-
-    let (_server, port) = postgres(&site, "eager");
-    assert_serves(&site, port, "postgres");
 }
 
 #[test]

@@ -11,7 +11,13 @@ use weftls_looma::{
 
 use super::*;
 
-const VERSIONS: [&str; 3] = ["WEFTLS_OPENSSL35", "WEFTLS_PEERS", "WEFTLS_OPENSSL4"];
+/// In 3.5.1, `DEFAULT` in a list of groups loses their ranks.
+pub(super) const VERSIONS: [&str; 4] = [
+    "WEFTLS_OPENSSL351",
+    "WEFTLS_OPENSSL35",
+    "WEFTLS_PEERS",
+    "WEFTLS_OPENSSL4",
+];
 
 #[test]
 #[ignore = "needs OpenSSL 3.5, 3.6 and 4"]
@@ -39,6 +45,12 @@ fn no_child_hangs_on_a_lock_of_a_background_thread() {
 #[ignore = "needs OpenSSL 3.6"]
 fn a_host_that_may_not_change_priorities_survives() {
     site().run("eager", "host filtered");
+}
+
+#[test]
+#[ignore = "needs OpenSSL 3.6"]
+fn a_second_hello_lists_what_the_first_did() {
+    site().run("default", "host retry");
 }
 
 fn run_scenarios(version: &str, wrapper: &str) {

@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 
 mod applications;
+mod configuration;
 mod libssl;
 mod operators;
 mod servers;
@@ -21,6 +22,9 @@ use site::{Process, Site, free_port};
 
 /// Runs a command with its clock half an hour ahead.
 const AHEAD: &str = "env FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -m -f +30m";
+
+/// The same, ten minutes behind.
+const BEHIND: &str = "env FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -m -f -10m";
 
 /// The folder of programs, or the file, that this variable names.
 fn tool(variable: &str) -> PathBuf {

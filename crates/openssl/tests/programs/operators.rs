@@ -49,7 +49,7 @@ fn a_process_signs_plainly_until_it_has_shown_demand() {
     let site = site();
     site.issue("other", "");
     let (mut server, port) = servers::nginx(&site, "default", "", 1);
-    let servers_signature = || connect(&site, "default", port, "")["server"].clone();
+    let servers_signature = || connect(&site, "eager", port, "")["server"].clone();
     assert_eq!([servers_signature(), servers_signature()], ["plain"; 2]);
     server.wait_for(|_| (servers_signature() == "looma").then_some(()));
 }
@@ -98,26 +98,6 @@ fn a_faulty_configuration_costs_only_speed() {
         assert_eq!(signatures(&connect(&site, "eager", port, "")), ["plain"; 2]);
         assert_contains(&server.output(), complaint);
     }
-}
-
-#[test]
-#[ignore = "needs OpenSSL 3.6"]
-fn the_configuration_can_follow_the_systems_and_name_any_path() {
-    let site = site();
-    let module = site.path("a \"quoted\" $name # \\ é.so");
-    std::fs::copy(tool("WEFTLS_MODULE"), &module).unwrap();
-    let mut command = site.command("stock", "weftls openssl-config --looma-after 0 --module");
-    command.arg(module);
-    let systems = "openssl_conf = openssl_init\n[openssl_init]\nssl_conf = ssl\n\
-                   [ssl]\nsystem_default = rules\n[rules]\nGroups = hqc3\n";
-    site.write(
-        "merged.cnf",
-        systems.to_owned() + &Process::spawn(command).success(),
-    );
-    let (_server, port) = serve(&site, "merged", "");
-    let report = connect(&site, "eager", port, "");
-    assert_eq!(signatures(&report), ["looma"; 2]);
-    assert_eq!(report["group"], "hqc3");
 }
 
 #[test]

@@ -44,7 +44,9 @@ impl Site {
     pub(crate) fn configure(&self, name: &str, flags: &str) {
         let mut command = self.command("stock", &format!("weftls openssl-config {flags} --module"));
         command.arg(&self.module);
-        self.write(&format!("{name}.cnf"), Process::spawn(command).success());
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", output.stderr.escape_ascii());
+        self.write(&format!("{name}.cnf"), output.stdout);
     }
 
     /// A command line under the configuration of this name. `stock` is the one without the provider.

@@ -78,6 +78,35 @@ fn a_clock_that_is_off_costs_only_looma() {
     assert_eq!(signatures(&report), ["plain"; 2]);
 }
 
+#[test]
+#[ignore = "needs OpenSSL 3.6 and faketime"]
+fn by_default_a_slow_clock_fails_no_handshake() {
+    let site = site();
+    // The certificates have to be valid on the slow clock too.
+    site.run("stock", "rm -r ca client server");
+    site.run("stock", &format!("{BEHIND} weftls ca init --dir ca"));
+    for name in ["client", "server"] {
+        let flags = format!("--dir ca --name {name} --ip 127.0.0.1 --out {name}");
+        site.run("stock", &format!("{BEHIND} weftls ca issue {flags}"));
+    }
+    let (_server, port) = weftls_server(&site, "");
+    assert_eq!(signatures(&connect(&site, "eager", port, "")), ["looma"; 2]);
+    site.run("default", &format!("{BEHIND} host connect client {port}"));
+
+    let mut lasting = site.start("default", &format!("{BEHIND} host load client {port} 1"));
+    lasting.wait_for(|client| (client.reports().len() > 10).then_some(()));
+    let output = lasting.success();
+    assert!(!output.contains("refused"), "{output}");
+
+    let mut lasting = site.start("default", &format!("host load client {port} 1"));
+    lasting.wait_for(|client| {
+        client
+            .reports()
+            .pop()
+            .filter(|last| signatures(last) == ["looma"; 2])
+    });
+}
+
 fn weftls_server(site: &Site, flags: &str) -> (Process, u16) {
     let backend = TcpListener::bind("127.0.0.1:0").unwrap();
     let (target, port) = (backend.local_addr().unwrap(), free_port());

@@ -40,6 +40,7 @@ extern OSSL_LIB_CTX *stock;
 SSL_CTX *new_context(OSSL_LIB_CTX *library, enum side side, const char *identity);
 X509 *read_certificate(OSSL_LIB_CTX *library, const char *identity);
 EVP_PKEY *read_key(OSSL_LIB_CTX *library, const char *identity);
+size_t read16(const unsigned char *at);
 void watch(SSL *ssl, struct wire *wire);
 bool signed_as(const struct wire *wire, enum side side, const char *how);
 bool peer_is(SSL *ssl, const char *name);
@@ -60,6 +61,7 @@ void outside_tls(void);
 /* hosts.c. This must make the process's first context. */
 void under_another_default_library_context(void);
 
-/* hosts.c. Each needs a process to itself. */
+/* Each needs a process to itself. */
+void retried_hello(void);
 void forks(void);
 void filtered(void);

@@ -110,12 +110,17 @@ static int keep_a_check(X509_STORE_CTX *libssls, void *kept) {
     return X509_verify_cert(libssls);
 }
 
-/* Only Valgrind would see the freed connection being read. */
+static void *free_pair_there(void *pair) { return free_pair(pair), NULL; }
+
+/* Only Valgrind would be sure to see the freed connection being read. */
 static void with_a_chain_check_that_outlives_its_connection(void) {
+    pthread_t thread;
     X509_STORE_CTX *kept = X509_STORE_CTX_new();
     SSL_CTX *own = new_context(NULL, CLIENT, "client");
     SSL_CTX_set_cert_verify_callback(own, keep_a_check, kept);
-    expect(own, server, "looma", "looma");
+    struct pair *pair = new_pair(own, server);
+    CHECK(complete(pair) && signed_as(&pair->wire[CLIENT], SERVER, "looma"));
+    CHECK(pthread_create(&thread, NULL, free_pair_there, pair) == 0 && pthread_join(thread, NULL) == 0);
     X509_STORE_CTX_free(kept);
     SSL_CTX_free(own);
 }

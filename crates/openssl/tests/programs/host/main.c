@@ -3,6 +3,7 @@
  *   host scenarios                              runs every scenario, in memory
  *   host forks                                  forks while the provider's threads work
  *   host filtered                               shakes hands under a system call filter
+ *   host retry                                  answers a HelloRetryRequest late
  *   host serve IDENTITY [postgres]              prints its port, and reports one connection
  *   host connect IDENTITY PORT [postgres|mqtt]  reports one connection
  *   host load IDENTITY PORT THREADS             connects until its input ends, or for two minutes
@@ -135,6 +136,8 @@ int main(int count, char **words) {
         return forks(), 0;
     if (strcmp(command, "filtered") == 0)
         return filtered(), 0;
+    if (strcmp(command, "retry") == 0)
+        return retried_hello(), 0;
     if (strcmp(command, "time") == 0 && count == 5)
         return time_handshakes(words[2], words[3], atoi(words[4])), 0;
     CHECK(count > 2);

@@ -119,6 +119,16 @@ static void a_connection_that_shares_its_key_makes_its_own_choice(void) {
     free_pair(plain);
 }
 
+static void a_shared_key_is_not_replaced_under_a_connection_that_waits(void) {
+    struct pair *looma = new_pair(client, server), *plain = new_pair(stock_client, server);
+    CHECK(SSL_copy_session_id(plain->end[SERVER], looma->end[SERVER]));
+    stall_before_signing(plain);
+    stall_before_signing(looma);
+    CHECK(complete(plain) && signed_as(&plain->wire[CLIENT], SERVER, "plain") && complete(looma));
+    free_pair(looma);
+    free_pair(plain);
+}
+
 static void read_what_waits(struct pair *pair, enum side side) {
     char byte;
     CHECK(SSL_get_error(pair->end[side], SSL_read(pair->end[side], &byte, 1)) == SSL_ERROR_WANT_READ);
@@ -158,6 +168,74 @@ static void the_group_is(const char *group, const char *offered, const char *acc
     free_pair(pair);
 }
 
+/* Whichever group a client predicts, and whatever else it lists, a server chooses as it did. */
+static void a_server_chooses_the_group_that_it_would_without_the_provider(void) {
+    const char *groups[] = {"X25519MLKEM768", "SecP256r1MLKEM768", "X25519", "P-256", "X448", "P-384", "ffdhe2048"};
+    SSL_CTX *ours = new_context(NULL, SERVER, "classical"), *theirs = new_context(stock, SERVER, "classical");
+    for (int predicted = 2; predicted < 7; predicted++) {
+        for (int other = 0; other < predicted; other++) {
+            char list[64];
+            snprintf(list, sizeof list, "*%s:%s", groups[predicted], groups[other]);
+            struct pair *with = new_pair(stock_client, ours), *without = new_pair(stock_client, theirs);
+            CHECK(SSL_set1_groups_list(with->end[CLIENT], list) && complete(with));
+            CHECK(SSL_set1_groups_list(without->end[CLIENT], list) && complete(without));
+            CHECK(SSL_get_negotiated_group(with->end[CLIENT]) == SSL_get_negotiated_group(without->end[CLIENT]));
+            free_pair(with);
+            free_pair(without);
+        }
+    }
+    SSL_CTX_free(ours);
+    SSL_CTX_free(theirs);
+}
+
+/* Reads the hello that a client has just written, and blanks what TLS itself makes anew each time. */
+static int read_blanked_hello(struct pair *pair, unsigned char *hello, int capacity) {
+    int len = BIO_read(SSL_get_rbio(pair->end[SERVER]), hello, capacity);
+    unsigned char *at = hello + 5 + 38;
+    CHECK(len > 0);
+    memset(at - 32, 0, 32);
+    memset(at + 1, 0, at[0]);
+    at += 1 + at[0];
+    at += 2 + read16(at), at += 1 + at[0];
+    for (at += 2; at < hello + len; at += 4 + read16(at + 2))
+        if (read16(at) == TLSEXT_TYPE_key_share)
+            memset(at + 4, 0, read16(at + 2));
+    return len;
+}
+
+static void every_client_sends_the_same_hello(void) {
+    SSL_CTX *callers[] = {client, new_context(NULL, CLIENT, "level65")};
+    unsigned char hellos[2][8192];
+    int lens[2];
+    for (int at = 0; at < 2; at++) {
+        struct pair *pair = new_pair(callers[at], server);
+        CHECK(advance(pair, CLIENT) == 0);
+        lens[at] = read_blanked_hello(pair, hellos[at], sizeof hellos[at]);
+        free_pair(pair);
+        expect(callers[at], server, "looma", "looma");
+    }
+    CHECK(lens[0] == lens[1] && memcmp(hellos[0], hellos[1], lens[0]) == 0);
+    SSL_CTX_free(callers[1]);
+}
+
+/* The process begins to ask for Looma while one connection is between its two hellos. */
+void retried_hello(void) {
+    client = new_context(NULL, CLIENT, "client");
+    server = new_context(NULL, SERVER, "server");
+    struct pair *retried = new_pair(client, server);
+    CHECK(SSL_set1_groups_list(retried->end[SERVER], "P-384"));
+    CHECK(advance(retried, CLIENT) == 0 && advance(retried, SERVER) == 0);
+    int at_first = SSL_get_sigalgs(retried->end[SERVER], -1, NULL, NULL, NULL, NULL, NULL), later = at_first;
+    for (int turn = 0; turn < 4; turn++) {
+        struct pair *pair = new_pair(client, server);
+        CHECK(complete(pair));
+        later = SSL_get_sigalgs(pair->end[SERVER], -1, NULL, NULL, NULL, NULL, NULL);
+        free_pair(pair);
+    }
+    CHECK(later == at_first + 1 && complete(retried));
+    CHECK(SSL_get_sigalgs(retried->end[SERVER], -1, NULL, NULL, NULL, NULL, NULL) == at_first);
+}
+
 void negotiation(void) {
     client = new_context(NULL, CLIENT, "client");
     server = new_context(NULL, SERVER, "server");
@@ -178,8 +256,11 @@ void negotiation(void) {
     connections_that_take_turns_keep_their_own_choice();
     a_connection_that_is_used_again_forgets_its_last_peer();
     a_connection_that_shares_its_key_makes_its_own_choice();
+    a_shared_key_is_not_replaced_under_a_connection_that_waits();
     sessions_resume();
     a_client_signs_after_the_handshake();
+    every_client_sends_the_same_hello();
+    a_server_chooses_the_group_that_it_would_without_the_provider();
     the_group_is("X25519MLKEM768", NULL, NULL);
     the_group_is("x25519_hqc1", "x25519_hqc1", NULL);
     the_group_is("p384_hqc3", NULL, "p384_hqc3");

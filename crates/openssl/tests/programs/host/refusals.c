@@ -28,25 +28,40 @@ static int allow_all(const SSL *ssl, const SSL_CTX *context, int question, int b
     return 1;
 }
 
-static void a_verifier_honours_the_ban(enum side signer, bool has_own_callback) {
+static void a_verifier_honours_the_ban(enum side signer) {
     SSL_CTX *cheat = ignoring_the_ban(signer);
     struct pair *pair = signer == CLIENT ? new_pair(cheat, server) : new_pair(client, cheat);
-    if (has_own_callback)
-        SSL_set_security_callback(pair->end[!signer], allow_all);
     CHECK(!complete(pair) && signed_as(&pair->wire[signer], signer, "looma"));
     CHECK(errors_mention("its certificate forbids Looma"));
     free_pair(pair);
     SSL_CTX_free(cheat);
 }
 
-static void a_host_with_its_own_security_callback_signs_plainly(enum side side) {
+static void a_callback_that_allows_everything_gets_plain_signatures(enum side side) {
     SSL_CTX *own = new_context(NULL, side, "other");
     SSL_CTX_set_security_callback(own, allow_all);
-    if (side == CLIENT)
-        expect(own, server, "plain", "looma");
-    else
-        expect(client, own, "looma", "plain");
+    struct pair *first = side == CLIENT ? new_pair(own, server) : new_pair(client, own);
+    CHECK(complete(first) && signed_as(&first->wire[side], side, "plain") && signed_as(&first->wire[side], !side, "plain"));
+
+    /* Neither the host's own open chain checks nor a shared certificate make a difference. */
+    X509_STORE_CTX *checks[16];
+    for (int at = 0; at < 16; at++)
+        CHECK((checks[at] = X509_STORE_CTX_new()) && X509_STORE_CTX_init(checks[at], NULL, NULL, NULL));
+    struct pair *second = side == CLIENT ? new_pair(own, server) : new_pair(client, own);
+    CHECK(SSL_copy_session_id(second->end[side], first->end[side]) && complete(second));
+    for (int at = 0; at < 16; at++)
+        X509_STORE_CTX_free(checks[at]);
+    free_pair(first);
+    free_pair(second);
     SSL_CTX_free(own);
+}
+
+static void a_callback_that_insists_on_the_signal_is_told_the_cure(enum side side) {
+    struct pair *pair = new_pair(client, server);
+    SSL_set_security_callback(pair->end[side], allow_all);
+    CHECK(SSL_set1_sigalgs_list(pair->end[side], "mldsa44:weftls_looma"));
+    CHECK(!complete(pair) && errors_mention("looma_verifying = off"));
+    free_pair(pair);
 }
 
 /* A sound signature that nobody has seen yet, over the right bytes, is still good only inside libssl. */
@@ -117,9 +132,9 @@ void refusals(void) {
     server = new_context(NULL, SERVER, "server");
 
     for (enum side side = CLIENT; side <= SERVER; side++) {
-        a_verifier_honours_the_ban(side, false);
-        a_verifier_honours_the_ban(side, true);
-        a_host_with_its_own_security_callback_signs_plainly(side);
+        a_verifier_honours_the_ban(side);
+        a_callback_that_allows_everything_gets_plain_signatures(side);
+        a_callback_that_insists_on_the_signal_is_told_the_cure(side);
     }
     only_a_handshake_accepts_looma(stock_client, "plain", 1);
     only_a_handshake_accepts_looma(client, "looma", 0);

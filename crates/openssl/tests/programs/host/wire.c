@@ -45,7 +45,7 @@ SSL_CTX *new_context(OSSL_LIB_CTX *library, enum side side, const char *identity
     return context;
 }
 
-static size_t read16(const unsigned char *at) { return at[0] << 8 | at[1]; }
+size_t read16(const unsigned char *at) { return at[0] << 8 | at[1]; }
 
 /* libssl may not have checked a hello yet, but the peers here send only sound ones. */
 static void note_share(unsigned char *share, const unsigned char *hello, size_t len, enum side side) {
