@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use weftls_enroll::client::{Builder, Client, Fingerprint};
 use weftls_enroll::wire::Token;
 use weftls_pki::Algorithm;
-use weftls_proxy::Address;
+use weftls_proxy::{Address, Feed};
 
 use self::hook::Hook;
 use crate::console;
@@ -70,15 +69,15 @@ pub(crate) struct Args {
     /// Know the CA by these roots until this host has joined
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
-    /// Renew now, even if that is not due
+    /// Renew now, even if that is not due; if --token-file holds a new token, join with that
     #[arg(long, conflicts_with = "daemon")]
     force: bool,
     /// Keep running, and renew whenever that is due
     #[arg(long)]
     daemon: bool,
-    /// With --daemon, fetch roots and revocation lists this often, as well as on SIGHUP
-    #[arg(long, default_value = "1m", value_name = "TIME", value_parser = timeout)]
-    timed_reload: Duration,
+    /// With --daemon, also look for new roots and revocation lists this often; over 5m, only then and on SIGHUP
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
+    timed_reload: Option<Duration>,
     /// A shell command to run after each change to the directory, such as "nginx -s reload"
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
@@ -94,12 +93,12 @@ impl Args {
         };
         weftls_os::forbid_core_dumps().context("cannot turn core dumps off")?;
         let _flush = self.logs.start()?;
-        let client = builder.interval(self.timed_reload).open()?;
+        let client = builder.open()?;
         let hook = Hook::new(self.exec, directory);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build()?;
         let outcome = match self.daemon {
-            true => runtime.block_on(until_stopped(client, hook)),
+            true => runtime.block_on(until_stopped(&client, self.timed_reload, hook)),
             false => runtime.block_on(once(&client, self.force, hook, directory)),
         };
         // An exchange with the CA may still be running, and it is safe to abandon at any point.
@@ -131,11 +130,23 @@ async fn once(
     ))
 }
 
-async fn until_stopped(client: Client, hook: Hook) -> anyhow::Result<()> {
+async fn until_stopped(
+    client: &Client,
+    interval: Option<Duration>,
+    hook: Hook,
+) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let feed = Feed::start(client.source()?, interval)?;
+    let prompt = async {
+        while hangup.recv().await.is_some() {
+            feed.prompt();
+        }
+    };
     tokio::select! {
-        failure = keep_fresh(client, hook) => return failure,
+        failure = tell_of_changes(feed.clone(), hook) => return failure,
+        () = prompt => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -143,29 +154,24 @@ async fn until_stopped(client: Client, hook: Hook) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn keep_fresh(client: Client, mut hook: Hook) -> anyhow::Result<()> {
-    let mut hangup = signal(SignalKind::hangup())?;
-    let joining = client.clone();
-    spawn_blocking(move || joining.join_patiently()).await??;
+async fn tell_of_changes(mut feed: Feed, mut hook: Hook) -> anyhow::Result<()> {
+    feed.joined().await?;
     // The last errors of refreshing and of the hook. One that persists is logged only once.
-    let mut reported = [None, None];
+    let mut reported: [Option<String>; 2] = [None, None];
     loop {
-        let refreshing = client.clone();
-        let refreshed = spawn_blocking(move || refreshing.refresh()).await?;
-        let outcomes = [refreshed.map_err(Into::into), hook.run_if_changed().await];
-        let errors = outcomes.map(|outcome| outcome.err().map(|error| format!("{error:#}")));
-        for error in errors
-            .iter()
-            .filter(|it| it.is_some() && !reported.contains(it))
-        {
-            warn!(error, "cannot refresh the identity; trying again");
-        }
-        let pause = match &errors {
-            [_, Some(_)] => client.pause().min(HOOK_RETRY),
-            [_, None] => client.pause(),
+        let retry = reported[1].as_ref().map_or(Duration::MAX, |_| HOOK_RETRY);
+        let refreshing = match tokio::time::timeout(retry, feed.refreshed()).await {
+            Ok(refreshed) => refreshed.err().map(|error| error.cause),
+            Err(_) => reported[0].clone(),
         };
+        let telling = hook.run_if_changed().await.err();
+        let errors = [refreshing, telling.map(|error| format!("{error:#}"))];
+        for error in &errors {
+            if error.is_some() && !reported.contains(error) {
+                warn!(error, "cannot refresh the identity; trying again");
+            }
+        }
         reported = errors;
-        let _ = tokio::time::timeout(pause, hangup.recv()).await;
     }
 }
 

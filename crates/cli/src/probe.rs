@@ -68,7 +68,7 @@ impl Args {
         let upstream = self.verify.upstream(&self.address)?.quic(self.quic);
         // A probe must not spend a token, nor wait for a CA.
         anyhow::ensure!(
-            config.credentials.is_prepared(),
+            !config.credentials.is_joining(),
             "this host has not joined: run `weftls enroll` first"
         );
         let loaded = config.load()?;

@@ -11,6 +11,9 @@ pub(crate) struct TrustArgs {
     /// The roots to trust; the system's are never used
     #[arg(long, env = "CACERT_PATH", value_name = "FILE")]
     pub(crate) cacert: Option<PathBuf>,
+    /// More roots to trust, beside those of --cacert or of the CA; it may be empty; repeatable
+    #[arg(long, value_name = "FILE")]
+    extra_cacert: Vec<PathBuf>,
     /// A file of certificate revocation lists; repeatable
     #[arg(long, value_name = "FILE")]
     crl: Vec<PathBuf>,
@@ -36,6 +39,10 @@ impl TrustArgs {
     /// Adds all but the roots.
     pub(crate) fn apply(&self, files: CredentialFiles) -> CredentialFiles {
         let mut files = files.require_crl(self.require_crl);
+        files = self
+            .extra_cacert
+            .iter()
+            .fold(files, CredentialFiles::extra_roots);
         files = self.crl.iter().fold(files, CredentialFiles::crl);
         files = self
             .trust_domain

@@ -14,88 +14,92 @@
 //!
 //! Everything here blocks, and needs no runtime. Logs go to [`tracing`].
 
-use std::error::Error as StdError;
 use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tracing::warn;
+use weftls::internal::{CredentialSource, Follower, SourceError};
 use weftls::{Credentials, Endpoint};
 use weftls_pki::{Algorithm, Identity};
-use weftls_proxy::{CredentialFiles, CredentialSource};
-use zeroize::Zeroizing;
 
-use self::directory::{CERTIFICATE, Directory, KEY, ROOTS};
 pub use self::error::Error;
-use self::held::Held;
-use self::round::Agent;
-use self::schedule::Schedule;
+use self::member::Member;
+use self::options::Options;
+use self::round::Occasion;
 #[doc(hidden)]
 pub use self::secret::Secret;
+use self::subscription::{POLL_INTERVAL, Subscription};
 pub use crate::wire::Fingerprint;
 
+mod anchor;
 mod directory;
 mod error;
 mod held;
+mod line;
+mod member;
+mod options;
+mod progress;
 mod round;
 mod schedule;
 mod secret;
 mod service;
+mod subscription;
 mod tls;
 
 /// One host's membership of a fleet. Clones share it.
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
+pub struct Client {
+    member: Arc<Member>,
+    interval: Option<Duration>,
+}
 
 impl Client {
     /// A client of the CA at `HOST:PORT`, which keeps its identity in `directory`.
     pub fn builder(ca: impl Into<String>, directory: impl Into<PathBuf>) -> Builder {
-        Builder {
+        let options = Options {
             ca: ca.into(),
             directory: directory.into(),
-            token_file: None,
-            fingerprint: None,
-            first_roots: None,
-            algorithm: None,
-            interval: Duration::from_secs(60),
-        }
+            ..Options::default()
+        };
+        let interval = None;
+        Builder { options, interval }
     }
 
     /// The certificate and its key, once the host has joined.
     pub fn identity(&self) -> Option<Identity> {
-        self.held().map(|held| held.identity.clone())
+        self.member.credentials()?.identities().first().cloned()
     }
 
     /// The identity, roots and revocation lists as they are now.
     pub fn credentials(&self) -> Result<Credentials, Error> {
-        let credentials = self.held().map(|held| held.credentials());
+        let credentials = self.member.credentials().map(Arc::unwrap_or_clone);
         credentials.ok_or_else(|| Error::local("this host has not joined yet"))
     }
 
     /// Has `endpoint` follow every renewal and revocation, for as long as the result is kept.
     pub fn keep_fresh(&self, endpoint: &Endpoint) -> Result<Renewal, Error> {
-        let (client, endpoint) = (self.clone(), endpoint.clone());
-        let (stop, stopped) = mpsc::channel();
-        let follow = move || {
-            let mut applied: Option<Arc<Held>> = None;
-            while stopped.recv_timeout(client.pause()) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let mut outcome = client.refresh();
-                if let Some(held) = client.held().filter(|held| applied.as_ref() != Some(held)) {
-                    match held.apply_to(&endpoint) {
-                        Ok(()) => applied = Some(held),
-                        Err(error) => outcome = Err(error),
-                    }
-                }
-                if let Err(error) = outcome {
-                    warn!(error = error.to_string(), "cannot refresh the credentials");
+        let (member, endpoint) = (self.member.clone(), endpoint.clone());
+        let mut applied: Option<Arc<Credentials>> = None;
+        let apply = move |refreshed: Result<(), SourceError>| {
+            let mut failure = refreshed.err().map(|error| error.cause);
+            if let Some(new) = member.credentials()
+                && !applied.as_ref().is_some_and(|old| Arc::ptr_eq(old, &new))
+            {
+                match endpoint.reload(Credentials::clone(&new)) {
+                    Ok(()) => applied = Some(new),
+                    Err(error) => failure = Some(error.to_string()),
                 }
             }
+            if let Some(error) = failure {
+                warn!(error, "cannot refresh the credentials");
+            }
         };
-        let thread = thread::Builder::new().name("weftls-enroll".into());
-        thread.spawn(follow).map_err(Error::local)?;
-        Ok(Renewal { _stop: stop })
+        let follower = Follower::spawn(self.source()?, self.interval, apply);
+        let _follower = follower.map_err(Error::local)?;
+        Ok(Renewal { _follower })
     }
 
     /// Fetches the roots and revocation lists, and joins or renews if that is due.
@@ -103,21 +107,23 @@ impl Client {
     /// After an error some of that may still have happened. If the directory could not be written,
     /// [`credentials`](Self::credentials) has the news all the same.
     pub fn refresh(&self) -> Result<(), Error> {
-        self.run(false)
+        self.run(Occasion::Due)
     }
 
     /// Like [`refresh`](Self::refresh), but renews whether or not that is due.
+    ///
+    /// If the token's file holds another token than the host joined with, it joins with that.
     pub fn renew(&self) -> Result<(), Error> {
-        self.run(true)
+        self.run(Occasion::Forced)
     }
 
     /// Joins unless the host has done so, and keeps trying for as long as the CA is out of reach.
     pub fn join_patiently(&self) -> Result<(), Error> {
         let mut reported = String::new();
-        while self.held().is_none() {
+        while self.identity().is_none() {
             match self.refresh() {
                 // With a certificate that could not be saved we can serve, and save it later.
-                Err(error) if self.held().is_none() => {
+                Err(error) if self.identity().is_none() => {
                     if !error.is_transient() {
                         return Err(error);
                     }
@@ -135,66 +141,27 @@ impl Client {
 
     /// How long a loop of your own should wait before the next [`refresh`](Self::refresh).
     pub fn pause(&self) -> Duration {
-        self.due().min(self.0.interval)
+        let interval = self.interval.unwrap_or(POLL_INTERVAL);
+        self.member.schedule().due().min(interval)
     }
 
-    /// The identity's files, for a [`Reloader`](weftls_proxy::Reloader) that drives this client.
-    pub fn files(&self) -> CredentialFiles {
-        let path = |name| self.0.directory.join(name);
-        CredentialFiles::new(path(ROOTS))
-            .identity(path(CERTIFICATE), path(KEY))
-            .source(Arc::new(self.clone()))
+    /// This client for one [`Follower`].
+    #[doc(hidden)]
+    pub fn source(&self) -> Result<Arc<dyn CredentialSource>, Error> {
+        let subscription = Subscription::new(self.member.clone());
+        Ok(Arc::new(subscription.map_err(Error::local)?))
     }
 
-    fn run(&self, force: bool) -> Result<(), Error> {
-        let mut agent = lock(&self.0.agent);
-        let may_ask = force || lock(&self.0.schedule).may_ask();
-        let report = weftls_http::block_on(agent.round(may_ask, force));
-        let (asked, outcome) = report.unwrap_or_else(|cause| (false, Err(Error::local(cause))));
-        let held = agent.held();
-        lock(&self.0.schedule).record(held.as_deref(), asked, &outcome);
-        *lock(&self.0.held) = held;
-        outcome
-    }
-
-    fn held(&self) -> Option<Arc<Held>> {
-        lock(&self.0.held).clone()
-    }
-}
-
-impl CredentialSource for Client {
-    fn is_prepared(&self) -> bool {
-        self.held().is_some()
-    }
-
-    fn prepare(&self) -> Result<(), Box<dyn StdError + Send + Sync>> {
-        Ok(self.join_patiently()?)
-    }
-
-    fn refresh(&self) -> Result<(), Box<dyn StdError + Send + Sync>> {
-        Ok(self.run(false)?)
-    }
-
-    fn due(&self) -> Duration {
-        lock(&self.0.schedule).due(SystemTime::now())
-    }
-
-    fn read(&self, path: &Path) -> Option<Zeroizing<Vec<u8>>> {
-        let held = self.held()?;
-        let text = match path.strip_prefix(&self.0.directory).ok()?.to_str()? {
-            CERTIFICATE => held.identity.chain_pem(),
-            KEY => return Some(held.key_pem()),
-            ROOTS => held.trusted.roots_pem() + &held.trusted.lists_pem(),
-            _ => return None,
-        };
-        Some(text.into_bytes().into())
+    fn run(&self, occasion: Occasion) -> Result<(), Error> {
+        let round = async { self.member.round(occasion, &mut None).await };
+        weftls_http::block_on(round).map_err(Error::local)?
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("directory", &self.0.directory)
+            .field("directory", &self.member.directory)
             .finish_non_exhaustive()
     }
 }
@@ -203,21 +170,17 @@ impl fmt::Debug for Client {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    ca: String,
-    directory: PathBuf,
-    token_file: Option<PathBuf>,
-    fingerprint: Option<Fingerprint>,
-    first_roots: Option<PathBuf>,
-    algorithm: Option<Algorithm>,
-    interval: Duration,
+    options: Options,
+    interval: Option<Duration>,
 }
 
 impl Builder {
     /// Joins with the token in this file: one from `weftls ca token`, or a Kubernetes one.
     ///
-    /// It is read only when there is no certificate, or the CA will not renew the one there is.
+    /// A host that has joined uses it again only if the CA will not renew its certificate, or on
+    /// [`Client::renew`] if it is a new one. A Kubernetes token is used for every renewal.
     pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.token_file = Some(path.into());
+        self.options.token_file = Some(path.into());
         self
     }
 
@@ -225,32 +188,35 @@ impl Builder {
     ///
     /// A Kubernetes token needs this or [`first_roots`](Self::first_roots).
     pub fn fingerprint(mut self, fingerprint: Fingerprint) -> Self {
-        self.fingerprint = Some(fingerprint);
+        self.options.fingerprint = Some(fingerprint);
         self
     }
 
     /// Knows the CA by the roots in this file until the host has joined.
     pub fn first_roots(mut self, path: impl Into<PathBuf>) -> Self {
-        self.first_roots = Some(path.into());
+        self.options.first_roots = Some(path.into());
         self
     }
 
     /// Sets the algorithm of new keys. The default is that of the present key, or else ML-DSA-44.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
-        self.algorithm = Some(algorithm);
+        self.options.algorithm = Some(algorithm);
         self
     }
 
-    /// Sets how often [`Client::keep_fresh`] fetches roots and lists. The default is a minute.
+    /// Has [`Client::keep_fresh`] look for new roots and lists at least this often.
+    ///
+    /// It keeps a connection on which the CA tells it of them at once, unless this is over five
+    /// minutes.
     pub fn interval(mut self, interval: Duration) -> Self {
-        self.interval = interval;
+        self.interval = Some(interval);
         self
     }
 
     /// Opens the directory, and joins if it holds no identity. With one, the CA may be down.
     pub fn start(self) -> Result<Client, Error> {
         let client = self.open()?;
-        if client.held().is_none() {
+        if client.identity().is_none() {
             client.refresh()?;
         }
         Ok(client)
@@ -258,15 +224,10 @@ impl Builder {
 
     /// Reads the directory, or else checks the means to join. It sends and writes nothing.
     pub fn open(self) -> Result<Client, Error> {
-        let (directory, interval) = (self.directory.clone(), self.interval);
-        let agent = Agent::open(Directory::new(directory.clone()), self)?;
-        Ok(Client(Arc::new(Inner {
-            held: Mutex::new(agent.held()),
-            agent: Mutex::new(agent),
-            schedule: Mutex::default(),
-            directory,
-            interval,
-        })))
+        Ok(Client {
+            member: Arc::new(Member::open(self.options)?),
+            interval: self.interval,
+        })
     }
 }
 
@@ -274,18 +235,5 @@ impl Builder {
 #[derive(Debug)]
 #[must_use = "renewal stops when this is dropped"]
 pub struct Renewal {
-    _stop: mpsc::Sender<()>,
-}
-
-struct Inner {
-    /// Locked for a whole round with the CA. So readers use the copies below.
-    agent: Mutex<Agent>,
-    held: Mutex<Option<Arc<Held>>>,
-    schedule: Mutex<Schedule>,
-    directory: PathBuf,
-    interval: Duration,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    _follower: Follower,
 }

@@ -8,17 +8,20 @@ mod metrics;
 mod routes;
 mod upkeep;
 mod view;
+mod waiting;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use weftls::internal::BuilderExt;
+use weftls::internal::{BuilderExt, Slot};
+use weftls::tokio_rustls::server::TlsStream;
 use weftls::{Auth, Builder, ConnectionInfo};
 use weftls_pki::directory::Terms;
 use weftls_pki::{CaDirectory, Error, Request, Usage};
@@ -28,6 +31,7 @@ use self::enrolling::{Caller, Desk};
 use self::metrics::Metrics;
 use self::upkeep::Upkeep;
 use self::view::Views;
+use self::waiting::{Room, Visit};
 use crate::kubernetes::Cluster;
 
 /// What the operator of a [`Server`] chooses.
@@ -66,7 +70,7 @@ pub struct Server {
 
 impl Server {
     /// Reads the CA's state and signs the service's first certificate. This blocks, and writes
-    /// nothing until the [`credentials`](Self::credentials) are prepared or reloaded.
+    /// nothing until it [listens](Self::listen).
     pub fn new(ca: CaDirectory, settings: Settings) -> Result<Self, Error> {
         let Settings {
             names,
@@ -82,15 +86,10 @@ impl Server {
         })
     }
 
-    /// Its own certificate and key, which stay in memory. The [`Reloader`] that watches these also
-    /// drives the upkeep: renewing them, signing lists when they are due, and pruning.
-    ///
-    /// [`Reloader`]: weftls_proxy::Reloader
+    /// Its own certificate and key, which stay in memory. Whatever follows these also drives the
+    /// upkeep: renewing them, signing lists when they are due, and pruning.
     pub fn credentials(&self) -> CredentialFiles {
-        CredentialFiles::new(upkeep::ROOT)
-            .identity(upkeep::IDENTITY, upkeep::IDENTITY)
-            .presented_as(Usage::Server)
-            .source(self.upkeep.clone())
+        CredentialFiles::of_source(self.upkeep.clone()).presented_as(Usage::Server)
     }
 
     /// Starts serving. `tls` is a [view](weftls::Endpoint::view) of an endpoint that has the
@@ -103,8 +102,18 @@ impl Server {
     ) -> Result<Service, weftls::Error> {
         // The CA knows each certificate that may renew, and can say why it refuses one.
         let endpoint = tls.danger_defer_client_chain(true).build()?;
-        let server = self.clone();
-        let converse = move |stream, info, source| server.clone().converse(stream, info, source);
+        self.upkeep.start();
+        let (server, limits) = (
+            self.clone(),
+            limits.without_targets().keep_alive(Some(KEEP_ALIVE)),
+        );
+        let waiting = self.desk.views.metrics.waiting.clone();
+        let room = Room::new(limits.max_lasting(), waiting, self.draining.subscribe());
+        let room = Arc::new(room);
+        let converse = move |stream, info: ConnectionInfo, source, slot| {
+            let visit = server.receive(&info, source, room.clone());
+            server.clone().converse(stream, visit, slot)
+        };
         Ok(Service::public(
             listener,
             endpoint.with_alpn(["http/1.1"]),
@@ -128,22 +137,48 @@ impl Server {
         self.desk.views.metrics.register(registry);
     }
 
-    async fn converse(
-        self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        info: ConnectionInfo,
-        source: Option<SocketAddr>,
-    ) {
+    fn receive(&self, info: &ConnectionInfo, source: Option<SocketAddr>, room: Arc<Room>) -> Visit {
         // A stolen Looma batch or session must not buy a lasting identity.
         let has_signed = matches!(info.peer_auth(), Auth::Key(_));
         let caller = Caller {
             source,
             certificate: info.peer().filter(|_| has_signed).cloned(),
         };
+        self.desk.witness(&caller);
+        Visit::new(caller, room, &self.desk.views.current())
+    }
+
+    async fn converse(
+        self,
+        mut stream: TlsStream<impl AsyncRead + AsyncWrite + Unpin>,
+        visit: Visit,
+        mut slot: Slot,
+    ) {
+        // Thousands of hosts get a new list at the same moment.
+        stream.get_mut().1.set_buffer_limit(Some(SEND_BUFFER));
+        let mut limits = HTTP_LIMITS;
+        if visit.is_member(&self.desk.views.current()) {
+            limits.age = Duration::MAX;
+        }
         let mut draining = self.draining.subscribe();
-        let drained = async { drop(draining.wait_for(|is_draining| *is_draining).await) };
-        let respond = |request| routes::respond(&self.desk, &caller, request);
-        weftls_http::serve(stream, HTTP_LIMITS, drained, respond).await;
+        let ending = async {
+            tokio::select! {
+                _ = draining.wait_for(|is_draining| *is_draining) => {}
+                () = visit.dismissed.notified() => {}
+            }
+        };
+        let respond = |request| routes::respond(&self.desk, &visit, request);
+        let mut serving = pin!(weftls_http::serve(&mut stream, limits, ending, respond));
+        let seated = async {
+            tokio::select! {
+                () = &mut serving => false,
+                () = visit.seated.notified() => true,
+            }
+        };
+        if slot.unless_evicted(seated).await == Some(true) {
+            slot.trust();
+            serving.await;
+        }
     }
 }
 
@@ -153,14 +188,14 @@ impl fmt::Debug for Server {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
+/// The times are long for the sake of slow links. Whoever dawdles can be evicted meanwhile.
 const HTTP_LIMITS: weftls_http::Limits = weftls_http::Limits {
     head_bytes: 32 << 10,
-    idle: Duration::from_secs(30),
-    age: Duration::from_secs(60),
+    idle: Duration::from_secs(120),
+    age: Duration::from_secs(30 * 60),
     grace: Duration::from_secs(60),
     single_request: false,
 };
+const SEND_BUFFER: usize = 16 << 10;
+/// Longer than any wait, because the usual probes would take more bytes than all else together.
+const KEEP_ALIVE: Duration = Duration::from_secs(10 * 60);

@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 /// The roots to trust, the intermediates in use, and the links between roots.
 pub const CACERTS: &str = "/.well-known/est/cacerts";
-/// The revocation lists (RFC 8295).
+/// The revocation lists (RFC 8295). A host may wait here for newer ones, or post a lost one.
 pub const CRLS: &str = "/.well-known/est/crls";
 /// Every root and issuing CA that there has been, with the links between them.
 pub const HISTORY: &str = "/weftls/v1/history";
@@ -20,6 +20,12 @@ pub const ENROLL: &str = "/.well-known/est/simpleenroll";
 pub const REENROLL: &str = "/.well-known/est/simplereenroll";
 /// The media type of a request.
 pub const PKCS10: &str = "application/pkcs10";
+/// The media type of revocation lists.
+pub const CRLS_ONLY: &str = "application/pkcs7-mime; smime-type=crls-only";
+/// The header in which a host says how long it will wait for a change (RFC 7240).
+pub const PREFER: &str = "prefer";
+/// The most that a body may hold. Lists that fit in this fit in a file that can be read back.
+pub const MAX_LISTS_BYTES: usize = 15 << 20;
 
 /// The body of an EST message: base64, in the lines of 64 that OpenSSL expects.
 pub fn encode(der: &[u8]) -> String {

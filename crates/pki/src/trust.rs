@@ -86,6 +86,19 @@ impl Trust {
         trust.with_crls(name, blocks.iter().filter(|block| block.kind == Kind::Crl))
     }
 
+    /// Adds the contents of another bundle, unless they are only white space.
+    pub fn with_root_bytes(mut self, name: &str, bytes: &[u8]) -> Result<Self, Error> {
+        if file::to_text(bytes).trim().is_empty() {
+            return Ok(self);
+        }
+        let added = Self::from_bytes(name, bytes)?;
+        self.own = Arc::new(self.own.join(&added.own)?);
+        self.subjects = distinct_subjects(self.bundles());
+        self.lists.extend(added.lists);
+        self.lists.match_with(&self.bundles().collect::<Vec<_>>())?;
+        Ok(self)
+    }
+
     /// Adds the revocation lists in a file, PEM or DER.
     ///
     /// - A certificate is refused if any list from its issuer names it. An issuer with no list has

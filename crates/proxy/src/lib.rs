@@ -17,7 +17,7 @@ pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
 pub use crate::probe::Probe;
-pub use crate::reload::{CredentialFiles, CredentialSource, LoadError, Reloader};
+pub use crate::reload::{CredentialFiles, Feed, LoadError, Reloader};
 pub use crate::server::Backend;
 pub use crate::service::Service;
 pub use crate::socket::Socket;

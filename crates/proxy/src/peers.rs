@@ -2,41 +2,53 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use weftls::Endpoint;
 use weftls::pki::Usage;
 use weftls::rustls::pki_types::{CertificateDer, UnixTime};
+use weftls_os::sync::lock;
 
 use crate::reload::Reloader;
 
 /// The peers of all routes, including those of removed routes that are still draining.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Watchlist(Arc<Mutex<Vec<Weak<Peers>>>>);
+pub(crate) struct Watchlist {
+    routes: Arc<Mutex<Vec<Weak<Peers>>>>,
+    newcomers: Arc<Notify>,
+}
 
 impl Watchlist {
     pub(crate) fn add(&self, peers: &Arc<Peers>) {
-        lock(&self.0).push(Arc::downgrade(peers));
+        peers.newcomers.get_or_init(|| self.newcomers.clone());
+        lock(&self.routes).push(Arc::downgrade(peers));
+        self.newcomers.notify_one();
     }
 
     /// Judges everyone again after each reload, and each newcomer once, since its handshake may
     /// have begun before one.
     pub(crate) async fn watch(&self, reloader: &Reloader) -> Infallible {
-        let mut judged_under = 0;
+        let mut changes = reloader.changes();
         loop {
-            sleep(PERIOD).await;
-            let reloads = reloader.record().applied;
-            let everyone = mem::replace(&mut judged_under, reloads) != reloads;
+            // Newcomers are judged in batches, so that a busy route pays for few wakings.
+            let newcomers = async {
+                self.newcomers.notified().await;
+                sleep(PERIOD).await;
+            };
+            let everyone = tokio::select! {
+                biased;
+                Ok(()) = changes.changed() => true,
+                () = newcomers => false,
+            };
             let mut due = Vec::new();
-            lock(&self.0).retain(|peers| {
+            lock(&self.routes).retain(|peers| {
                 let peers = peers.upgrade();
-                peers.map(|it| due.extend(it.due(everyone))).is_some()
+                peers.map(|peers| due.extend(peers.due(everyone))).is_some()
             });
             if !due.is_empty() {
                 let judge = |(peer, judge): (Arc<Peer>, Endpoint)| {
@@ -56,6 +68,8 @@ pub(crate) struct Peers {
     table: Mutex<HashMap<Key, Weak<Peer>>>,
     /// The route's rules, if it ends the connections of those whom they no longer admit.
     judge: Mutex<Option<Endpoint>>,
+    /// Wakes the [`Watchlist`] that this is on.
+    newcomers: OnceLock<Arc<Notify>>,
 }
 
 impl Peers {
@@ -78,6 +92,9 @@ impl Peers {
             verdict: watch::Sender::new(None),
         });
         table.insert(key, Arc::downgrade(&peer));
+        if let Some(newcomers) = self.newcomers.get() {
+            newcomers.notify_one();
+        }
         peer
     }
 
@@ -125,7 +142,10 @@ impl Peer {
     pub(crate) async fn dismissed(&self) -> String {
         let mut verdict = self.verdict.subscribe();
         let reason = verdict.wait_for(Option::is_some).await;
-        reason.ok().and_then(|it| it.clone()).unwrap_or_default()
+        reason
+            .ok()
+            .and_then(|reason| reason.clone())
+            .unwrap_or_default()
     }
 
     pub(crate) fn is_dismissed(&self) -> bool {
@@ -158,15 +178,11 @@ impl Drop for Peer {
         // The entry may be a newer one for the same chain.
         if table
             .get(&self.key)
-            .is_some_and(|it| it.strong_count() == 0)
+            .is_some_and(|entry| entry.strong_count() == 0)
         {
             table.remove(&self.key);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 const PERIOD: Duration = Duration::from_secs(1);

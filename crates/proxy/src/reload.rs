@@ -1,20 +1,22 @@
 //! Keeping an endpoint's credentials in step with their files.
 
 use std::convert::Infallible;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::hash::RandomState;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
+use weftls::internal::SourceError;
 use weftls::{Credentials, Endpoint};
+use weftls_os::sync::lock;
 
 use self::error::Cause;
 pub use self::error::LoadError;
-use self::files::Contents;
 pub use self::files::CredentialFiles;
-pub use self::source::CredentialSource;
+use self::files::Version;
+pub use self::source::Feed;
 use self::validity::Dates;
 
 mod error;
@@ -41,7 +43,7 @@ impl Reloader {
         let endpoint = build(credentials).map_err(|error| files.blame(error))?;
         dates.log_warnings();
         let hasher = RandomState::new();
-        let loaded = Mutex::new(fingerprint(&hasher, &contents));
+        let loaded = Mutex::new(contents.version(&hasher));
         drop(contents);
         Ok(Self(Arc::new(Inner {
             in_use: Mutex::new(InUse {
@@ -55,12 +57,14 @@ impl Reloader {
                 dates,
                 last_success: SystemTime::now(),
                 error: None,
+                source_error: None,
                 routes_error: None,
                 applied: 0,
                 unchanged: 0,
                 failed: 0,
             }),
             failed: Notify::new(),
+            changes: watch::Sender::new(()),
         })))
     }
 
@@ -83,30 +87,42 @@ impl Reloader {
     /// Reads the files again. If that fails, the old credentials serve on, the error is logged
     /// and shown by [`Status`](crate::Status), and [`watch`](Self::watch) keeps trying.
     pub async fn reload(&self) {
-        let inner = self.0.clone();
-        let _ = tokio::task::spawn_blocking(move || inner.reload()).await;
+        self.reload_after(None).await;
     }
 
     /// Reloads every `interval`, and every second for as long as reloading fails.
     ///
-    /// With a [`CredentialSource`], no interval means a minute, and the source paces the retries.
+    /// Beside a source, no interval means a minute.
     pub async fn watch(&self, interval: Option<Duration>) -> Infallible {
-        let source = self.0.in_use().files.source.clone();
-        let source = source.as_ref();
-        let interval = interval.unwrap_or(source.map_or(Duration::MAX, |_| SOURCE_INTERVAL));
+        let has_source = self.0.in_use().files.source().is_some();
+        let interval = interval.or(has_source.then_some(SOURCE_INTERVAL));
+        let interval = interval.unwrap_or(Duration::MAX);
         loop {
             let failed = self.0.failed.notified();
-            if let Some(source) = source {
-                if timeout(interval.min(source.due()), failed).await.is_ok() {
-                    continue;
-                }
-            } else if self.0.record().error.is_some() {
+            if self.0.record().error.is_some() {
                 tokio::time::sleep(interval.min(RETRY_INTERVAL)).await;
             } else if timeout(interval, failed).await.is_ok() {
                 continue;
             }
             self.reload().await;
         }
+    }
+
+    /// Reloads after each refresh of the source. One that fails may still have brought a revocation.
+    pub(crate) async fn follow(&self, mut feed: Feed) -> Infallible {
+        loop {
+            self.reload_after(Some(feed.refreshed().await)).await;
+        }
+    }
+
+    /// Is marked each time that other credentials or routes have taken effect.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    async fn reload_after(&self, refreshed: Option<Result<(), SourceError>>) {
+        let inner = self.0.clone();
+        let _ = tokio::task::spawn_blocking(move || inner.reload(refreshed)).await;
     }
 
     /// Takes the credentials from other `files`, if any are given and they load. From then on,
@@ -122,9 +138,7 @@ impl Reloader {
         };
         let inner = self.0.clone();
         let switched = tokio::task::spawn_blocking(move || inner.switch(InUse { files, through }));
-        switched
-            .await
-            .map_err(|error| Cause::Source(error.into()))?
+        switched.await.map_err(Cause::Panicked)?
     }
 
     /// Notes how reloading the routes went, and whether they changed.
@@ -134,6 +148,7 @@ impl Reloader {
             Ok(true) => {
                 info!("configuration reloaded");
                 record.applied += 1;
+                self.0.changes.send_replace(());
             }
             Ok(false) => {}
             Err(error) => {
@@ -161,6 +176,7 @@ pub(crate) struct Record {
     pub(crate) dates: Dates,
     pub(crate) last_success: SystemTime,
     error: Option<String>,
+    source_error: Option<String>,
     routes_error: Option<String>,
     pub(crate) applied: u64,
     pub(crate) unchanged: u64,
@@ -170,7 +186,9 @@ pub(crate) struct Record {
 impl Record {
     /// Why the routes or the credentials do not load.
     pub(crate) fn failure(&self) -> Option<&str> {
-        self.routes_error.as_deref().or(self.error.as_deref())
+        [&self.routes_error, &self.error, &self.source_error]
+            .into_iter()
+            .find_map(Option::as_deref)
     }
 
     fn note_success(&mut self) {
@@ -192,58 +210,54 @@ struct Inner {
     in_use: Mutex<InUse>,
     endpoint: Endpoint,
     hasher: RandomState,
-    /// The fingerprint of the contents in use. Held throughout a reload, to keep them in order.
-    loaded: Mutex<u64>,
+    /// That of the contents in use. Held throughout a reload, to keep them in order.
+    loaded: Mutex<Version>,
     record: Mutex<Record>,
     failed: Notify,
+    changes: watch::Sender<()>,
 }
 
 impl Inner {
-    fn reload(&self) {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+    /// `refreshed` is how the source has fared, if that is the occasion.
+    fn reload(&self, refreshed: Option<Result<(), SourceError>>) {
+        let mut loaded = lock(&self.loaded);
         let in_use = self.in_use().clone();
-        // A source that fails to renew may still have brought a revocation.
-        let refreshed = in_use
-            .files
-            .source
-            .as_ref()
-            .map_or(Ok(()), |it| it.refresh());
         let outcome = self.apply(&in_use, &mut loaded, false);
         let mut record = self.record();
-        if let Ok(Some(dates)) = &outcome {
-            info!("credentials reloaded");
-            dates.log_warnings();
-            record.dates = dates.clone();
-            record.applied += 1;
-        }
-        match outcome.and_then(|dates| Ok(refreshed.map(|()| dates).map_err(Cause::Source)?)) {
-            Ok(Some(_)) => {}
-            Ok(None) => {
-                match record.error {
-                    Some(_) => info!("credentials are readable again, and unchanged"),
-                    None => debug!("credentials unchanged"),
-                }
-                record.unchanged += 1;
+        match &outcome {
+            Ok(Some(dates)) => {
+                info!("credentials reloaded");
+                dates.log_warnings();
+                record.dates = dates.clone();
+                record.applied += 1;
+                self.changes.send_replace(());
             }
-            Err(error) => {
-                let error = error.to_string();
-                if record.error.as_ref() != Some(&error) {
-                    warn!(
-                        error,
-                        "cannot reload; keeping the old credentials and retrying"
-                    );
-                }
-                record.error = Some(error);
-                record.failed += 1;
-                return self.failed.notify_waiters();
-            }
+            Ok(None) => {}
+            Err(_) => self.failed.notify_waiters(),
         }
-        record.error = None;
-        record.note_success();
+        let is_unchanged = matches!(outcome, Ok(None));
+        // Beside a source, a look at the files is half of a reload, and the refresh is counted.
+        let is_whole = refreshed.is_some() || in_use.files.source().is_none();
+        let was_failing = record.error.is_some() || record.source_error.is_some();
+        let mut has_failed = note(&mut record.error, outcome.err());
+        if let Some(refreshed) = refreshed {
+            has_failed |= note(&mut record.source_error, refreshed.err());
+        }
+        if has_failed {
+            record.failed += 1;
+        } else if is_whole {
+            match (is_unchanged, was_failing) {
+                (true, true) => info!("credentials are readable again, and unchanged"),
+                (true, false) => debug!("credentials unchanged"),
+                (false, _) => {}
+            }
+            record.unchanged += u64::from(is_unchanged);
+            record.note_success();
+        }
     }
 
     fn switch(&self, next: InUse) -> Result<(), LoadError> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         // Even the same bytes may now be read differently.
         if let Some(dates) = self.apply(&next, &mut loaded, true)? {
             dates.log_warnings();
@@ -258,12 +272,12 @@ impl Inner {
     fn apply(
         &self,
         in_use: &InUse,
-        loaded: &mut u64,
+        loaded: &mut Version,
         always: bool,
     ) -> Result<Option<Dates>, LoadError> {
         let InUse { files, through } = in_use;
         let contents = files.read_settled()?;
-        let found = fingerprint(&self.hasher, &contents);
+        let found = contents.version(&self.hasher);
         if found == *loaded && !always {
             return Ok(None);
         }
@@ -277,19 +291,25 @@ impl Inner {
     }
 
     fn in_use(&self) -> MutexGuard<'_, InUse> {
-        self.in_use.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.in_use)
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.record)
     }
 }
 
-/// A keyed hash, so that no copy of a private key has to be kept for comparison.
-fn fingerprint(hasher: &RandomState, contents: &Contents<'_>) -> u64 {
-    hasher.hash_one(Vec::from_iter(
-        contents.values().map(|bytes| bytes.as_slice()),
-    ))
+/// Keeps `error`, logs it if it is new, and returns whether there is one.
+fn note(kept: &mut Option<String>, error: Option<impl ToString>) -> bool {
+    let error = error.map(|error| error.to_string());
+    if error.is_some() && error != *kept {
+        warn!(
+            error,
+            "cannot reload; keeping the old credentials and retrying"
+        );
+    }
+    *kept = error;
+    kept.is_some()
 }
 
 const SOURCE_INTERVAL: Duration = Duration::from_secs(60);

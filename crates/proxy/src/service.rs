@@ -7,6 +7,7 @@ use std::{fmt, mem};
 
 use tokio::sync::watch;
 use tokio_rustls::server::TlsStream;
+use weftls::internal::Slot;
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::{AcceptLoop, Incoming};
@@ -39,18 +40,24 @@ impl Service {
         limits: Limits,
         handler: impl Fn(TlsStream<Socket>, ConnectionInfo) -> F + Send + Sync + 'static,
     ) -> Self {
-        let handler = move |stream, info, _| handler(stream, info);
+        let handler = move |stream, info, _, slot: Slot| {
+            let handling = handler(stream, info);
+            async move {
+                handling.await;
+                drop(slot);
+            }
+        };
         Self::handled(listener, endpoint, limits, true, handler)
     }
 
     /// Like [`tls`](Self::tls), for a service that anyone may call. A handshake proves nothing
-    /// there, so a slow connection can be evicted until it ends. `handler` also gets its source.
+    /// there, so `handler` gets the connection's source and its slot, and decides whom to trust.
     #[doc(hidden)]
     pub fn public<F: Future<Output = ()> + Send>(
         listener: Listener,
         endpoint: Endpoint,
         limits: Limits,
-        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>) -> F
+        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>, Slot) -> F
         + Send
         + Sync
         + 'static,
@@ -112,7 +119,7 @@ impl Service {
         endpoint: Endpoint,
         limits: Limits,
         trusts_handshake: bool,
-        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>) -> F
+        handler: impl Fn(TlsStream<Socket>, ConnectionInfo, Option<SocketAddr>, Slot) -> F
         + Send
         + Sync
         + 'static,
@@ -127,14 +134,17 @@ impl Service {
                     mut slot,
                 } = incoming;
                 let accepted = Box::pin(server::authenticate(&shared, socket, source, &mut slot));
-                if let Some((stream, info, session)) = accepted.await {
-                    if trusts_handshake {
-                        slot.trust();
-                    }
-                    tokio::select! {
-                        _ = slot.unless_evicted(handler(stream, info, source)) => {}
-                        error = session.standing.dismissed() => shared.record_dismissal(&session, &error),
-                    }
+                let Some((stream, info, session)) = accepted.await else {
+                    return;
+                };
+                if !trusts_handshake {
+                    drop(session);
+                    return handler(stream, info, source, slot).await;
+                }
+                slot.trust();
+                tokio::select! {
+                    () = handler(stream, info, source, slot) => {}
+                    error = session.standing.dismissed() => shared.record_dismissal(&session, &error),
                 }
             }) as Handling
         };

@@ -1,6 +1,5 @@
 //! `/_status` and `/_metrics/prometheus`, over plain HTTP.
 
-use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,30 +19,22 @@ pub(crate) use self::board::Board;
 use self::process::Process;
 use crate::accept::{AcceptLoop, Incoming};
 use crate::listener::Listener;
-use crate::reload::Reloader;
-use crate::service::Service;
+use crate::reload::{Feed, Reloader};
 use crate::serving::Serving;
 
 mod board;
 mod health;
 mod process;
 
-/// The health and the metrics of a [`Service`], or of all that a supervisor runs.
+/// The health and the metrics of all that a supervisor runs.
 pub struct Status {
     board: Board,
-    reloader: Reloader,
+    phase: Phase,
     registry: Registry,
     own_fault: Box<dyn Fn() -> Option<String> + Send + Sync>,
 }
 
 impl Status {
-    /// Reports on `service`, and on the credentials that `reloader` keeps for it.
-    pub fn new(service: &Service, reloader: &Reloader) -> Self {
-        let status = Self::of_process(reloader);
-        status.board.show([service].into_iter());
-        status
-    }
-
     /// Reports on whatever is put on its board.
     pub(crate) fn of_process(reloader: &Reloader) -> Self {
         let (board, mut registry) = (Board::default(), Registry::with_prefix("weftls"));
@@ -51,8 +42,18 @@ impl Status {
         registry.register_collector(Box::new(Process(reloader.clone())));
         Self {
             board,
-            reloader: reloader.clone(),
+            phase: Phase::Serving(reloader.clone()),
             registry,
+            own_fault: Box::new(|| None),
+        }
+    }
+
+    /// Reports on a process that has no certificate yet.
+    pub(crate) fn of_newcomer(feed: &Feed) -> Self {
+        Self {
+            board: Board::default(),
+            phase: Phase::Joining(feed.clone()),
+            registry: Registry::default(),
             own_fault: Box::new(|| None),
         }
     }
@@ -71,17 +72,12 @@ impl Status {
         self.own_fault = Box::new(fault);
     }
 
-    /// Answers requests on `listener` until the future is dropped.
-    pub async fn serve(self, listener: Listener) -> Infallible {
-        Arc::new(self).answer(listener).await
-    }
-
-    pub(crate) async fn answer(self: Arc<Self>, listener: Listener) -> Infallible {
+    /// Answers requests on `listener` for as long as the result is kept.
+    pub(crate) fn accept(self: Arc<Self>, listener: Listener) -> AcceptLoop {
         let admission = Admission::new(MAX_CONNECTIONS, MAX_CONNECTIONS);
-        let _accepting = AcceptLoop::spawn(listener, admission, Counter::default(), move |c| {
-            tokio::spawn(self.clone().converse(c));
-        });
-        pending().await
+        AcceptLoop::spawn(listener, admission, Counter::default(), move |incoming| {
+            tokio::spawn(self.clone().converse(incoming));
+        })
     }
 
     /// Answers one request. Callers are never trusted, so they can always be evicted.
@@ -92,7 +88,9 @@ impl Status {
             ..
         } = incoming;
         let routes = self.board.routes();
-        let checks = routes.iter().map(|it| it.shared.limits.connect_timeout);
+        let checks = routes
+            .iter()
+            .map(|route| route.shared.limits.connect_timeout);
         let limit = REQUEST_TIMEOUT.saturating_add(checks.max().unwrap_or_default());
         let _ = timeout(limit, async {
             if slot.unless_evicted(socket.has_input()).await != Some(true) {
@@ -122,6 +120,10 @@ impl Status {
         }
         match request.uri().path() {
             "/_status" => self.health(&self.board.routes()).await,
+            // A start-up probe may take an answer here to mean that the routes listen.
+            "/_metrics/prometheus" if matches!(self.phase, Phase::Joining(_)) => {
+                self.health(&[]).await
+            }
             "/_metrics/prometheus" => {
                 let mut text = String::new();
                 match encode(&mut text, &self.registry) {
@@ -141,7 +143,10 @@ impl Status {
 
     /// The health of the process with all of `routes`.
     async fn health(&self, routes: &[Serving]) -> Response<Full<Bytes>> {
-        let report = health::report(routes, &self.reloader, (self.own_fault)()).await;
+        let report = match &self.phase {
+            Phase::Joining(feed) => health::joining(feed),
+            Phase::Serving(reloader) => health::report(routes, reloader, (self.own_fault)()).await,
+        };
         let code = match report["ok"] == true {
             true => StatusCode::OK,
             false => StatusCode::SERVICE_UNAVAILABLE,
@@ -167,6 +172,11 @@ impl std::fmt::Debug for Status {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Status").finish_non_exhaustive()
     }
+}
+
+enum Phase {
+    Joining(Feed),
+    Serving(Reloader),
 }
 
 fn reply(code: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {

@@ -17,17 +17,19 @@ pub use self::error::RunError;
 use self::routes::Routes;
 use self::running::Running;
 use self::signals::{Either, Signals};
+use crate::accept::AcceptLoop;
 use crate::address::Address;
 use crate::config::Config;
 use crate::handover::{Handover, SLOTS};
 use crate::lint;
 use crate::listener::{BindError, Listener, Reserved};
 use crate::peers::Watchlist;
-use crate::reload::Reloader;
+use crate::reload::{Feed, Reloader};
 use crate::service::Service;
 use crate::status::Status;
 
 mod error;
+mod joining;
 mod plan;
 mod routes;
 mod running;
@@ -42,6 +44,8 @@ pub struct Supervisor {
     running: Running,
     signals: Signals,
     status: Status,
+    /// Answers on the status port from the start of a join until the routes start.
+    interim_status: Option<AcceptLoop>,
     watchlist: Watchlist,
     on_drain: Vec<Box<dyn FnOnce() + Send>>,
 }
@@ -56,7 +60,7 @@ impl Supervisor {
             }
         }
         // A host that has yet to join has no files to look at.
-        if !config.credentials.is_prepared() {
+        if config.credentials.is_joining() {
             return Ok(());
         }
         let reloader = config.load()?;
@@ -70,14 +74,23 @@ impl Supervisor {
 
     /// Takes over the signals, raises the limit on open files and loads the credentials.
     ///
-    /// This needs a tokio runtime with several threads. It blocks until the credentials' source has
-    /// them. Nothing listens yet.
-    pub fn new(config: Config) -> Result<Self, RunError> {
-        // This may wait for a CA without end, so a signal still has to kill.
-        config.credentials.prepare()?;
-        // Before anything else that is slow: until a handler is installed, SIGHUP kills.
-        let signals = Signals::install().map_err(RunError::Signals)?;
+    /// This needs a tokio runtime with several threads. It waits until the credentials' source has
+    /// them, and returns none if a signal stops it meanwhile. No route listens yet.
+    pub async fn new(config: Config) -> Result<Option<Self>, RunError> {
+        // Before anything that is slow: until a handler is installed, SIGHUP kills.
+        let mut signals = Signals::install().map_err(RunError::Signals)?;
         raise_file_limit();
+        let source = config.credentials.source().cloned();
+        let feed = source.map(|source| Feed::start(source, config.timed_reload));
+        let feed = feed.transpose().map_err(RunError::Thread)?;
+        let mut interim_status = None;
+        if let Some(feed) = feed.as_ref().filter(|_| config.credentials.is_joining()) {
+            let status = config.status.as_ref();
+            if !joining::wait(feed, &mut signals, status, &mut interim_status).await? {
+                info!("stopped");
+                return Ok(None);
+            }
+        }
         let reloader = config.load()?;
         let status = Status::of_process(&reloader);
         let watchlist = Watchlist::default();
@@ -89,16 +102,18 @@ impl Supervisor {
             },
             config,
             reloader,
+            feed,
             source: None,
             status: None,
         };
-        Ok(Self {
+        Ok(Some(Self {
             running,
             signals,
             status,
+            interim_status,
             watchlist,
             on_drain: Vec::new(),
-        })
+        }))
     }
 
     /// Calls `source` at each reload, on a thread that may block, and applies all of what it gives
@@ -141,9 +156,13 @@ impl Supervisor {
             mut running,
             mut signals,
             status,
+            interim_status,
             watchlist,
             on_drain,
         } = self;
+        if let Some(interim) = interim_status {
+            interim.stop().await;
+        }
         let listener = running.start().await?;
         systemd::ready();
 
@@ -155,6 +174,13 @@ impl Supervisor {
                 serve_status(&status, listener, &draining).await;
             }
             pending::<Infallible>().await
+        };
+        let feed = running.feed.clone();
+        let refreshes = async {
+            match &feed {
+                Some(feed) => reloader.follow(feed.clone()).await,
+                None => pending().await,
+            }
         };
         let life = async {
             tokio::select! {
@@ -169,12 +195,13 @@ impl Supervisor {
             tokio::select! {
                 outcome = drain(routes, config.shutdown_timeout, &mut signals.stop) => outcome,
                 never = reloader.watch(config.timed_reload) => match never {},
-                never = reload_on(signals.reload, &reloader) => match never {},
+                never = reload_on(signals.reload, &reloader, feed.as_ref()) => match never {},
             }
         };
         tokio::select! {
             outcome = life => outcome,
             never = status => match never {},
+            never = refreshes => match never {},
             never = watchlist.watch(&reloader) => match never {},
             never = reloader.warn_of_expiry() => match never {},
             never = discard_keys_on(signals.discard, reloader.endpoint()) => match never {},
@@ -192,20 +219,15 @@ impl fmt::Debug for Supervisor {
 /// Serves the status port until we are draining and a successor answers there.
 async fn serve_status(status: &Arc<Status>, listener: Listener, draining: &Notify) {
     let place = listener.place().cloned();
-    let succeeded = async {
-        let Some(place) = place else {
-            return pending().await;
-        };
-        let _seat = place.take_seat(SLOTS);
-        draining.notified().await;
-        let _draining = place.mark_draining();
-        while place.seated() < 2 {
-            sleep(MOMENT).await;
-        }
+    let _accepting = status.clone().accept(listener);
+    let Some(place) = place else {
+        return pending().await;
     };
-    tokio::select! {
-        never = status.clone().answer(listener) => match never {},
-        () = succeeded => {}
+    let _seat = place.take_seat(SLOTS);
+    draining.notified().await;
+    let _draining = place.mark_draining();
+    while place.seated() < 2 {
+        sleep(MOMENT).await;
     }
 }
 
@@ -225,9 +247,10 @@ async fn drain(routes: Routes, limit: Duration, stop: &mut Either) -> Result<(),
     Err(error)
 }
 
-async fn reload_on(mut signal: Either, reloader: &Reloader) -> Infallible {
+async fn reload_on(mut signal: Either, reloader: &Reloader, feed: Option<&Feed>) -> Infallible {
     loop {
         signal.next().await;
+        feed.into_iter().for_each(Feed::prompt);
         reloader.reload().await;
     }
 }

@@ -46,6 +46,16 @@ impl Credentials {
         self.identities.push(self.trust.classify(identity));
         self
     }
+
+    /// The roots and revocation lists.
+    pub fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    /// The certificates to present, in the order in which they were added.
+    pub fn identities(&self) -> &[Identity] {
+        &self.identities
+    }
 }
 
 /// Credentials that have been checked against the policy and are ready for handshakes.

@@ -109,6 +109,8 @@ mod resumption;
 mod shared;
 mod signing;
 #[cfg(feature = "tokio")]
+mod source;
+#[cfg(feature = "tokio")]
 mod stream;
 mod subscribers;
 mod suites;

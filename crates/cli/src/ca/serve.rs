@@ -20,6 +20,8 @@ use crate::values::duration;
 mod kubernetes;
 
 #[derive(clap::Args)]
+// A handshake with certificates on both sides takes 20 s at 10 kbit/s.
+#[command(mut_arg("connect_timeout", |arg| arg.default_value("2m")))]
 pub(super) struct Serve {
     #[command(flatten)]
     dir: Dir,

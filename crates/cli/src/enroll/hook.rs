@@ -63,6 +63,10 @@ impl Hook {
     fn record(&self) {
         let temporary = self.directory.join(format!("{TOLD}.new"));
         let _ = fs::remove_file(&temporary);
+        // A copy that followed links has a folder here, with an old key in it.
+        if !self.directory.join(TOLD).is_symlink() {
+            let _ = fs::remove_dir_all(self.directory.join(TOLD));
+        }
         let _ = fs::create_dir_all(&self.directory)
             .and_then(|()| symlink(&self.told, &temporary))
             .and_then(|()| fs::rename(&temporary, self.directory.join(TOLD)));

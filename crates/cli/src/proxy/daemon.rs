@@ -66,7 +66,7 @@ pub(super) struct ProcessArgs {
     /// Serve /_status and /_metrics/prometheus here: http://HOST:PORT, unix:PATH or systemd:NAME
     #[arg(long, value_name = "ADDR", value_parser = status_address)]
     status: Option<Address>,
-    /// Look for new credentials this often, as well as on SIGHUP and SIGUSR1; 0 is never, or every minute with --ca
+    /// Look for new credentials this often, as well as on SIGHUP and SIGUSR1; 0 is never. With --ca, the CA tells us at once unless this is over 5m
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
     timed_reload: Duration,
     /// How long to wait for open connections after SIGTERM
@@ -115,7 +115,9 @@ impl StartArgs {
         config.take_over = self.take_over;
         let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
         let outcome = runtime.block_on(async {
-            let mut supervisor = Supervisor::new(config)?;
+            let Some(mut supervisor) = Supervisor::new(config).await? else {
+                return Ok(());
+            };
             extend(&mut supervisor).await?;
             supervisor.run().await.map_err(|error| match error {
                 RunError::Exposed(_) => usage(error),

@@ -63,7 +63,7 @@ pub(crate) struct CredentialArgs {
 impl CredentialArgs {
     /// The files to load. Without `identified`, those of our own certificates are left out.
     ///
-    /// Nothing is sent. With `--ca`, a new host joins in [`CredentialFiles::prepare`].
+    /// Nothing is sent. With `--ca`, a new host joins when the process starts.
     pub(super) fn files(
         &self,
         identified: bool,
@@ -82,7 +82,10 @@ impl CredentialArgs {
                     "--ca gets a certificate, which --disable-authentication would not use",
                 ));
             }
-            Some(builder) => self.trust.apply(builder.open()?.files()),
+            Some(builder) => {
+                let source = builder.open()?.source()?;
+                self.trust.apply(CredentialFiles::of_source(source))
+            }
             None if !identified => return self.trust.files(),
             None => {
                 let cert = self.cert();

@@ -13,13 +13,16 @@ use crate::support::*;
 mod faults;
 mod joining;
 mod kubernetes;
+mod operating;
 mod proxies;
+mod recovery;
 mod rotation;
 mod standard_tools;
+mod waiting;
 
 /// A root, an intermediate in the folder `ca`, and its service behind an address that stays put.
 struct Fleet {
-    _service: Proxy,
+    service: Proxy,
     front: Backend,
     route: Arc<Mutex<Route>>,
     site: Site,
@@ -30,6 +33,8 @@ struct Route {
     target: String,
     /// While this holds, replies are lost.
     cut: Box<dyn Fn() -> bool + Send>,
+    /// The hosts' ends of all connections so far.
+    opened: Vec<TcpStream>,
 }
 
 impl Fleet {
@@ -45,11 +50,12 @@ impl Fleet {
         let route = Arc::new(Mutex::new(Route {
             target: service.address.clone(),
             cut: Box::new(|| false),
+            opened: Vec::new(),
         }));
         let shared = route.clone();
         Self {
             front: Backend::new(move |near| relay(&near, &shared)),
-            _service: service,
+            service,
             route,
             site,
         }
@@ -57,11 +63,31 @@ impl Fleet {
 
     fn lead_to(&self, address: &str) {
         self.route.lock().unwrap().target = address.to_owned();
+        self.hang_up();
     }
 
     /// Has every connection to the CA end unanswered, or undoes that.
     fn set_down(&self, down: bool) {
         self.route.lock().unwrap().cut = Box::new(move || down);
+        if down {
+            self.hang_up();
+        }
+    }
+
+    fn hang_up(&self) {
+        for stream in self.route.lock().unwrap().opened.drain(..) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    #[track_caller]
+    fn ca(&self, line: &str) -> String {
+        self.site.run(&format!("ca {line} --dir ca")).success()
+    }
+
+    #[track_caller]
+    fn shell(&self, script: &str) {
+        Process::spawn(self.site.shell(script)).finish().success();
     }
 
     /// Writes `NAME.token`, for a certificate that is also good for 127.0.0.1.
@@ -89,16 +115,32 @@ impl Fleet {
         self.enroll(name, "").success();
     }
 
-    /// A server proxy for an echo service, and a client proxy for it, which join by themselves.
-    fn pair(&self, flags: &str) -> (Proxy, Proxy) {
-        let start = |name: &str, line: String| {
-            self.token(name, "");
-            (self.site).start(&format!("{line} {} {flags}", self.host(name)))
-        };
+    /// A server proxy for an echo service, which joins unless it has.
+    fn server(&self, name: &str, flags: &str) -> Proxy {
         let target = Backend::echo().address().to_owned();
-        let server = start("orders", format!("server --allow-all --target {target}"));
-        let client = start("billing", format!("client --target {}", server.address));
-        (server, client)
+        self.proxy(
+            name,
+            &format!("server --allow-all --target {target} {flags}"),
+        )
+    }
+
+    /// Such a server, and a client proxy for it.
+    fn pair(&self, flags: &str) -> (Proxy, Proxy) {
+        let server = self.server("orders", flags);
+        let line = format!("client --target {} {flags}", server.address);
+        (server, self.proxy("billing", &line))
+    }
+
+    fn proxy(&self, name: &str, line: &str) -> Proxy {
+        if !self.site.path(&format!("{name}.token")).exists() {
+            self.token(name, "");
+        }
+        self.site.start(&format!("{line} {}", self.host(name)))
+    }
+
+    fn admits(&self, server: &Proxy, name: &str) -> bool {
+        let folder = format!("hosts/{name}");
+        self.site.probe(&server.address, &folder, "").is_ok()
     }
 
     /// The host's certificate, which must match its key and verify under its roots.
@@ -120,7 +162,12 @@ impl Fleet {
 
     fn roots(&self, name: &str) -> Vec<String> {
         let trust = Trust::from_file(self.site.path(&format!("hosts/{name}/ca.crt")));
-        let mut names = Vec::from_iter(trust.unwrap().roots().iter().map(Certificate::subject));
+        let mut names: Vec<_> = trust
+            .unwrap()
+            .roots()
+            .iter()
+            .map(Certificate::subject)
+            .collect();
         names.sort();
         names
     }
@@ -135,8 +182,10 @@ fn serve(site: &Site, directory: &str, flags: &str) -> Proxy {
 }
 
 fn relay(mut near: &TcpStream, route: &Mutex<Route>) -> io::Result<()> {
-    let far = TcpStream::connect(route.lock().unwrap().target.clone())?;
+    let target = route.lock().unwrap().target.clone();
+    let far = TcpStream::connect(target)?;
     far.set_nodelay(true)?;
+    route.lock().unwrap().opened.push(near.try_clone()?);
     thread::scope(|scope| {
         let (mut from, mut to) = (near, &far);
         scope.spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));

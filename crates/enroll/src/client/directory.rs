@@ -4,9 +4,9 @@
 //! folder that is never written again. Renaming a new `current` into place is the only change that
 //! a reader, or a restart after a crash, can see.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust, file};
 
-use super::Error;
+use super::error::Error;
 use super::held::{Held, Trusted};
 use crate::wire::Token;
 
@@ -25,13 +25,15 @@ impl Directory {
         Self(path)
     }
 
-    /// Changes whenever any process saves.
-    pub(super) fn generation(&self) -> Option<PathBuf> {
-        fs::read_link(self.0.join(CURRENT)).ok()
+    /// Changes whenever any process saves, or a file is written in place. None unless the directory
+    /// has the form in which it is saved.
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        let written = |name| fs::metadata(self.0.join(name)).ok()?.modified().ok();
+        Some(Stamp(self.generation()?, PUBLIC_NAMES.map(written))).filter(|_| self.has_links())
     }
 
     /// Keeps other processes from changing the directory. Not every file system can.
-    pub(super) fn lock(&self) -> Result<Option<File>, Error> {
+    pub(super) fn lock(&self, patience: Duration) -> Result<Option<File>, Error> {
         // If this fails then so does saving, which says why.
         let _ = fs::create_dir_all(&self.0);
         // A file of our own, or any user who can read the directory could hold us up.
@@ -42,7 +44,7 @@ impl Directory {
         };
         let started = Instant::now();
         while let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            if started.elapsed() > LOCK_PATIENCE {
+            if started.elapsed() > patience {
                 let cause = format!("another process keeps {} locked", self.0.display());
                 return Err(Error::local(cause));
             }
@@ -75,6 +77,7 @@ impl Directory {
             received_ms: (held.received.duration_since(UNIX_EPOCH))
                 .map_or(0, |time| time.as_millis() as u64),
             issuer: hex::encode(held.issuer),
+            token: held.token.clone(),
         };
         let state = serde_json::to_vec(&state).map_err(Error::local)?;
         let (chain, key) = (held.identity.chain_pem(), held.key_pem());
@@ -128,6 +131,7 @@ impl Directory {
 
         let leaf = identity.leaf();
         let state = state.filter(|state| state.serial == leaf.serial());
+        let token = state.as_ref().and_then(|state| state.token.clone());
         let recorded = state.and_then(|state| {
             let received = UNIX_EPOCH.checked_add(Duration::from_millis(state.received_ms))?;
             Some((received, hex::FromHex::from_hex(state.issuer).ok()?))
@@ -139,14 +143,16 @@ impl Directory {
                 let above = identity
                     .chain()
                     .iter()
-                    .flat_map(|it| Certificate::from_der(it));
+                    .flat_map(|der| Certificate::from_der(der));
                 let mut candidates = above.chain(roots.clone());
-                let issuer = candidates.find(|it| online::is_signed_by(leaf, it));
+                let issuer = candidates.find(|ca| online::is_signed_by(leaf, ca));
                 let issuer = issuer.ok_or_else(|| {
                     let place = path(CERTIFICATE);
                     Error::local(format!("{}: its issuer is not here", place.display()))
                 })?;
-                let written = path(CERTIFICATE).metadata().and_then(|it| it.modified());
+                let written = path(CERTIFICATE)
+                    .metadata()
+                    .and_then(|file| file.modified());
                 let received = written.unwrap_or(UNIX_EPOCH).min(SystemTime::now());
                 (received, online::key_hash(&issuer))
             }
@@ -155,37 +161,63 @@ impl Directory {
             identity,
             received,
             issuer,
+            token,
             trusted: Trusted::new(roots, lists, None)?,
         }))
     }
 
+    fn generation(&self) -> Option<PathBuf> {
+        fs::read_link(self.0.join(CURRENT)).ok()
+    }
+
+    fn has_links(&self) -> bool {
+        let is_link = |name: &&str| fs::read_link(self.0.join(name)).ok() == Some(target(name));
+        PUBLIC_NAMES.iter().all(is_link)
+    }
+
     /// Makes each public name a link through `current`, without changing what it reads as.
     fn make_links(&self) -> Result<(), Error> {
-        let target = |name: &str| Path::new(CURRENT).join(name);
-        let is_link = |name: &&str| fs::read_link(self.0.join(name)).ok() == Some(target(name));
-        if PUBLIC_NAMES.iter().all(is_link) {
+        if fs::symlink_metadata(self.0.join(CURRENT)).is_ok_and(|current| current.is_dir()) {
+            (self.remove_copied_current()).map_err(|cause| self.cannot_write(cause))?;
+        }
+        if self.has_links() {
             return Ok(());
         }
         let mut present = Vec::new();
         for name in PUBLIC_NAMES
             .into_iter()
-            .filter(|it| self.0.join(it).exists())
+            .filter(|name| self.0.join(name).exists())
         {
             present.push((name, file::read(self.0.join(name))?));
         }
         if !present.is_empty() {
             let files = present.iter().map(|(name, bytes)| (*name, &bytes[..]));
-            self.swap_in(&Vec::from_iter(files))?;
+            self.swap_in(&files.collect::<Vec<_>>())?;
         }
         (PUBLIC_NAMES.iter())
             .try_for_each(|name| self.link(name, &target(name)))
             .map_err(|cause| self.cannot_write(cause))
     }
 
+    /// A copy that followed links has a folder in place of `current`, and no rename replaces that.
+    fn remove_copied_current(&self) -> io::Result<()> {
+        for path in PUBLIC_NAMES.map(|name| self.0.join(name)) {
+            if path.is_symlink() && path.exists() {
+                let temporary = self.0.join(unique_name());
+                fs::hard_link(fs::canonicalize(&path)?, &temporary)?;
+                fs::rename(temporary, path)?;
+            }
+        }
+        fs::rename(self.0.join(CURRENT), self.0.join(unique_name()))
+    }
+
     fn swap_in(&self, files: &[(&str, &[u8])]) -> Result<(), Error> {
         let generation = unique_name();
         let folder = self.0.join(&generation);
         fs::create_dir_all(&folder).map_err(|cause| self.cannot_write(cause))?;
+        // Who may read is up to the directory's mode and each file's, and not to the umask of the
+        // process that happens to renew. Not every file system has modes.
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o755));
         for &(name, contents) in files {
             let path = folder.join(name);
             // Starting from the old file keeps its mode and owner, and often saves the write.
@@ -230,6 +262,10 @@ impl Directory {
     }
 }
 
+/// The target of `current`, and when each file was written.
+#[derive(PartialEq)]
+pub(super) struct Stamp(PathBuf, [Option<SystemTime>; 4]);
+
 /// What the certificate itself does not say.
 #[derive(Deserialize, Serialize)]
 struct State {
@@ -237,6 +273,7 @@ struct State {
     serial: String,
     received_ms: u64,
     issuer: String,
+    token: Option<String>,
 }
 
 impl State {
@@ -255,6 +292,10 @@ impl State {
     }
 }
 
+fn target(name: &str) -> PathBuf {
+    Path::new(CURRENT).join(name)
+}
+
 fn unique_name() -> PathBuf {
     format!("{SCRATCH}{:016x}", fastrand::u64(..)).into()
 }
@@ -265,8 +306,8 @@ fn sync(directory: &Path) {
 }
 
 pub(super) const CERTIFICATE: &str = "tls.crt";
-pub(super) const KEY: &str = "tls.key";
-pub(super) const ROOTS: &str = "ca.crt";
+const KEY: &str = "tls.key";
+const ROOTS: &str = "ca.crt";
 const LISTS: &str = "ca.crl";
 const PUBLIC_NAMES: [&str; 4] = [CERTIFICATE, KEY, ROOTS, LISTS];
 const STATE: &str = "state.json";
@@ -276,5 +317,3 @@ const JOINING: &str = ".joining-";
 /// Also how `weftls_pki::file` names its temporary files.
 const SCRATCH: &str = ".weftls-";
 const VERSION: u32 = 1;
-/// Longer than another process waits for a CA that does not answer.
-const LOCK_PATIENCE: Duration = Duration::from_secs(45);

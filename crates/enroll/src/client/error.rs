@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use weftls::internal::SourceError;
+
 /// Joining, renewing or fetching failed. It is one line, with the CA's own words escaped.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -10,9 +12,9 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether the CA was out of reach or busy, so that the same attempt may work later.
+    /// Whether the CA was out of reach or busy, or a clock is wrong, so that the same attempt may work later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Unreachable | Kind::Throttled)
+        matches!(self.kind, Kind::Unreachable | Kind::Throttled | Kind::Clock)
     }
 
     /// Whether the CA turned down our token or our certificate.
@@ -42,6 +44,15 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+impl From<Error> for SourceError {
+    fn from(error: Error) -> Self {
+        Self {
+            is_transient: error.is_transient(),
+            cause: error.message,
+        }
+    }
+}
+
 impl From<weftls_pki::Error> for Error {
     fn from(error: weftls_pki::Error) -> Self {
         Self::local(error)
@@ -55,6 +66,8 @@ pub(super) enum Kind {
     /// The CA wants fewer attempts from this address.
     Throttled,
     Refused,
+    /// A certificate would be good at another time, so our clock or the CA's is wrong.
+    Clock,
     /// The server is not our CA, or what it sent does not verify.
     Untrusted,
     /// A file or a setting.

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use weftls::rustls::pki_types::UnixTime;
-use weftls::{Credentials, Endpoint};
+use weftls::Credentials;
+use weftls::rustls::pki_types::{CertificateDer, UnixTime};
 use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Certificate, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
-use super::{Error, schedule};
+use super::error::{Error, Kind};
 
 #[derive(Clone)]
 pub(super) struct Held {
@@ -17,20 +17,22 @@ pub(super) struct Held {
     pub(super) received: SystemTime,
     /// The [`online::key_hash`] of the CA that issued the certificate.
     pub(super) issuer: [u8; 32],
+    /// The id of the token that it joined with, if that is known.
+    pub(super) token: Option<String>,
     pub(super) trusted: Trusted,
 }
 
 impl Held {
     /// The time that was left on receipt.
     pub(super) fn life(&self) -> Duration {
-        let end = UNIX_EPOCH + Duration::from_secs(self.identity.not_after().as_secs());
+        let end = time(self.identity.not_after());
         end.duration_since(self.received).unwrap_or_default()
     }
 
     pub(super) fn renew_at(&self) -> SystemTime {
         // Taken from the certificate, so that every process and every run agrees on it.
         let [jitter, ..] = online::sha256(self.identity.leaf().der());
-        self.received + schedule::renewal_age(self.life(), f64::from(jitter) / 255.0)
+        self.received + renewal_age(self.life(), f64::from(jitter) / 255.0)
     }
 
     /// Whether it is time, or peers would refuse the certificate, as when its root has gone.
@@ -39,18 +41,68 @@ impl Held {
     }
 
     pub(super) fn verify(&self, now: UnixTime) -> Result<(), Error> {
-        let chain = self.identity.chain();
-        let trust = &self.trusted.trust;
-        let verified = trust.verify(&chain[0], &chain[1..], Usage::Client, now, |_| true);
-        verified.map(drop).map_err(Error::untrusted)
+        (self.trusted).verify(self.identity.chain(), Usage::Client, now)
+    }
+
+    /// Whether the certificate is within its dates.
+    pub(super) fn is_current(&self) -> bool {
+        (self.identity.leaf().not_before()..=self.identity.not_after()).contains(&UnixTime::now())
+    }
+
+    /// How long until the first of our roots was made, if the clock says that this is still to come.
+    pub(super) fn clock_lag(&self) -> Duration {
+        let made = self.trusted.roots.iter().map(Certificate::not_before).min();
+        let lag = made.and_then(|made| time(made).duration_since(SystemTime::now()).ok());
+        lag.unwrap_or_default()
+    }
+
+    /// What to hold on finding `disk`, which another process has written or a backup has restored.
+    ///
+    /// `issuers` are the CA's certificates, as far as they are known.
+    pub(super) fn combine(&self, disk: &Self, issuers: &[Certificate]) -> Result<Self, Error> {
+        // Within one second, the time of receipt decides, if it is on record and not a file's.
+        let age = |held: &Self| {
+            let issued = held.identity.leaf().not_before();
+            (issued, held.token.is_some(), held.received)
+        };
+        let mut issuers = issuers.to_vec();
+        for held in [self, disk] {
+            let above = held.identity.chain()[1..].iter();
+            issuers.extend(above.flat_map(|der| Certificate::from_der(der)));
+            issuers.extend_from_slice(&held.trusted.roots);
+        }
+        let mut lists = disk.trusted.lists.clone();
+        for list in &self.trusted.lists {
+            add_list(&mut lists, list, &issuers);
+        }
+        // Roots change only together with lists, so older lists mean older roots.
+        let is_restored = lists != disk.trusted.lists;
+        let roots = if is_restored { self } else { disk }.trusted.roots.clone();
+        let trusted = Trusted::new(roots, lists, Some(&disk.trusted))?;
+        let with = |held: &Self, trusted| Self {
+            trusted,
+            ..held.clone()
+        };
+        let (ours, theirs) = (with(self, trusted.clone()), with(disk, trusted));
+        let works = |held: &Self| held.verify(UnixTime::now()).is_ok();
+        Ok(match (works(&ours), works(&theirs)) {
+            // Somebody has put another fleet's identity there.
+            (_, false) if age(disk) > age(self) && works(disk) && !self.shares_root_with(disk) => {
+                disk.clone()
+            }
+            (false, true) => theirs,
+            (true, false) => ours,
+            _ if age(disk) < age(self) => ours,
+            _ => theirs,
+        })
+    }
+
+    fn shares_root_with(&self, other: &Self) -> bool {
+        (self.trusted.roots.iter()).any(|root| other.trusted.roots.contains(root))
     }
 
     pub(super) fn credentials(&self) -> Credentials {
         Credentials::new(self.trusted.trust.clone()).identity(self.identity.clone())
-    }
-
-    pub(super) fn apply_to(&self, endpoint: &Endpoint) -> Result<(), Error> {
-        endpoint.reload(self.credentials()).map_err(Error::local)
     }
 
     pub(super) fn key_pem(&self) -> Zeroizing<Vec<u8>> {
@@ -85,12 +137,45 @@ impl Trusted {
             return Ok(known.clone());
         }
         let pem = roots.iter().map(Certificate::to_pem);
-        let pem = String::from_iter(pem.chain(lists.iter().map(RevocationList::to_pem)));
+        let pem: String = pem
+            .chain(lists.iter().map(RevocationList::to_pem))
+            .collect();
         Ok(Self {
             trust: Trust::from_bytes("the CA's roots and lists", pem.as_bytes())?,
             roots,
             lists,
         })
+    }
+
+    /// Tells a chain that is only out of date from one that is bad.
+    pub(super) fn verify(
+        &self,
+        chain: &[CertificateDer<'_>],
+        usage: Usage,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let Some((leaf, above)) = chain.split_first() else {
+            return Err(Error::untrusted("it has no certificate"));
+        };
+        let verify = |time| self.trust.verify(leaf, above, usage, time, |_| true);
+        let Err(refusal) = verify(now) else {
+            return Ok(());
+        };
+        let leaf = Certificate::from_der(leaf).map_err(Error::untrusted)?;
+        let (problem, limit) = match now {
+            _ if now < leaf.not_before() => ("is not valid until", leaf.not_before()),
+            _ if now > leaf.not_after() => ("expired at", leaf.not_after()),
+            _ => return Err(Error::untrusted(refusal)),
+        };
+        verify(limit).map_err(Error::untrusted)?;
+        let (subject, limit) = (
+            leaf.subject(),
+            humantime::format_rfc3339_seconds(time(limit)),
+        );
+        let cause = format!(
+            "the certificate \"{subject}\" {problem} {limit}; check this host's clock and the CA's"
+        );
+        Err(Error::new(Kind::Clock, cause))
     }
 
     pub(super) fn roots_pem(&self) -> String {
@@ -106,55 +191,114 @@ impl Trusted {
     }
 }
 
-/// The lists to hold next, and a warning for each served one that was left out.
+/// The lists to hold next, and a warning for each served one that was left out or is behind.
 ///
-/// A list has to be signed by one of `issuers`, and replaces only an older one from the same key.
+/// A list has to be signed by one of `issuers`, and replaces only those that it supersedes.
 pub(super) fn merge_lists(
     held: Option<&Held>,
     served: &[RevocationList],
     issuers: &[Certificate],
 ) -> (Vec<RevocationList>, Vec<String>) {
-    let issuer_of = |list: &RevocationList| issuers.iter().find(|it| list.is_signed_by(it));
-    // Certificates of a retired issuer may still be valid, so its last list is kept for two lifetimes.
-    let now = UnixTime::now().as_secs();
-    let recently = 2 * held.map_or(0, |it| it.life().as_secs());
+    // Certificates of a retired issuer may still be valid, so its last list outlasts them.
+    let lifetimes = 2 * held.map_or(0, |held| held.life().as_secs());
     let matters = |list: &&RevocationList| {
         let (_, signed_at) = list.number();
-        issuer_of(list).is_some() || now.abs_diff(signed_at) <= recently
+        let due = list.next_update().map_or(0, |due| due.as_secs());
+        signer(list, issuers).is_some()
+            || UnixTime::now().as_secs() <= due.max(signed_at.saturating_add(lifetimes))
     };
     let held = held.into_iter().flat_map(|held| &held.trusted.lists);
-    let mut lists = Vec::from_iter(held.filter(matters).cloned());
+    let mut lists: Vec<_> = held.filter(matters).cloned().collect();
     let mut warnings = Vec::new();
     for list in served {
-        let Some(issuer) = issuer_of(list) else {
+        if signer(list, issuers).is_none() {
             warnings.push("none of the CA's certificates has signed one of its lists".into());
-            continue;
-        };
-        match lists.iter().position(|old| old.is_signed_by(issuer)) {
-            None if lists.len() < MAX_LISTS => lists.push(list.clone()),
-            // When full, replace a retired key's list, so that a stolen old key cannot keep new ones out.
-            None => match lists.iter().position(|old| issuer_of(old).is_none()) {
-                Some(orphan) => lists[orphan] = list.clone(),
-                None => warnings.push(format!("there are more than {MAX_LISTS} revocation lists")),
-            },
-            Some(old) if lists[old].number() < list.number() => lists[old] = list.clone(),
-            Some(old) if lists[old].number() == list.number() => {}
-            Some(_) => warnings.push(format!(
-                "the CA's revocation list for \"{}\" is older than ours",
-                issuer.subject()
-            )),
+        } else if !add_list(&mut lists, list, issuers) {
+            warnings.push(format!("there are more than {MAX_LISTS} revocation lists"));
         }
     }
+    warnings.extend(lost_lists(&lists, served, issuers).map(|(_, issuer)| {
+        let issuer = issuer.subject();
+        format!("the CA's revocation list for \"{issuer}\" is older than ours")
+    }));
     (lists, warnings)
 }
 
+/// Those of `held` that say more than the lists that are `served` for their keys, and their signers.
+pub(super) fn lost_lists<'a>(
+    held: &'a [RevocationList],
+    served: &'a [RevocationList],
+    issuers: &'a [Certificate],
+) -> impl Iterator<Item = (&'a RevocationList, &'a Certificate)> {
+    held.iter().filter_map(|list| {
+        let issuer = signer(list, issuers)?;
+        let mut rivals = (served.iter().filter(|rival| rival.is_signed_by(issuer))).peekable();
+        let is_lost = rivals.peek().is_some() && !rivals.any(|rival| covers(rival, list));
+        is_lost.then_some((list, issuer))
+    })
+}
+
+/// Adds `new` unless a list from its key covers it, and drops those that it covers. False if there
+/// is no room.
+fn add_list(
+    lists: &mut Vec<RevocationList>,
+    new: &RevocationList,
+    issuers: &[Certificate],
+) -> bool {
+    let issuer = signer(new, issuers);
+    let is_rival = |old: &RevocationList| match issuer {
+        Some(issuer) => old.is_signed_by(issuer),
+        None => old == new,
+    };
+    if lists.iter().any(|old| is_rival(old) && covers(old, new)) {
+        return true;
+    }
+    lists.retain(|old| !(is_rival(old) && covers(new, old)));
+    if lists.len() >= MAX_LISTS {
+        // A retired key's list gives way, so that a stolen old key cannot keep new ones out.
+        match lists.iter().position(|old| signer(old, issuers).is_none()) {
+            Some(orphan) => drop(lists.remove(orphan)),
+            None => return false,
+        }
+    }
+    lists.push(new.clone());
+    true
+}
+
+fn covers(list: &RevocationList, other: &RevocationList) -> bool {
+    list == other || list.supersedes(other)
+}
+
+fn signer<'a>(list: &RevocationList, issuers: &'a [Certificate]) -> Option<&'a Certificate> {
+    issuers.iter().find(|issuer| list.is_signed_by(issuer))
+}
+
+/// How long after receipt a certificate with `life` left is renewed. `jitter` is from 0 to 1.
+fn renewal_age(life: Duration, jitter: f64) -> Duration {
+    // Certificates get shorter as their issuer nears expiry. The minimum prevents a flood of renewals.
+    life.mul_f64(2.0 / 3.0 + jitter / 20.0).max(LEAST_AGE)
+}
+
+pub(super) fn time(time: UnixTime) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(time.as_secs())
+}
+
 const MAX_LISTS: usize = 256;
+const LEAST_AGE: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
 mod tests {
     use weftls_pki::{Algorithm, Authority, Request};
 
     use super::*;
+
+    #[test]
+    fn renewal_scales_with_the_life() {
+        let day = Duration::from_secs(86_400);
+        let ages = [0.0, 1.0].map(|jitter| renewal_age(day, jitter).as_secs_f64().round());
+        assert_eq!(ages, [57_600.0, 61_920.0]);
+        assert_eq!(renewal_age(Duration::ZERO, 0.5), LEAST_AGE);
+    }
 
     #[test]
     fn lists_of_vanished_issuers_stay_but_make_room() {
@@ -170,6 +314,7 @@ mod tests {
             identity: ca.issue(&Request::new("host")).unwrap(),
             received: SystemTime::now(),
             issuer: online::key_hash(ca.root()),
+            token: None,
             trusted: Trusted::new(roots.clone(), orphans.collect(), None).unwrap(),
         };
         let served = list(&ca);

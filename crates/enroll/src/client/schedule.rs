@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Error;
-use super::error::Kind;
+use super::error::{Error, Kind};
 use super::held::Held;
 
 /// A new one is due at once, since the lists on disk may be old.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Schedule {
     renew_at: Option<SystemTime>,
     /// Rounds that have failed in a row.
@@ -15,29 +14,78 @@ pub(super) struct Schedule {
     retry_at: Option<Instant>,
     /// Whether it was a request for a certificate that failed. Other rounds then leave that out.
     backing_off: bool,
+    /// Whether the last round failed for a certificate's dates.
+    doubts_clock: bool,
+    /// Set if no round can succeed until a clock is corrected.
+    clock_fault: Option<Error>,
+    /// The two clocks at one moment, to notice when the wall clock is stepped.
+    clocks: (Instant, SystemTime),
 }
 
 impl Schedule {
+    pub(super) fn new() -> Self {
+        Self {
+            renew_at: None,
+            failures: 0,
+            retry_at: None,
+            backing_off: false,
+            doubts_clock: false,
+            clock_fault: None,
+            clocks: (Instant::now(), SystemTime::now()),
+        }
+    }
+
     /// How long until the next round that cannot wait for the regular fetch.
-    pub(super) fn due(&self, now: SystemTime) -> Duration {
-        let wait = match (self.retry_at, self.renew_at) {
+    pub(super) fn due(&self) -> Duration {
+        match (self.retry_at, self.renew_at) {
             (Some(retry_at), _) => retry_at.saturating_duration_since(Instant::now()),
-            (None, Some(renew_at)) => renew_at.duration_since(now).unwrap_or_default(),
+            (None, Some(renew_at)) => renew_at
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
             (None, None) => Duration::ZERO,
-        };
-        // Timers stand still while a machine sleeps, so the wall clock is read again now and then.
-        wait.min(LONGEST_WAIT)
+        }
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     /// Whether a round may ask for a certificate.
     pub(super) fn may_ask(&self) -> bool {
-        !self.backing_off || self.retry_at.is_none_or(|time| time <= Instant::now())
+        !self.backing_off || self.due().is_zero()
+    }
+
+    /// Why no round is worth its bytes just now, if none is.
+    pub(super) fn clock_fault(&self) -> Option<Error> {
+        self.clock_fault.clone().filter(|_| !self.due().is_zero())
+    }
+
+    /// Makes a round due if the wall clock has been stepped, or the machine has slept, since the
+    /// last call. Returns whether it has.
+    pub(super) fn notice_step(&mut self) -> bool {
+        let now = (Instant::now(), SystemTime::now());
+        let (steady, wall) = std::mem::replace(&mut self.clocks, now);
+        let step = (now.1.duration_since(wall + (now.0 - steady)))
+            .unwrap_or_else(|backwards| backwards.duration());
+        if step > LEAST_STEP {
+            (self.failures, self.retry_at) = (0, Some(now.0));
+        }
+        step > LEAST_STEP
+    }
+
+    /// How long until the next call of [`notice_step`](Self::notice_step).
+    pub(super) fn step_period(&self) -> Duration {
+        Duration::from_secs(if self.doubts_clock { 1 } else { 30 })
     }
 
     /// `asked` is whether the round wanted a certificate and was allowed to ask for it.
     pub(super) fn record(&mut self, held: Option<&Held>, asked: bool, outcome: &Result<(), Error>) {
         self.renew_at = held.map(Held::renew_at);
-        if !asked && !self.may_ask() {
+        self.doubts_clock = (outcome.as_ref()).is_err_and(|error| error.kind == Kind::Clock);
+        // If our own certificate is within its dates, the CA's clock is the likelier to be wrong.
+        let is_hopeless = self.doubts_clock && !held.is_some_and(Held::is_current);
+        self.clock_fault = outcome.clone().err().filter(|_| is_hopeless);
+        if !asked && !self.may_ask() && self.clock_fault.is_none() {
             return;
         }
         let Err(error) = outcome else {
@@ -45,21 +93,22 @@ impl Schedule {
             return;
         };
         let life = held.map_or(WHILE_JOINING, Held::life);
-        let steps = match error.kind {
-            Kind::Refused | Kind::Throttled => u32::MAX,
-            _ => self.failures,
+        let wait = match error.kind {
+            _ if self.clock_fault.is_some() => clock_backoff(
+                held.map_or(Duration::MAX, Held::life),
+                held.map_or(Duration::ZERO, Held::clock_lag),
+                self.failures,
+            ),
+            Kind::Refused | Kind::Throttled => backoff(life, u32::MAX),
+            Kind::Unreachable | Kind::Clock => {
+                backoff(life, self.failures).min(LONGEST_OUTAGE_WAIT)
+            }
+            Kind::Untrusted | Kind::Local => backoff(life, self.failures),
         };
-        let wait = backoff(life, steps).mul_f64(0.5 + fastrand::f64() / 2.0);
         self.failures = self.failures.saturating_add(1);
-        self.retry_at = Some(Instant::now() + wait);
+        self.retry_at = Some(Instant::now() + wait.mul_f64(0.5 + fastrand::f64() / 2.0));
         self.backing_off = asked;
     }
-}
-
-/// How long after receipt a certificate with `life` left is renewed. `jitter` is from 0 to 1.
-pub(super) fn renewal_age(life: Duration, jitter: f64) -> Duration {
-    // Certificates get shorter as their issuer nears expiry. The minimum prevents a flood of renewals.
-    life.mul_f64(2.0 / 3.0 + jitter / 20.0).max(LEAST_AGE)
 }
 
 /// Doubles up to a thirtieth of the life, which leaves some ten attempts before expiry.
@@ -69,7 +118,18 @@ fn backoff(life: Duration, steps: u32) -> Duration {
     first.saturating_mul(1 << steps.min(20)).min(last)
 }
 
-const LEAST_AGE: Duration = Duration::from_millis(500);
+/// Grows fourfold up to an eighth of the life. A clock that is known to `lag` is waited out, since
+/// setting it ends the wait.
+fn clock_backoff(life: Duration, lag: Duration, steps: u32) -> Duration {
+    let grown = Duration::from_secs(1 << (2 * steps.min(10)));
+    let last = (life / 8).max(Duration::from_secs(1));
+    grown.min(last).max(lag).min(LONGEST_CLOCK_WAIT)
+}
+
+const LEAST_STEP: Duration = Duration::from_secs(5);
+const LONGEST_CLOCK_WAIT: Duration = Duration::from_secs(3 * 60 * 60);
+/// An attempt that reaches nobody costs next to nothing.
+const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Stands in for the life of a first certificate, so that attempts are at most 10 s apart.
 const WHILE_JOINING: Duration = Duration::from_secs(300);
@@ -79,11 +139,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn renewal_and_retries_scale_with_the_life() {
+    fn retries_scale_with_the_life() {
         let (day, seconds) = (Duration::from_secs(86_400), Duration::from_secs);
-        let ages = [0.0, 1.0].map(|jitter| renewal_age(day, jitter).as_secs_f64().round());
-        assert_eq!(ages, [57_600.0, 61_920.0]);
-        assert_eq!(renewal_age(Duration::ZERO, 0.5), LEAST_AGE);
         let waits = [0, 1, 5, u32::MAX].map(|steps| backoff(day, steps));
         assert_eq!(waits, [1, 2, 32, 300].map(seconds));
         assert_eq!(backoff(seconds(30), u32::MAX), seconds(1));
@@ -91,7 +148,7 @@ mod tests {
 
     #[test]
     fn fetches_in_between_neither_repeat_a_refused_request_nor_forget_it() {
-        let mut schedule = Schedule::default();
+        let mut schedule = Schedule::new();
         schedule.record(None, true, &Err(Error::new(Kind::Refused, "no")));
         // Far enough ahead for any machine.
         schedule.retry_at = Some(Instant::now() + LONGEST_WAIT);
@@ -99,5 +156,35 @@ mod tests {
         assert!(!schedule.may_ask());
         schedule.record(None, true, &Ok(()));
         assert!(schedule.may_ask());
+    }
+
+    #[test]
+    fn a_wrong_clock_costs_few_attempts_a_day() {
+        let day = Duration::from_secs(86_400);
+        let attempts = |life, lag| {
+            let mut left = day;
+            let is_over = |steps: &u32| {
+                left = left.saturating_sub(clock_backoff(life, lag, *steps) / 2);
+                left.is_zero()
+            };
+            (0..).find(is_over).unwrap() + 1
+        };
+        // With the shortest waits. An attempt takes about 26 KB.
+        assert_eq!(attempts(day, day * 20_000), 16);
+        assert_eq!(attempts(day, Duration::ZERO), 23);
+        assert_eq!(attempts(Duration::MAX, Duration::ZERO), 23);
+    }
+
+    #[test]
+    fn a_step_of_the_clock_ends_the_wait() {
+        for step in [|wall, by| wall + by, |wall, by| wall - by] {
+            let mut schedule = Schedule::new();
+            schedule.failures = 20;
+            schedule.record(None, true, &Err(Error::new(Kind::Clock, "not yet")));
+            assert!(!schedule.notice_step() && schedule.clock_fault().is_some());
+            schedule.clocks.1 = step(schedule.clocks.1, LONGEST_WAIT);
+            assert!(schedule.notice_step() && schedule.clock_fault().is_none());
+            assert!(schedule.may_ask());
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
-use base64ct::{Base64, Encoding};
-use weftls_pki::file;
+use base64ct::{Base64, Base64UrlUnpadded, Encoding};
+use weftls_pki::{file, online};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{Error, Fingerprint};
-use crate::wire::Token;
+use super::error::Error;
+use crate::wire::{Fingerprint, Token};
 
 /// A token of either kind.
 #[derive(Clone)]
@@ -77,6 +77,20 @@ impl Secret {
         }
     }
 
+    /// Tells it from another token, and is no secret. All tokens of one service account are alike.
+    pub(super) fn id(&self) -> String {
+        let subject = |jwt: &str| {
+            let claims = Base64UrlUnpadded::decode_vec(jwt.split('.').nth(1)?).ok()?;
+            let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
+            Some(claims["sub"].to_string())
+        };
+        let hash = match self {
+            Self::Ours(token) => token.hash(),
+            Self::Kubernetes(jwt) => online::sha256(subject(jwt).unwrap_or_default().as_bytes()),
+        };
+        hex::encode(&hash[..8])
+    }
+
     /// The value of an `Authorization` header.
     pub(super) fn authorization(&self) -> Zeroizing<String> {
         let login = Zeroizing::new(["weftls:", self.expose()].concat());
@@ -104,8 +118,14 @@ mod tests {
             let (front, back) = token.split_at(9);
             let windows = format!("\u{feff}{token}\r\n");
             for saved in [
-                Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes)),
-                Vec::from_iter(windows.encode_utf16().flat_map(u16::to_be_bytes)),
+                windows
+                    .encode_utf16()
+                    .flat_map(u16::to_le_bytes)
+                    .collect::<Vec<_>>(),
+                windows
+                    .encode_utf16()
+                    .flat_map(u16::to_be_bytes)
+                    .collect::<Vec<_>>(),
                 windows.into_bytes(),
                 format!("\n \"{token}\"\u{a0}\n\x1a").into_bytes(),
                 format!("{front}\r\n  {back}\u{200b}").into_bytes(),

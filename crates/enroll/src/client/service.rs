@@ -1,145 +1,119 @@
 //! A connection to the CA, which exists only once the server has proved to be ours.
 
-use std::path::Path;
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HOST, HeaderValue, IF_NONE_MATCH};
 use hyper::http::request;
+use hyper::http::uri::Authority;
 use hyper::{Request, Response, StatusCode};
-use weftls::rustls::client::verify_server_name;
+use tokio::net::{TcpStream, lookup_host};
 use weftls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use weftls::rustls::server::ParsedCertificate;
-use weftls_http::{Connection, within};
-use weftls_pki::online::{self, Bundle};
-use weftls_pki::{Certificate, Identity, PrivateKey, Trust, Usage};
-use weftls_proxy::Address;
+use weftls_http::{Connection, race, within};
+use weftls_pki::online::{self, Bundle, RevocationList};
+use weftls_pki::{Certificate, Identity, PrivateKey, Usage};
 
-use super::error::Kind;
-use super::held::{Held, Trusted};
-use super::{Error, Fingerprint, Secret, tls};
+use super::anchor::Anchor;
+use super::error::{Error, Kind};
+use super::held::Trusted;
+use super::progress::Progress;
+use super::secret::Secret;
+use super::tls;
 use crate::wire;
 
 /// Where the CA is.
-#[derive(Clone)]
 pub(super) struct Location {
     address: String,
     name: ServerName<'static>,
+    /// Which of the name's addresses is tried first.
+    turn: usize,
 }
 
 impl Location {
     pub(super) fn parse(text: &str) -> Result<Self, Error> {
-        let address = text.to_owned();
-        let host = address.parse::<Address>().ok().and_then(|it| it.host());
-        match host.and_then(|host| ServerName::try_from(host).ok()) {
-            Some(name) => Ok(Self { address, name }),
-            None => Err(Error::local(format!("a CA is at HOST:PORT, not {text}"))),
-        }
-    }
-}
-
-/// One way of knowing the CA.
-#[derive(Default)]
-pub(super) struct Anchor {
-    roots: Vec<Certificate>,
-    /// Stands for a root that the server will have to show.
-    root_hash: Option<[u8; 32]>,
-    issuer: Option<[u8; 32]>,
-    /// What a host that has joined trusts, and its revocation lists.
-    trusted: Option<Trusted>,
-    /// Where it came from, for messages.
-    origin: String,
-}
-
-impl Anchor {
-    pub(super) fn held(held: &Held) -> Self {
-        Self {
-            issuer: Some(held.issuer),
-            trusted: Some(held.trusted.clone()),
-            ..Self::roots(held.trusted.roots.clone(), "the identity directory")
-        }
-    }
-
-    /// The roots in a file. If one intermediate stands beside them, that is the issuer.
-    pub(super) fn file(path: &Path) -> Result<Self, Error> {
-        let all = Trust::from_file(path)?.roots().to_vec();
-        let roots = Bundle::of_certificates(all.clone()).roots();
-        let below = Vec::from_iter(all.iter().filter(|it| !roots.contains(it)));
+        let authority = text.parse::<Authority>().ok();
+        let name = (authority.filter(|parsed| parsed.port().is_some() && !text.contains('@')))
+            .and_then(|parsed| {
+                parsed
+                    .host()
+                    .trim_matches(['[', ']'])
+                    .to_owned()
+                    .try_into()
+                    .ok()
+            });
         Ok(Self {
-            issuer: (below.len() == 1).then(|| online::key_hash(below[0])),
-            ..Self::roots(roots, &path.display().to_string())
+            name: name.ok_or_else(|| Error::local(format!("a CA is at HOST:PORT, not {text}")))?,
+            address: text.to_owned(),
+            turn: 0,
         })
     }
 
-    fn roots(roots: Vec<Certificate>, origin: &str) -> Self {
-        Self {
-            roots,
-            origin: origin.to_owned(),
-            ..Self::default()
-        }
+    /// Has the next connection start with another replica.
+    pub(super) fn rotate(&mut self) {
+        self.turn = self.turn.wrapping_add(1);
     }
 
-    pub(super) fn fingerprint(fingerprint: Fingerprint, origin: &str) -> Self {
-        Self {
-            root_hash: Some(fingerprint.root),
-            issuer: fingerprint.issuer,
-            ..Self::roots(Vec::new(), origin)
-        }
+    async fn connect(&self, identity: Option<&Identity>) -> io::Result<Service> {
+        let found = within(PATIENCE, lookup_host(&self.address)).await?;
+        let mut addresses: Vec<SocketAddr> = found.collect();
+        let first = self.turn % addresses.len().max(1);
+        addresses.rotate_left(first);
+        self.connect_among(addresses, identity).await
     }
 
-    /// Checks that `chain` is our CA's, and returns the roots that this anchor leads to.
-    ///
-    /// Anyone may have sent `history`: only its hashes and signatures count.
-    fn judge(
+    /// Shakes hands with the first address that accepts, or with the next if that one then fails.
+    async fn connect_among(
         &self,
-        chain: &[CertificateDer<'_>],
-        name: Option<&ServerName<'_>>,
-        history: &Bundle,
-    ) -> Result<Vec<Certificate>, Error> {
-        let is_named = |root: &&Certificate| Some(online::fingerprint(root)) == self.root_hash;
-        let mut roots = self.roots.clone();
-        roots.extend(history.certificates().iter().filter(is_named).cloned());
-        if roots.is_empty() {
-            return Err(Error::untrusted("it has no root with that fingerprint"));
+        mut addresses: Vec<SocketAddr>,
+        identity: Option<&Identity>,
+    ) -> io::Result<Service> {
+        let mut failure = None;
+        loop {
+            let dial = |&address| async move { Ok((address, TcpStream::connect(address).await?)) };
+            let dialled = within(PATIENCE, race(addresses.iter().map(dial).collect())).await;
+            let (address, tcp) = dialled.map_err(|cause| failure.take().unwrap_or(cause))?;
+            tcp.set_nodelay(true)?;
+            let (progress, tcp) = Progress::of(tcp);
+            let handshake = tls::connect_unjudged(tcp, &self.name, identity);
+            match progress.bound(PATIENCE, handshake).await {
+                Ok((connection, chain)) => {
+                    return Ok(Service {
+                        connection,
+                        progress,
+                        address: self.address.clone(),
+                        chain,
+                        opened: UnixTime::now(),
+                        roots: Vec::new(),
+                    });
+                }
+                Err(cause) => failure = Some(cause),
+            }
+            addresses.retain(|other| *other != address);
         }
-        let successors = history.vouched_roots(&roots).into_iter();
-        let successors = Vec::from_iter(successors.filter(|root| !roots.contains(root)));
-        roots.extend(successors);
-
-        let Some((leaf, intermediates)) = chain.split_first() else {
-            return Err(Error::untrusted("it has no certificate"));
-        };
-        let known = self.trusted.as_ref();
-        let lists = known.map(|it| it.lists.clone()).unwrap_or_default();
-        Trusted::new(roots.clone(), lists, known)?
-            .trust
-            .verify(leaf, intermediates, Usage::Server, UnixTime::now(), |_| {
-                true
-            })
-            .map_err(Error::untrusted)?;
-        if let Some(name) = name {
-            let parsed = ParsedCertificate::try_from(leaf).map_err(Error::untrusted)?;
-            verify_server_name(&parsed, name).map_err(Error::untrusted)?;
-        }
-        let known = intermediates
-            .iter()
-            .flat_map(|it| Certificate::from_der(it));
-        let known = Vec::from_iter(known.chain(roots.clone()));
-        history.check_service(&Certificate::from_der(leaf)?, &known, self.issuer.as_ref())?;
-        Ok(roots)
     }
 }
 
-/// The last copy of something that the CA publishes.
-#[derive(Default)]
+/// The last copies of what the CA publishes.
+#[derive(Clone, Default)]
+pub(super) struct Served {
+    pub(super) authorities: Cached,
+    pub(super) lists: Cached,
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Cached {
     pub(super) bundle: Bundle,
-    tag: Option<HeaderValue>,
+    pub(super) tag: Option<HeaderValue>,
 }
 
 pub(super) struct Service {
     connection: Connection,
+    progress: Progress,
     address: String,
+    chain: Vec<CertificateDer<'static>>,
+    opened: UnixTime,
     /// The roots that the first anchor leads to.
     pub(super) roots: Vec<Certificate>,
 }
@@ -152,56 +126,77 @@ impl Service {
         anchors: &[Anchor],
         history: &mut Bundle,
     ) -> Result<Self, Error> {
-        let Location { address, name } = location;
-        let connecting = tls::connect_unjudged(address, name, identity);
-        let connected = within(PATIENCE, connecting).await;
-        let (connection, chain) = connected.map_err(|cause| unreachable(address, cause))?;
+        let Location { address, name, .. } = location;
+        let connected = location.connect(identity).await;
+        let mut service = connected.map_err(|cause| unreachable(address, cause))?;
         // Our issuer gives the service's purpose to nobody else, so with a pin any address will do.
-        let is_pinned = anchors.iter().any(|anchor| anchor.issuer.is_some());
+        let name = (!anchors.iter().any(Anchor::pins_issuer)).then_some(name);
+        let chain = service.chain.clone();
         let judge = |history: &Bundle| {
             let verdicts = anchors.iter().map(|anchor| {
-                let verdict = anchor.judge(&chain, (!is_pinned).then_some(name), history);
-                verdict.map_err(|cause| {
+                anchor.judge(&chain, name, history).map_err(|cause| {
                     let origin = &anchor.origin;
-                    Error::untrusted(format!("{address} is not the CA of {origin}: {cause}"))
+                    match cause.kind {
+                        Kind::Clock => Error::new(cause.kind, format!("{address}: {cause}")),
+                        _ => Error::untrusted(format!(
+                            "{address} is not the CA of {origin}: {cause}"
+                        )),
+                    }
                 })
             });
             let first = verdicts.collect::<Result<Vec<_>, _>>()?.into_iter().next();
             first.ok_or_else(|| Error::local("there is nothing to know the CA by"))
         };
 
-        let mut service = Self {
-            connection,
-            address: address.clone(),
-            roots: Vec::new(),
-        };
         service.roots = match judge(history) {
-            Ok(roots) => roots,
-            Err(doubt) => {
+            Err(doubt) if doubt.kind != Kind::Clock => {
                 // An impostor's answer must not be kept: under the real tag it would stay for good.
                 let mut fresh = Cached::default();
-                let fetched = service.fetch(wire::HISTORY, &mut fresh).await;
+                let fetched = service.get(wire::HISTORY, &mut fresh, Duration::ZERO).await;
                 fetched.map_err(|error| Error::new(error.kind, format!("{error}; {doubt}")))?;
                 let roots = judge(&fresh.bundle)?;
                 *history = fresh.bundle;
                 roots
             }
+            verdict => verdict?,
         };
         Ok(service)
     }
 
-    /// Brings `cached` up to date. If nothing has changed, the reply has no body.
-    pub(super) async fn fetch(&mut self, path: &str, cached: &mut Cached) -> Result<(), Error> {
-        let mut request = Request::get(path);
-        if let Some(tag) = &cached.tag {
-            request = request.header(IF_NONE_MATCH, tag);
+    /// Whether the server would have been accepted under these roots and lists.
+    pub(super) fn is_trusted_by(&self, trusted: &Trusted) -> bool {
+        (trusted.verify(&self.chain, Usage::Server, self.opened)).is_ok()
+    }
+
+    /// Brings `served` up to date. The lists come first, so that the signer of each is known.
+    pub(super) async fn fetch(&mut self, served: &mut Served) -> Result<(), Error> {
+        self.fetch_lists(served, Duration::ZERO).await?;
+        self.fetch_authorities(served).await.map(drop)
+    }
+
+    /// Lets the CA hold its answer for up to `wait`. Returns whether the lists have changed.
+    pub(super) async fn fetch_lists(
+        &mut self,
+        served: &mut Served,
+        wait: Duration,
+    ) -> Result<bool, Error> {
+        self.get(wire::CRLS, &mut served.lists, wait).await
+    }
+
+    /// Returns whether the roots and intermediates have changed.
+    pub(super) async fn fetch_authorities(&mut self, served: &mut Served) -> Result<bool, Error> {
+        (self.get(wire::CACERTS, &mut served.authorities, Duration::ZERO)).await
+    }
+
+    /// Gives the CA one of its own lists, with revocations that it has lost.
+    pub(super) async fn hand_back(&mut self, list: &RevocationList) -> Result<(), Error> {
+        let request = Request::post(wire::CRLS).header(CONTENT_TYPE, wire::CRLS_ONLY);
+        let body = wire::encode(&Bundle::of_lists(vec![list.clone()]).to_der());
+        let reply = self.send(request, body.into(), Duration::ZERO).await?;
+        match reply.status().is_success() {
+            true => Ok(()),
+            false => Err(self.denial(&reply)),
         }
-        let reply = self.send(request, Bytes::new()).await?;
-        if reply.status() != StatusCode::NOT_MODIFIED {
-            cached.bundle = self.bundle_in(&reply)?;
-            cached.tag = reply.headers().get(ETAG).cloned();
-        }
-        Ok(())
     }
 
     /// Asks for a certificate for `key`: with a token, or else as the identity that connected.
@@ -220,32 +215,61 @@ impl Service {
         }
         let request = request.header(CONTENT_TYPE, wire::PKCS10);
         let body = wire::encode(&online::nameless_request(key)?);
-        let reply = self.send(request, body.into()).await?;
+        let reply = self.send(request, body.into(), Duration::ZERO).await?;
         let bundle = self.bundle_in(&reply)?;
-        let ours = (bundle.certificates().iter()).find(|it| it.public_key() == key.public_key());
+        let ours =
+            (bundle.certificates().iter()).find(|leaf| leaf.public_key() == key.public_key());
         ours.cloned()
             .ok_or_else(|| Error::untrusted("the CA's reply has no certificate for our key"))
+    }
+
+    /// If nothing has changed, the reply has no body.
+    async fn get(
+        &mut self,
+        path: &str,
+        cached: &mut Cached,
+        wait: Duration,
+    ) -> Result<bool, Error> {
+        let mut request = Request::get(path);
+        if let Some(tag) = &cached.tag {
+            request = request.header(IF_NONE_MATCH, tag);
+        }
+        if wait.as_secs() > 0 {
+            request = request.header(wire::PREFER, format!("wait={}", wait.as_secs()));
+        }
+        let reply = self.send(request, Bytes::new(), wait).await?;
+        if reply.status() == StatusCode::NOT_MODIFIED {
+            return Ok(false);
+        }
+        cached.bundle = self.bundle_in(&reply)?;
+        let tag = reply.headers().get(ETAG).cloned();
+        Ok(std::mem::replace(&mut cached.tag, tag) != cached.tag)
     }
 
     async fn send(
         &mut self,
         request: request::Builder,
         body: Bytes,
+        wait: Duration,
     ) -> Result<Response<Bytes>, Error> {
         let request = request.header(HOST, &self.address).body(body);
-        let sending = (self.connection).send(request.map_err(Error::local)?, MAX_REPLY);
-        let reply = within(REPLY_PATIENCE, sending).await;
+        let sending = (self.connection).send(request.map_err(Error::local)?, wire::MAX_LISTS_BYTES);
+        let reply = self.progress.bound(wait + REPLY_PATIENCE, sending).await;
         reply.map_err(|cause| unreachable(&self.address, cause))
     }
 
     fn bundle_in(&self, reply: &Response<Bytes>) -> Result<Bundle, Error> {
+        if reply.status() != StatusCode::OK {
+            return Err(self.denial(reply));
+        }
+        wire::decode_bundle(reply.body()).map_err(|cause| {
+            Error::untrusted(format!("the reply of the CA at {}: {cause}", self.address))
+        })
+    }
+
+    fn denial(&self, reply: &Response<Bytes>) -> Error {
         let (address, status, body) = (&self.address, reply.status(), reply.body());
         let kind = match status {
-            StatusCode::OK => {
-                return wire::decode_bundle(body).map_err(|cause| {
-                    Error::untrusted(format!("the reply of the CA at {address}: {cause}"))
-                });
-            }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Kind::Refused,
             StatusCode::TOO_MANY_REQUESTS => Kind::Throttled,
             StatusCode::REQUEST_TIMEOUT => Kind::Unreachable,
@@ -254,18 +278,61 @@ impl Service {
         };
         let reason = String::from_utf8_lossy(&body[..body.len().min(MAX_REASON)]);
         let message = format!("the CA at {address} answered {status}: {}", reason.trim());
-        Err(Error::new(kind, message))
+        Error::new(kind, message)
     }
 }
 
-fn unreachable(address: &str, cause: std::io::Error) -> Error {
+fn unreachable(address: &str, cause: io::Error) -> Error {
     let message = format!("cannot reach the CA at {address}: {cause}");
     Error::new(Kind::Unreachable, message)
 }
 
+/// For a lookup, for connecting, and for silence in a handshake.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The CA's key may be slow, and a gateway's link too.
+/// For silence after a request. The CA's key may be slow.
 const REPLY_PATIENCE: Duration = Duration::from_secs(30);
-/// Lists that fit in this fit in a file that we can read back.
-const MAX_REPLY: usize = 15 << 20;
 const MAX_REASON: usize = 500;
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+    use weftls::{Credentials, Endpoint, Looma};
+    use weftls_pki::Algorithm;
+
+    use super::*;
+
+    #[test]
+    fn a_ca_is_at_a_host_and_a_port() {
+        for text in ["ca.internal:1", "127.0.0.1:8443", "[::1]:8443", "a_b:2"] {
+            assert!(Location::parse(text).is_ok(), "{text}");
+        }
+        for text in ["ca", ":1", "ca:65536", "a@ca:1", "unix:/a", "https://ca:1"] {
+            assert!(Location::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_replica_is_reached_behind_one_that_drops_packets_and_one_that_hangs_up() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        // Once its queue is full, the kernel ignores further attempts.
+        let silent = socket.listen(0).unwrap();
+        let _queued = TcpStream::connect(silent.local_addr().unwrap()).await;
+        let rude = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let good = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addresses = [&silent, &rude, &good].map(|listener| listener.local_addr().unwrap());
+
+        let ca = weftls_pki::Authority::generate("root", Algorithm::MlDsa44).unwrap();
+        let identity = ca.issue(&weftls_pki::Request::new("ca")).unwrap();
+        let server = Endpoint::builder(Credentials::new(ca.trust()).identity(identity.clone()));
+        let server = server.looma(Looma::Off).client_auth(false).build().unwrap();
+        tokio::spawn(async move {
+            drop(rude.accept().await);
+            let _accepted = server.accept(good.accept().await.unwrap().0).await;
+            std::future::pending::<()>().await;
+        });
+        let location = Location::parse("ca:1").unwrap();
+        let service = location.connect_among(addresses.into(), None).await;
+        assert_eq!(service.unwrap().chain, identity.chain());
+    }
+}

@@ -9,6 +9,7 @@
 use std::io;
 use std::sync::Arc;
 
+use tokio::io::{AsyncRead, AsyncWrite};
 use weftls::Group;
 use weftls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
@@ -23,7 +24,7 @@ use weftls_pki::{Algorithm, Identity, PublicKey};
 
 /// Returns the connection, and the chain that the caller must judge.
 pub(super) async fn connect_unjudged(
-    address: &str,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     name: &ServerName<'static>,
     identity: Option<&Identity>,
 ) -> io::Result<(Connection, Vec<CertificateDer<'static>>)> {
@@ -45,9 +46,8 @@ pub(super) async fn connect_unjudged(
     };
     config.resumption = rustls::client::Resumption::disabled();
 
-    let tcp = weftls_http::connect(address).await?;
     let connector = TlsConnector::from(Arc::new(config));
-    let stream = connector.connect(name.clone(), tcp).await?;
+    let stream = connector.connect(name.clone(), stream).await?;
     let chain = stream.get_ref().1.peer_certificates();
     let chain = chain.unwrap_or_default().to_vec();
     Ok((Connection::over(stream).await?, chain))
@@ -91,7 +91,9 @@ impl ServerCertVerifier for OnlyPossession {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let schemes = Algorithm::ALL.iter().flat_map(|it| it.tls_schemes());
+        let schemes = Algorithm::ALL
+            .iter()
+            .flat_map(|algorithm| algorithm.tls_schemes());
         schemes.copied().collect()
     }
 }
@@ -109,7 +111,6 @@ const GROUPS: [Group; 7] = [
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpListener;
     use weftls::tokio_rustls::TlsAcceptor;
     use weftls_pki::{Authority, Request};
 
@@ -130,11 +131,10 @@ mod tests {
                     .with_no_client_auth()
                     .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
             let acceptor = TlsAcceptor::from(Arc::new(config));
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let address = listener.local_addr().unwrap().to_string();
-            let serving = async { acceptor.accept(listener.accept().await?.0).await };
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let serving = acceptor.accept(far);
             let name = ServerName::try_from("ca").unwrap();
-            let (_server, client) = tokio::join!(serving, connect_unjudged(&address, &name, None));
+            let (_server, client) = tokio::join!(serving, connect_unjudged(near, &name, None));
             assert_eq!(client.is_ok(), is_accepted);
         }
     }

@@ -84,7 +84,6 @@ impl Desk {
     }
 
     /// Shows the CA the caller's certificate, from which it may learn that it has been restored.
-    #[allow(dead_code, reason = "no connection leads here yet")]
     pub(super) fn witness(&self, caller: &Caller) {
         let (Some(holder), ca) = (caller.certificate.clone(), self.views.current().ca.clone())
         else {
@@ -108,7 +107,6 @@ impl Desk {
     }
 
     /// Merges a list that has revocations which ours lacks.
-    #[allow(dead_code, reason = "no route leads here yet")]
     pub(super) async fn take_back(
         &self,
         caller: &Caller,

@@ -47,6 +47,7 @@ pub(super) struct Metrics {
     pub(super) store_up: Gauge,
     pub(super) revoked: Gauge,
     pub(super) expiry: Gauge,
+    pub(super) waiting: Gauge,
 }
 
 impl Metrics {
@@ -88,6 +89,11 @@ impl Metrics {
                 "ca_issuer_expiry_timestamp_seconds",
                 "When the first certificate in the CA's chain expires",
                 &self.expiry,
+            ),
+            (
+                "ca_waiting_hosts",
+                "Connections on which hosts wait for new roots and lists",
+                &self.waiting,
             ),
         ] {
             registry.register(name, help, gauge.clone());

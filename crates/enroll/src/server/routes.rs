@@ -4,26 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
+use weftls_http::{BodyError, read_body};
 use weftls_pki::online::Bundle;
 
 use super::enrolling::{Caller, Denial, Desk};
 use super::metrics::Operation;
 use super::view::{Document, View};
-use crate::wire;
+use super::waiting::Visit;
+use crate::wire::{self, CRLS_ONLY};
 
 type Reply = Response<Full<Bytes>>;
 
-pub(super) async fn respond(
-    desk: &Arc<Desk>,
-    caller: &Caller,
-    request: Request<Incoming>,
-) -> Reply {
+pub(super) async fn respond(desk: &Arc<Desk>, visit: &Visit, request: Request<Incoming>) -> Reply {
+    visit.review(&desk.views.current());
+    let caller = &visit.caller;
     let (choose, media_type): (fn(&View) -> &Document, _) = match request.uri().path() {
         wire::ENROLL => return enrol(desk, caller, Operation::Join, request).await,
         wire::REENROLL => return enrol(desk, caller, Operation::Renew, request).await,
+        wire::CRLS if request.method() == Method::POST => {
+            return match take_back(desk, visit, request.into_body()).await {
+                Ok(()) => reply(StatusCode::NO_CONTENT, Bytes::new(), []),
+                Err(denial) => deny(denial),
+            };
+        }
         wire::CACERTS => (|view| &view.cacerts, CERTS_ONLY),
         wire::HISTORY => (|view| &view.history, CERTS_ONLY),
         wire::CRLS => (|view| &view.crls, CRLS_ONLY),
@@ -38,9 +44,15 @@ pub(super) async fn respond(
         }
     };
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return wrong_method("GET, HEAD");
+        return wrong_method(match request.uri().path() {
+            wire::CRLS => "GET, HEAD, POST",
+            _ => "GET, HEAD",
+        });
     }
-    let view = desk.views.latest().await;
+    let mut view = desk.views.latest().await;
+    if holds(request.headers(), &choose(&view).tag) {
+        view = visit.hold(request.headers(), view, &desk.views).await;
+    }
     let document @ Document { tag, .. } = choose(&view);
     let mut response = match holds(request.headers(), tag) {
         true => reply(StatusCode::NOT_MODIFIED, Bytes::new(), []),
@@ -63,15 +75,60 @@ async fn enrol(
     }
     let (mut head, body) = request.into_parts();
     let authorization = head.headers.remove(header::AUTHORIZATION);
-    let body = weftls_http::read_body(body, MAX_BODY, BODY_TIMEOUT).await;
-    let body = body.map_err(|error| Denial::new(error.status(), error));
-    let Denial { status, cause } = match desk.handle(caller, operation, authorization, body).await {
+    let body = read_body(body, MAX_BODY, BODY_TIMEOUT).await;
+    match desk
+        .handle(caller, operation, authorization, body.map_err(unread))
+        .await
+    {
         Ok(leaf) => {
             let document = Document::new(&Bundle::of_certificates([leaf]));
-            return message(document.body(&head.headers), CERTS_ONLY);
+            message(document.body(&head.headers), CERTS_ONLY)
         }
-        Err(denial) => denial,
+        Err(denial) => deny(denial),
+    }
+}
+
+/// Takes one of our own lists from a host, which has found revocations missing from the present one.
+async fn take_back(desk: &Desk, visit: &Visit, body: Incoming) -> Result<(), Denial> {
+    if !visit.is_member(&desk.views.current()) {
+        let cause = "present a certificate of this CA that is not revoked";
+        return Err(Denial::new(StatusCode::FORBIDDEN, cause));
+    }
+    let stated = body.size_hint().exact().unwrap_or(u64::MAX);
+    let size = stated.min(wire::MAX_LISTS_BYTES as u64) as u32;
+    // A short list needs no permit, so that no host can hold those up.
+    let permits = size.saturating_sub(MAX_BODY as u32);
+    let _permits = visit.room.uploads.try_acquire_many(permits).map_err(|_| {
+        Denial::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "other lists are on their way",
+        )
+    })?;
+    let patience = if permits == 0 {
+        BODY_TIMEOUT
+    } else {
+        LONG_BODY_TIMEOUT
     };
+    let body = read_body(body, size as usize, patience)
+        .await
+        .map_err(unread)?;
+    let malformed = |cause: String| Denial::new(StatusCode::BAD_REQUEST, cause);
+    let bundle = tokio::task::spawn_blocking(move || wire::decode_bundle(&body)).await;
+    let bundle = bundle.map_err(|cause| Denial::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
+    match bundle
+        .map_err(|cause| malformed(cause.to_string()))?
+        .lists()
+    {
+        [list] => desk.take_back(&visit.caller, list.clone()).await,
+        _ => Err(malformed("send one revocation list".into())),
+    }
+}
+
+fn unread(error: BodyError) -> Denial {
+    Denial::new(error.status(), error)
+}
+
+fn deny(Denial { status, cause }: Denial) -> Reply {
     let hint = match status {
         StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Basic realm=\"weftls\"")),
         StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
@@ -136,7 +193,8 @@ fn reply(
 
 const CSRATTRS: &str = "/.well-known/est/csrattrs";
 const CERTS_ONLY: &str = "application/pkcs7-mime; smime-type=certs-only";
-const CRLS_ONLY: &str = "application/pkcs7-mime; smime-type=crls-only";
 /// A request with the largest signature that there is, SLH-DSA's, takes 67 KiB.
 const MAX_BODY: usize = 128 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Enough for that at 10 kbit/s.
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+const LONG_BODY_TIMEOUT: Duration = Duration::from_secs(30 * 60);

@@ -3,18 +3,18 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
 use tracing::{info, warn};
+use weftls::Credentials;
+use weftls::internal::{CredentialSource, SourceError};
+use weftls_os::sync::lock;
 use weftls_pki::directory::Terms;
-use weftls_pki::{Certificate, Error, Identity, Request};
-use weftls_proxy::CredentialSource;
-use zeroize::Zeroizing;
+use weftls_pki::{Certificate, Error, Identity, Request, Trust};
 
-use super::lock;
 use super::view::{View, Views};
 
 pub(super) struct Upkeep {
@@ -34,7 +34,7 @@ pub(super) struct Upkeep {
 struct Own {
     identity: Identity,
     chain: Vec<Certificate>,
-    root: Certificate,
+    credentials: Arc<Credentials>,
     /// When it needs no renewal, in seconds since 1970. The clock may also go back.
     fresh: Range<u64>,
     is_on_record: bool,
@@ -55,6 +55,23 @@ impl Upkeep {
             next_signing: Mutex::new(Instant::now()),
             next_pruning: Mutex::new(Instant::now() + FIRST_PRUNING),
         })
+    }
+
+    /// Does what should not wait for the first refresh.
+    pub(super) fn start(&self) {
+        // The caller may be an async task, in which a store cannot wait.
+        let view = self.views.current();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                self.beat(&view);
+                self.put_on_record(&view);
+            });
+        });
+        if !view.published.is_upgraded {
+            warn!(
+                "run `weftls ca upgrade` once no replica runs 0.1.1, or a restore from a backup will lock hosts out"
+            );
+        }
     }
 
     /// Time in which the store could not be written, or this process was stopped, is not served.
@@ -146,28 +163,15 @@ impl Upkeep {
 }
 
 impl CredentialSource for Upkeep {
-    fn is_prepared(&self) -> bool {
-        true
+    fn credentials(&self) -> Option<Arc<Credentials>> {
+        Some(lock(&self.own).credentials.clone())
     }
 
-    fn prepare(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        // The caller may be an async task, in which a store cannot wait.
-        let view = self.views.current();
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                self.beat(&view);
-                self.put_on_record(&view);
-            });
-        });
-        if !view.published.is_upgraded {
-            warn!(
-                "run `weftls ca upgrade` once no replica runs 0.1.1, or a restore from a backup will lock hosts out"
-            );
-        }
-        Ok(())
+    fn wait(&self, _interval: Option<Duration>, _bell: &Notify) {
+        thread::sleep(TICK);
     }
 
-    fn refresh(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    fn refresh(&self, _is_prompted: bool) -> Result<(), SourceError> {
         let updated = self.views.update();
         let view = self.views.current();
         let renewed = self.renew(&view);
@@ -180,22 +184,11 @@ impl CredentialSource for Upkeep {
         }
         Ok(updated.and(renewed)?)
     }
+}
 
-    fn due(&self) -> Duration {
-        TICK
-    }
-
-    fn read(&self, path: &Path) -> Option<Zeroizing<Vec<u8>>> {
-        let own = lock(&self.own);
-        let text = match path.to_str()? {
-            ROOT => own.root.to_pem(),
-            IDENTITY => {
-                let key = own.identity.private_key()?.to_pem();
-                [key.as_str(), &own.identity.chain_pem()].concat()
-            }
-            _ => return None,
-        };
-        Some(Zeroizing::new(text.into_bytes()))
+impl fmt::Display for Upkeep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the service's own certificate")
     }
 }
 
@@ -208,11 +201,13 @@ impl fmt::Debug for Upkeep {
 impl Own {
     fn new(view: &View, names: &Request, lifetime: Duration) -> Result<Self, Error> {
         let now = view.ca.now().as_secs();
+        let identity = view.ca.service_identity(names, lifetime)?;
+        let trust = Trust::from_bytes("the CA's root", view.ca.root().der())?;
         Ok(Self {
-            identity: view.ca.service_identity(names, lifetime)?,
+            credentials: Credentials::new(trust).identity(identity.clone()).into(),
+            identity,
             is_on_record: false,
             chain: view.ca.chain().to_vec(),
-            root: view.ca.root().clone(),
             fresh: now.saturating_sub(60)..now + lifetime.as_secs() / 2,
         })
     }
@@ -228,9 +223,6 @@ fn has_come(next: &Mutex<Instant>, interval: Duration) -> bool {
     has_come
 }
 
-/// How messages refer to the two things that stand in for files.
-pub(super) const IDENTITY: &str = "the service's own certificate";
-pub(super) const ROOT: &str = "the CA's root";
 /// A new token names the new issuer at once after a rotation, so the service must not lag.
 const TICK: Duration = Duration::from_millis(250);
 const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(60);

@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
 use hyper::header::{HeaderMap, USER_AGENT};
+use tokio::sync::watch;
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
+use weftls_os::sync::lock;
 use weftls_pki::directory::Published;
 use weftls_pki::online::{self, Bundle, RevocationList};
-use weftls_pki::{CaDirectory, Error, ErrorKind, file};
+use weftls_pki::{CaDirectory, Certificate, Error, ErrorKind, file};
 
-use super::lock;
 use super::metrics::Metrics;
 use crate::wire;
 
@@ -47,8 +49,14 @@ impl View {
             .any(|old| self.above.iter().flatten().any(|list| list.names(old)))
     }
 
+    /// The CA above ours, if none of the lists that we hand out is from it.
+    fn unlisted_issuer(&self) -> Option<&Certificate> {
+        let mut lists = self.above.iter().flatten();
+        (self.ca.chain().get(1)).filter(|above| !lists.any(|list| list.is_signed_by(above)))
+    }
+
     fn expiry(&self) -> UnixTime {
-        let expiries = self.ca.chain().iter().map(|it| it.not_after());
+        let expiries = self.ca.chain().iter().map(Certificate::not_after);
         expiries.fold(self.ca.certificate().not_after(), Ord::min)
     }
 }
@@ -84,7 +92,8 @@ impl Document {
 pub(super) struct Views {
     pub(super) metrics: Metrics,
     crls: Vec<PathBuf>,
-    current: Mutex<Arc<View>>,
+    /// Also marked when reading the store starts or stops failing.
+    current: watch::Sender<Arc<View>>,
     /// When the last look at the store began. It is held during one.
     looked: Arc<tokio::sync::Mutex<Instant>>,
     read_fault: Mutex<Option<String>>,
@@ -100,10 +109,13 @@ impl Views {
     ) -> Result<Self, Error> {
         let published = ca.published()?;
         let above = crls.iter().map(read_lists).collect::<Result<_, _>>()?;
+        let view = View::new(Arc::new(ca), published, above);
+        view.unlisted_issuer()
+            .inspect(|above| warn_of_no_list(above));
         Ok(Self {
             metrics,
             crls,
-            current: Mutex::new(Arc::new(View::new(Arc::new(ca), published, above))),
+            current: watch::Sender::new(Arc::new(view)),
             looked: Arc::new(Instant::now().into()),
             read_fault: Mutex::default(),
             write_fault: Mutex::default(),
@@ -112,7 +124,16 @@ impl Views {
     }
 
     pub(super) fn current(&self) -> Arc<View> {
-        lock(&self.current).clone()
+        self.current.borrow().clone()
+    }
+
+    pub(super) fn changes(&self) -> watch::Receiver<Arc<View>> {
+        self.current.subscribe()
+    }
+
+    /// Whether other replicas may know of changes that this one never will.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.current().published.is_retired || lock(&self.read_fault).is_some()
     }
 
     /// A view that has every change made before this call, or the last one if the store is down.
@@ -176,13 +197,20 @@ impl Views {
         let reopened = old.ca.reopen().map(|ca| ca.map(Arc::new));
         let ca = reopened.clone().ok().flatten().unwrap_or(old.ca.clone());
         let is_current = ca.is_current(&old.published);
-        let read = is_current.and_then(|it| (!it).then(|| ca.published()).transpose());
-        if let Ok(Some(published)) = &read {
-            let view = View::new(ca.clone(), published.clone(), old.above.clone());
-            *lock(&self.current) = Arc::new(view);
-            log_changes(&old, &ca, published);
+        let read =
+            is_current.and_then(|is_current| (!is_current).then(|| ca.published()).transpose());
+        let changed = read.map(|published| {
+            if let Some(published) = published {
+                let new = self.show(View::new(ca, published, old.above.clone()));
+                // It reads a record for each new revocation, and nobody should wait for that.
+                let _ = thread::Builder::new().spawn(move || log_changes(&old, &new));
+            }
+        });
+        let was_cut_off = self.is_cut_off();
+        report(&self.read_fault, "read", changed.err());
+        if self.is_cut_off() != was_cut_off {
+            self.current.send_modify(|_| {});
         }
-        report(&self.read_fault, "read", read.err());
         reopened.map(drop)
     }
 
@@ -197,10 +225,20 @@ impl Views {
             }
         }
         if above != old.above {
-            let view = View::new(old.ca.clone(), old.published.clone(), above);
-            *lock(&self.current) = Arc::new(view);
+            self.show(View::new(old.ca.clone(), old.published.clone(), above));
         }
         outcome
+    }
+
+    fn show(&self, view: View) -> Arc<View> {
+        let new = Arc::new(view);
+        let old = self.current.send_replace(new.clone());
+        if let Some(above) = new.unlisted_issuer()
+            && old.unlisted_issuer() != Some(above)
+        {
+            warn_of_no_list(above);
+        }
+        new
     }
 }
 
@@ -213,7 +251,16 @@ fn read_lists(path: &PathBuf) -> Result<Vec<RevocationList>, Error> {
     RevocationList::all_in(&name, &file::read(path)?)
 }
 
-fn log_changes(old: &View, ca: &CaDirectory, new: &Published) {
+fn warn_of_no_list(above: &Certificate) {
+    warn!(
+        issuer = above.subject(),
+        "no --crl file has the revocation list of the CA above this one, so hosts with \
+         --require-crl or nginx's ssl_crl will refuse every peer"
+    );
+}
+
+fn log_changes(old: &View, new: &View) {
+    let (ca, new) = (&new.ca, &new.published);
     if old.ca.certificate() != ca.certificate() {
         let (subject, serial) = (ca.certificate().subject(), ca.certificate().serial());
         info!(target: "audit", subject, serial, "issuing under a new certificate");

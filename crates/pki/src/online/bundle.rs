@@ -4,6 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rustls_pki_types::UnixTime;
+
 use super::is_signed_by;
 use crate::asn1::{self, INTEGER, OID, Reader, SEQUENCE, SET, explicit};
 use crate::crl::Crl;
@@ -156,6 +158,11 @@ impl RevocationList {
     /// What orders the lists of one issuer: the list's number, then its date in seconds.
     pub fn number(&self) -> (Option<u64>, u64) {
         (self.crl.number, self.crl.this_update.as_secs())
+    }
+
+    /// When it is due to be replaced, if it says.
+    pub fn next_update(&self) -> Option<UnixTime> {
+        self.crl.next_update
     }
 
     /// Whether `issuer`'s key signed it.

@@ -98,6 +98,15 @@ impl Bundle {
         Ok(bundle)
     }
 
+    /// As if the two had been one file.
+    pub(super) fn join(&self, other: &Self) -> Result<Self, Error> {
+        let mut bundle = Self::of_anchors(&[&self.certificates[..], &other.certificates].concat())?;
+        bundle.separate_links();
+        bundle.unusable = [&self.unusable[..], &other.unusable].concat();
+        bundle.warnings = [&self.warnings[..], &other.warnings].concat();
+        Ok(bundle)
+    }
+
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
         self.anchors.iter().chain(&self.links)
     }

@@ -42,6 +42,11 @@ impl ChainError {
         matches!(self.cause, Cause::Known(CertificateError::InvalidPurpose))
     }
 
+    /// Whether a certificate of the chain has been revoked.
+    pub fn is_revoked(&self) -> bool {
+        matches!(self.cause, Cause::Known(CertificateError::Revoked))
+    }
+
     pub(super) fn is_unknown_issuer(&self) -> bool {
         matches!(self.cause, Cause::Known(CertificateError::UnknownIssuer))
     }

@@ -1,7 +1,5 @@
 //! Why credentials do not load.
 
-use std::path::PathBuf;
-
 use weftls::pki;
 
 /// Credentials could not be loaded. The message names the file and the cause.
@@ -27,14 +25,14 @@ pub(super) enum Cause {
     File(pki::Error),
     #[error("{0}")]
     Endpoint(weftls::Error),
-    #[error("{}: {}; pass --require pq-kex or any", .0.display(), .1)]
-    Classical(PathBuf, weftls::Error),
+    #[error("{0}: {1}; pass --require pq-kex or any")]
+    Classical(String, weftls::Error),
     #[error("{0}")]
     Refused(String),
     #[error("--require-crl refuses every peer, because no revocation list was given")]
     NoCrl,
     #[error("{0}")]
-    Source(Box<dyn std::error::Error + Send + Sync>),
+    Panicked(tokio::task::JoinError),
     #[error("the files keep changing while they are read")]
     Unsettled,
 }

@@ -1,25 +1,25 @@
 //! The files that credentials come from, read as one set.
 
 use std::collections::BTreeMap;
-use std::iter;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracing::warn;
 use weftls::Credentials;
+use weftls::internal::CredentialSource;
 use weftls::pki::{self, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
 use super::error::{Cause, LoadError};
-use super::source::CredentialSource;
 use super::validity::{CHECK_TRUST, Dates, Validity, time};
 
 /// The paths of an endpoint's roots, revocation lists, certificates and keys.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CredentialFiles {
-    roots: PathBuf,
+    base: Base,
+    extra_roots: Vec<PathBuf>,
     trust_domain: Option<String>,
     /// Other trust domains, and their bundles.
     partners: Vec<(String, PathBuf)>,
@@ -27,25 +27,29 @@ pub struct CredentialFiles {
     require_crl: bool,
     usages: Vec<Usage>,
     identities: Vec<(PathBuf, PathBuf)>,
-    pub(super) source: Option<Arc<dyn CredentialSource>>,
 }
-
-// Callers may rely on this type being unwind-safe, which its `dyn` source would prevent.
-impl UnwindSafe for CredentialFiles {}
-impl RefUnwindSafe for CredentialFiles {}
 
 impl CredentialFiles {
     /// Just a bundle of roots.
     pub fn new(roots: impl Into<PathBuf>) -> Self {
+        Self::on(Base::Roots(roots.into()))
+    }
+
+    /// All that `source` yields, to which files can add.
+    pub fn of_source(source: Arc<dyn CredentialSource>) -> Self {
+        Self::on(Base::Source(source))
+    }
+
+    fn on(base: Base) -> Self {
         Self {
-            roots: roots.into(),
+            base,
+            extra_roots: Vec::new(),
             trust_domain: None,
             partners: Vec::new(),
             crls: Vec::new(),
             require_crl: false,
             usages: Vec::new(),
             identities: Vec::new(),
-            source: None,
         }
     }
 
@@ -57,6 +61,12 @@ impl CredentialFiles {
         };
         self.trust_domain.as_ref().is_none_or(is_it)
             || self.partners.iter().any(|(partner, _)| is_it(partner))
+    }
+
+    /// Adds a file of further roots, which may be empty.
+    pub fn extra_roots(mut self, path: impl Into<PathBuf>) -> Self {
+        self.extra_roots.push(path.into());
+        self
     }
 
     /// Adds a file of revocation lists.
@@ -100,38 +110,34 @@ impl CredentialFiles {
         self
     }
 
-    /// Has `source` supply some of the files, and keep them fresh.
-    pub fn source(mut self, source: Arc<dyn CredentialSource>) -> Self {
-        self.source = Some(source);
-        self
+    pub(crate) fn source(&self) -> Option<&Arc<dyn CredentialSource>> {
+        match &self.base {
+            Base::Roots(_) => None,
+            Base::Source(source) => Some(source),
+        }
     }
 
-    /// False if a source has yet to [`prepare`](Self::prepare) its files.
-    pub fn is_prepared(&self) -> bool {
-        self.source.as_ref().is_none_or(|it| it.is_prepared())
-    }
-
-    /// Has the source, if any, get its first files. That may block for as long as it is down.
-    pub fn prepare(&self) -> Result<(), LoadError> {
-        let prepared = self.source.as_ref().map_or(Ok(()), |it| it.prepare());
-        Ok(prepared.map_err(Cause::Source)?)
+    /// True while a source has no credentials yet.
+    pub fn is_joining(&self) -> bool {
+        (self.source()).is_some_and(|source| source.credentials().is_none())
     }
 
     /// Reads each file once, following links afresh.
     pub(super) fn read(&self) -> Result<Contents<'_>, pki::Error> {
+        let (roots, supplied) = match &self.base {
+            Base::Roots(path) => (Some(path), None),
+            Base::Source(source) => (None, source.credentials()),
+        };
         let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
-        let mut contents = Contents::new();
-        let bundles = iter::once(&self.roots).chain(self.partners.iter().map(|(_, path)| path));
+        let partners = self.partners.iter().map(|(_, path)| path);
+        let bundles = roots.into_iter().chain(&self.extra_roots).chain(partners);
+        let mut files = BTreeMap::new();
         for path in identities.chain(bundles).chain(&self.crls) {
-            if !contents.contains_key(path.as_path()) {
-                let supplied = self.source.as_ref().and_then(|it| it.read(path));
-                contents.insert(
-                    path,
-                    supplied.map_or_else(|| weftls_pki::file::read(path), Ok)?,
-                );
+            if !files.contains_key(path.as_path()) {
+                files.insert(path.as_path(), weftls_pki::file::read(path)?);
             }
         }
-        Ok(contents)
+        Ok(Contents { files, supplied })
     }
 
     /// Reads until two passes agree, so that a swap between two files cannot mix old with new.
@@ -139,8 +145,8 @@ impl CredentialFiles {
         let mut contents = self.read()?;
         for _ in 0..MAX_PASSES {
             let again = self.read()?;
-            if again == contents {
-                return Ok(contents);
+            if again.files == contents.files {
+                return Ok(again);
             }
             contents = again;
         }
@@ -153,12 +159,20 @@ impl CredentialFiles {
     ) -> Result<(Credentials, Dates), pki::Error> {
         let trust = self.parse_trust(contents)?;
         let trust = trust.on_missing_crl(|warning| warn!(warning, "{CHECK_TRUST}"));
+        let mut named = Vec::new();
+        if let Some((source, supplied)) = self.source().zip(contents.supplied.as_ref()) {
+            let identities = supplied.identities().iter();
+            named.extend(identities.map(|identity| (source.to_string(), identity.clone())));
+        }
+        for (cert, key) in &self.identities {
+            let [cert_bytes, key_bytes] = [cert, key].map(|path| contents.of(path));
+            let identity = Identity::from_bytes(&name(cert), cert_bytes, &name(key), key_bytes)?;
+            named.push((name(cert), identity));
+        }
         let mut credentials = Credentials::new(trust.clone());
         let mut identities = Vec::new();
-        for (cert, key) in &self.identities {
-            let [cert_bytes, key_bytes] = [cert, key].map(|path| &contents[path.as_path()]);
-            let identity = Identity::from_bytes(&name(cert), cert_bytes, &name(key), key_bytes)?;
-            identities.push(Validity::of(&identity, name(cert), &trust, &self.usages));
+        for (name, identity) in named {
+            identities.push(Validity::of(&identity, name, &trust, &self.usages));
             credentials = credentials.identity(identity);
         }
         let dates = Dates {
@@ -172,8 +186,19 @@ impl CredentialFiles {
     }
 
     fn parse_trust(&self, contents: &Contents<'_>) -> Result<Trust, pki::Error> {
-        let bundle = |path: &Path| Trust::from_bytes(&name(path), &contents[path]);
-        let mut trust = bundle(&self.roots)?.require_crl(self.require_crl);
+        let bundle = |path: &Path| Trust::from_bytes(&name(path), contents.of(path));
+        let mut trust = match (&self.base, &contents.supplied) {
+            (Base::Roots(path), _) => bundle(path)?,
+            (Base::Source(_), Some(supplied)) => supplied.trust().clone(),
+            (Base::Source(source), None) => {
+                let cause = format!("{source}: this host has not joined yet");
+                return Err(pki::Error::new(pki::ErrorKind::Invalid, cause));
+            }
+        };
+        trust = trust.require_crl(self.require_crl);
+        for path in &self.extra_roots {
+            trust = trust.with_root_bytes(&name(path), contents.of(path))?;
+        }
         if let Some(domain) = &self.trust_domain {
             trust = trust.for_trust_domain(domain)?;
         }
@@ -181,23 +206,65 @@ impl CredentialFiles {
             trust = trust.federate(domain, bundle(path)?)?;
         }
         for path in &self.crls {
-            trust = trust.with_crl_bytes(&name(path), &contents[path.as_path()])?;
+            trust = trust.with_crl_bytes(&name(path), contents.of(path))?;
         }
         Ok(trust)
     }
 
     /// Names the certificate file in an error that is about its contents.
     pub(super) fn blame(&self, error: weftls::Error) -> LoadError {
-        match (&error, self.identities.first()) {
-            (weftls::Error::ClassicalIdentity(_), Some((cert, _))) => {
-                Cause::Classical(cert.clone(), error).into()
+        let first_file = || Some(name(&self.identities.first()?.0));
+        let certificate = self.source().map(ToString::to_string).or_else(first_file);
+        match (&error, certificate) {
+            (weftls::Error::ClassicalIdentity(_), Some(certificate)) => {
+                Cause::Classical(certificate, error).into()
             }
             _ => Cause::Endpoint(error).into(),
         }
     }
 }
 
-pub(super) type Contents<'a> = BTreeMap<&'a Path, Zeroizing<Vec<u8>>>;
+/// Where the main roots come from.
+#[derive(Clone, Debug)]
+enum Base {
+    Roots(PathBuf),
+    Source(Arc<dyn CredentialSource>),
+}
+
+/// The files, and what the source yields, at one moment.
+pub(super) struct Contents<'a> {
+    files: BTreeMap<&'a Path, Zeroizing<Vec<u8>>>,
+    supplied: Option<Arc<Credentials>>,
+}
+
+impl Contents<'_> {
+    /// A keyed hash, so that no copy of a key's file has to be kept for comparison.
+    pub(super) fn version(&self, hasher: &RandomState) -> Version {
+        let files: Vec<_> = self.files.values().map(|bytes| bytes.as_slice()).collect();
+        Version {
+            files: hasher.hash_one(files),
+            supplied: self.supplied.clone(),
+        }
+    }
+
+    fn of(&self, path: &Path) -> &[u8] {
+        &self.files[path]
+    }
+}
+
+/// Tells whether [`Contents`] have changed.
+#[derive(Debug)]
+pub(super) struct Version {
+    files: u64,
+    supplied: Option<Arc<Credentials>>,
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        let supplied = |version: &Self| version.supplied.as_ref().map(Arc::as_ptr);
+        self.files == other.files && supplied(self) == supplied(other)
+    }
+}
 
 fn name(path: &Path) -> String {
     path.display().to_string()

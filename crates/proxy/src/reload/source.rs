@@ -1,30 +1,79 @@
-//! Credentials that arrive by themselves.
+//! A source of credentials that is being followed.
 
-use std::error::Error;
-use std::fmt::Debug;
-use std::path::Path;
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use zeroize::Zeroizing;
+use tokio::sync::watch;
+use tracing::warn;
+use weftls::internal::{CredentialSource, Follower, SourceError};
 
-/// Supplies some of an endpoint's [`CredentialFiles`](super::CredentialFiles), as an online CA does.
-pub trait CredentialSource: Debug + Send + Sync {
-    /// Whether it has files to supply.
-    fn is_prepared(&self) -> bool;
+/// Follows a source on a thread, so that a CA that hangs holds nothing else up. Clones share the
+/// thread, and each hears of every refresh.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    source: Arc<dyn CredentialSource>,
+    follower: Arc<Follower>,
+    outcomes: watch::Receiver<Result<(), SourceError>>,
+}
 
-    /// Gets its first files, unless it has some. It may block.
-    fn prepare(&self) -> Result<(), Box<dyn Error + Send + Sync>>;
+impl Feed {
+    /// Starts to follow `source`.
+    pub fn start(
+        source: Arc<dyn CredentialSource>,
+        interval: Option<Duration>,
+    ) -> io::Result<Self> {
+        let (reports, outcomes) = watch::channel(Ok(()));
+        let report = move |outcome| drop(reports.send_replace(outcome));
+        Ok(Self {
+            follower: Arc::new(Follower::spawn(source.clone(), interval, report)?),
+            source,
+            outcomes,
+        })
+    }
 
-    /// Brings its files up to date, before each reload. It may block.
-    ///
-    /// An error is reported, and the files are applied all the same.
-    fn refresh(&self) -> Result<(), Box<dyn Error + Send + Sync>>;
+    /// Waits until the source has credentials, or fails in a way that waiting will not mend.
+    pub async fn joined(&self) -> Result<(), SourceError> {
+        let (mut feed, mut reported) = (self.clone(), None);
+        while self.source.credentials().is_none() {
+            match feed.refreshed().await {
+                // With a certificate that could not be saved we can serve, and save it later.
+                Err(error) if self.source.credentials().is_none() => {
+                    if !error.is_transient {
+                        return Err(error);
+                    }
+                    if reported.as_ref() != Some(&error) {
+                        warn!(error = error.cause, "cannot join yet; trying again");
+                    }
+                    reported = Some(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
 
-    /// How long until it wants a reload, to renew or to try again.
-    fn due(&self) -> Duration;
+    /// Waits for the end of a refresh that this clone has not heard of, and says how it went.
+    pub async fn refreshed(&mut self) -> Result<(), SourceError> {
+        match self.outcomes.changed().await {
+            Ok(()) => self.outcomes.borrow_and_update().clone(),
+            // The thread has panicked, and said so.
+            Err(_) => pending().await,
+        }
+    }
 
-    /// The contents of `path`, if that is one of its files.
-    ///
-    /// They come from memory, so that a full disk keeps no revocation from taking effect.
-    fn read(&self, path: &Path) -> Option<Zeroizing<Vec<u8>>>;
+    /// Passes on the operator's wish for a refresh.
+    pub fn prompt(&self) {
+        self.follower.prompt();
+    }
+
+    pub(crate) fn set_interval(&self, interval: Option<Duration>) {
+        self.follower.set_interval(interval);
+    }
+
+    /// Why the last refresh failed, if it did.
+    pub(crate) fn failure(&self) -> Option<SourceError> {
+        self.outcomes.borrow().clone().err()
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use tracing::warn;
-use weftls::pki::{Identity, Trust, Usage};
+use weftls::pki::{ChainError, Identity, Trust, Usage};
 use weftls::rustls::pki_types::UnixTime;
 
 use super::error::{Cause, LoadError};
@@ -72,6 +72,8 @@ pub(crate) struct Validity {
     pub(crate) not_after: SystemTime,
     /// Why peers would refuse it, as things stood when it was loaded.
     refusal: Option<String>,
+    /// Set if our own lists revoke it, which no change of the clock undoes.
+    pub(super) revocation: Option<String>,
     warnings: Vec<String>,
     identity: Identity,
     usages: Vec<Usage>,
@@ -93,7 +95,9 @@ impl Validity {
                 Vec::new(),
             ),
         };
+        let revocation = revocation(identity, trust).map(|cause| format!("{file}: {cause}"));
         Self {
+            revocation,
             file,
             algorithm: identity.algorithm().name(),
             not_before: time(start),
@@ -127,6 +131,14 @@ impl Validity {
             None => self.check(UnixTime::now()),
         }
     }
+}
+
+fn revocation(identity: &Identity, trust: &Trust) -> Option<ChainError> {
+    let (leaf, chain) = (identity.leaf(), identity.chain());
+    let time = UnixTime::now().max(leaf.not_before()).min(leaf.not_after());
+    let verify = |usage| trust.verify(&chain[0], &chain[1..], usage, time, |_| true);
+    let refusals = [Usage::Server, Usage::Client].map(|usage| verify(usage).err());
+    refusals.into_iter().flatten().find(ChainError::is_revoked)
 }
 
 pub(super) fn time(time: UnixTime) -> SystemTime {

@@ -1,7 +1,7 @@
 //! The routes that the status port reports on, and their metrics.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -9,6 +9,7 @@ use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use weftls_http::metrics;
+use weftls_os::sync::lock;
 
 use crate::balance::Report;
 use crate::service::Service;
@@ -22,14 +23,11 @@ impl Board {
     /// Replaces what is shown.
     pub(crate) fn show<'a>(&self, services: impl Iterator<Item = &'a Service>) {
         let routes = services.map(|service| service.serving.clone()).collect();
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = routes;
+        *lock(&self.0) = routes;
     }
 
     pub(super) fn routes(&self) -> Arc<[Serving]> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        lock(&self.0).clone()
     }
 }
 
@@ -87,22 +85,24 @@ impl Collector for Board {
             |route| gauge(route.shared.handshakes.pending()),
         )?;
 
-        out.targets("target_up", "1 unless the target last failed", |it| {
-            gauge(it.fault.is_none().into())
+        out.targets("target_up", "1 unless the target last failed", |target| {
+            gauge(target.fault.is_none().into())
         })?;
         out.targets(
             "target_connections_open",
             "Open connections and attempts",
-            |it| gauge(it.open as usize),
+            |target| gauge(target.open as usize),
         )?;
         out.targets(
             "target_connections",
             "Connections that the target took",
-            |it| counter(it.connections),
+            |target| counter(target.connections),
         )?;
-        out.targets("target_failures", "Attempts and checks that failed", |it| {
-            counter(it.failures)
-        })
+        out.targets(
+            "target_failures",
+            "Attempts and checks that failed",
+            |target| counter(target.failures),
+        )
     }
 }
 
@@ -140,12 +140,12 @@ impl PerRoute<'_> {
                 .replace('\n', r"\n")
         };
         self.family(name, help, |route| {
-            route.targets().into_iter().map(|it| {
+            route.targets().into_iter().map(|target| {
                 let labels = vec![
-                    ("target", quote(&it.target)),
-                    ("address", quote(&it.address)),
+                    ("target", quote(&target.target)),
+                    ("address", quote(&target.address)),
                 ];
-                (labels, sample(&it))
+                (labels, sample(&target))
             })
         })
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::balance::Report;
-use crate::reload::Reloader;
+use crate::reload::{Feed, Reloader};
 use crate::serving::Serving;
 
 /// Tries the targets of all `routes` at once. `own_fault` is that of a service with no target.
@@ -19,11 +19,10 @@ pub(super) async fn report(
     let checks = checks.map(|(place, route)| async move { (place, route.check().await.err()) });
     let mut faults = JoinSet::from_iter(checks).join_all().await;
     faults.sort_unstable();
-    let checked = Vec::from_iter(
-        routes
-            .iter()
-            .zip(faults.into_iter().map(|(_, fault)| fault)),
-    );
+    let checked: Vec<_> = routes
+        .iter()
+        .zip(faults.into_iter().map(|(_, fault)| fault))
+        .collect();
 
     let named_faults = checked.iter().filter_map(|(route, fault)| {
         let (fault, role) = (fault.as_ref()?, route.shared.kind.role());
@@ -32,11 +31,15 @@ pub(super) async fn report(
             None => fault.clone(),
         })
     });
-    let faults = Vec::from_iter(named_faults.chain(own_fault));
+    let faults: Vec<_> = named_faults.chain(own_fault).collect();
     let is_draining = |route: &Serving| route.shared.draining.is_cancelled();
     let draining = routes.iter().any(is_draining);
     let (certificate_error, reloads) = (reloader.certificate_error(), reloader.record());
-    let expiry = reloads.dates.identities.first().map(|it| it.not_after);
+    let expiry = reloads
+        .dates
+        .identities
+        .first()
+        .map(|chain| chain.not_after);
     let time_left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
 
     let mut report = json!({
@@ -46,10 +49,10 @@ pub(super) async fn report(
         "backend_error": (!faults.is_empty()).then(|| faults.join("; ")),
         "certificate_error": certificate_error,
         "certificate_expires": expiry.map(timestamp),
-        "certificate_seconds_left": expiry.map(|it| time_left(it).as_secs()),
+        "certificate_seconds_left": expiry.map(|end| time_left(end).as_secs()),
         "last_reload": timestamp(reloads.last_success),
         "reload_error": reloads.failure(),
-        "open_connections": routes.iter().map(|it| it.shared.admission.open()).sum::<usize>(),
+        "open_connections": routes.iter().map(|route| route.shared.admission.open()).sum::<usize>(),
         "version": env!("CARGO_PKG_VERSION"),
     });
     match routes {
@@ -60,6 +63,17 @@ pub(super) async fn report(
         _ => report["routes"] = checked.into_iter().map(route).collect(),
     }
     report
+}
+
+pub(super) fn joining(feed: &Feed) -> Value {
+    json!({
+        "ok": false,
+        "draining": false,
+        "certificate_error": "this host has not joined yet",
+        "reload_error": feed.failure().map(|error| error.cause),
+        "open_connections": 0,
+        "version": env!("CARGO_PKG_VERSION"),
+    })
 }
 
 fn route((route, fault): (&Serving, Option<String>)) -> Value {

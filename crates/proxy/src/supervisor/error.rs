@@ -14,6 +14,12 @@ pub enum RunError {
     /// The credentials could not be loaded.
     #[error(transparent)]
     Credentials(#[from] LoadError),
+    /// The host could not get its first certificate.
+    #[error(transparent)]
+    Joining(#[from] weftls::internal::SourceError),
+    /// The thread that refreshes the credentials could not be started.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
     /// A route's policy contradicts itself or the credentials.
     #[error(transparent)]
     Policy(#[from] weftls::Error),

@@ -55,7 +55,7 @@ impl Plan<Reserved> {
         let leaving = (running.iter().enumerate()).filter(|(place, _)| !stays.contains(place));
         // Not over UDP, where the new socket would take the packets of the old one's tunnels.
         let leaving = leaving.filter(|(_, (route, _))| !is_udp(route));
-        let vacated = Vec::from_iter(leaving.map(|(_, (_, address))| plain(address)));
+        let vacated: Vec<_> = leaving.map(|(_, (_, address))| plain(address)).collect();
 
         let (mut steps, mut actual) = (Vec::new(), Vec::new());
         for (route, kept) in config.routes.iter().zip(&kept) {
@@ -142,7 +142,10 @@ pub(super) fn check_addresses(config: &Config) -> Result<(), RunError> {
         };
         return Err(RunError::Invalid(cause).of(route));
     }
-    let listens = config.routes.iter().map(|it| (it, it.listen.clone()));
+    let listens = config
+        .routes
+        .iter()
+        .map(|route| (route, route.listen.clone()));
     check_distinct(listens.collect(), config.status.as_ref())
 }
 
@@ -202,7 +205,10 @@ fn match_listeners(routes: &[Route], running: &[(&Route, &Address)]) -> Vec<Opti
     };
     let places = running.iter().enumerate();
     let mut places = HashMap::<_, _>::from_iter(places.map(|(place, (it, _))| (key(it), place)));
-    routes.iter().map(|it| places.remove(&key(it))).collect()
+    routes
+        .iter()
+        .map(|route| places.remove(&key(route)))
+        .collect()
 }
 
 async fn reserve(route: &Route, handover: &Handover) -> Result<Socket<Reserved>, BindError> {

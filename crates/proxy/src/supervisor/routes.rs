@@ -44,6 +44,7 @@ impl Routes {
     }
 
     pub(super) fn adopt(&mut self, service: Service) {
+        self.watchlist.add(&service.serving.shared.peers);
         self.others.push(service);
     }
 
@@ -55,7 +56,9 @@ impl Routes {
     /// Each route, and the address that it really has.
     pub(super) fn running(&self) -> Vec<(&Route, &Address)> {
         let running = self.running.iter();
-        Vec::from_iter(running.map(|(route, service)| (route, service.address())))
+        running
+            .map(|(route, service)| (route, service.address()))
+            .collect::<Vec<_>>()
     }
 
     /// Carries out a plan that was made for the routes as they are.
@@ -66,7 +69,7 @@ impl Routes {
         let room = room_for_connections(2 * plan.0.len());
         self.budget.resize(room, usize::MAX);
 
-        let mut old = Vec::from_iter(mem::take(&mut self.running).into_iter().map(Some));
+        let mut old: Vec<_> = mem::take(&mut self.running).into_iter().map(Some).collect();
         let mut take = |place: usize| old[place].take().expect("a plan uses each route once").1;
         let mut added = Vec::new();
         for (route, step) in plan.0 {

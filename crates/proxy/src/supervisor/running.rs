@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
+use weftls_os::sync::lock;
 
 use super::error::RunError;
 use super::plan::Plan;
@@ -17,7 +18,7 @@ use crate::address::Address;
 use crate::config::Config;
 use crate::handover::Handover;
 use crate::listener::{Listener, Reserved};
-use crate::reload::{RETRY_INTERVAL, Reloader};
+use crate::reload::{Feed, RETRY_INTERVAL, Reloader};
 
 /// Gives the configuration as it is now, or says what is wrong with it. It may block.
 pub(super) type Source = Arc<Mutex<dyn FnMut() -> Result<Config, String> + Send>>;
@@ -27,6 +28,7 @@ pub(super) struct Running {
     pub(super) config: Config,
     pub(super) routes: Routes,
     pub(super) reloader: Reloader,
+    pub(super) feed: Option<Feed>,
     pub(super) handover: Handover,
     pub(super) source: Option<Source>,
     /// Where the status port really is.
@@ -40,7 +42,9 @@ impl Running {
         // Proxies with the same targets are still two services if they listen in different places.
         let mut handover = self.handover.clone();
         if let Some(address) = plan.unnamed_address().or(self.routes.other_address()) {
-            handover.service = handover.service.map(|it| format!("{it} {address}").into());
+            handover.service = handover
+                .service
+                .map(|service| format!("{service} {address}").into());
         }
         let reserved = match &self.config.status {
             Some(address) => Some(Reserved::new(address, &handover).await?),
@@ -49,7 +53,7 @@ impl Running {
 
         let added = self.apply(plan, self.config.clone()).await?;
         let listener = reserved.map(Reserved::open).transpose()?;
-        self.status = listener.as_ref().map(|it| it.address().clone());
+        self.status = listener.as_ref().map(|listener| listener.address().clone());
         self.routes.announce(&added, true, self.status.as_ref());
         // It was meant for the predecessor, and not for whoever a later route may collide with.
         self.handover.forced = false;
@@ -61,6 +65,9 @@ impl Running {
         let (reloader, mut is_failing) = (self.reloader.clone(), false);
         loop {
             let interval = self.config.timed_reload;
+            self.feed
+                .iter()
+                .for_each(|feed| feed.set_interval(interval));
             let until_interval_changes = async {
                 while self.config.timed_reload == interval {
                     let wait = interval.filter(|_| self.source.is_some());
@@ -71,6 +78,7 @@ impl Running {
                     };
                     if signalled {
                         systemd::reloading();
+                        self.feed.iter().for_each(Feed::prompt);
                     }
                     is_failing = !self.reread().await;
                     // A mistake in the routes must not hold up a certificate or a revocation.
@@ -93,16 +101,21 @@ impl Running {
             return true;
         };
         let rereading = async {
-            let read = move || source.lock().unwrap_or_else(PoisonError::into_inner)();
-            let config = spawn_blocking(read).await.map_err(|it| it.to_string())??;
+            let read = move || lock(&source)();
+            let config = spawn_blocking(read)
+                .await
+                .map_err(|error| error.to_string())??;
             if config.is_same(&self.config) {
                 return Ok(false);
             }
-            let plan = self.plan(&config).await.map_err(|it| it.to_string())?;
+            let plan = self
+                .plan(&config)
+                .await
+                .map_err(|error| error.to_string())?;
             let added = self
                 .apply(plan, config)
                 .await
-                .map_err(|it| it.to_string())?;
+                .map_err(|error| error.to_string())?;
             self.routes.announce(&added, false, self.status.as_ref());
             Ok(true)
         };
@@ -125,13 +138,13 @@ impl Running {
     ) -> Result<Vec<usize>, RunError> {
         let keys = self.reloader.endpoint();
         // Credentials have to suit the strictest route that presents them.
-        let presenting = config.routes.iter().filter(|it| !it.policy.anonymous);
-        let strictest = match presenting.map(|it| it.policy.require).max() {
+        let presenting = config.routes.iter().filter(|route| !route.policy.anonymous);
+        let strictest = match presenting.map(|route| route.policy.require).max() {
             Some(require) => keys.view().require(require).build()?,
             None => keys.clone(),
         };
         let files = config.credentials.clone();
-        let files = Some(files).filter(|it| !Arc::ptr_eq(it, &self.config.credentials));
+        let files = Some(files).filter(|files| !Arc::ptr_eq(files, &self.config.credentials));
         // The switch cannot be undone, so it is the last step that may fail.
         let plan = plan.open()?;
         self.reloader.switch(files, strictest).await?;

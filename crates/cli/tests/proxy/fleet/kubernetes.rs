@@ -38,7 +38,7 @@ fn a_pod_joins_only_once_it_knows_the_ca() {
     let revoke = format!("ca revoke --dir ca --uri {URI}");
     fleet.site.run(&revoke).success();
     let refused = fleet.enroll("pod", "--force").failure();
-    assert_contains(&refused, &["revoked", "barred"]);
+    assert_contains(&refused, &["barred"]);
 }
 
 #[test]

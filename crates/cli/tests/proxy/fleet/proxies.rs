@@ -118,5 +118,5 @@ fn a_check_sends_nothing_and_a_waiting_proxy_can_be_stopped() {
     let waiting = Process::spawn(fleet.site.weftls(&line));
     eventually("a warning", || waiting.stderr().contains("cannot join yet"));
     waiting.signal(Signal::TERM);
-    waiting.finish();
+    waiting.finish().success();
 }
