@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use weftls_enroll::client::Client;
 use weftls_pki::directory::{Applicant, Terms};
-use weftls_pki::{Algorithm, CaDirectory, PrivateKey, Request, online};
+use weftls_pki::{Algorithm, CaDirectory, Certificate, PrivateKey, Request, online};
 
 use self::site::{Service, Site, in_parallel};
 use super::report::{Report, Row, Samples};
 use crate::console::note;
 
 mod site;
+mod traffic;
+pub(crate) mod waiting;
 pub(crate) mod week;
 
 #[derive(clap::Args)]
@@ -60,7 +62,10 @@ struct Variant {
 impl Variant {
     fn start(records: usize, hosts: usize) -> anyhow::Result<Self> {
         let site = Site::new(None)?;
-        fill(&CaDirectory::open(site.path("ca"))?, records)?;
+        let key = PrivateKey::generate(Algorithm::MlDsa44)?;
+        fill(&CaDirectory::open(site.path("ca"))?, records, &key, |_| {
+            None
+        })?;
         let service = site.serve("")?;
         let hosts = in_parallel(hosts, |host| {
             Ok(site
@@ -101,19 +106,28 @@ impl Variant {
 }
 
 /// Enrols `count` hosts as the service would, without the network. They share a key, to save time.
-fn fill(ca: &CaDirectory, count: usize) -> anyhow::Result<()> {
-    let request = online::nameless_request(&PrivateKey::generate(Algorithm::MlDsa44)?)?;
+///
+/// Returns the certificates that `keep` does.
+fn fill(
+    ca: &CaDirectory,
+    count: usize,
+    key: &PrivateKey,
+    keep: fn(Certificate) -> Option<Certificate>,
+) -> anyhow::Result<Vec<Certificate>> {
+    let request = online::nameless_request(key)?;
     let next = AtomicUsize::new(0);
     // Many at once, because most of the time is spent waiting for the disk.
     let filled = in_parallel(64, |_| {
         let hosts = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let mut kept = Vec::new();
         for host in hosts.take_while(|host| *host < count) {
             let applicant = Applicant::Vouched(Request::new(format!("other-{host}")));
-            ca.enrol(&applicant, &request, &Terms::default(), |_| true)?;
+            let enrolled = ca.enrol(&applicant, &request, &Terms::default(), |_| true)?;
+            kept.extend(keep(enrolled.certificate));
         }
-        Ok(())
+        Ok(kept)
     });
-    filled.map(drop)
+    Ok(filled?.concat())
 }
 
 const TURN: Duration = Duration::from_secs(2);

@@ -47,6 +47,8 @@ enum Benchmark {
     Lula(lula::Args),
     /// Renewals a second at `ca serve`, with few records and with many
     Renewal(fleet::Args),
+    /// A CA's memory and delay with many hosts waiting for revocations, and an idle host's bytes
+    Waiting(fleet::waiting::Args),
     /// A week of a fleet in a minute, with rotations, a crash and a revocation
     Week(fleet::week::Args),
     /// Instruction counts, which show a regression on a noisy machine; needs Valgrind
@@ -67,6 +69,7 @@ impl Args {
             Benchmark::Link(args) => args.run(),
             Benchmark::Lula(args) => args.run(),
             Benchmark::Renewal(args) => args.run(),
+            Benchmark::Waiting(args) => args.run(),
             Benchmark::Week(args) => args.run(),
             Benchmark::Instructions(args) => args.run(),
         }?;

@@ -7,9 +7,13 @@ use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
+use hyper::Request;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 use weftls_enroll::client::{Builder, Client};
+use weftls_http::Connection;
 
 pub(super) struct Site {
     folder: TempDir,
@@ -46,12 +50,15 @@ impl Site {
         let mut service = Service {
             process: command.stderr(File::create(&log)?).spawn()?,
             address: String::new(),
+            status: None,
         };
-        service.address = patiently(|| {
+        (service.address, service.status) = patiently(|| {
             let log = fs::read_to_string(&log)?;
             let mut lines = log.lines().flat_map(serde_json::from_str::<Value>);
-            let address = lines.find_map(|line| Some(line["listen"].as_str()?.to_owned()));
-            address.with_context(|| format!("{line} has not started: {}", log.trim()))
+            let text = |value: &Value| value.as_str().map(str::to_owned);
+            let found =
+                lines.find_map(|line| Some((text(&line["listen"])?, text(&line["status"]))));
+            found.with_context(|| format!("{line} has not started: {}", log.trim()))
         })?;
         Ok(service)
     }
@@ -91,9 +98,25 @@ impl Site {
 pub(super) struct Service {
     process: Child,
     pub(super) address: String,
+    status: Option<String>,
 }
 
 impl Service {
+    /// The gauge `weftls_NAME`.
+    pub(super) async fn metric(&self, name: &str) -> anyhow::Result<usize> {
+        let status = self.status.as_ref().context("it has no status port")?;
+        let mut connection = Connection::over(weftls_http::connect(status).await?).await?;
+        let request = Request::get("/_metrics/prometheus").body(Bytes::new())?;
+        let reply = connection.send(request, 1 << 20).await?;
+        number_after(str::from_utf8(reply.body())?, &format!("\nweftls_{name} "))
+    }
+
+    /// In bytes. Only Linux tells.
+    pub(super) fn peak_memory(&self) -> anyhow::Result<usize> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        Ok(number_after(&status, "VmHWM:")? << 10)
+    }
+
     pub(super) fn kill(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
@@ -104,6 +127,20 @@ impl Drop for Service {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn number_after(text: &str, label: &str) -> anyhow::Result<usize> {
+    let word = (text.split_once(label)).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(word
+        .with_context(|| format!("no {}", label.trim()))?
+        .parse()?)
+}
+
+/// Each host keeps a connection to the CA.
+pub(super) fn raise_file_limit() -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
 /// Repeats `attempt` until it succeeds, for two minutes at most.
@@ -126,7 +163,9 @@ pub(super) fn in_parallel<T: Send>(
 ) -> anyhow::Result<Vec<T>> {
     thread::scope(|scope| {
         let work = &work;
-        let threads = Vec::from_iter((0..count).map(|index| scope.spawn(move || work(index))));
+        let threads: Vec<_> = (0..count)
+            .map(|index| scope.spawn(move || work(index)))
+            .collect();
         let outcomes = threads.into_iter().map(|thread| thread.join());
         outcomes
             .map(|outcome| outcome.unwrap_or_else(|cause| panic::resume_unwind(cause)))

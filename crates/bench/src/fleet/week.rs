@@ -1,7 +1,7 @@
 //! `weftls bench week`: seven certificate lifetimes of a fleet, with all that can happen in them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,8 +11,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use weftls::{Endpoint, Looma};
 use weftls_enroll::client::{Builder, Client, Renewal};
+use weftls_os::sync::lock;
 
-use super::site::{Service, Site, in_parallel, patiently};
+use super::site::{Service, Site, in_parallel, patiently, raise_file_limit};
 use crate::console::note;
 use crate::report::{Report, Row};
 
@@ -34,6 +35,7 @@ impl Args {
         // The hosts say why they could not renew.
         let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
         let _ = warnings.with_writer(std::io::stderr).try_init();
+        raise_file_limit()?;
         let week = Week::start(self.identities.into(), self.day.into(), self.store)?;
         let (requests, events) = thread::scope(|scope| {
             let traffic = scope.spawn(|| {
@@ -48,7 +50,10 @@ impl Args {
         let requests = requests.unwrap_or_else(|cause| std::panic::resume_unwind(cause))?;
         let refusals = events?;
         for host in &week.hosts[1..] {
-            let issuer = host.client.identity().map(|it| it.leaf().issuer());
+            let issuer = host
+                .client
+                .identity()
+                .map(|identity| identity.leaf().issuer());
             ensure!(
                 issuer.as_deref() == Some("CN=issuer-3"),
                 "{} is behind",
@@ -113,7 +118,7 @@ impl Week {
         let hosts = in_parallel(JOINERS, |first| {
             let names = (first..identities)
                 .step_by(JOINERS)
-                .map(|it| format!("host-{it}"));
+                .map(|index| format!("host-{index}"));
             let join = |name: String| {
                 let builder = site.host(&name, &ca)?.interval(fetch_interval(day));
                 Host::join(name, builder)
@@ -136,7 +141,7 @@ impl Week {
     /// Does what the operator does. Returns how many hosts were seen to refuse the revoked one.
     fn live(&self) -> anyhow::Result<usize> {
         let site = &self.site;
-        let replicas = || self.replicas.lock().unwrap_or_else(PoisonError::into_inner);
+        let replicas = || lock(&self.replicas);
         // The CA itself says when a root has had its notice, and when an old key can go.
         let when_allowed = |line: &str| patiently(|| site.run(line));
         let retire = || {
@@ -203,7 +208,7 @@ impl Week {
             let mut outcome = caller.call(callee).await;
             let has_victim = [caller, callee]
                 .iter()
-                .any(|it| it.name == self.hosts[0].name);
+                .any(|host| host.name == self.hosts[0].name);
             if has_victim && self.revoked.load(Ordering::SeqCst) {
                 continue;
             }
@@ -265,7 +270,12 @@ impl Host {
             (Ok(_), Ok(_)) => Ok(()),
             (accepted, connected) => {
                 let causes = [accepted.err(), connected.err()].into_iter().flatten();
-                bail!(Vec::from_iter(causes.map(|it| it.to_string())).join("; "))
+                bail!(
+                    causes
+                        .map(|cause| cause.to_string())
+                        .collect::<Vec<_>>()
+                        .join("; ")
+                )
             }
         }
     }
@@ -286,7 +296,7 @@ fn listen(runtime: &Runtime) -> std::io::Result<TcpListener> {
 /// A load balancer, which tries the other replica if one refuses the connection.
 async fn balance(front: TcpListener, replicas: Arc<Mutex<Vec<Service>>>) {
     while let Ok((mut near, _)) = front.accept().await {
-        let replicas = replicas.lock().unwrap_or_else(PoisonError::into_inner);
+        let replicas = lock(&replicas);
         let first = fastrand::usize(..2);
         let order = [first, 1 - first].map(|index| replicas[index].address.clone());
         tokio::spawn(async move {
