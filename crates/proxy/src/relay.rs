@@ -126,7 +126,7 @@ struct Relay<'a, E, P> {
     clock: Clock,
     /// Since when only the kernel's buffers have been left to empty.
     wound_down: Option<Instant>,
-    /// Once the encrypted side has failed: whether that may have been the far proxy's timeout.
+    /// Once the encrypted side has gone: whether that may have been the far proxy's timeout.
     peer_timed_out: Option<bool>,
 }
 
@@ -155,7 +155,7 @@ impl<E: Leg, P: Leg> Relay<'_, E, P> {
             return Finding::Delivered;
         }
         self.encrypted.leg.report(inward.moved, inward.waiting);
-        if self.encrypted.health == Health::Failed {
+        if self.encrypted.health != Health::Present {
             let is_late = |since: Instant| since.elapsed() >= self.rules.close_timeout;
             (self.peer_timed_out).get_or_insert(outward.timed_since.is_some_and(is_late));
         }
