@@ -23,7 +23,7 @@ pub enum Rule {
 
 impl Rule {
     /// Whether `peer`, as a handshake gave it, carries this name.
-    pub fn matches(&self, peer: &Certificate) -> bool {
+    pub(crate) fn matches(&self, peer: &Certificate) -> bool {
         match self {
             Self::CommonName(name) => peer.common_name() == Some(name),
             Self::OrganizationalUnit(name) => peer.organizational_units().contains(name),

@@ -8,8 +8,6 @@ use ppp::v2::{
 use weftls::ConnectionInfo;
 use weftls::pki::Certificate;
 
-use crate::quic::PROTOCOLS;
-
 /// The header for a client's connection. `route` is its source and destination, if it used TCP.
 pub(crate) fn header(
     route: Option<(SocketAddr, SocketAddr)>,
@@ -18,7 +16,10 @@ pub(crate) fn header(
 ) -> Vec<u8> {
     let mut body = Writer::default();
     // A tunnel's own protocol says nothing about what its streams carry.
-    if let Some(alpn) = info.alpn().filter(|alpn| !PROTOCOLS.contains(alpn)) {
+    if let Some(alpn) = info
+        .alpn()
+        .filter(|alpn| !alpn.starts_with(b"weftls-tunnel/"))
+    {
         put(&mut body, Type::ALPN, alpn);
     }
     put_text(&mut body, Type::Authority, server_name);
