@@ -122,6 +122,11 @@ fn a_file_with_one_fault_changes_nothing() {
             "routes.toml:10: [server.a]: unknown key",
         ),
         ("crl = 'absent.crl'\n", "", "absent.crl"),
+        (
+            "",
+            "close-timeout = 'postgres://me:hunter2@db'",
+            "close-timeout = ",
+        ),
         ("looma = 'off'\n", "", "routes.toml:6: looma cannot change"),
     ] {
         host.write(&[before.into(), changed.clone(), after.into()]);
@@ -133,6 +138,8 @@ fn a_file_with_one_fault_changes_nothing() {
         );
         site.probe(&address, "client", "").unwrap();
     }
+
+    assert!(!host.proxy.process.stderr().contains("hunter2"));
 
     // The certificate is not held up by the routes.
     site.issue("server", &named("next"));
