@@ -54,7 +54,10 @@ fn a_bad_file_gives_one_line_that_names_it() {
 fn an_address_in_use_gives_one_line_that_names_it() {
     let (site, backend) = (Site::new(), Backend::echo());
     let taken = backend.address();
-    let server = format!("server --allow-all --target {taken} {}", identity("server"));
+    let server = format!(
+        "server --allow-all --target unix:app {}",
+        identity("server")
+    );
     site.write("precious", "data");
     for (flags, address) in [
         (format!("--listen {taken}"), taken),
