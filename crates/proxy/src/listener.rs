@@ -149,7 +149,10 @@ impl Reserved {
         if self.place.is_some() {
             socket.listen(BACKLOG)?;
         }
-        let mark = self.place.as_ref().and_then(|it| self.handover.mark(it));
+        let mark = self
+            .place
+            .as_ref()
+            .and_then(|place| self.handover.mark(place));
         let socket = match &self.address {
             Address::Unix(path) => {
                 self.file

@@ -14,7 +14,9 @@ fn connections_are_spread_and_none_fails_while_replicas_hang_die_and_return() {
     for flags in ["", "--quic"] {
         let (site, backends) = (Site::new(), [(); 2].map(|()| Backend::echo()));
         let rule = format!("--allow-all {flags}");
-        let [first, second] = backends.each_ref().map(|it| site.server(it, &rule));
+        let [first, second] = backends
+            .each_ref()
+            .map(|backend| site.server(backend, &rule));
         let client = site.client(&targets([&first, &second]), flags);
         let address = first.address.clone();
         let both_are_used = || {

@@ -125,7 +125,10 @@ fn a_refused_server_name_is_shown() {
     let mut hello = Vec::new();
     let mut tls = client(&site, vec![Group::X25519MLKEM768]);
     tls.write_tls(&mut hello).unwrap();
-    let name = hello.windows(6).position(|it| it == b"server").unwrap();
+    let name = hello
+        .windows(6)
+        .position(|bytes| bytes == b"server")
+        .unwrap();
     hello[name..][..6].copy_from_slice(b"db:443");
     let _ = echo(&server.address, &hello);
     let line = server.log("handshake failed", "not a valid DNS name");

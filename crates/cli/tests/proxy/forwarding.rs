@@ -63,7 +63,7 @@ fn a_half_closed_stream_lasts_while_it_trickles_and_is_reset_when_silent() {
         served.write_all(&[byte]).unwrap();
         sleep(Duration::from_millis(40));
     }
-    assert_eq!(assert_reset(&caller), Vec::from_iter(0..30));
+    assert_eq!(assert_reset(&caller), (0..30).collect::<Vec<_>>());
     server.log("connection cut", "--close-timeout");
 }
 
@@ -86,7 +86,11 @@ fn a_reader_that_stalls_holds_the_writer_back_and_loses_nothing() {
     let mut received = Vec::new();
     caller.read_to_end(&mut received).unwrap();
     assert_eq!(received.len(), sent);
-    assert!(received.chunks(block.len()).all(|it| block.starts_with(it)));
+    assert!(
+        received
+            .chunks(block.len())
+            .all(|piece| block.starts_with(piece))
+    );
 }
 
 #[test]

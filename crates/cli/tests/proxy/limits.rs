@@ -15,7 +15,7 @@ fn idle_and_slow_strangers_give_way_to_a_real_client() {
     server.log("connection", "");
 
     for first_bytes in [&b""[..], b"\x16\x03\x01"] {
-        let strangers = Vec::from_iter((0..8).map(|_| connect(&server.address)));
+        let strangers: Vec<_> = (0..8).map(|_| connect(&server.address)).collect();
         for mut stranger in &strangers {
             stranger.write_all(first_bytes).unwrap();
         }

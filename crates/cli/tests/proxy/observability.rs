@@ -151,7 +151,11 @@ fn closed_or_blocked_streams_change_no_exit_status() {
     for (line, code, mut child) in running {
         let status = poll(|| child.try_wait().unwrap());
         let _ = child.kill();
-        assert_eq!(status.and_then(|it| it.code()), Some(code), "{line}");
+        assert_eq!(
+            status.and_then(|status| status.code()),
+            Some(code),
+            "{line}"
+        );
     }
 }
 

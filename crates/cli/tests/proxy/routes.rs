@@ -79,7 +79,8 @@ fn routes_come_and_go_under_load_and_a_removed_one_drains() {
             ],
         );
         let flags = if quic.is_empty() { "" } else { "--quic" };
-        let [to_a, to_b] = ["server.a", "server.b"].map(|it| site.client(&host.address(it), flags));
+        let [to_a, to_b] =
+            ["server.a", "server.b"].map(|title| site.client(&host.address(title), flags));
         let (load, mut open) = (Load::start(&to_a.address), connect(&to_b.address));
         ping(&mut open);
 
@@ -201,14 +202,14 @@ fn a_peer_that_loses_its_right_loses_its_connections_and_nobody_else_does() {
                 identity(name)
             ))
         });
-        let mut open = peers.each_ref().map(|it| connect(&it.address));
+        let mut open = peers.each_ref().map(|peer| connect(&peer.address));
         let mut only_first_loses = |lost: usize, cause: &str| {
             assert_reset(&open[lost]);
             host.proxy.log("connection ended", cause);
             let others = open.iter_mut().enumerate();
             others
                 .filter(|(n, _)| *n == 0 || *n > lost)
-                .for_each(|(_, it)| ping(it));
+                .for_each(|(_, stream)| ping(stream));
         };
         host.proxy.await_metric("target_connections_total", 4.0);
 
@@ -293,8 +294,8 @@ fn a_removed_route_is_cut_after_the_shutdown_timeout_and_a_renamed_one_keeps_its
         ],
     );
     let clients = ["server.a", "server.b"]
-        .map(|it| site.client(&host.address(it), "--override-server-name server"));
-    let [mut kept, mut removed] = clients.each_ref().map(|it| connect(&it.address));
+        .map(|title| site.client(&host.address(title), "--override-server-name server"));
+    let [mut kept, mut removed] = clients.each_ref().map(|client| connect(&client.address));
     ping(&mut kept);
     ping(&mut removed);
 
@@ -340,7 +341,7 @@ fn fifty_routes_have_no_more_threads_than_one() {
                 "allow-all = true",
             )
         };
-        let host = Host::start(&site, &Vec::from_iter((0..count).map(route)));
+        let host = Host::start(&site, &(0..count).map(route).collect::<Vec<_>>());
         let threads = std::fs::read_dir(format!("/proc/{}/task", host.proxy.process.id()));
         threads.unwrap().count()
     });

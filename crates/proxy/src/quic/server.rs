@@ -241,7 +241,9 @@ impl Tunnel {
         if self.shared.is_replaced.load(Ordering::Relaxed) || self.session.standing.is_dismissed() {
             return Err("the route or its rules have changed".into());
         }
-        self.authentication.recheck().map_err(|it| it.to_string())
+        self.authentication
+            .recheck()
+            .map_err(|error| error.to_string())
     }
 
     /// Decides on a stream as on a new connection, and dials the backend for it.

@@ -68,7 +68,9 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
     let story = format!("seed {seed}\n{programs:?}\n{records:?}\n{relays:?}");
 
     let did = |ending| (0..2).any(|n| records[n].ended && programs[n].ending == ending);
-    let stalls = programs.iter().any(|it| it.reader == Reader::Stalled);
+    let stalls = programs
+        .iter()
+        .any(|program| program.reader == Reader::Stalled);
     for (n, peer) in [(0, 1), (1, 0)] {
         let (own, other) = (&records[n], &records[peer]);
         let peer_closed = other.ended && programs[peer].ending == Ending::HalfClose;
@@ -103,10 +105,14 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
     } else if !did(Ending::HalfClose) && !did(Ending::Reset) {
         assert_eq!(relays, [None, None], "an open connection ended: {story}");
     }
-    if !stalls && programs.iter().all(|it| it.ending == Ending::HalfClose) {
-        let both = relays.iter().flatten().filter(|it| clean(it)).count() == 2;
+    if !stalls
+        && programs
+            .iter()
+            .all(|program| program.ending == Ending::HalfClose)
+    {
+        let both = relays.iter().flatten().filter(|relay| clean(relay)).count() == 2;
         assert!(both, "a connection that made progress was cut: {story}");
-    } else if records.iter().any(|it| it.reset_after.is_some()) {
+    } else if records.iter().any(|record| record.reset_after.is_some()) {
         let none = !relays.iter().flatten().any(clean);
         assert!(none, "a reset was counted as clean: {story}");
     }

@@ -175,7 +175,7 @@ fn a_file_works_however_it_was_typed_or_saved() {
         backend.address()
     );
     let marked = format!("\u{feff}{typed}");
-    let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [marked.into_bytes(), utf16] {
         site.write("routes.toml", bytes);
         let host = Proxy::start(site.weftls("run --config routes.toml"));
@@ -191,7 +191,7 @@ fn a_file_works_however_it_was_typed_or_saved() {
 #[test]
 fn there_is_a_bound_on_routes_and_on_targets() {
     let site = Site::new();
-    let targets = Vec::from_iter((1..=257).map(|port| format!("127.0.0.2:{port}")));
+    let targets: Vec<_> = (1..=257).map(|port| format!("127.0.0.2:{port}")).collect();
     let routes = (0..4095).map(|n| format!("[client.r{n}]\n"));
     for (text, cause) in [
         (

@@ -48,7 +48,9 @@ impl Load {
     pub(crate) fn finish(mut self) {
         self.goes_on();
         self.stopped.store(true, SeqCst);
-        self.callers.drain(..).for_each(|it| it.join().unwrap());
+        self.callers
+            .drain(..)
+            .for_each(|caller| caller.join().unwrap());
     }
 }
 

@@ -8,7 +8,7 @@ fn only_a_whole_stream_looks_complete() {
         // Written out by hand, since the format is released.
         let (mut wire, mut payload) = (vec![0], Vec::new());
         for _ in 0..random.usize(..5) {
-            let frame = Vec::from_iter((0..random.usize(1..30)).map(|_| random.u8(..2)));
+            let frame: Vec<_> = (0..random.usize(1..30)).map(|_| random.u8(..2)).collect();
             wire.extend([0, 0, 0, frame.len() as u8]);
             wire.extend(&frame);
             payload.extend(frame);
@@ -17,7 +17,10 @@ fn only_a_whole_stream_looks_complete() {
         for length in 0..=wire.len() {
             let mut channel = Channel::new(&Arc::default());
             let size = random.usize(1..6);
-            let mut pieces = Vec::from_iter((0..).step_by(size).zip(wire[..length].chunks(size)));
+            let mut pieces: Vec<_> = (0..)
+                .step_by(size)
+                .zip(wire[..length].chunks(size))
+                .collect();
             random.shuffle(&mut pieces);
             for (offset, bytes) in pieces {
                 channel.receive(offset, bytes).unwrap();
@@ -61,8 +64,8 @@ fn bytes_behind_a_lost_packet_are_bounded_by_their_gaps_and_not_by_their_packets
 #[tokio::test(start_paused = true)]
 async fn windows_grow_within_the_budget_and_idle_streams_give_it_back() {
     let budget = Arc::default();
-    let mut streams = Vec::from_iter((0..60).map(|_| Pair::new(&budget)));
-    let windows = Vec::from_iter(streams.iter_mut().map(Pair::ramp_up));
+    let mut streams: Vec<_> = (0..60).map(|_| Pair::new(&budget)).collect();
+    let windows: Vec<_> = streams.iter_mut().map(Pair::ramp_up).collect();
     assert_eq!(windows[0], MAX_WINDOW);
     assert!(windows[20] > MIN_WINDOW, "the first streams took it all");
     assert!(windows.iter().all(|window| *window >= MIN_WINDOW));

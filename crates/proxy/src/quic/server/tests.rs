@@ -39,13 +39,17 @@ async fn a_stream_may_hold_1_25_mb_and_a_tunnel_256_mib() {
 
     // Nothing is awaited from here on, so this measures the server's credit and sends none of it.
     let plenty = Bytes::from(vec![0; 2 << 20]);
-    let taken = Vec::from_iter(streams.iter_mut().map(|(send, _)| {
-        let mut chunks = [plenty.clone()];
-        match pin!(send.write_chunks(&mut chunks)).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(written) => written.unwrap().bytes,
-            Poll::Pending => 0,
-        }
-    }));
+    let taken: Vec<_> = streams
+        .iter_mut()
+        .map(|(send, _)| {
+            let mut chunks = [plenty.clone()];
+            match pin!(send.write_chunks(&mut chunks)).poll(&mut Context::from_waker(Waker::noop()))
+            {
+                Poll::Ready(written) => written.unwrap().bytes,
+                Poll::Pending => 0,
+            }
+        })
+        .collect();
     client.close(NO_ERROR, b"");
     assert_eq!(taken[0], 1_250_000);
     assert_eq!(taken.iter().sum::<usize>(), 256 << 20);
