@@ -29,6 +29,29 @@ fn connections_share_one_looma_handshake() {
 }
 
 #[test]
+#[ignore = "slow in a debug build"]
+fn one_stream_carries_more_than_a_whole_tunnels_window() {
+    const BLOCK: usize = 1 << 20;
+    let (site, backend) = (Site::new(), Backend::echo());
+    let (_server, client) = site.pair(&backend, "--quic");
+    let (caller, noise) = (connect(&client.address), random_bytes(1, 2 * BLOCK));
+    // Each block starts at another place in the noise, so none can stand in for another.
+    let blocks = || noise.windows(BLOCK).take(300);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            blocks().for_each(|block| (&caller).write_all(block).unwrap());
+            caller.shutdown(Shutdown::Write).unwrap();
+        });
+        let mut received = vec![0; BLOCK];
+        for block in blocks() {
+            (&caller).read_exact(&mut received).unwrap();
+            assert!(received == block);
+        }
+        assert_eq!((&caller).read(&mut received).unwrap(), 0);
+    });
+}
+
+#[test]
 fn a_thousand_streams_are_open_at_once_and_stay_apart() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(

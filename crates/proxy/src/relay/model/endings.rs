@@ -200,6 +200,20 @@ async fn only_a_proxy_is_left_to_time_its_own_silence() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_idle_tunnel_lives_on_the_shorter_keep_alive_of_its_ends() {
+    let long = Some(Duration::from_secs(600));
+    for (keep_alives, expected) in [([long; 2], 5..=14), ([long, None], 340..=360)] {
+        let tunnel = Tunnel::with_keep_alives(Udp::pair(0, u32::MAX), keep_alives).await;
+        sleep(Duration::from_secs(5)).await;
+        let before = tunnel.pings();
+        sleep(Duration::from_secs(3600)).await;
+        let pings = tunnel.pings() - before;
+        assert!(expected.contains(&pings), "{pings}");
+        tunnel.open().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn small_packets_for_a_stalled_reader_leave_the_tunnel_alone() {
     let tunnel = Tunnel::new(Udp::pair(0, u32::MAX)).await;
     let open = async || {

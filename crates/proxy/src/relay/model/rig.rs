@@ -1,6 +1,7 @@
 //! Relays on real TLS and QUIC, over simulated networks.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -70,10 +71,14 @@ pub(super) struct Tunnel {
 
 impl Tunnel {
     pub(super) async fn new(path: [Udp; 2]) -> Self {
+        Self::with_keep_alives(path, [None; 2]).await
+    }
+
+    pub(super) async fn with_keep_alives(path: [Udp; 2], times: [Option<Duration>; 2]) -> Self {
         let mut accepting = ENDPOINT.quic_server_config(PROTOCOLS);
-        accepting.transport_config(crate::quic::transport(1024, None));
+        accepting.transport_config(crate::quic::transport(1024, times[1]));
         let mut dialling = ENDPOINT.quic_client_config(PROTOCOLS);
-        dialling.transport_config(crate::quic::transport(0, None));
+        dialling.transport_config(crate::quic::transport(0, times[0]));
         let [client, server] = path.map(|socket| {
             let (socket, runtime) = (Arc::new(socket), Arc::new(quinn::TokioRuntime));
             let server = Some(accepting.clone());
@@ -89,6 +94,12 @@ impl Tunnel {
             links: connections.each_ref().map(Link::new),
             connections,
         }
+    }
+
+    /// How many both ends have sent.
+    pub(super) fn pings(&self) -> u64 {
+        let ends = self.connections.iter();
+        ends.map(|end| end.stats().frame_tx.ping).sum()
     }
 
     pub(super) async fn open(&self) -> [Stream; 2] {
