@@ -14,7 +14,6 @@ use super::daemon::{LimitArgs, ProcessArgs, StartArgs};
 use super::keydist::KeydistArgs;
 use super::route::{ClientRoute, ServerRoute};
 use super::tls::{CredentialArgs, PolicyArgs, SigningArgs};
-use crate::passwords;
 
 mod document;
 mod keys;
@@ -362,9 +361,7 @@ fn texts(settings: &[Setting], chosen: impl Fn(&str) -> bool) -> Vec<(String, Ve
 }
 
 /// A long cause quotes a long value, and loses its middle.
-fn report(path: &Path, Mistake { line, cause }: Mistake) -> anyhow::Error {
-    // After a reload, this goes to the log and the status page.
-    let mut cause = passwords::hide(&cause);
+fn report(path: &Path, Mistake { line, mut cause }: Mistake) -> anyhow::Error {
     let boundaries = || cause.char_indices().map(|(place, _)| place);
     let middle = boundaries()
         .nth(MAX_CAUSE / 2)

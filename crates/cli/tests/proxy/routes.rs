@@ -126,7 +126,7 @@ fn a_file_with_one_fault_changes_nothing() {
         (
             "",
             "close-timeout = 'postgres://me:hunter2@db'",
-            "close-timeout = ",
+            "holds a database's password",
         ),
         ("looma = 'off'\n", "", "routes.toml:6: looma cannot change"),
     ] {
