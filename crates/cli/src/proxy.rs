@@ -14,6 +14,7 @@ pub(crate) mod access;
 pub(crate) mod daemon;
 mod file;
 pub(crate) mod keydist;
+mod protocol;
 mod route;
 pub(crate) mod tls;
 

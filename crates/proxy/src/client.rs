@@ -4,6 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_rustls::client::TlsStream;
+use weftls::{ConnectionInfo, Endpoint};
 
 use crate::accept::Incoming;
 use crate::address::Address;
@@ -15,6 +17,7 @@ use crate::quic::client::{Client, Opened, Trial};
 use crate::quic::refusal::unless_refused;
 use crate::relay::Tls;
 use crate::shared::Shared;
+use crate::socket::Socket;
 use crate::upstream::{Upstream, await_hang_up, await_verdict};
 
 /// The servers of one route.
@@ -70,7 +73,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    fn new(upstream: Upstream, shared: &Arc<Shared>) -> Self {
+    pub(crate) fn new(upstream: Upstream, shared: &Arc<Shared>) -> Self {
         Self {
             upstream,
             shared: shared.clone(),
@@ -85,20 +88,36 @@ impl Server {
             opened.map(|stream| Open::Quic(Box::new(stream)))
         };
         let opened = match (self.upstream.quic, standing) {
-            (false, _) => self.open_tls(standing == Standing::Unproven).await,
+            (false, _) => self.open_tls(standing).await,
             // With no other to try, it is better to wait for this server's successor.
             (true, Standing::Alone) => stream.await,
             (true, _) => self.tunnels().unless_refused(stream).await,
         };
         opened.map_err(|error| {
-            error.record(&self.shared.metrics, &self.address().to_string());
+            self.record(&error);
             error.to_string()
         })
     }
 
-    async fn open_tls(&self, wants_proof: bool) -> Result<Open, ConnectError> {
+    pub(crate) fn record(&self, error: &ConnectError) {
+        error.record(&self.shared.metrics, &self.address().to_string());
+    }
+
+    async fn open_tls(&self, standing: Standing) -> Result<Open, ConnectError> {
+        let (stream, info, session) = self.handshake(&self.shared.endpoint, standing).await?;
+        Ok(Open::Tls(Box::new((Tls::new(stream, &info), session))))
+    }
+
+    /// Connects over TLS, and records a success.
+    pub(crate) async fn handshake(
+        &self,
+        endpoint: &Endpoint,
+        standing: Standing,
+    ) -> Result<(TlsStream<Socket>, ConnectionInfo, Session), ConnectError> {
         let (shared, started) = (&self.shared, Instant::now());
-        let connecting = (self.upstream).connect(&shared.endpoint, shared.limits.connect_timeout);
+        let connecting = self
+            .upstream
+            .connect(endpoint, shared.limits.connect_timeout);
         let (mut stream, info) = connecting.await?;
         let (remote, elapsed) = (self.address().to_string(), started.elapsed());
         let session = shared.session(
@@ -110,11 +129,11 @@ impl Server {
         if let Some(time) = shared.limits.keep_alive {
             stream.get_mut().0.keep_alive_after(time);
         }
-        if wants_proof {
+        if standing == Standing::Unproven {
             // Waiting before anything is sent leaves the next server a chance.
             await_hang_up(&mut stream, PROOF_PATIENCE + elapsed).await?;
         }
-        Ok(Open::Tls(Box::new((Tls::new(stream, &info), session))))
+        Ok((stream, info, session))
     }
 
     async fn check_tls(&self, depth: Depth) -> Result<(), ConnectError> {

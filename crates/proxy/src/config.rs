@@ -157,6 +157,8 @@ pub struct Route {
     pub listen: Address,
     /// Which side is encrypted, and the targets.
     pub role: Role,
+    /// What it understands of the bytes that it carries.
+    pub protocol: Protocol,
     /// Which peers it accepts.
     pub policy: Policy,
     /// Its timeouts and bounds.
@@ -174,6 +176,7 @@ impl Route {
             name: None,
             listen,
             role,
+            protocol: Protocol::Tcp,
             policy: Policy::default(),
             limits: Limits::default(),
             disconnect_revoked: true,
@@ -183,7 +186,13 @@ impl Route {
 
     /// Its view of the endpoint that holds the `keys`.
     pub(crate) fn endpoint(&self, keys: &Endpoint) -> Result<Endpoint, weftls::Error> {
-        self.policy.build(keys.view().announce_close_timeout(true))
+        match self.protocol {
+            Protocol::Tcp => self.policy.build(keys.view().announce_close_timeout(true)),
+            Protocol::Http => Ok(self
+                .policy
+                .build(keys.view())?
+                .with_alpn(["h2", "http/1.1"])),
+        }
     }
 
     /// Whether the two differ at most in where they were written.
@@ -202,6 +211,15 @@ impl Route {
             None => "the route".into(),
         }
     }
+}
+
+/// What a [`Route`] chooses a target for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// Each connection, whose bytes it passes on as they are.
+    Tcp,
+    /// Each HTTP request. It sets ALPN by itself, and does not go with QUIC or a PROXY header.
+    Http,
 }
 
 /// What a [`Route`] does with a connection, and the targets over which it spreads them.

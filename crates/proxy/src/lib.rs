@@ -12,7 +12,7 @@
 
 pub use crate::access::{InvalidPattern, Rule, UriPattern};
 pub use crate::address::{Address, InvalidAddress};
-pub use crate::config::{Config, MAX_ROUTES, Policy, Role, Route, Signing};
+pub use crate::config::{Config, MAX_ROUTES, Policy, Protocol, Role, Route, Signing};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
@@ -34,6 +34,7 @@ mod client;
 mod config;
 mod handover;
 mod handshake;
+mod http;
 mod leg;
 mod limits;
 mod lint;

@@ -13,6 +13,8 @@ pub struct Limits {
     pub(crate) close_timeout: Duration,
     pub(crate) allow_unclean_close: bool,
     pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) response_timeout: Option<Duration>,
     pub(crate) keep_alive: Option<Duration>,
     max_connections: Option<usize>,
     pub(crate) max_pending: usize,
@@ -42,6 +44,18 @@ impl Limits {
     /// Resets each forwarded connection at this age. By default none is.
     pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
         self.max_lifetime = Some(lifetime);
+        self
+    }
+
+    /// How long an HTTP route waits for a caller's next request. The default is 75 s.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = timeout;
+        self
+    }
+
+    /// How long an HTTP route waits for the head of a response. The default is 60 s.
+    pub fn response_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.response_timeout = timeout;
         self
     }
 
@@ -99,6 +113,8 @@ impl Default for Limits {
             close_timeout: Duration::from_secs(60),
             allow_unclean_close: false,
             max_lifetime: None,
+            idle_timeout: Duration::from_secs(75),
+            response_timeout: Some(Duration::from_secs(60)),
             keep_alive: None,
             max_connections: None,
             max_pending: 1024,

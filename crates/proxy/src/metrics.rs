@@ -1,7 +1,7 @@
 //! What a route counts as it goes. Every label value comes from a fixed set, and none from a peer.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -18,6 +18,8 @@ pub(crate) struct Metrics {
     pub(crate) classical: Counter,
     pub(crate) handshake_seconds: Histogram,
     pub(crate) traffic: Traffic,
+    /// Set once the route is an HTTP one.
+    pub(crate) requests: OnceLock<Requests>,
 }
 
 impl Metrics {
@@ -31,6 +33,7 @@ impl Metrics {
             // From 250 µs to 8 s.
             handshake_seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 16)),
             traffic: Traffic::default(),
+            requests: OnceLock::new(),
         }
     }
 
@@ -56,6 +59,14 @@ impl Metrics {
         &self.closed[ending as usize]
     }
 
+    pub(crate) fn requests(&self) -> &Requests {
+        self.requests.get_or_init(|| Requests {
+            by_class: Default::default(),
+            // From 250 µs to a minute.
+            seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 19)),
+        })
+    }
+
     pub(crate) fn handshakes(&self) -> BTreeMap<HandshakeKind, u64> {
         lock(&self.handshakes).clone()
     }
@@ -66,6 +77,25 @@ impl Metrics {
 
     fn count_handshake(&self, kind: HandshakeKind) {
         *lock(&self.handshakes).entry(kind).or_default() += 1;
+    }
+}
+
+/// The HTTP requests that have had a response.
+#[derive(Debug)]
+pub(crate) struct Requests {
+    by_class: [Counter; 5],
+    pub(crate) seconds: Histogram,
+}
+
+impl Requests {
+    /// A status above 599 counts as a server's error, as RFC 9110 has it.
+    pub(crate) fn record(&self, status: u16, elapsed: Duration) {
+        self.by_class[usize::from(status / 100).clamp(1, 5) - 1].inc();
+        self.seconds.observe(elapsed.as_secs_f64());
+    }
+
+    pub(crate) fn classes(&self) -> [(String, Counter); 5] {
+        std::array::from_fn(|place| (format!("{}xx", place + 1), self.by_class[place].clone()))
     }
 }
 

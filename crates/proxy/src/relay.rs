@@ -17,7 +17,7 @@ use self::clock::{Clock, Phase};
 use self::side::{Health, Side};
 use crate::leg::Leg;
 
-pub(crate) use self::tls::Tls;
+pub(crate) use self::tls::{Tls, for_whole_buffers};
 
 mod clock;
 mod side;

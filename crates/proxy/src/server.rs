@@ -53,13 +53,9 @@ pub(crate) struct Backends {
 
 impl Backends {
     pub(crate) fn new(backends: &[Backend], limits: &Limits) -> Self {
-        let limit = limits.connect_timeout;
-        let diallers = backends
-            .iter()
-            .cloned()
-            .map(|backend| Dialler { backend, limit });
+        let diallers = backends.iter().map(|backend| Dialler::new(backend, limits));
         Self {
-            pool: Pool::new(diallers, limit),
+            pool: Pool::new(diallers, limits.connect_timeout),
             proxy_protocol: backends.iter().any(|backend| backend.proxy_protocol),
         }
     }
@@ -132,7 +128,14 @@ pub(crate) struct Dialler {
 }
 
 impl Dialler {
-    async fn dial(&self, header: &[u8]) -> io::Result<Socket> {
+    pub(crate) fn new(backend: &Backend, limits: &Limits) -> Self {
+        Self {
+            backend: backend.clone(),
+            limit: limits.connect_timeout,
+        }
+    }
+
+    pub(crate) async fn dial(&self, header: &[u8]) -> io::Result<Socket> {
         timeout(self.limit, async {
             let mut socket = Socket::dial(self.address()).await?;
             socket.reset_unless_finished();

@@ -83,8 +83,9 @@ impl Service {
     }
 
     pub(crate) fn on_listener(listener: Listener, settings: Settings, role: &Role) -> Self {
+        let protocol = settings.protocol;
         let shared = Shared::new(role.kind(), listener.address().clone(), settings);
-        Self::accept(listener, Serving::new(shared, role))
+        Self::accept(listener, Serving::new(shared, role, protocol))
     }
 
     pub(crate) fn on_port(port: Port, settings: Settings, backends: &[Backend]) -> Self {
@@ -102,8 +103,9 @@ impl Service {
 
     /// Gives new connections other settings, on the same listener. Open ones keep theirs.
     pub(crate) fn update(&mut self, settings: Settings, role: &Role) {
+        let protocol = settings.protocol;
         let shared = self.serving.shared.with(role.kind(), settings);
-        let old = mem::replace(&mut self.serving, Serving::new(shared, role));
+        let old = mem::replace(&mut self.serving, Serving::new(shared, role, protocol));
         match (&self.current, &self.serving.work) {
             (Current::Stream(current), _) => drop(current.send_replace(self.serving.clone())),
             (Current::Quic(current), Work::Server(backends)) => {
@@ -168,7 +170,7 @@ impl Service {
             shared.admission.clone(),
             shared.metrics.closed(Ending::OverLimit).clone(),
         );
-        let serve = move |incoming| latest.borrow().spawn(incoming);
+        let serve = move |incoming| latest.borrow().spawn(incoming, &latest);
         let accepting =
             (shared.span).in_scope(|| AcceptLoop::spawn(listener, admission, refused, serve));
         Self {

@@ -4,12 +4,14 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tracing::Instrument;
 
 use crate::accept::Incoming;
 use crate::balance::Report;
 use crate::client::Servers;
-use crate::config::Role;
+use crate::config::{Protocol, Role};
+use crate::http::{self, Router};
 use crate::server::Backends;
 use crate::shared::Shared;
 
@@ -20,9 +22,10 @@ pub(crate) struct Serving {
 }
 
 impl Serving {
-    pub(crate) fn new(shared: Shared, role: &Role) -> Self {
+    pub(crate) fn new(shared: Shared, role: &Role, protocol: Protocol) -> Self {
         let shared = Arc::new(shared);
         let work = match role {
+            _ if protocol == Protocol::Http => Work::Http(Arc::new(Router::new(role, &shared))),
             Role::Server(backends) | Role::QuicServer(backends) => {
                 Work::Server(Arc::new(Backends::new(backends, &shared.limits)))
             }
@@ -33,14 +36,19 @@ impl Serving {
         Self { shared, work }
     }
 
-    /// Serves one connection in a task of its own.
-    pub(crate) fn spawn(&self, incoming: Incoming) {
+    /// Serves one connection in a task of its own. `latest` follows the route through reloads.
+    pub(crate) fn spawn(&self, incoming: Incoming, latest: &watch::Receiver<Self>) {
         let (shared, span) = (self.shared.clone(), self.shared.span.clone());
         match self.work.clone() {
             Work::Server(backends) => {
                 tokio::spawn(backends.serve(shared, incoming).instrument(span))
             }
             Work::Client(servers) => tokio::spawn(servers.serve(shared, incoming).instrument(span)),
+            Work::Http(router) => {
+                let mut latest = latest.clone();
+                latest.mark_unchanged();
+                tokio::spawn(http::serve(router, latest, incoming).instrument(span))
+            }
             Work::Handler(handler) => tokio::spawn(handler(shared, incoming)),
         };
     }
@@ -51,6 +59,7 @@ impl Serving {
         match &self.work {
             Work::Server(backends) => backends.pool.check().instrument(span).await,
             Work::Client(servers) => servers.pool.check().instrument(span).await,
+            Work::Http(router) => router.pool.check().instrument(span).await,
             Work::Handler(_) => Ok(()),
         }
     }
@@ -59,6 +68,7 @@ impl Serving {
         match &self.work {
             Work::Server(backends) => backends.pool.reports(),
             Work::Client(servers) => servers.pool.reports(),
+            Work::Http(router) => router.pool.reports(),
             Work::Handler(_) => Vec::new(),
         }
     }
@@ -75,6 +85,7 @@ impl fmt::Debug for Serving {
 pub(crate) enum Work {
     Server(Arc<Backends>),
     Client(Arc<Servers>),
+    Http(Arc<Router>),
     Handler(Arc<dyn Fn(Arc<Shared>, Incoming) -> Handling + Send + Sync>),
 }
 

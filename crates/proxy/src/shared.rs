@@ -13,6 +13,7 @@ use weftls::rustls::pki_types::CertificateDer;
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::address::Address;
+use crate::config::Protocol;
 use crate::handshake::{self, Session};
 use crate::leg::Leg;
 use crate::limits::Limits;
@@ -25,6 +26,7 @@ use crate::udp::Sockets;
 pub(crate) struct Settings {
     pub(crate) name: Option<String>,
     pub(crate) endpoint: Endpoint,
+    pub(crate) protocol: Protocol,
     pub(crate) limits: Limits,
     pub(crate) disconnect_revoked: bool,
     /// The room for connections that it shares with other routes. This is never replaced.
@@ -35,6 +37,7 @@ impl Settings {
     pub(crate) fn unnamed(endpoint: Endpoint, limits: Limits) -> Self {
         Self {
             name: None,
+            protocol: Protocol::Tcp,
             endpoint,
             limits,
             disconnect_revoked: true,

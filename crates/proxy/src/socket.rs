@@ -80,6 +80,13 @@ impl Socket {
         self.wire.set(Setting::KeepAlive(time));
     }
 
+    /// Sends keep-alives after the usual time, unless another has been set.
+    pub(crate) fn keep_alive(&mut self) {
+        if !self.has_keep_alive {
+            self.keep_alive_after(KEEPALIVE_TIME);
+        }
+    }
+
     /// Waits for the peer's first byte. False means that it left without sending one.
     pub(crate) async fn has_input(&mut self) -> bool {
         let first = std::future::poll_fn(|cx| self.poll_chunk(cx)).await;
@@ -171,9 +178,7 @@ impl Leg for Socket {
 
     fn look(&mut self, ending: bool) -> Outlook {
         let now = self.wire.examine();
-        if !self.has_keep_alive {
-            self.keep_alive_after(KEEPALIVE_TIME);
-        }
+        self.keep_alive();
         if ending && self.written >= MUCH && !now.waiting && now.unanswered == 0 {
             self.wire.set(Setting::AskForWindow);
         }

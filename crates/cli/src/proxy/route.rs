@@ -9,6 +9,7 @@ use weftls_proxy::{Address, Backend, Role, Route};
 
 use super::access::{AllowArgs, VerifyArgs};
 use super::daemon::LimitArgs;
+use super::protocol::ProtocolArgs;
 use super::tls::{AlpnArgs, PolicyArgs};
 use crate::values::{boolean, check_quic, duration, keep_plaintext_local, target, usage};
 
@@ -29,6 +30,8 @@ pub(super) struct ServerRoute {
     /// Accept QUIC on this UDP port instead of TLS on TCP, from `weftls client --quic`
     #[arg(long)]
     quic: bool,
+    #[command(flatten)]
+    protocol: ProtocolArgs,
     #[command(flatten)]
     alpn: AlpnArgs,
     #[command(flatten)]
@@ -51,7 +54,7 @@ impl ServerRoute {
         let mut route = self.forwarding.route(&self.listen, role, limits);
         route.policy = self.access.apply(policy.policy());
         route.policy.alpn = self.alpn.protocols(self.quic)?;
-        Ok(route)
+        self.protocol.apply(route, self.quic, self.proxy_protocol)
     }
 
     /// Identifies this service, so that only a process with the same text can take over its port.
@@ -82,6 +85,8 @@ pub(super) struct ClientRoute {
     #[arg(long)]
     quic: bool,
     #[command(flatten)]
+    protocol: ProtocolArgs,
+    #[command(flatten)]
     alpn: AlpnArgs,
     #[command(flatten)]
     verify: VerifyArgs,
@@ -105,7 +110,7 @@ impl ClientRoute {
         let mut route = self.forwarding.route(&self.listen, role, limits);
         route.policy = self.verify.apply(policy.policy());
         route.policy.alpn = self.alpn.protocols(self.quic)?;
-        Ok(route)
+        self.protocol.apply(route, self.quic, false)
     }
 
     /// As [`ServerRoute::service`].

@@ -6,6 +6,7 @@ mod clients;
 mod endings;
 mod fleet;
 mod forwarding;
+mod http;
 mod lifecycle;
 mod limits;
 mod looma;

@@ -244,6 +244,11 @@ impl<T: Target> Lease<T> {
         self.member.has_disappointed.store(false, Relaxed);
     }
 
+    /// The target has said that it cannot serve us.
+    pub(crate) fn failed(&self, cause: String) {
+        self.member.failed(cause);
+    }
+
     /// The target broke the connection, or never answered. Some do that as a matter of course, so
     /// it is checked once, and gets no more than its turn until it answers again.
     pub(crate) fn disappointed(&self) {

@@ -25,18 +25,11 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn new(stream: impl Into<TlsStream<Socket>>, info: &ConnectionInfo) -> Self {
-        let mut stream = stream.into();
-        // The relay writes one buffer at a time, which rustls should encrypt in one go.
-        let limit = Some(Size::Large.bytes());
-        match &mut stream {
-            TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(limit),
-            TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
-        }
         Self {
             received_at_end: None,
             peer_has_close_timeout: info.peer_has_close_timeout(),
             timed_since: None,
-            stream,
+            stream: for_whole_buffers(stream.into()),
         }
     }
 
@@ -54,6 +47,16 @@ impl Tls {
             && records.is_between()
             && self.socket().has_sent_everything()
     }
+}
+
+/// Has rustls encrypt the largest of our buffers in one go.
+pub(crate) fn for_whole_buffers(mut stream: TlsStream<Socket>) -> TlsStream<Socket> {
+    let limit = Some(Size::Large.bytes());
+    match &mut stream {
+        TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(limit),
+        TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
+    }
+    stream
 }
 
 impl Leg for Tls {

@@ -12,6 +12,7 @@ use weftls_http::metrics;
 use weftls_os::sync::lock;
 
 use crate::balance::Report;
+use crate::metrics::Requests;
 use crate::service::Service;
 use crate::serving::Serving;
 use crate::shared::Shared;
@@ -64,6 +65,22 @@ impl Collector for Board {
             |route| {
                 let endings = route.shared.metrics.endings().into_iter();
                 endings.map(|(result, count)| (vec![("result", result.into())], count))
+            },
+        )?;
+        out.family(
+            "http_requests",
+            "HTTP requests, by the class of their status",
+            |route| {
+                let requests = route.shared.metrics.requests.get().map(Requests::classes);
+                (requests.into_iter().flatten())
+                    .map(|(class, count)| (vec![("status", class)], count))
+            },
+        )?;
+        out.family(
+            "http_request_duration_seconds",
+            "The time from a request's head to its response's",
+            |route| {
+                (route.shared.metrics.requests.get()).map(|all| (Vec::new(), all.seconds.clone()))
             },
         )?;
         out.family("bytes", "Plaintext bytes forwarded", |route| {

@@ -135,6 +135,7 @@ impl Routes {
         Settings {
             name: route.name.clone(),
             endpoint,
+            protocol: route.protocol,
             limits: route.limits.clone(),
             disconnect_revoked: route.disconnect_revoked,
             budget: route.name.as_ref().map(|_| self.budget.clone()),

@@ -1,0 +1,230 @@
+//! Bodies on their way through. One that is cut ends in an error, and never in its usual end.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::{iter, vec};
+
+use h2::Reason;
+use http_body_util::{Either, Full};
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use tokio::time::Instant;
+use weftls_os::sync::lock;
+
+use super::identity;
+
+/// A request's body. Its start is kept, so that another target can have it if the first has not
+/// acted on it.
+pub(super) struct Upload(Option<Arc<Mutex<Source>>>);
+
+struct Source {
+    body: Incoming,
+    /// All that has been read, while that is little.
+    kept: Option<Vec<Bytes>>,
+    /// Only the latest attempt may read.
+    attempt: u32,
+    removes_claims: bool,
+    moved_at: Instant,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Whole,
+    Cut,
+}
+
+impl Upload {
+    /// With `removes_claims`, its trailers cannot say who called.
+    pub(super) fn new(body: Incoming, removes_claims: bool) -> Self {
+        Self((!body.is_end_stream()).then(|| {
+            Arc::new(Mutex::new(Source {
+                body,
+                kept: Some(Vec::new()),
+                attempt: 0,
+                removes_claims,
+                moved_at: Instant::now(),
+                outcome: None,
+            }))
+        }))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The body from its first byte, unless too much has gone to an earlier attempt.
+    pub(super) fn restart(&self) -> Option<RequestBody> {
+        let mut body = RequestBody::default();
+        if let Some(shared) = &self.0 {
+            let mut source = lock(shared);
+            body.again = source.kept.clone()?.into_iter();
+            source.attempt += 1;
+            body.source = Some((shared.clone(), source.attempt));
+        }
+        Some(body)
+    }
+
+    /// There will be no further attempt.
+    pub(super) fn commit(&self) {
+        if let Some(source) = &self.0 {
+            lock(source).kept = None;
+        }
+    }
+
+    pub(super) fn moved_at(&self) -> Option<Instant> {
+        self.0.as_ref().map(|source| lock(source).moved_at)
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        (self.0.as_ref()).is_none_or(|source| lock(source).outcome == Some(Outcome::Whole))
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        (self.0.as_ref()).is_some_and(|source| lock(source).outcome == Some(Outcome::Cut))
+    }
+}
+
+impl Source {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        let next = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.moved_at = Instant::now();
+        let mut frame = match next {
+            Some(Ok(frame)) => frame,
+            Some(Err(error)) => {
+                (self.outcome, self.kept) = (Some(Outcome::Cut), None);
+                return Poll::Ready(Some(Err(cut(&error))));
+            }
+            None => {
+                self.outcome = Some(Outcome::Whole);
+                return Poll::Ready(None);
+            }
+        };
+        if frame.is_trailers() || self.body.is_end_stream() {
+            self.outcome = Some(Outcome::Whole);
+        }
+        if let Some(trailers) = frame.trailers_mut().filter(|_| self.removes_claims) {
+            identity::remove_claims(trailers);
+        }
+        self.kept = self.kept.take().and_then(|mut kept| {
+            kept.push(frame.data_ref()?.clone());
+            (kept.len() <= MAX_KEPT_FRAMES && length(&kept) <= MAX_KEPT_BYTES).then_some(kept)
+        });
+        Poll::Ready(Some(Ok(frame)))
+    }
+}
+
+/// An [`Upload`] as one attempt sends it.
+#[derive(Default)]
+pub(super) struct RequestBody {
+    gate: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    again: vec::IntoIter<Bytes>,
+    source: Option<(Arc<Mutex<Source>>, u32)>,
+}
+
+impl RequestBody {
+    /// Reads nothing until `gate` resolves. The first read is what sends `100 Continue`.
+    pub(super) fn wait_for(&mut self, gate: impl Future<Output = ()> + Send + 'static) {
+        self.gate = Some(Box::pin(gate));
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = Cut;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        if let Some(gate) = &mut self.gate {
+            ready!(gate.as_mut().poll(cx));
+            self.gate = None;
+        }
+        if let Some(bytes) = self.again.next() {
+            return Poll::Ready(Some(Ok(Frame::data(bytes))));
+        }
+        let Some((source, attempt)) = &self.source else {
+            return Poll::Ready(None);
+        };
+        let mut source = lock(source);
+        match source.outcome {
+            _ if source.attempt != *attempt => Poll::Ready(Some(Err(Reason::CANCEL.into()))),
+            Some(Outcome::Cut) => Poll::Ready(Some(Err(Reason::CANCEL.into()))),
+            Some(Outcome::Whole) => Poll::Ready(None),
+            None => source.poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let has_all = |(source, attempt): &(Arc<Mutex<Source>>, u32)| {
+            let source = lock(source);
+            source.attempt == *attempt && source.outcome == Some(Outcome::Whole)
+        };
+        self.again.len() == 0 && self.source.as_ref().is_none_or(has_all)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = (self.source.as_ref())
+            .map_or(Some(0), |(source, _)| lock(source).body.size_hint().exact());
+        let again = length(self.again.as_slice()) as u64;
+        rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(again + rest))
+    }
+}
+
+/// A response's body, which keeps `T` for as long as it is being sent.
+pub(super) struct ResponseBody<T> {
+    /// A target's, or our own line.
+    body: Either<Incoming, Full<Bytes>>,
+    _kept: T,
+}
+
+impl<T> ResponseBody<T> {
+    pub(super) fn new(body: Either<Incoming, Full<Bytes>>, kept: T) -> Self {
+        Self { body, _kept: kept }
+    }
+}
+
+impl<T: Unpin> Body for ResponseBody<T> {
+    type Data = Bytes;
+    type Error = Cut;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        (Pin::new(&mut self.body).poll_frame(cx)).map_err(|error| cut(&*error))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// hyper resets an HTTP/2 stream for this error's reason, and drops an HTTP/1.1 connection.
+type Cut = h2::Error;
+
+/// Only a cancellation keeps its reason. Others could pass for a whole body, or invite a retry.
+fn cut(error: &(dyn Error + 'static)) -> Cut {
+    match h2_cause(error).and_then(h2::Error::reason) {
+        Some(Reason::CANCEL) => Reason::CANCEL.into(),
+        _ => Reason::INTERNAL_ERROR.into(),
+    }
+}
+
+pub(super) fn h2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::Error> {
+    iter::successors(Some(error), |&cause| cause.source()).find_map(<dyn Error>::downcast_ref)
+}
+
+fn length(pieces: &[Bytes]) -> usize {
+    pieces.iter().map(Bytes::len).sum()
+}
+
+const MAX_KEPT_BYTES: usize = 1 << 20;
+/// However small, each may hold on to a whole read buffer.
+const MAX_KEPT_FRAMES: usize = 128;

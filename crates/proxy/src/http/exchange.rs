@@ -1,0 +1,344 @@
+//! One request and its response.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use h2::Reason;
+use http_body_util::{Either, Full};
+use humantime::format_duration;
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::http::request;
+use hyper::http::uri::Scheme;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, Version};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::warn;
+
+use super::body::{RequestBody, ResponseBody, Upload, h2_cause};
+use super::caller::{Caller, Upgrade};
+use super::conversation::Turn;
+use super::head::{self, Head};
+use super::links::Held;
+use super::replica::{Replica, Wish};
+use super::{GRACE, MAX_HEAD_BYTES, Router};
+use crate::balance::{Lease, Standing};
+
+pub(super) type Reply = Response<ResponseBody<Exchange>>;
+
+/// What a request holds until its response has been sent.
+pub(super) struct Exchange {
+    turn: Turn,
+    upload: Upload,
+    route: Option<Route>,
+}
+
+/// The target that has been chosen, and the link to it.
+pub(super) struct Route {
+    pub(super) link: Held,
+    pub(super) lease: Lease<Replica>,
+    replica: Arc<Replica>,
+    has_rivals: bool,
+}
+
+/// Answers a request with a target's response, or with why there is none.
+pub(super) async fn answer(
+    router: Arc<Router>,
+    caller: Arc<Caller>,
+    turn: Turn,
+    request: Request<Incoming>,
+) -> Reply {
+    let started = Instant::now();
+    let (parts, body) = request.into_parts();
+    let is_http2 = parts.version == Version::HTTP_2;
+    let mut exchange = Exchange {
+        turn,
+        upload: Upload::new(body, caller.peer.is_some()),
+        route: None,
+    };
+    let outcome = exchange.forward(&router, &caller, parts).await;
+    exchange.upload.commit();
+    let is_bad = (outcome.as_ref()).is_err_and(|failure| failure.status.is_client_error());
+    let mut response = match outcome {
+        Ok(response) => response.map(Either::Left),
+        Err(failure) => failure.respond(&router, &caller).map(Either::Right),
+    };
+    // The rest of an unread body would be in the way of the next request.
+    let is_last = is_bad || !exchange.upload.is_read() || exchange.turn.conversation.is_closing();
+    if is_last && !is_http2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    (router.shared.metrics.requests()).record(response.status().as_u16(), started.elapsed());
+    response.map(|body| ResponseBody::new(body, exchange))
+}
+
+impl Exchange {
+    async fn forward(
+        &mut self,
+        router: &Router,
+        caller: &Caller,
+        mut parts: request::Parts,
+    ) -> Result<Response<Incoming>, Failure> {
+        if self.turn.is_ambiguous {
+            let cause = "the request has both a Content-Length and a Transfer-Encoding";
+            return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
+        }
+        // Only a caller that ignores being told to leave gets this far.
+        if (caller.peer.as_ref()).is_some_and(|peer| Instant::now() > peer.until + 5 * GRACE) {
+            let cause = "this connection has to authenticate again";
+            return Err(Failure::unprocessed(StatusCode::SERVICE_UNAVAILABLE, cause));
+        }
+        if head::size(&parts) > MAX_HEAD_BYTES {
+            let cause = format!("the head is larger than {} KiB", MAX_HEAD_BYTES >> 10);
+            return Err(Failure::new(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                cause,
+            ));
+        }
+        let near = parts.extensions.remove::<OnUpgrade>();
+        let mut head = Head::new(parts, !self.upload.is_empty())
+            .map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause))?;
+        if caller.peer.is_some() {
+            head.vouch(caller.identity.as_ref());
+        }
+
+        let (response, mut route) = self.try_targets(router, caller, &head).await?;
+        let (mut parts, body) = response.into_parts();
+        head::pass_on(&mut parts, &head)
+            .map_err(|cause| Failure::new(StatusCode::BAD_GATEWAY, cause))?;
+        route.link.is_settled = true;
+        match near.zip(parts.extensions.remove::<OnUpgrade>()) {
+            Some((near, far)) => {
+                route.link.retire();
+                caller.upgrade(Upgrade { near, far, route });
+            }
+            None => self.route = Some(route),
+        }
+        Ok(Response::from_parts(parts, body))
+    }
+
+    /// Moves on to another target only while none can have acted on the request.
+    async fn try_targets(
+        &self,
+        router: &Router,
+        caller: &Caller,
+        head: &Head,
+    ) -> Result<(Response<Incoming>, Route), Failure> {
+        let (mut body, mut attempts) = (self.upload.restart().expect("nothing is read yet"), 0);
+        loop {
+            let mut route = choose(router, caller, head).await?;
+            let outcome = self.send(router, head, body, &mut route).await;
+            attempts += 1;
+            let (outcome, is_worth_another) = match outcome {
+                Ok(mut response) => {
+                    let is_unprocessed = head::take_unprocessed(response.headers_mut())
+                        && route.link.server().is_some();
+                    match is_unprocessed {
+                        true => route.lease.failed("its backend is down".into()),
+                        false => route.lease.answered(),
+                    }
+                    (Ok(response), is_unprocessed && route.has_rivals)
+                }
+                Err(failure) => {
+                    let is_worth_another = failure.is_unprocessed
+                        && (route.has_rivals || route.link.refusal().is_none());
+                    (Err(failure), is_worth_another)
+                }
+            };
+            let may_retry = is_worth_another && attempts < MAX_ATTEMPTS;
+            match may_retry.then(|| self.upload.restart()).flatten() {
+                Some(again) => body = again,
+                None => return Ok((outcome?, route)),
+            }
+        }
+    }
+
+    async fn send(
+        &self,
+        router: &Router,
+        head: &Head,
+        body: RequestBody,
+        route: &mut Route,
+    ) -> Result<Response<Incoming>, Failure> {
+        let request = self.request(head, body, &route.link);
+        // gRPC has deadlines of its own, and a stream may rightly be silent for hours.
+        let limit = (router.shared.limits.response_timeout).filter(|_| !head.is_grpc());
+        let mut error = match self.unless_stalled(limit, route.link.send(request)).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) => error,
+            Err(limit) => {
+                route.link.retire();
+                route.lease.disappointed();
+                let limit = format_duration(limit);
+                let cause = format!("no response within --response-timeout ({limit})");
+                return Err(Failure::new(StatusCode::GATEWAY_TIMEOUT, cause));
+            }
+        };
+        if self.upload.is_cut() {
+            let cause = "the body is cut short or badly chunked";
+            return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
+        }
+        if let Some(refusal) = route.link.refusal() {
+            route.lease.failed(refusal.clone());
+            return Err(Failure::unprocessed(StatusCode::BAD_GATEWAY, refusal));
+        }
+        let is_unsent = error.take_message().is_some();
+        let cause = weftls_http::describe(error.error());
+        let cause = format!("no response from the target: {cause}");
+        if is_unsent || h2_cause(error.error()).is_some_and(is_turned_away) {
+            route.link.retire();
+            return Err(Failure::unprocessed(StatusCode::BAD_GATEWAY, cause));
+        }
+        route.replica.forget_version();
+        route.lease.disappointed();
+        Err(Failure::new(StatusCode::BAD_GATEWAY, cause))
+    }
+
+    fn request(&self, head: &Head, mut body: RequestBody, link: &Held) -> Request<RequestBody> {
+        let is_backend = link.server().is_none();
+        let mut request = match (link.is_http2(), is_backend) {
+            (true, true) => head.as_http2(Scheme::HTTP),
+            (true, false) => head.as_http2(Scheme::HTTPS),
+            (false, _) => {
+                let is_last = is_backend && !self.upload.is_empty() && head.is_body_unusual();
+                head.as_http1(body.size_hint().exact(), is_last)
+            }
+        };
+        if head.expects_continue {
+            let go_on = Arc::new(Notify::new());
+            let told = go_on.clone();
+            hyper::ext::on_informational(&mut request, move |interim| {
+                if interim.status() == StatusCode::CONTINUE {
+                    told.notify_one();
+                }
+            });
+            body.wait_for(async move { drop(timeout(CONTINUE_PATIENCE, go_on.notified()).await) });
+        }
+        request.map(|()| body)
+    }
+
+    /// Gives up, with the limit, once the request's body has not moved for that long either.
+    async fn unless_stalled<T>(
+        &self,
+        limit: Option<Duration>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Duration> {
+        let Some(limit) = limit else {
+            return Ok(work.await);
+        };
+        let (mut work, mut since) = (std::pin::pin!(work), Instant::now());
+        loop {
+            if let Ok(output) = timeout_at(since + limit, &mut work).await {
+                return Ok(output);
+            }
+            since = (self.upload.moved_at().filter(|moved| *moved > since)).ok_or(limit)?;
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let is_read = self.upload.is_read();
+        self.turn.has_unread_body = !is_read;
+        if let Some(route) = &mut self.route {
+            route.link.is_settled = is_read;
+        }
+    }
+}
+
+async fn choose(router: &Router, caller: &Caller, head: &Head) -> Result<Route, Failure> {
+    let wish = match head.is_http2 {
+        true if head.is_grpc() => Wish::Http2,
+        true => Wish::Http2IfSpoken,
+        false => Wish::Http1,
+    };
+    let was_refused = &AtomicBool::new(false);
+    let attempt = |replica: Arc<Replica>, standing| async move {
+        match replica.clone().link(caller.owner, wish, standing).await {
+            Ok(link) => Ok((link, replica, standing != Standing::Alone)),
+            Err(error) => {
+                was_refused.fetch_or(!error.is_timeout, Ordering::Relaxed);
+                Err(error.cause)
+            }
+        }
+    };
+    match router.pool.connect(attempt).await {
+        Ok(((link, replica, has_rivals), lease)) => Ok(Route {
+            link,
+            lease,
+            replica,
+            has_rivals,
+        }),
+        Err(error) => {
+            let status = match error.has_address && !was_refused.load(Ordering::Relaxed) {
+                true => StatusCode::GATEWAY_TIMEOUT,
+                false => StatusCode::BAD_GATEWAY,
+            };
+            Err(Failure::unprocessed(
+                status,
+                format!("no target is reachable: {error}"),
+            ))
+        }
+    }
+}
+
+/// The two ways in which HTTP/2 says that a request was not processed (RFC 9113, section 8.7).
+fn is_turned_away(error: &h2::Error) -> bool {
+    let reason = if error.is_go_away() {
+        Reason::NO_ERROR
+    } else {
+        Reason::REFUSED_STREAM
+    };
+    error.is_remote() && error.reason() == Some(reason)
+}
+
+/// Why a request has no response from a target.
+struct Failure {
+    status: StatusCode,
+    cause: String,
+    /// Whether it is certain that no service has acted on the request.
+    is_unprocessed: bool,
+}
+
+impl Failure {
+    fn new(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self {
+            status,
+            cause: cause.into(),
+            is_unprocessed: false,
+        }
+    }
+
+    fn unprocessed(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self {
+            is_unprocessed: true,
+            ..Self::new(status, cause)
+        }
+    }
+
+    fn respond(self, router: &Router, caller: &Caller) -> Response<Full<Bytes>> {
+        let (remote, peer) = caller.names();
+        let (status, error) = (self.status.as_u16(), &self.cause);
+        warn!(parent: &router.shared.span, remote, peer, status, error, "request failed");
+
+        let line = format!("weftls: {}\n", error.replace(char::is_control, " "));
+        let mut response = Response::new(Full::from(line));
+        *response.status_mut() = self.status;
+        let headers = response.headers_mut();
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if self.is_unprocessed && caller.peer.is_some() {
+            head::mark_unprocessed(headers);
+        }
+        response
+    }
+}
+
+const MAX_ATTEMPTS: usize = 4;
+/// A target that ignores `Expect` gets the body after this long, as it would from curl.
+const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);

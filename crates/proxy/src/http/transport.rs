@@ -1,0 +1,263 @@
+//! A connection as hyper reads and writes it.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep};
+use tokio_rustls::TlsStream;
+use tracing::warn;
+
+use super::conversation::Conversation;
+use crate::buffer::Size;
+use crate::handshake::{Session, late_refusal};
+use crate::metrics::Ending;
+use crate::relay::for_whole_buffers;
+use crate::shared::Shared;
+use crate::socket::Socket;
+
+pub(super) enum Stream {
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
+}
+
+impl Stream {
+    pub(super) fn tls(stream: impl Into<TlsStream<Socket>>) -> Self {
+        Self::Tls(Box::new(for_whole_buffers(stream.into())))
+    }
+
+    pub(super) fn io(&mut self) -> Pin<&mut dyn Duplex> {
+        match self {
+            Self::Plain(socket) => Pin::new(socket),
+            Self::Tls(stream) => Pin::new(&mut **stream),
+        }
+    }
+
+    fn socket(&mut self) -> &mut Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_mut().0,
+        }
+    }
+}
+
+pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub(super) struct Transport {
+    pub(super) stream: Stream,
+    shared: Arc<Shared>,
+    end: End,
+}
+
+enum End {
+    Caller {
+        conversation: Arc<Conversation>,
+        /// Set once our side is closed.
+        linger: Option<Pin<Box<Sleep>>>,
+    },
+    Backend,
+    Server {
+        session: Arc<Session>,
+        /// hyper reads and writes HTTP/2 in a task of its own, which only an error here can end.
+        dismissal: Option<Pin<Box<dyn Future<Output = String> + Send>>>,
+        refusal: Arc<OnceLock<String>>,
+    },
+}
+
+impl Transport {
+    pub(super) fn to_caller(
+        stream: Stream,
+        shared: &Arc<Shared>,
+        conversation: &Arc<Conversation>,
+    ) -> Self {
+        let end = End::Caller {
+            conversation: conversation.clone(),
+            linger: None,
+        };
+        Self::new(stream, shared, end)
+    }
+
+    /// `session` is the handshake's, if there was one. If the server turns our certificate down
+    /// after that, `refusal` says why.
+    pub(super) fn to_target(
+        mut stream: Stream,
+        shared: &Arc<Shared>,
+        session: Option<Arc<Session>>,
+        refusal: &Arc<OnceLock<String>>,
+    ) -> Self {
+        stream.socket().keep_alive();
+        let end = session.map_or(End::Backend, |session| {
+            let standing = session.standing.clone();
+            End::Server {
+                session,
+                dismissal: Some(Box::pin(async move { standing.dismissed().await })),
+                refusal: refusal.clone(),
+            }
+        });
+        Self::new(stream, shared, end)
+    }
+
+    fn new(stream: Stream, shared: &Arc<Shared>, end: End) -> Self {
+        let shared = shared.clone();
+        Self {
+            stream,
+            shared,
+            end,
+        }
+    }
+
+    fn check_standing(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let End::Server {
+            session, dismissal, ..
+        } = &mut self.end
+        else {
+            return Ok(());
+        };
+        if let Some(waiting) = dismissal {
+            let Poll::Ready(error) = waiting.as_mut().poll(cx) else {
+                return Ok(());
+            };
+            (self.shared.span).in_scope(|| self.shared.record_dismissal(session, &error));
+            *dismissal = None;
+        }
+        Err(io::Error::other("the server is no longer admitted"))
+    }
+
+    fn note_read_error(&mut self, error: io::Error) -> io::Result<()> {
+        if error.kind() == ErrorKind::UnexpectedEof
+            && self.shared.limits.allow_unclean_close
+            && self.stream.socket().records().is_between()
+        {
+            return Ok(());
+        }
+        if let End::Server {
+            session, refusal, ..
+        } = &self.end
+            && let Some(cause) = late_refusal(&error)
+            && refusal.set(cause.clone()).is_ok()
+        {
+            self.shared.metrics.closed(Ending::Rejected).inc();
+            let (remote, peer) = (&session.remote, &session.peer);
+            warn!(parent: &self.shared.span, remote, peer, error = cause, "connection rejected");
+        }
+        Err(error)
+    }
+
+    fn note_write(&mut self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
+        if let (Ok(count), Stream::Tls(_)) = (&written, &self.stream) {
+            (self.shared.metrics.traffic.encrypted).inc_by(*count as u64);
+        }
+        self.note_output(written)
+    }
+
+    fn note_output<T>(&mut self, outcome: io::Result<T>) -> Poll<io::Result<T>> {
+        match (&self.end, &outcome) {
+            // A target may answer and close before it has read all of a request. Reading finds that
+            // answer, and then this error.
+            (End::Backend | End::Server { .. }, Err(error))
+                if matches!(
+                    error.kind(),
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ) =>
+            {
+                Poll::Pending
+            }
+            _ => Poll::Ready(outcome),
+        }
+    }
+}
+
+impl AsyncRead for Transport {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        output: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.check_standing(cx)?;
+        // hyper's buffer grows with the speed of the stream.
+        let size = match output.remaining() > Size::Usual.bytes() {
+            true => Size::Large,
+            false => Size::Usual,
+        };
+        self.stream.socket().read_ahead_by(size);
+        let start = output.filled().len();
+        if let Err(error) = ready!(self.stream.io().poll_read(cx, output)) {
+            return Poll::Ready(self.note_read_error(error));
+        }
+        let bytes = &output.filled()[start..];
+        if let Stream::Tls(_) = self.stream {
+            (self.shared.metrics.traffic.decrypted).inc_by(bytes.len() as u64);
+        }
+        if let End::Caller { conversation, .. } = &self.end {
+            conversation.heard(bytes);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Transport {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(self.stream.io().poll_write_vectored(cx, slices));
+        if let End::Caller { conversation, .. } = &self.end {
+            conversation.spoke();
+        }
+        self.note_write(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = ready!(self.stream.io().poll_flush(cx));
+        self.note_output(flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, end, .. } = &mut *self;
+        stream.socket().expect_shutdown();
+        let End::Caller {
+            conversation,
+            linger,
+        } = end
+        else {
+            return stream.io().poll_shutdown(cx);
+        };
+        if linger.is_none() {
+            ready!(stream.io().poll_shutdown(cx))?;
+            if !conversation.may_send_more() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let linger = linger.get_or_insert_with(|| Box::pin(sleep(LINGER)));
+        let mut discarded = [0; 8 << 10];
+        while linger.as_mut().poll(cx).is_pending() {
+            let mut discarded = ReadBuf::new(&mut discarded);
+            let read = ready!(Pin::new(stream.socket()).poll_read(cx, &mut discarded));
+            if read.is_err() || discarded.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// How long a caller that is still sending has to notice its last response.
+const LINGER: Duration = Duration::from_secs(5);
