@@ -41,6 +41,9 @@ enum Measurement {
         /// How long each pair's turn lasts
         #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
         seconds: u32,
+        /// Compare HTTP routes with HAProxy's HTTP mode, and gRPC too, which needs h2load
+        #[arg(long)]
+        http: bool,
     },
     /// New connections a second and CPU for each, against `--looma off`
     Connections {
@@ -87,10 +90,11 @@ async fn main() -> Result<()> {
             haproxy,
             rounds,
             seconds,
+            http,
         } => {
             // The pairs run in a scratch folder. A bare name is left to the PATH.
             let haproxy = haproxy.canonicalize().unwrap_or(haproxy);
-            rival::run(&bench, &haproxy, rounds, seconds).await
+            rival::run(&bench, &haproxy, http, rounds, seconds).await
         }
         Measurement::Connections { rounds, against } => connections(&bench, rounds, against).await,
         Measurement::Routes { count } => routes::run(&bench, count.into()).await,

@@ -78,9 +78,9 @@ impl Bench {
 
     /// An HAProxy pair: mutual TLS 1.3 with ECDSA P-256, X25519 and AES-128-GCM, with no
     /// resumption and no log.
-    pub(crate) fn haproxy(&self, program: &Path, buffer: usize) -> Result<Pair> {
+    pub(crate) fn haproxy(&self, program: &Path, buffer: usize, mode: Mode) -> Result<Pair> {
         self.pair(|role, listen, target| {
-            let name = format!("haproxy-{role}-{buffer}");
+            let name = format!("haproxy-{role}-{buffer}-{mode:?}");
             self.issue(&name, &self.classical)?;
             let folder = self.dir.path().join(&name);
             fs::copy(folder.join("tls.key"), folder.join("tls.crt.key"))?;
@@ -88,7 +88,7 @@ impl Bench {
                 "ssl crt {name}/tls.crt verify required ssl-min-ver TLSv1.3 no-tls-tickets \
                  ciphersuites TLS_AES_128_GCM_SHA256 curves X25519"
             );
-            let peer = format!("haproxy-server-{buffer}");
+            let peer = format!("haproxy-server-{buffer}-{mode:?}");
             let (accepting, dialling) = match role {
                 "server" => (format!("{tls} ca-verify-file {name}/ca.crt"), String::new()),
                 _ => (
@@ -96,11 +96,16 @@ impl Bench {
                     format!("{tls} ca-file {name}/ca.crt verifyhost {peer} no-ssl-reuse"),
                 ),
             };
+            let mode_settings = match mode {
+                Mode::Tcp => "mode tcp",
+                Mode::Http1 | Mode::Http2 => "mode http\n http-reuse always",
+            };
+            let version = if mode == Mode::Http2 { "proto h2" } else { "" };
             let settings = format!(
                 "global\n maxconn 1000\n tune.bufsize {buffer}\n tune.ssl.cachesize 0\n\
-                 listen bench\n mode tcp\n \
+                 listen bench\n {mode_settings}\n \
                  timeout connect 10s\n timeout client 60s\n timeout server 60s\n \
-                 bind {listen} {accepting}\n server next {target} {dialling}\n"
+                 bind {listen} {accepting} {version}\n server next {target} {dialling} {version}\n"
             );
             let file = folder.join("haproxy.cfg");
             fs::write(&file, settings)?;
@@ -138,6 +143,14 @@ impl Bench {
     fn next_serial(&self) -> usize {
         self.serial.replace(self.serial.get() + 1)
     }
+}
+
+/// What an HAProxy pair speaks. In HTTP, it shares its connections among all callers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mode {
+    Tcp,
+    Http1,
+    Http2,
 }
 
 /// A server proxy and a client proxy.

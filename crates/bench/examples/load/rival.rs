@@ -1,4 +1,4 @@
-//! A weftls pair against a classical HAProxy pair, with wrk as the caller.
+//! A weftls pair against a classical HAProxy pair, with wrk or h2load as the caller.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -7,27 +7,42 @@ use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
 use crate::median;
-use crate::pair::{Bench, Pair};
+use crate::pair::{Bench, Mode, Pair};
 
 /// The pairs take turns, `rounds` times for each measure, and the medians are compared.
-pub(crate) async fn run(bench: &Bench, haproxy: &Path, rounds: usize, seconds: u32) -> Result<()> {
+pub(crate) async fn run(
+    bench: &Bench,
+    haproxy: &Path,
+    http: bool,
+    rounds: usize,
+    seconds: u32,
+) -> Result<()> {
     let versions = output(Command::new(haproxy).arg("-vv")).await?;
     let is_wanted = |line: &&str| line.starts_with("HAProxy ") || line.starts_with("Running on Op");
     (versions.lines().filter(is_wanted)).for_each(|line| println!("{line}"));
 
-    let tcp = ("weftls", bench.weftls(&[])?);
-    let quic = ("weftls --quic", bench.weftls(&["--quic"])?);
+    let protocol = if http { "http" } else { "tcp" };
+    let ours = ("weftls", bench.weftls(&["--protocol", protocol])?);
     // Its default buffers suit small requests, and larger ones suit bulk.
-    let small = ("HAProxy", bench.haproxy(haproxy, 16 << 10)?);
-    let large = ("HAProxy", bench.haproxy(haproxy, 128 << 10)?);
-    for (load, pairs) in [
-        (NEW_CONNECTIONS, &[&tcp, &small][..]),
-        (SMALL_REQUESTS, &[&tcp, &small]),
-        (ONE_DOWNLOAD, &[&tcp, &large, &quic]),
-        (EIGHT_DOWNLOADS, &[&tcp, &large, &quic]),
-    ] {
+    let rival = |buffer, mode| anyhow::Ok(("HAProxy", bench.haproxy(haproxy, buffer, mode)?));
+    let mode = if http { Mode::Http1 } else { Mode::Tcp };
+    let (small, large) = (rival(16 << 10, mode)?, rival(128 << 10, mode)?);
+    let third = match http {
+        true => rival(16 << 10, Mode::Http2)?,
+        false => ("weftls --quic", bench.weftls(&["--quic"])?),
+    };
+    let mut bulk = vec![&ours, &large];
+    bulk.extend((!http).then_some(&third));
+    let grpc = http.then(|| (GRPC_CALLS, vec![&ours, &third]));
+    let loads = [
+        (NEW_CONNECTIONS, vec![&ours, &small]),
+        (SMALL_REQUESTS, vec![&ours, &small]),
+        (ONE_DOWNLOAD, bulk.clone()),
+        (EIGHT_DOWNLOADS, bulk),
+    ];
+    for (load, pairs) in loads.into_iter().chain(grpc) {
         println!("\n{}", load.title);
-        let rates = compare(&load, pairs, rounds, seconds).await?;
+        let rates = compare(&load, &pairs, rounds, seconds).await?;
         println!("  weftls / HAProxy: {:.2}", rates[0] / rates[1]);
         if let Some(quic) = rates.get(2) {
             println!("  QUIC / TCP: {:.2}", quic / rates[0]);
@@ -65,27 +80,62 @@ async fn compare(
 struct Load {
     title: &'static str,
     options: &'static [&'static str],
-    is_bulk: bool,
+    kind: Kind,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Small,
+    Bulk,
+    Grpc,
 }
 
 impl Load {
     fn unit(&self) -> &'static str {
-        if self.is_bulk { "MB" } else { "requests" }
+        if self.kind == Kind::Bulk {
+            "MB"
+        } else {
+            "requests"
+        }
     }
 
-    /// Runs wrk, and returns its rate in our unit.
+    /// Runs the caller, and returns its rate in our unit.
     async fn drive(&self, entry: SocketAddr, seconds: u32) -> Result<f64> {
-        let path = if self.is_bulk { "bulk" } else { "small" };
+        match self.kind {
+            Kind::Grpc => self.h2load(entry, seconds).await,
+            Kind::Small | Kind::Bulk => self.wrk(entry, seconds).await,
+        }
+    }
+
+    async fn h2load(&self, entry: SocketAddr, seconds: u32) -> Result<f64> {
+        let message = tempfile::NamedTempFile::new()?;
+        std::fs::write(&message, crate::web::GRPC_MESSAGE)?;
+        let mut h2load = Command::new("h2load");
+        h2load.args(self.options).arg("-d").arg(message.path());
+        let report =
+            output(h2load.args([format!("-D{seconds}"), format!("http://{entry}/a/b")])).await?;
+        ensure!(report.contains(" 0 failed, 0 errored"), "{report}");
+        let rate = (report.split_once(" req/s,")).and_then(|(before, _)| before.rsplit(' ').next());
+        Ok(rate.with_context(|| report.clone())?.parse()?)
+    }
+
+    async fn wrk(&self, entry: SocketAddr, seconds: u32) -> Result<f64> {
+        let path = if self.kind == Kind::Bulk {
+            "bulk"
+        } else {
+            "small"
+        };
         let mut wrk = Command::new("wrk");
         wrk.args(["-t1", "--timeout", "60s", &format!("-d{seconds}s")]);
         let report = output(wrk.args(self.options).arg(format!("http://{entry}/{path}"))).await?;
-        ensure!(!report.contains("Socket errors"), "{report}");
+        let has_failed = report.contains("Socket errors") || report.contains("Non-2xx");
+        ensure!(!has_failed, "{report}");
 
         let field = |name| {
             let value = report.lines().find_map(|line| line.strip_prefix(name));
             value.map(str::trim).with_context(|| report.clone())
         };
-        if !self.is_bulk {
+        if self.kind == Kind::Small {
             return Ok(field("Requests/sec:")?.parse()?);
         }
         let transfer = field("Transfer/sec:")?;
@@ -112,20 +162,32 @@ async fn output(command: &mut Command) -> Result<String> {
 const NEW_CONNECTIONS: Load = Load {
     title: "New connections, 32 at a time, each with one small request",
     options: &["-c32", "-H", "Connection: close"],
-    is_bulk: false,
+    kind: Kind::Small,
 };
 const SMALL_REQUESTS: Load = Load {
     title: "Small requests on 32 open connections",
     options: &["-c32"],
-    is_bulk: false,
+    kind: Kind::Small,
 };
 const ONE_DOWNLOAD: Load = Load {
     title: "Bulk, on one connection",
     options: &["-c1"],
-    is_bulk: true,
+    kind: Kind::Bulk,
 };
 const EIGHT_DOWNLOADS: Load = Load {
     title: "Bulk, on eight connections",
     options: &["-c8"],
-    is_bulk: true,
+    kind: Kind::Bulk,
+};
+const GRPC_CALLS: Load = Load {
+    title: "Unary gRPC calls, 8 at a time on each of 4 connections",
+    options: &[
+        "-c4",
+        "-m8",
+        "-H",
+        "content-type: application/grpc",
+        "-H",
+        "te: trailers",
+    ],
+    kind: Kind::Grpc,
 };
