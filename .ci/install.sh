@@ -61,6 +61,25 @@ peers() {
   export WEFTLS_PEERS=$WEFTLS_TOOLS/peers/bin
 }
 
+# guests: QEMU, what runs inside it, and two of Debian 12's kernels, unpacked. Sets WEFTLS_KERNELS.
+guests() {
+  debian qemu-system-x86 busybox-static criu binutils
+  export WEFTLS_KERNELS=$WEFTLS_TOOLS/kernels
+  kernel without-driver linux-image-cloud-amd64
+  kernel with-driver linux-image-6.12-cloud-amd64
+}
+
+# kernel NAME METAPACKAGE: unpacks the kernel that the metapackage stands for, and installs nothing.
+kernel() {
+  local folder=$WEFTLS_KERNELS/$1 package
+  [ -d "$folder" ] && return
+  package=$(apt-cache depends "$2" 2>/dev/null | awk '$1 == "Depends:" { print $2; exit }') || true
+  [ -n "$package" ] || lacking "Debian's $2"
+  rm -rf "$folder.part" && mkdir -p "$folder.part"
+  (cd "$folder.part" && apt-get download -qq "$package" && dpkg -x ./*.deb . && rm ./*.deb)
+  mv "$folder.part" "$folder"
+}
+
 # install_unoptimised ROOT ARGUMENT...: `cargo install`, reusing the dependencies that the tests have built.
 install_unoptimised() {
   cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}" --root "$@"

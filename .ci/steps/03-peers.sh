@@ -6,7 +6,7 @@ peers
 released
 
 # These need something else, or run only on request.
-elsewhere=(cortex_m in_postgresql by_its_authors as_root on_request)
+elsewhere=(cortex_m in_postgresql by_its_authors as_root in_a_guest on_request)
 cargo test --workspace --exclude weftls-openssl --tests -- --ignored "${elsewhere[@]/#/--skip=}"
 
 shared vectors/lula-i.json
@@ -17,3 +17,5 @@ for name in as_root_a_link_is_followed_only_to_what_its_owner_could_write \
   as_root_a_replaced_file_is_never_opened_to_another_group; do
   passes "$name" cargo test --workspace --test pki -- --ignored
 done
+passes as_root_a_machine_without_a_signal_prepares_keys_only_if_declared \
+  cargo test --workspace --test proxy -- --ignored

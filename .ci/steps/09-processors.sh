@@ -6,6 +6,12 @@ for backend in portable avx2 sha-ni; do
   WEFTLS_BACKEND=$backend passes tests::vectors::q40 cargo test -p weftls-lula --lib -- --exact
 done
 
+echo "-- Guests and processes that are restored twice"
+guests
+prints '_with_a_driver_for_the_generation_id ... ok' '_without_a_driver_for_the_generation_id ... ok' \
+  'has_no_random_generator ... ok' 'only_a_false_promise_repeats_secrets ... ok' 'criu_restores ... ok' -- \
+  cargo test --workspace --test proxy -- --ignored in_a_guest
+
 echo "-- LULA's C verifier on an emulated Cortex-M"
 debian gcc-arm-none-eabi qemu-system-arm
 passes agrees_on_a_cortex_m_within_4_kib_of_code_and_2_kib_of_stack cargo test --workspace --test device -- --ignored

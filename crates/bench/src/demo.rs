@@ -27,6 +27,8 @@ pub struct Args {
 impl Args {
     /// Runs the demo, and returns its report.
     pub fn run(self) -> Result<String> {
+        // Every key here is thrown away, so a copy could do no harm.
+        weftls::clones::declare_never_cloned();
         // One thread serves every hop, so the figures hold no waiting for a sleeping core.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

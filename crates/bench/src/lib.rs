@@ -61,6 +61,8 @@ impl Args {
         if cfg!(debug_assertions) {
             note("this is a debug build: add --release for figures worth comparing");
         }
+        // Every key here is thrown away, so a copy could do no harm.
+        weftls::clones::declare_never_cloned();
         let report = match self.benchmark {
             Benchmark::Handshake(args) => args.run(),
             Benchmark::Signature(args) => args.run(),

@@ -68,6 +68,7 @@ pub const NEVER_CLONED_VARIABLE: &str = "WEFTLS_NEVER_CLONED";
 
 /// Why secrets may be prepared here, or why not. It displays as that reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Protection {
     /// The hypervisor announces each restore, by the means that is named.
     Signal(&'static str),

@@ -89,10 +89,15 @@ pub struct Signing {
     pub looma_set: Option<ParameterSet>,
     /// See [`Builder::pin_core`].
     pub pin_core: Option<usize>,
+    /// See [`weftls::clones::declare_never_cloned`].
+    pub never_cloned: bool,
 }
 
 impl Signing {
     fn apply(&self, builder: Builder) -> Builder {
+        if self.never_cloned {
+            weftls::clones::declare_never_cloned();
+        }
         let builder = self.profile.into_iter().fold(builder, Builder::profile);
         let builder = self.looma.into_iter().fold(builder, Builder::looma);
         let builder = self.looma_set.into_iter().fold(builder, Builder::looma_set);

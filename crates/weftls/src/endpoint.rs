@@ -107,7 +107,7 @@ impl Endpoint {
             .drive(|| checked().map_err(io::Error::other))
     }
 
-    /// Drops every one-time key and prepared key share. Call it after restoring a memory snapshot.
+    /// Drops every one-time key and prepared key share.
     pub fn discard_keys(&self) {
         self.shared.instance.discard_keys();
         kx::discard_prepared();

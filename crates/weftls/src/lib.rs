@@ -45,7 +45,6 @@
 //! | `quic` | Configurations for quinn 0.11 |
 //!
 //! Looma, LULA, FN-DSA and HQC are not standardised, and nothing here has had an outside audit.
-//! Turn Looma off on platforms that clone running virtual machines.
 
 #![forbid(unsafe_code)]
 
@@ -60,6 +59,14 @@ pub mod pki {
         Algorithm, Authority, CaLimits, Certificate, ChainError, Error, ErrorKind, Identity,
         NameConstraint, Passphrase, PrivateKey, PublicKey, Request, Trust, Usage, VerifiedChain,
     };
+}
+
+/// Whether secrets are made ahead of time in this process.
+///
+/// A snapshot would copy them. So they are made only where a restore is noticed or cannot happen,
+/// and elsewhere the certificate's key signs each handshake.
+pub mod clones {
+    pub use weftls_os::clones::{Protection, declare_never_cloned, protection};
 }
 
 pub use crate::builder::Builder;

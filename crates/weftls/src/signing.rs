@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustls::sign::CertifiedKey;
 use weftls_looma::{Instance, OwnerId, ParameterSet, SignerOptions};
+use weftls_os::clones;
 use weftls_pki::Identity;
 
 use self::key::HandshakeKey;
@@ -99,6 +100,14 @@ impl Presenter {
         let signer = weftls_looma::Signer::start(instance.clone(), id, owner.clone(), options)?;
         // If the time runs out, handshakes use the certificate's key until the batch is there.
         signer.wait_ready(FIRST_BATCH_TIMEOUT);
+        if !instance.is_unique() {
+            tracing::warn!(
+                reason = %clones::protection(),
+                "one-time keys are off, which slows handshakes: if this machine is never copied \
+                 while it runs, pass --never-cloned or set {}=1",
+                clones::NEVER_CLONED_VARIABLE,
+            );
+        }
         let instance = instance.clone();
         Ok(Pool {
             id,

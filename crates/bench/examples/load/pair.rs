@@ -72,6 +72,7 @@ impl Bench {
     /// Starts `weftls run`, and returns once its `last` route listens.
     pub(crate) fn run_routes(&self, last: SocketAddr) -> Result<Process> {
         let mut command = Command::new(&self.weftls);
+        command.env(weftls_os::clones::NEVER_CLONED_VARIABLE, "1");
         command.args(["run", "--config", "routes.toml"]);
         self.start(command, last)
     }

@@ -86,6 +86,7 @@ impl Site {
         let mut command = Command::new(env::current_exe()?);
         // The operator's own settings must not lead these commands to real files or stores.
         command.env_clear().current_dir(&self.folder);
+        command.env(weftls_os::clones::NEVER_CLONED_VARIABLE, "1");
         command.args(line.split_whitespace()).stdin(Stdio::null());
         if let Some(store) = self.store.as_ref().filter(|_| line.contains("--dir ca")) {
             command.args(["--store", store]);

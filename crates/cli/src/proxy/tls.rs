@@ -171,6 +171,9 @@ pub(super) struct SigningArgs {
     /// Pin the thread that prepares one-time keys to this core
     #[arg(long, value_name = "N")]
     pin_core: Option<usize>,
+    /// Promise that this machine is never copied while it runs, so that keys are prepared even if it gives no sign of a restore
+    #[arg(long)]
+    never_cloned: bool,
 }
 
 impl SigningArgs {
@@ -180,6 +183,7 @@ impl SigningArgs {
         signing.looma = self.looma;
         signing.looma_set = self.looma_set;
         signing.pin_core = self.pin_core;
+        signing.never_cloned = self.never_cloned;
         signing
     }
 }

@@ -17,6 +17,7 @@ mod probe;
 mod quic;
 mod released;
 mod reload;
+mod restores;
 mod routes;
 mod startup;
 mod stored;

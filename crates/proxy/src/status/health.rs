@@ -41,6 +41,7 @@ pub(super) async fn report(
         .first()
         .map(|chain| chain.not_after);
     let time_left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
+    let protection = weftls::clones::protection();
 
     let mut report = json!({
         "ok": faults.is_empty() && certificate_error.is_none() && !draining,
@@ -53,6 +54,8 @@ pub(super) async fn report(
         "last_reload": timestamp(reloads.last_success),
         "reload_error": reloads.failure(),
         "open_connections": routes.iter().map(|route| route.shared.admission.open()).sum::<usize>(),
+        "prepares_keys": protection.allows_preparing(),
+        "prepares_keys_reason": protection.to_string(),
         "version": env!("CARGO_PKG_VERSION"),
     });
     match routes {

@@ -100,6 +100,11 @@ impl Routes {
 
     /// Logs where the routes in these `places` listen, and at the start the other services too.
     pub(super) fn announce(&self, places: &[usize], with_others: bool, status: Option<&Address>) {
+        if with_others {
+            let protection = weftls::clones::protection();
+            let prepares_keys = protection.allows_preparing();
+            info!(prepares_keys, reason = %protection, "protection against clones");
+        }
         let routes = places.iter().map(|place| &self.running[*place].1);
         for service in routes.chain(self.others.iter().filter(|_| with_others)) {
             info!(
