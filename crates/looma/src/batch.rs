@@ -1,4 +1,4 @@
-//! A signer's batch: one secret, the tree over its one-time keys, and the signatures they make.
+//! A signer's batch: one secret, and the tree over its one-time keys.
 
 use std::collections::HashSet;
 use std::sync::RwLock;
@@ -10,10 +10,10 @@ use weftls_os::sync::{read, write};
 use weftls_os::{SecretBytes, taint};
 
 use crate::endorsement::{Value, padded};
-use crate::lane::Key;
-use crate::signature::{Notes, one_time_fields};
-use crate::wots::{self, Digits, W, key_address};
+use crate::wots::{self, W, key_address};
 use crate::{Endorsement, Error, InstanceId, ParameterSet};
+
+pub(crate) mod stock;
 
 /// The keys of a batch, before its owner has endorsed them.
 pub(crate) struct Draft {
@@ -139,77 +139,6 @@ impl Batch {
 
     pub(crate) fn is_held_by(&self, peer: &InstanceId) -> bool {
         read(&self.holders).contains(peer)
-    }
-}
-
-impl Key {
-    /// Spends the key. If it was laid out, its buffer comes back wiped.
-    pub(crate) fn sign(
-        mut self,
-        notes: &Notes,
-        omit_endorsement: bool,
-        message: &[u8],
-    ) -> (Vec<u8>, Option<SecretBytes>) {
-        let mut laid_out = self.laid_out.take();
-        // Another core wrote the key, so it is not in this one's cache. The first half is fetched
-        // during the copying below, and the second during the hashing.
-        let mut halves = laid_out
-            .as_deref_mut()
-            .map(|bytes| bytes.split_at_mut(bytes.len() / 2));
-        halves
-            .iter_mut()
-            .for_each(|(first, _)| weftls_os::prefetch(first));
-        let (batch, index) = (self.batch(), self.index());
-        let Draft {
-            secret,
-            hasher,
-            tree,
-            ..
-        } = &batch.keys;
-        let header = &batch.endorsement.header;
-        let (set, n) = (header.set, header.set.n());
-        let id = batch.endorsement.batch_id();
-        let (endorsement, bound) = match omit_endorsement {
-            true => (&[][..], id.as_bytes()),
-            false => (batch.endorsement.as_bytes(), &batch.endorsement_digest),
-        };
-
-        let values_len = (1 + set.chains() + usize::from(header.height)) * n;
-        let rest = id.as_bytes().len() + values_len + endorsement.len();
-        let mut out = one_time_fields(!omit_endorsement, notes, header.height, index, rest);
-        let fields_len = out.len();
-        out.extend_from_slice(id.as_bytes());
-        let values_at = out.len();
-        out.resize(values_at + values_len, 0);
-        out.extend_from_slice(endorsement);
-        let (head, values) = out[..values_at + values_len].split_at_mut(values_at);
-        let (nonce, values) = values.split_at_mut(n);
-        let (chains, path) = values.split_at_mut(set.chains() * n);
-        halves
-            .iter_mut()
-            .for_each(|(_, second)| weftls_os::prefetch(second));
-
-        match &laid_out {
-            Some(laid_out) => nonce.copy_from_slice(&laid_out[..n]),
-            None => batch.keys.nonce_secret(index, nonce),
-        }
-        wots::secret_into_nonce(set, nonce, &head[..fields_len], bound, message);
-        taint::public(nonce);
-        let digits = Digits::of(set, nonce, &head[..fields_len], bound, message);
-        match &mut laid_out {
-            Some(laid_out) => {
-                let (ready_path, rows) = laid_out[n..].split_at(path.len());
-                path.copy_from_slice(ready_path);
-                digits.select(rows, chains);
-                laid_out.wipe();
-            }
-            None => {
-                tree.path(index.into(), path);
-                hasher.wots_sign(key_address(index), secret, digits.as_slice(), chains);
-            }
-        }
-        taint::public(chains);
-        (out, laid_out)
     }
 }
 

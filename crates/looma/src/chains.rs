@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, RwLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use weftls_os::sync::{read, write};
 
 use crate::clock::{Now, since_1970};
+use crate::owner::Presented;
 use crate::signature::ChainReceipt;
 use crate::{ChainId, InstanceId, OwnerId, Stats};
 
@@ -33,13 +34,6 @@ impl ChainLimits {
         per_owner: 8,
         peers: 65_536,
     };
-}
-
-/// The chain under which a peer has signed.
-#[derive(Clone, Copy)]
-pub(crate) struct Presented<'a> {
-    pub(crate) bytes: &'a [u8],
-    pub(crate) expires: SystemTime,
 }
 
 impl Chains {

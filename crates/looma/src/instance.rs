@@ -11,19 +11,8 @@ use crate::held::Held;
 use crate::state::{State, count};
 use crate::table::{Limits, Table};
 use crate::{
-    ChainId, Clock, Endorsement, Error, InstanceId, OwnerId, Peer, Stats, Verified, verify,
+    ChainId, Clock, Endorsement, Error, InstanceId, Mode, OwnerId, Peer, Stats, Verified, verify,
 };
-
-/// Whether signatures may leave out what the verifier holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Every signature carries its batch's endorsement.
-    #[default]
-    Dual,
-    /// Peers exchange receipts, and leave out what the other side has promised to hold.
-    Hybrid,
-}
 
 /// One running endpoint: its nonce, the peers' batches and chains that it holds, and the receipts
 /// for its own.

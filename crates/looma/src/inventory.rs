@@ -9,7 +9,8 @@ use std::time::Duration;
 use weftls_os::SecretBytes;
 
 use crate::batch::Batch;
-use crate::lane::{Key, Lane, PUBLISHING_TIME, Reserve};
+use crate::batch::stock::Key;
+use crate::lane::{Lane, PUBLISHING_TIME, Reserve};
 use crate::params::BATCH_LIFETIME;
 use crate::{InstanceId, Stats};
 

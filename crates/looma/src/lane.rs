@@ -3,30 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
-use std::vec;
 
 use weftls_os::SecretBytes;
 
 use crate::batch::Batch;
+use crate::batch::stock::{Key, Stock};
 use crate::params::BATCH_LIFETIME;
-
-/// The right to sign once. It is made only by [`Lane::next_key`], and signing consumes it.
-pub(crate) struct Key {
-    batch: Arc<Batch>,
-    index: u16,
-    /// Every chain value, once the background thread has laid them out.
-    pub(crate) laid_out: Option<SecretBytes>,
-}
-
-impl Key {
-    pub(crate) fn batch(&self) -> &Batch {
-        &self.batch
-    }
-
-    pub(crate) fn index(&self) -> u16 {
-        self.index
-    }
-}
 
 /// How many batches a lane keeps, beyond the one in use.
 #[derive(Clone, Copy)]
@@ -74,7 +56,7 @@ impl Lane {
         if self.next_expiry().is_none_or(|expiry| now < expiry) {
             return false;
         }
-        self.ready.retain(|key| now < key.batch.expires);
+        self.ready.retain(|key| now < key.batch().expires);
         self.stocks.retain(|stock| now < stock.batch.expires);
         // Keys were left over, so demand is low.
         self.spare_batches = self.reserve.idle;
@@ -86,12 +68,8 @@ impl Lane {
     pub(crate) fn add(&mut self, batch: Arc<Batch>, laid_out: Vec<SecretBytes>, now: Duration) {
         self.making_time = now.saturating_sub(batch.expires - BATCH_LIFETIME);
         let renewal = RENEWAL_LEAD + self.making_time * 2 * (self.spare_batches as u32 + 1);
-        self.stocks.push_back(Stock {
-            renew_at: batch.expires - renewal.min(BATCH_LIFETIME / 2),
-            batch,
-            next: 0,
-            laid_out: laid_out.into_iter(),
-        });
+        let renew_at = batch.expires - renewal.min(BATCH_LIFETIME / 2);
+        self.stocks.push_back(Stock::new(batch, laid_out, renew_at));
     }
 
     /// Whether to make a batch now. It is made half a batch early, so that it is published in time.
@@ -143,7 +121,7 @@ impl Lane {
     }
 
     pub(crate) fn ready_keys(&self) -> usize {
-        let in_stock = self.stocks.iter().map(|stock| stock.laid_out.len());
+        let in_stock = self.stocks.iter().map(Stock::ready_keys);
         self.ready.len() + in_stock.sum::<usize>()
     }
 
@@ -152,23 +130,18 @@ impl Lane {
     }
 
     fn next_expiry(&self) -> Option<Duration> {
-        let stocked = || self.stocks.front().map(|stock| &stock.batch);
-        let oldest = self.ready.front().map(|key| &key.batch).or_else(stocked);
+        let stocked = || self.stocks.front().map(|stock| &*stock.batch);
+        let oldest = self.ready.front().map(Key::batch).or_else(stocked);
         oldest.map(|batch| batch.expires)
     }
 
     fn next_key_is_bare(&self) -> bool {
-        (self.stocks.front()).is_some_and(|stock| stock.laid_out.len() == 0)
+        (self.stocks.front()).is_some_and(|stock| stock.ready_keys() == 0)
     }
 
     fn next_key(&mut self, now: Duration) -> Option<Key> {
         let stock = self.stocks.front_mut()?;
-        let key = Key {
-            batch: stock.batch.clone(),
-            index: stock.next,
-            laid_out: stock.laid_out.next(),
-        };
-        stock.next += 1;
+        let key = stock.next_key();
         if stock.keys_left() == 0 {
             self.stocks.pop_front();
             self.follow_demand(now);
@@ -184,21 +157,6 @@ impl Lane {
             let Reserve { idle, most, .. } = self.reserve;
             self.spare_batches = batches.clamp(idle as u128, most as u128) as usize;
         }
-    }
-}
-
-/// A batch, and the only counter of its keys.
-struct Stock {
-    batch: Arc<Batch>,
-    next: u16,
-    /// The keys from `next` on that were laid out as the batch was made.
-    laid_out: vec::IntoIter<SecretBytes>,
-    renew_at: Duration,
-}
-
-impl Stock {
-    fn keys_left(&self) -> usize {
-        self.batch.keys() - usize::from(self.next)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use crate::chains::Presented;
 use crate::{Error, OwnerId, ParameterSet};
 
 /// The long-term key of a certificate.
@@ -25,6 +24,13 @@ pub struct Peer<'a> {
     strength: u16,
     pub(crate) check: &'a Check<'a>,
     pub(crate) chain: Option<Presented<'a>>,
+}
+
+/// The chain under which a peer has signed.
+#[derive(Clone, Copy)]
+pub(crate) struct Presented<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) expires: SystemTime,
 }
 
 type Check<'a> = dyn Fn(u16, &[u8], &[u8]) -> bool + 'a;

@@ -1,4 +1,4 @@
-//! The parameter sets, and the durations on which signers and verifiers must agree.
+//! The parameter sets, the modes, and the durations on which signers and verifiers must agree.
 
 use std::time::Duration;
 
@@ -62,6 +62,17 @@ impl ParameterSet {
             Self::Full => 133,
         }
     }
+}
+
+/// Whether signatures may leave out what the verifier holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Every signature carries its batch's endorsement.
+    #[default]
+    Dual,
+    /// Peers exchange receipts, and leave out what the other side has promised to hold.
+    Hybrid,
 }
 
 /// The height of the tallest Merkle tree, and so of the largest batch.

@@ -9,8 +9,9 @@ use weftls_os::sync::unpoisoned;
 
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::InstanceId;
+use crate::batch::stock::Key;
 use crate::inventory::{Inventory, Job};
-use crate::lane::{Key, Reserve};
+use crate::lane::Reserve;
 
 pub(crate) struct Pool {
     state: Mutex<State>,

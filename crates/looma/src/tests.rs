@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::support::{TestClock, TestKey};
-use crate::signer::Config;
+use crate::options::Config;
 use crate::table::Limits;
 use crate::worker::Worker;
 use crate::*;

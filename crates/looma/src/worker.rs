@@ -5,13 +5,13 @@ use std::sync::{Arc, mpsc};
 
 use weftls_os::{Priority, SecretBytes};
 
+use crate::batch::stock::Key;
 use crate::batch::{Batch, Draft};
 use crate::endorsement::{Endorsement, Header, Validity};
 use crate::inventory::{Inventory, Job};
-use crate::lane::Key;
+use crate::options::Config;
 use crate::params::{BATCH_LIFETIME, MAX_VALIDITY, SKEW_ALLOWANCE};
 use crate::pool::Pool;
-use crate::signer::Config;
 use crate::state::count;
 use crate::{Error, wots};
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::device::Version;
+use crate::version::Version;
 
 /// Keys could not be made, exchanged or used.
 #[derive(Debug, thiserror::Error)]

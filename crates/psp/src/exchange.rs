@@ -14,9 +14,10 @@ use weftls::rustls::pki_types::{ServerName, UnixTime};
 use weftls::tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use weftls::{ConnectionInfo, Endpoint, Handshake};
 
-use crate::device::{Association, Device, Version};
+use crate::device::{Association, Device};
 use crate::error::Error;
 use crate::message::Message;
+use crate::version::Version;
 
 /// One host's side of PSP key exchanges, as client and as server.
 pub struct Exchange<D> {

@@ -31,11 +31,12 @@
 
 #![forbid(unsafe_code)]
 
-pub use crate::device::{Association, Device, Version};
+pub use crate::device::{Association, Device};
 pub use crate::error::{Error, PacketError};
 pub use crate::exchange::{Exchange, Session};
 pub use crate::packet::Packet;
 pub use crate::software::{Opener, Sealer, SoftwareDevice};
+pub use crate::version::Version;
 
 mod device;
 mod error;
@@ -44,3 +45,4 @@ mod message;
 mod packet;
 mod replay;
 mod software;
+mod version;

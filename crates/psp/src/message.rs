@@ -5,8 +5,9 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use zeroize::Zeroizing;
 
-use crate::device::{Association, Version};
+use crate::device::Association;
 use crate::error::Error;
+use crate::version::Version;
 
 #[derive(Debug)]
 pub(crate) enum Message {

@@ -7,8 +7,9 @@
 
 use aws_lc_rs::aead::{AES_128_GCM, AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
-use crate::device::{Association, Version};
+use crate::device::Association;
 use crate::error::PacketError;
+use crate::version::Version;
 
 /// A packet that has been opened.
 #[derive(Debug)]

@@ -9,10 +9,11 @@ use tokio::sync::watch;
 use weftls_os::{clones, fork_generation};
 use zeroize::Zeroizing;
 
-use crate::device::{Association, Device, MASTER_KEY_BIT, Version};
+use crate::device::{Association, Device, MASTER_KEY_BIT};
 use crate::error::{Error, PacketError};
 use crate::packet::{Cipher, OVERHEAD, Packet};
 use crate::replay::Window;
+use crate::version::Version;
 
 /// A device whose master key is in this process's memory. Clones are the same device.
 ///
