@@ -134,7 +134,8 @@ impl Instance {
         Ok(true)
     }
 
-    /// Tells `listener` of each new batch of any signer, for as long as it returns true.
+    /// Tells `listener` of each new batch of any signer, for as long as it returns true. Meanwhile
+    /// the signers keep a batch even if they are idle.
     ///
     /// It runs on the signer's thread before the batch's first use, so it should only queue the
     /// endorsement. Call [`Self::live_endorsements`] afterwards for those made earlier. The child of

@@ -10,6 +10,7 @@ use weftls_os::SecretBytes;
 
 use crate::batch::Batch;
 use crate::batch::stock::Key;
+use crate::demand::{Demand, Supply};
 use crate::lane::{Lane, PUBLISHING_TIME, Reserve};
 use crate::params::BATCH_LIFETIME;
 use crate::{InstanceId, Stats};
@@ -18,8 +19,10 @@ pub(crate) struct Inventory {
     reserve: Reserve,
     /// The instance's generation, which every key here belongs to.
     generation: u64,
-    /// False where copies of this process would go unnoticed.
-    allows_batches: bool,
+    supply: Supply,
+    demand: Demand,
+    /// Whether to fill the shared lane once, whatever the demand.
+    is_stock_ordered: bool,
     /// The latest time that any thread has reported.
     now: Duration,
     shared: Lane,
@@ -53,7 +56,9 @@ impl Inventory {
         Self {
             reserve,
             generation: 0,
-            allows_batches: true,
+            supply: Supply::OnDemand,
+            demand: Demand::default(),
+            is_stock_ordered: true,
             now: Duration::ZERO,
             shared: Lane::new(reserve),
             groups: Vec::new(),
@@ -72,7 +77,9 @@ impl Inventory {
         if self.generation < generation {
             *self = Self {
                 generation,
-                allows_batches: self.allows_batches,
+                supply: self.supply,
+                demand: self.demand,
+                is_stock_ordered: self.is_stock_ordered || self.shared.keys_left() > 0,
                 now: self.now,
                 ..Self::new(self.reserve)
             };
@@ -87,13 +94,19 @@ impl Inventory {
             .retain_mut(|group| !group.lane.is_ageing(now) && !group.lane.expire(now));
     }
 
-    pub(crate) fn allow_batches(&mut self, allows_batches: bool) {
-        self.allows_batches = allows_batches;
+    pub(crate) fn set_supply(&mut self, supply: Supply) {
+        self.supply = supply;
+    }
+
+    /// Makes sure that [`Self::is_stocked`] will come true, if batches are allowed.
+    pub(crate) fn order_stock(&mut self) {
+        self.is_stock_ordered |= !self.is_stocked();
     }
 
     /// `peer` must be an instance that has signed to us, so that made-up ids count for nothing.
     pub(crate) fn take(&mut self, peer: Option<&InstanceId>) -> Option<Key> {
         let now = self.now;
+        self.demand.note_request(now);
         let own = (self.groups.iter_mut())
             .find(|group| Some(&group.peer) == peer && group.opens_at <= now);
         if let Some(key) = own.and_then(|group| group.lane.take(now)) {
@@ -115,6 +128,8 @@ impl Inventory {
 
     /// When both kinds of work wait they take turns, so that neither starves the other.
     pub(crate) fn next_job(&mut self) -> Option<Job> {
+        self.is_stock_ordered &=
+            self.shared.needs_batch(self.now) || self.shared.needs_laying_out();
         let lay_out = self.group_needing_lay_out();
         let batch =
             (self.group_needing_batch()).filter(|_| lay_out.is_none() || !self.made_batch_last);
@@ -193,7 +208,7 @@ impl Inventory {
         lanes
             .chain(pauses)
             .min()
-            .map_or(BATCH_LIFETIME, |at| at.saturating_sub(self.now))
+            .map_or(Duration::MAX, |at| at.saturating_sub(self.now))
     }
 
     pub(crate) fn is_stocked(&self) -> bool {
@@ -247,10 +262,22 @@ impl Inventory {
         }
     }
 
+    fn wants_batches(&self) -> bool {
+        // A slow owner key must not be left to sign handshakes.
+        let keeps_reserve = self.reserve.idle > 0;
+        match self.supply {
+            Supply::Never => false,
+            Supply::OnDemand => {
+                keeps_reserve || self.is_stock_ordered || self.demand.is_enough(self.now)
+            }
+            Supply::Always => true,
+        }
+    }
+
     fn group_needing_batch(&self) -> Option<u64> {
         let needy = self.lanes().find(|(_, lane)| lane.needs_batch(self.now));
         needy
-            .filter(|_| self.allows_batches && self.retry_at <= self.now)
+            .filter(|_| self.wants_batches() && self.retry_at <= self.now)
             .map(|(group, _)| group)
     }
 

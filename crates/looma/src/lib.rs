@@ -47,6 +47,7 @@ use std::sync;
 mod batch;
 mod chains;
 mod clock;
+mod demand;
 mod endorsement;
 mod error;
 mod held;

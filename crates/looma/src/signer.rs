@@ -8,6 +8,7 @@ use weftls_os::{ForkLocal, clones};
 use zeroize::Zeroize;
 
 use crate::clock::{LAST_SECOND, system_time};
+use crate::inventory::Inventory;
 use crate::options::{Config, SignerOptions};
 use crate::owner::append_signature;
 use crate::pool::Pool;
@@ -20,6 +21,8 @@ use crate::{
 };
 
 /// One owner's pool of one-time keys, and the thread that refills it.
+///
+/// It starts with one batch, and makes more only while it is asked to sign often enough.
 ///
 /// Dropping it wipes the keys and stops the thread, without waiting for it. In the child of a
 /// `fork` it starts afresh, with a thread of the child's own.
@@ -56,7 +59,8 @@ impl Signer {
     /// at once if the instance is not [unique](Instance::is_unique).
     pub fn wait_ready(&self, timeout: Duration) -> bool {
         let (state, now, generation) = self.config.instance.check();
-        self.pool().update(now.monotonic, generation, |_| ());
+        self.pool()
+            .update(now.monotonic, generation, Inventory::order_stock);
         state.is_unique() && self.pool().wait_stocked(timeout)
     }
 

@@ -12,6 +12,7 @@ use weftls_os::sync::{lock, read, write};
 use crate::batch::Batch;
 use crate::chains::Chains;
 use crate::clock::{Now, millis};
+use crate::demand::Supply;
 use crate::id::InstanceNonce;
 use crate::memo::Memo;
 use crate::pool::Pool;
@@ -105,11 +106,27 @@ impl State {
     fn next_generation(&self, nonce: &mut InstanceNonce, copy: u64) {
         *nonce = draw_nonce();
         let generation = self.generation.fetch_add(1, Release) + 1;
+        self.update_pools(generation, copy);
+    }
+
+    /// The caller holds the nonce's lock.
+    fn update_pools(&self, generation: u64, copy: u64) {
+        let supply = match copy {
+            UNNOTICED => Supply::Never,
+            _ if lock(&self.listeners).is_empty() => Supply::OnDemand,
+            _ => Supply::Always,
+        };
         for pool in self.pools() {
             pool.update(Duration::ZERO, generation, |inventory| {
-                inventory.allow_batches(copy != UNNOTICED);
+                inventory.set_supply(supply)
             });
         }
+    }
+
+    /// Call it when the pools or the listeners have changed.
+    fn update_supply(&self) {
+        let _nonce = lock(&self.nonce);
+        self.update_pools(self.generation.load(Acquire), self.copy.load(Acquire));
     }
 
     /// Whether no other process can have this generation's nonce and keys without finding out.
@@ -131,13 +148,11 @@ impl State {
     }
 
     pub(crate) fn register(&self, owner: OwnerId, pool: &Arc<Pool>) {
-        let _no_change_meanwhile = lock(&self.nonce);
-        pool.update(Duration::ZERO, 0, |inventory| {
-            inventory.allow_batches(self.is_unique());
-        });
         let mut pools = lock(&self.pools);
         pools.retain(|(_, pool)| pool.strong_count() > 0);
         pools.push((owner, Arc::downgrade(pool)));
+        drop(pools);
+        self.update_supply();
     }
 
     /// Whether a signer elsewhere would use batches of this group toward us.
@@ -149,6 +164,7 @@ impl State {
 
     pub(crate) fn listen(&self, listener: Arc<Listener>) {
         lock(&self.listeners).push(listener);
+        self.update_supply();
     }
 
     /// Makes a new batch known, and says whether anyone was listening.
@@ -164,6 +180,7 @@ impl State {
         for listener in &listeners {
             if !listener(&batch.endorsement) {
                 lock(&self.listeners).retain(|other| !Arc::ptr_eq(other, listener));
+                self.update_supply();
             }
         }
         !listeners.is_empty()

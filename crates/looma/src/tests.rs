@@ -80,6 +80,12 @@ impl Node {
         while self.worker.step() {}
     }
 
+    /// The same, even if it has been idle.
+    fn restock(&mut self) {
+        self.signer.wait_ready(Duration::ZERO);
+        self.refill();
+    }
+
     fn id(&self) -> InstanceId {
         self.instance.id(&self.key.owner())
     }

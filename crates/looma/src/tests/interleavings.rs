@@ -15,6 +15,7 @@ use weftls_os::SecretBytes;
 use self::pool::Pool;
 use super::{Arc, Duration, Endorsement, MINUTE, Mode, Node, TestKey};
 use crate::batch::{Batch, Draft};
+use crate::demand::Supply;
 use crate::endorsement::Header;
 use crate::inventory::Job;
 use crate::lane::Reserve;
@@ -37,6 +38,7 @@ fn scenario(header: Header) {
         most: 0,
         most_ready_keys: 12,
     }));
+    pool.update(NOW, 0, |inventory| inventory.set_supply(Supply::Always));
     let generation = Arc::new(AtomicU64::new(0));
     let shared = || (pool.clone(), generation.clone());
 

@@ -204,25 +204,73 @@ fn no_key_is_used_after_ten_minutes() {
     assert_eq!(node.stats().keys_left, 0);
 }
 
+/// Lets the background thread run alone for an hour, and counts how often it wakes.
+fn idle_for_an_hour(node: &mut Node, check: impl Fn(&Node)) -> usize {
+    let (end, mut wakings) = (node.clock.monotonic() + 60 * MINUTE, 0);
+    loop {
+        let pool = node.signer.pool();
+        let sleep = pool.update(Duration::ZERO, 0, |inventory| inventory.time_to_deadline());
+        let left = end - node.clock.monotonic();
+        node.clock.advance(sleep.min(left));
+        if sleep > left {
+            return wakings;
+        }
+        check(node);
+        node.refill();
+        wakings += 1;
+    }
+}
+
 #[test]
-fn an_idle_signer_wakes_only_to_renew_and_is_never_empty() {
+fn an_idle_signer_that_is_slow_or_published_wakes_only_to_renew_and_is_never_empty() {
     for (slow_owner, batches) in [(false, 1), (true, 5)] {
         let options = SignerOptions::new(ParameterSet::Compact)
             .batch_height(5)
             .slow_owner(slow_owner);
         let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
-        let mut wakings = 0;
-        while node.clock.monotonic() < 60 * MINUTE {
-            let pool = node.signer.pool();
-            node.clock
-                .advance(pool.update(Duration::ZERO, 0, |inventory| inventory.time_to_deadline()));
-            assert!(node.stats().keys_left >= 32 * batches);
-            node.refill();
-            wakings += 1;
+        if !slow_owner {
+            node.instance.on_new_batch(|_| true);
         }
-        assert_eq!(wakings, 13);
-        assert_eq!(node.stats().batches_made, 8 * batches as u64);
+        let is_stocked = |node: &Node| assert!(node.stats().keys_left >= 32 * batches);
+        assert_eq!(idle_for_an_hour(&mut node, is_stocked), 12);
+        assert_eq!(node.stats().batches_made, 7 * batches as u64);
         assert_eq!(node.stats().ready_keys, 8);
+    }
+}
+
+#[test]
+fn any_other_idle_signer_lets_its_batch_run_out_and_sleeps_for_good() {
+    let options = SignerOptions::new(ParameterSet::Compact).batch_height(5);
+    let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
+    assert_eq!([(); 3].map(|()| node.tier()), [Tier::Ready; 3]);
+    assert_eq!(idle_for_an_hour(&mut node, |_| ()), 2);
+    node.instance.discard_keys();
+    assert_eq!(idle_for_an_hour(&mut node, |_| ()), 0);
+    assert_eq!((node.stats().batches_made, node.stats().keys_left), (1, 0));
+}
+
+#[test]
+fn batches_stop_while_signatures_are_rare_and_return_with_the_third() {
+    let options = SignerOptions::new(ParameterSet::Compact).batch_height(5);
+    let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
+    let mut tier_after = |pause: Duration| {
+        for _ in 0..pause.as_secs() {
+            node.clock.advance(Duration::from_secs(1));
+            node.refill();
+        }
+        let tier = node.tier();
+        node.refill();
+        tier
+    };
+    let rare = [11, 0, 11, 6, 6, 6].map(|minutes| tier_after(minutes * MINUTE));
+    assert_eq!(rare, [Tier::Owner; 6]);
+    // Whenever a busy spell ends, no batch is left after eleven minutes.
+    for spell in (540..620).step_by(10) {
+        let pauses = [11 * MINUTE, Duration::ZERO, Duration::ZERO];
+        assert_eq!(pauses.map(&mut tier_after), [Tier::Owner; 3]);
+        for _ in 0..spell / 10 {
+            assert_eq!(tier_after(Duration::from_secs(10)), Tier::Ready);
+        }
     }
 }
 
@@ -240,7 +288,7 @@ fn the_queue_and_the_reserve_follow_demand_up_and_down() {
     assert!((4 * 256..6 * 256).contains(&busy.keys_left), "{busy:?}");
 
     node.clock.advance(10 * MINUTE);
-    node.refill();
+    node.restock();
     assert_eq!((node.stats().ready_keys, node.stats().keys_left), (8, 256));
 }
 
@@ -275,6 +323,7 @@ fn a_busy_signer_lays_out_whole_batches_up_to_a_bound_and_then_frees_them() {
         node.tier();
     }
     node.clock.advance(MINUTE);
+    node.tier();
     let job = node.signer.pool().next_job(node.clock.monotonic(), 0);
     let Some(Job::MakeBatch {
         ready_keys: 0,

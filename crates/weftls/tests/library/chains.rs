@@ -15,7 +15,8 @@ use crate::linking::has_token;
 use crate::support::*;
 
 const HAVE_MET: usize = 6_300;
-const AFTER_AN_HOUR: usize = 11_500;
+const WITH_PLAIN_SIGNATURES: usize = 10_000;
+const WITH_ENDORSEMENTS: usize = 11_500;
 
 fn omitted(side: &Side) -> u64 {
     side.endpoint.stats().chains_omitted
@@ -32,7 +33,7 @@ fn identities(pki: &Pki, with_intermediate: bool) -> [Identity; 2] {
 }
 
 #[test]
-fn the_second_handshake_is_small_and_an_hour_of_silence_costs_only_the_endorsements() {
+fn the_second_handshake_is_small_and_silence_costs_only_the_signatures() {
     let pki = Pki::new();
     for (with_intermediate, is_bare) in [(false, false), (false, true), (true, false), (true, true)]
     {
@@ -40,7 +41,7 @@ fn the_second_handshake_is_small_and_an_hour_of_silence_costs_only_the_endorseme
         let start =
             |identity| Side::new(Endpoint::builder(pki.credentials(identity)).clock(clock.clone()));
         let (client, server) = (start(&identities[0]), start(&identities[1]));
-        let bytes = || {
+        let bytes = |auths| {
             if is_bare {
                 let (bytes, [near, far]) = connect_bare(&client, &server);
                 assert_eq!(near.peer_certificates().unwrap(), identities[1].chain());
@@ -48,20 +49,24 @@ fn the_second_handshake_is_small_and_an_hour_of_silence_costs_only_the_endorseme
                 return bytes;
             }
             let outcome = connect(&client, &server);
-            assert_eq!(outcome.auths(), LOOMA);
+            assert_eq!(outcome.auths(), auths);
             outcome.bytes
         };
-        assert!(bytes() > 18_000);
+        assert!(bytes(LOOMA) > 18_000);
         // Later signatures carry receipts for up to four batches.
         for minutes in [60, 11, 11, 11, 11] {
-            let small = bytes();
+            let small = bytes(LOOMA);
             assert!(small <= HAVE_MET, "{small}");
             clock.skip_minutes(minutes);
+            for _ in 0..3 {
+                let after_silence = bytes(ML_DSA);
+                assert!(after_silence < WITH_PLAIN_SIGNATURES, "{after_silence}");
+            }
             for side in [&client, &server] {
                 eventually(|| side.endpoint.stats().keys_left > 0);
             }
-            let after_silence = bytes();
-            assert!(after_silence <= AFTER_AN_HOUR, "{after_silence}");
+            let with_demand = bytes(LOOMA);
+            assert!(with_demand <= WITH_ENDORSEMENTS, "{with_demand}");
         }
     }
 }
