@@ -1,4 +1,4 @@
-//! Looma signatures of both forms and every kind, with their receipts and endorsements.
+//! Looma signatures of every kind, with their receipts and endorsements.
 
 #![no_main]
 
@@ -88,7 +88,8 @@ impl Talk {
             (instance, signer)
         };
         let send = |from: &Signer, to: &Instance| {
-            let (signature, _) = from.sign(MESSAGE, Some(&to.id(&OWNER))).unwrap();
+            let recipient = Recipient::default().instance(Some(to.id(&OWNER)));
+            let (signature, _) = from.sign_for(MESSAGE, &recipient).unwrap();
             to.verify(&peer(set, &is_signed), MESSAGE, &signature)
                 .unwrap();
             signature
@@ -102,7 +103,7 @@ impl Talk {
         send(&far.1, &keyless.0);
         sent.push(send(&keyless.1, &far.0));
 
-        let send_second_form = |from: &Signer, to: &Instance| {
+        let introduce = |from: &Signer, to: &Instance| {
             let recipient = Recipient::default().instance(Some(to.id(&OWNER)));
             let recipient = recipient.introduction(Some(Introduction::new([7; 16], 1)));
             let (signature, _) = from.sign_for(MESSAGE, &recipient.signs_too(true)).unwrap();
@@ -112,8 +113,8 @@ impl Talk {
         };
         let newcomer = start(true);
         for (instance, signer) in [&newcomer, &newcomer, &newcomer, &keyless] {
-            sent.push(send_second_form(signer, &far.0));
-            send_second_form(&far.1, instance);
+            sent.push(introduce(signer, &far.0));
+            introduce(&far.1, instance);
         }
         assert!(
             far.0
@@ -121,16 +122,18 @@ impl Talk {
         );
         for kind in 1..=3 {
             assert!(
-                sent.iter().any(|it| it[0] == kind),
+                sent[..4].iter().any(|signature| signature[KIND] == kind),
                 "no signature of kind {kind}"
             );
         }
         assert!(
-            sent.iter().any(|it| it[1] > 0),
+            sent[..4].iter().any(|signature| signature[KIND + 1] > 0),
             "no signature has a receipt"
         );
         let mut live = near.0.live_endorsements().into_iter();
-        let endorsement = live.find(|it| sent[0].ends_with(it.as_bytes())).unwrap();
+        let endorsement = live
+            .find(|endorsement| sent[0].ends_with(endorsement.as_bytes()))
+            .unwrap();
         Self {
             set,
             sent,
@@ -186,5 +189,7 @@ const OWNER: OwnerId = OwnerId::from_bytes([7; 32]);
 const CHAIN: &[u8] = b"a chain";
 const SCHEME: u16 = 0x0904;
 const MESSAGE: &[u8] = b"transcript";
+/// In the first four signatures, whose preambles have no optional part.
+const KIND: usize = 16;
 /// The first signature has no receipts.
-const FIRST_BATCH_ID: std::ops::Range<usize> = 5..37;
+const FIRST_BATCH_ID: std::ops::Range<usize> = KIND + 5..KIND + 37;

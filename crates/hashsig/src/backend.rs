@@ -61,7 +61,9 @@ impl Backend {
             if name == cap {
                 return Self(choice.unwrap_or(best));
             }
-            best = choice.filter(|it| !it.is_outrun()).unwrap_or(best);
+            best = choice
+                .filter(|backend| !backend.is_outrun())
+                .unwrap_or(best);
         }
         Self(best)
     }

@@ -4,6 +4,8 @@
 //! [`Hasher`] holds a public seed of `n` bytes, 16 or 32. Every hash value has `n` bytes too, and
 //! lists of values are flat byte slices, as they are in a signature.
 //!
+//! This crate is internal: it serves the other weftls crates, and may change in any release.
+//!
 //! ```
 //! use weftls_hashsig::{Address, Hasher, Kind, Tree};
 //!

@@ -52,8 +52,8 @@ fn hashes_any_number_of_inputs_side_by_side() {
     each_hasher(|hasher, model, rng| {
         for count in 0..=35 {
             let len = [0, 32, 33, 34, 97, 98, 106, 300][(count + count / 8) % 8];
-            let spots = Vec::from_iter((0..count).map(|_| Spot::random(rng)));
-            let addresses = Vec::from_iter(spots.iter().map(|spot| spot.address()));
+            let spots: Vec<_> = (0..count).map(|_| Spot::random(rng)).collect();
+            let addresses: Vec<_> = spots.iter().map(|spot| spot.address()).collect();
             let inputs = bytes(rng, count * len);
             let mut out = vec![0; count * hasher.n()];
             hasher.hash_many(&addresses, &inputs, &mut out);
@@ -96,7 +96,7 @@ fn runs_chains_of_unequal_length() {
         let n = hasher.n();
         for (count, low, high) in [(0, 0, 1), (1, 0, 9), (3, 250, 255), (18, 0, 40), (68, 0, 3)] {
             let key = Spot::random(rng);
-            let mut positions = || Vec::from_iter((0..count).map(|_| rng.u8(low..=high)));
+            let mut positions = || (0..count).map(|_| rng.u8(low..=high)).collect::<Vec<_>>();
             let (from, to) = (positions(), positions());
             let start = bytes(rng, count * n);
             let mut values = start.clone();
@@ -131,7 +131,7 @@ fn tables_signatures_and_leaves_agree() {
             hasher.wots_table(key.address(), &secret, w, &mut table);
             assert_eq!(table, expected, "{hasher:?}, {chains} chains");
 
-            let digits = Vec::from_iter((0..chains).map(|_| rng.usize(..w) as u8));
+            let digits: Vec<_> = (0..chains).map(|_| rng.usize(..w) as u8).collect();
             let mut values = vec![0; chains * n];
             hasher.wots_sign(key.address(), &secret, &digits, &mut values);
             let value = |i| table[(usize::from(digits[i]) * chains + i) * n..][..n].to_vec();
@@ -186,7 +186,7 @@ fn builds_subtrees_and_follows_their_paths() {
             }
             assert_eq!(tree.root(), level);
 
-            let indices = Vec::from_iter((0..count).map(|leaf| (first.y + leaf) as u32));
+            let indices: Vec<_> = (0..count).map(|leaf| (first.y + leaf) as u32).collect();
             let mut paths = vec![vec![0; height * n]; count];
             for (leaf, path) in paths.iter_mut().enumerate() {
                 tree.path(leaf, path);
@@ -195,7 +195,7 @@ fn builds_subtrees_and_follows_their_paths() {
                 assert_eq!(node, tree.root());
             }
             let mut nodes = leaves;
-            let paths = Vec::from_iter(paths.iter().map(Vec::as_slice));
+            let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
             hasher.climb_many(first.address(), &indices, &mut nodes, &paths);
             assert_eq!(nodes, tree.root().repeat(count));
         }
@@ -221,7 +221,7 @@ fn a_cap_selects_the_back_end_it_names() {
     }
     let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let is_zen_4 = cpu.contains("AuthenticAMD") && cpu.contains("cpu family\t: 25");
-    let fastest = Backend::available().filter(|it| !(is_zen_4 && it.name() == "avx512"));
+    let fastest = Backend::available().filter(|backend| !(is_zen_4 && backend.name() == "avx512"));
     let fastest = fastest.last();
     for unknown in ["", "fastest"] {
         assert_eq!(Some(Backend::capped(unknown)), fastest);

@@ -59,7 +59,10 @@ fn each_part_of_the_triple_hybrid_reaches_the_secret() {
             .chunks(32)
             .zip(sent.chunks(32))
             .map(|(a, b)| a != b);
-        assert_eq!(Vec::from_iter(differs), [part == 0, part == 1, part == 2]);
+        assert_eq!(
+            differs.collect::<Vec<_>>(),
+            [part == 0, part == 1, part == 2]
+        );
     }
 }
 

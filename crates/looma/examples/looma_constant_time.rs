@@ -9,7 +9,9 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weftls_looma::{Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Signer, SignerOptions};
+use weftls_looma::{
+    Instance, Mode, OwnerId, OwnerKey, ParameterSet, Peer, Recipient, Signer, SignerOptions,
+};
 
 struct StandIn;
 
@@ -42,7 +44,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             // At this pace, the later batches are laid out as they are made.
             for _ in 0..6 {
                 assert!(signer.wait_ready(Duration::from_secs(60)));
-                let burst: Vec<_> = (0..16).map(|_| signer.sign(b"message", None)).collect();
+                let burst: Vec<_> = (0..16)
+                    .map(|_| signer.sign_for(b"message", &Recipient::default()))
+                    .collect();
                 for signed in burst {
                     instance.verify(&peer, b"message", &signed?.0)?;
                 }

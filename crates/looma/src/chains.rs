@@ -90,7 +90,7 @@ impl Chains {
         let promise = read(&self.index)
             .peers
             .get(peer)
-            .and_then(|it| it.holds_ours);
+            .and_then(|known| known.holds_ours);
         promise.is_some_and(|(held, until)| held == *chain && !now.time_to(until).is_zero())
     }
 
@@ -166,7 +166,8 @@ impl Index {
 
     /// Forgets an eighth of the peers, so that one scan serves many newcomers.
     fn forget_silent_peers(&mut self) {
-        let mut peers = Vec::from_iter(self.peers.iter().map(|(id, it)| (it.last_seen, *id)));
+        let peers = self.peers.iter().map(|(id, known)| (known.last_seen, *id));
+        let mut peers: Vec<_> = peers.collect();
         let last = peers.len() / 8;
         peers.select_nth_unstable(last);
         for (_, id) in &peers[..=last] {

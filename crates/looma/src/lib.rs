@@ -5,6 +5,8 @@
 //! a copy. An [`Instance`] checks the long-term signature once for each batch, and after that only
 //! hashes. The encodings are weftls's own: they are not standardised and have not been audited.
 //!
+//! This crate is internal: it serves the other weftls crates, and may change in any release.
+//!
 //! ```
 //! use std::{sync::Arc, time::Duration};
 //! use weftls_looma::*;

@@ -23,7 +23,7 @@ pub fn clock_code_points(now: SystemTime) -> impl Iterator<Item = u16> {
 
 /// The middle of the minute that a list of signature schemes states, if it states one.
 pub fn stated_clock(schemes: impl IntoIterator<Item = u16>) -> Option<SystemTime> {
-    let mut digits = schemes.into_iter().filter(|it| DIGITS.contains(it));
+    let mut digits = schemes.into_iter().filter(|scheme| DIGITS.contains(scheme));
     let minutes = (0..CLOCK_DIGITS).try_fold(0, |minutes, _| {
         Some(minutes << 4 | u64::from(digits.next()? - DIGITS.start()))
     })?;

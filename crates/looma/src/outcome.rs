@@ -11,7 +11,7 @@ pub enum Tier {
     Ready,
     /// A one-time key recomputed from its batch's secret.
     Seed,
-    /// The owner's long-term key, because no one-time key was left or the clocks disagree.
+    /// The owner's long-term key, because there was no one-time key or the clocks disagree.
     Owner,
 }
 
@@ -31,7 +31,7 @@ pub enum Proof {
 pub struct Verified {
     pub(crate) proof: Proof,
     pub(crate) scheme: u16,
-    pub(crate) signer_clock: Option<SystemTime>,
+    pub(crate) signer_clock: SystemTime,
     pub(crate) wants_receipts: bool,
     pub(crate) signer: InstanceId,
     pub(crate) introduction: Option<Introduction>,
@@ -51,12 +51,12 @@ impl Verified {
         self.scheme
     }
 
-    /// The signer's clock when it signed. A signature of the first form does not give it.
-    pub fn signer_clock(&self) -> Option<SystemTime> {
+    /// The signer's clock when it signed.
+    pub fn signer_clock(&self) -> SystemTime {
         self.signer_clock
     }
 
-    /// Whether the signer may have a use for our instance id. The first form cannot say no.
+    /// Whether the signer may have a use for our instance id.
     pub fn wants_receipts(&self) -> bool {
         self.wants_receipts
     }

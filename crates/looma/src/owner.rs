@@ -11,8 +11,8 @@ pub trait OwnerKey: Send + Sync {
 
     /// Signs `message` as that scheme would sign a `CertificateVerify` input.
     ///
-    /// The background thread calls this once for each batch. [`Signer::sign`](crate::Signer::sign)
-    /// calls it, on the caller's thread, when no one-time key can be used.
+    /// The background thread calls this once for each batch. A [`Signer`](crate::Signer) also calls
+    /// it on the signing thread, when no one-time key can be used.
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>>;
 }
 

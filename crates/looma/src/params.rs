@@ -14,7 +14,7 @@ pub enum ParameterSet {
 
 impl ParameterSet {
     /// The set with this [`code_point`](Self::code_point), if there is one.
-    pub fn from_code_point(code_point: u16) -> Option<Self> {
+    pub(crate) fn from_code_point(code_point: u16) -> Option<Self> {
         [Self::Compact, Self::Full]
             .into_iter()
             .find(|set| set.code_point() == code_point)
@@ -36,12 +36,8 @@ impl ParameterSet {
         }
     }
 
-    /// The number that names the set in signed data.
-    ///
-    /// It is also the TLS `SignatureScheme` for signatures from
-    /// [`Signer::sign`](crate::Signer::sign). oqs-provider lists the same values for SNOVA, so
-    /// finding one in a peer's list does not show that the peer has Looma.
-    pub const fn code_point(self) -> u16 {
+    /// The number that names the set in signed data. It is no TLS code point.
+    pub(crate) const fn code_point(self) -> u16 {
         match self {
             Self::Compact => 0xFF4C,
             Self::Full => 0xFF4D,

@@ -18,10 +18,9 @@ pub(crate) struct Signature<'a> {
 }
 
 /// What a signer tells its verifier, in every kind of signature.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Notes {
-    /// A signature of the first form has none.
-    pub(crate) preamble: Option<Preamble>,
+    pub(crate) preamble: Preamble,
     pub(crate) receipts: Receipts,
 }
 
@@ -68,7 +67,7 @@ impl<'a> Signature<'a> {
         let mut reader = Reader(bytes);
         let read_so_far = |reader: &Reader<'_>| &bytes[..bytes.len() - reader.0.len()];
         let preamble = Preamble::read(&mut reader)?;
-        if preamble.is_some_and(|preamble| preamble.set != set) {
+        if preamble.set != set {
             return Err(Error::WrongSet);
         }
         let kind = reader.u8()?;
@@ -118,10 +117,9 @@ impl<'a> Signature<'a> {
 }
 
 impl ParameterSet {
-    /// The set that a signature from [`Signer::sign_for`](crate::Signer::sign_for) names. Nothing
-    /// has been verified. One from [`Signer::sign`](crate::Signer::sign) names none.
+    /// The set that a signature names. Nothing has been verified.
     pub fn of_signature(signature: &[u8]) -> Option<Self> {
-        Some(Preamble::read(&mut Reader(signature)).ok()??.set)
+        Some(Preamble::read(&mut Reader(signature)).ok()?.set)
     }
 
     /// The length of the longest signature, under an owner key whose own are this long.
@@ -141,18 +139,17 @@ pub fn key_spent_by(signature: &[u8], set: ParameterSet) -> Option<(BatchId, u16
 
 impl Notes {
     fn write(&self, kind: u8, out: &mut Vec<u8>) {
-        self.preamble.inspect(|preamble| preamble.write(out));
+        self.preamble.write(out);
         out.push(kind);
         self.receipts.write(out);
     }
 }
 
 impl Preamble {
-    fn read(reader: &mut Reader<'_>) -> Result<Option<Self>, Error> {
-        let Some(rest) = reader.0.strip_prefix(&[PREAMBLE]) else {
-            return Ok(None);
-        };
-        reader.0 = rest;
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        if reader.u8()? != VERSION {
+            return Err(Error::Malformed("unknown version of signature"));
+        }
         let set = ParameterSet::from_code_point(reader.u16()?)
             .ok_or(Error::Malformed("unknown parameter set"))?;
         let (clock, flags) = (reader.u64()?, reader.u8()?);
@@ -173,17 +170,17 @@ impl Preamble {
                 u32::from_be_bytes(reader.array()?),
             )),
         };
-        Ok(Some(Self {
+        Ok(Self {
             set,
             clock,
             wants_receipts: flags & WANTS_RECEIPTS != 0,
             chain_receipt,
             introduction,
-        }))
+        })
     }
 
     fn write(&self, out: &mut Vec<u8>) {
-        out.push(PREAMBLE);
+        out.push(VERSION);
         out.extend(self.set.code_point().to_be_bytes());
         out.extend(self.clock.to_be_bytes());
         let flag = |is_set, bit| if is_set { bit } else { 0 };
@@ -290,8 +287,7 @@ impl Default for Receipts {
 const ENDORSED: u8 = 1;
 const BARE: u8 = 2;
 const OWNER: u8 = 3;
-/// In the place of a kind, so that neither form can pass for the other.
-const PREAMBLE: u8 = 4;
+const VERSION: u8 = 4;
 /// Flags of the preamble. The others are ignored. The lowest stays clear, because it makes
 /// weftls 0.1.1 put a lasting id in its hellos.
 const WANTS_RECEIPTS: u8 = 2;

@@ -78,42 +78,21 @@ impl Signer {
         message: &[u8],
         recipient: &Recipient,
     ) -> Result<(Vec<u8>, Tier), Error> {
-        self.sign_in(Form::Second, message, recipient)
-    }
-
-    /// Like [`Self::sign_for`], but gives `None` where the owner key would have to sign.
-    pub fn try_sign_for(&self, message: &[u8], recipient: &Recipient) -> Option<Vec<u8>> {
-        let (_, signed) = self.sign_with_one_time_key(Form::Second, message, recipient);
-        signed.map(|(signature, _)| signature)
-    }
-
-    /// Signs `message` in the first form, for a verifier that lists only
-    /// [`ParameterSet::code_point`]. `peer` is as in [`Recipient::instance`].
-    pub fn sign(
-        &self,
-        message: &[u8],
-        peer: Option<&InstanceId>,
-    ) -> Result<(Vec<u8>, Tier), Error> {
-        let recipient = Recipient::default().instance(peer.copied());
-        self.sign_in(Form::First, message, &recipient)
-    }
-
-    fn sign_in(
-        &self,
-        form: Form,
-        message: &[u8],
-        recipient: &Recipient,
-    ) -> Result<(Vec<u8>, Tier), Error> {
-        match self.sign_with_one_time_key(form, message, recipient) {
+        match self.sign_with_one_time_key(message, recipient) {
             (_, Some(signed)) => Ok(signed),
             (notes, None) => Ok((self.sign_as_owner(&notes, message)?, Tier::Owner)),
         }
     }
 
+    /// Like [`Self::sign_for`], but gives `None` where the owner key would have to sign.
+    pub fn try_sign_for(&self, message: &[u8], recipient: &Recipient) -> Option<Vec<u8>> {
+        let (_, signed) = self.sign_with_one_time_key(message, recipient);
+        signed.map(|(signature, _)| signature)
+    }
+
     /// Also returns the notes, which the owner key signs if no one-time key did.
     fn sign_with_one_time_key(
         &self,
-        form: Form,
         message: &[u8],
         recipient: &Recipient,
     ) -> (Notes, Option<(Vec<u8>, Tier)>) {
@@ -126,13 +105,13 @@ impl Signer {
         let known_peer = peer.filter(|_| receipts.is_some());
         let clock = now.wall.as_secs().min(LAST_SECOND);
         let notes = Notes {
-            preamble: (form == Form::Second).then(|| Preamble {
+            preamble: Preamble {
                 introduction: recipient.introduction,
                 set: self.set(),
                 clock,
                 wants_receipts: is_hybrid && recipient.signs_too,
                 chain_receipt: promisee.and_then(|peer| state.chains.receipt_for(peer, now)),
-            }),
+            },
             receipts: receipts.unwrap_or_default(),
         };
 
@@ -252,13 +231,6 @@ impl Config {
         self.instance.state().register(self.owner, &pool);
         (RunningPool(pool.clone()), Worker::new(self.clone(), pool))
     }
-}
-
-/// Whether a signature starts with a preamble, as the second form does.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    First,
-    Second,
 }
 
 struct RunningPool(Arc<Pool>);

@@ -271,7 +271,7 @@ impl Index {
         self.next_sweep = now.monotonic + SWEEP_INTERVAL;
         let all = self.batches.values().map(|entry| &entry.held);
         let expired = all.filter(|held| held.has_expired_by_both_clocks(now));
-        for id in Vec::from_iter(expired.map(|held| held.id)) {
+        for id in expired.map(|held| held.id).collect::<Vec<_>>() {
             self.remove(&id);
         }
     }

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use self::support::{TestClock, TestKey};
 use crate::options::Config;
+use crate::signature::{Notes, Preamble, Receipts};
 use crate::table::Limits;
 use crate::worker::Worker;
 use crate::*;
@@ -24,6 +25,8 @@ const SETS: [ParameterSet; 2] = [ParameterSet::Compact, ParameterSet::Full];
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MESSAGE: &[u8] = b"a transcript";
+/// Where a signature has its kind, if its preamble has no receipt. The count of receipts follows.
+const KIND: usize = 16;
 
 /// An endpoint whose background thread is [`Node::refill`].
 struct Node {
@@ -95,10 +98,11 @@ impl Node {
     }
 
     fn sign(&self, peer: Option<InstanceId>) -> Vec<u8> {
-        self.signer.sign(MESSAGE, peer.as_ref()).unwrap().0
+        let recipient = Recipient::default().instance(peer);
+        self.signer.sign_for(MESSAGE, &recipient).unwrap().0
     }
 
-    /// Signs in the second form, for a verifier that has stated its id and its clock.
+    /// Signs for a verifier that has stated its id and its clock, and asks it to hold our chain.
     fn sign_for(&self, verifier: &Node) -> Vec<u8> {
         let recipient = Recipient::default()
             .instance(Some(verifier.id()))
@@ -108,7 +112,10 @@ impl Node {
     }
 
     fn tier(&self) -> Tier {
-        self.signer.sign(MESSAGE, None).unwrap().1
+        self.signer
+            .sign_for(MESSAGE, &Recipient::default())
+            .unwrap()
+            .1
     }
 
     fn verify(&self, signer: &Node, signature: &[u8]) -> Result<Proof, Error> {
@@ -153,6 +160,17 @@ fn small(set: ParameterSet) -> SignerOptions {
     SignerOptions::new(set).batch_height(4)
 }
 
+fn notes(set: ParameterSet, receipts: Receipts) -> Notes {
+    let preamble = Preamble {
+        set,
+        clock: support::START,
+        wants_receipts: false,
+        chain_receipt: None,
+        introduction: None,
+    };
+    Notes { preamble, receipts }
+}
+
 /// Both signatures of a mutual handshake, the server's first. Panics unless both verify.
 fn handshake(client: &Node, server: &Node) -> [Vec<u8>; 2] {
     [(server, client), (client, server)].map(|(signer, verifier)| {
@@ -162,8 +180,8 @@ fn handshake(client: &Node, server: &Node) -> [Vec<u8>; 2] {
     })
 }
 
-/// A mutual handshake in the second form. Says whether the server and the client left their chains
-/// out, and panics if either did so wrongly.
+/// A mutual handshake with chains. Says whether the server and the client left their chains out,
+/// and panics if either did so wrongly.
 fn meet(client: &Node, server: &Node) -> [bool; 2] {
     [(server, client), (client, server)].map(|(signer, verifier)| {
         let (chain, id) = (signer.chain(), ChainId::of(&signer.chain()));
@@ -182,5 +200,5 @@ fn key_of(signature: &[u8]) -> Option<(BatchId, u16)> {
 
 fn is_bare(signature: &[u8]) -> bool {
     let parsed = signature::Signature::parse(signature, ParameterSet::Compact).unwrap();
-    matches!(parsed.body, signature::Body::OneTime(it) if it.endorsement.is_none())
+    matches!(parsed.body, signature::Body::OneTime(one_time) if one_time.endorsement.is_none())
 }

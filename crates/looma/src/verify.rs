@@ -45,7 +45,7 @@ pub(crate) fn verify(
     };
     if mode == Mode::Hybrid {
         state.note_receipts(signer, receipts.iter().copied());
-        if let Some(preamble) = preamble.filter(|it| it.wants_receipts) {
+        if preamble.wants_receipts {
             let receipt = preamble.chain_receipt;
             (state.chains).meet(peer.owner, signer, peer.chain, receipt, now);
         }
@@ -58,10 +58,10 @@ pub(crate) fn verify(
     Ok(Verified {
         proof,
         scheme,
-        signer_clock: preamble.map(|it| system_time(it.clock)),
-        wants_receipts: preamble.is_none_or(|it| it.wants_receipts),
+        signer_clock: system_time(preamble.clock),
+        wants_receipts: preamble.wants_receipts,
         signer,
-        introduction: preamble.and_then(|preamble| preamble.introduction),
+        introduction: preamble.introduction,
     })
 }
 

@@ -88,7 +88,7 @@ fn no_key_is_handed_out_twice_and_the_pool_stays_bounded() {
             .map(|()| scope.spawn(take_some))
             .map(|thread| thread.join().unwrap())
     });
-    assert_eq!(HashSet::<Vec<u8>>::from_iter(keys.concat()).len(), 400);
+    assert_eq!(keys.iter().flatten().collect::<HashSet<_>>().len(), 400);
     assert!(pool.lock(Now::read()).shelf(MLKEM768).stock() <= MAX_DEPTH);
 }
 

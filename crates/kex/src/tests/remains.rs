@@ -29,16 +29,20 @@ fn a_core_dump_holds_no_key_that_may_be_prepared() {
 
     thread::scope(|scope| {
         // Each maker stays alive, as the pool's thread does, with its stack as it left it.
-        let makers = Vec::from_iter(parts.iter().chain([&control]).map(|part| {
-            let (keys, made) = mpsc::channel();
-            let (_release, released) = mpsc::channel::<()>();
-            scope.spawn(move || {
-                keys.send(below_a_gap(|| choose(part).generate().unwrap()))
-                    .unwrap();
-                released.recv().unwrap_err();
-            });
-            (part, made.recv().unwrap(), _release)
-        }));
+        let makers: Vec<_> = parts
+            .iter()
+            .chain([&control])
+            .map(|part| {
+                let (keys, made) = mpsc::channel();
+                let (_release, released) = mpsc::channel::<()>();
+                scope.spawn(move || {
+                    keys.send(below_a_gap(|| choose(part).generate().unwrap()))
+                        .unwrap();
+                    released.recv().unwrap_err();
+                });
+                (part, made.recv().unwrap(), _release)
+            })
+            .collect();
         let dump = dumpable_memory();
         for (index, (part, key, _)) in makers.iter().enumerate() {
             let found = samples(key).iter().any(|sample| holds(&dump, sample));
@@ -81,7 +85,11 @@ fn a_new_key_leaves_no_copy_on_the_stack() {
     for part in [MLKEM1024, Group::HQC1.parts[0], Group::HQC5_OQS.parts[0]] {
         let mut key = None;
         let stack = [stack_after(|| key = choose(&part).generate().ok())];
-        assert!(!samples(&key.unwrap()).iter().any(|it| holds(&stack, it)));
+        assert!(
+            !samples(&key.unwrap())
+                .iter()
+                .any(|sample| holds(&stack, sample))
+        );
     }
 }
 
@@ -94,7 +102,13 @@ fn samples(key: &KeyPair) -> Vec<Vec<u8>> {
         use aws_lc_rs::encoding::{AsBigEndian, EcPrivateKeyBin};
         let scalar: EcPrivateKeyBin<'_> = key.as_be_bytes().unwrap();
         // aws-lc keeps a scalar in little-endian words.
-        return vec![Vec::from_iter(scalar.as_ref()[..8].iter().rev().copied())];
+        return vec![
+            scalar.as_ref()[..8]
+                .iter()
+                .rev()
+                .copied()
+                .collect::<Vec<_>>(),
+        ];
     }
     if let Some(key) = key.downcast_ref::<MlKemKey>() {
         return ends(&key.encoded);
@@ -127,7 +141,7 @@ fn dumpable_memory() -> Vec<Vec<u8>> {
     let memory = File::open("/proc/self/mem").unwrap();
     let (mut regions, mut range) = (Vec::new(), 0..0);
     for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
-        let words = Vec::from_iter(line.split_whitespace());
+        let words: Vec<_> = line.split_whitespace().collect();
         if let Some((start, end)) = words[0].split_once('-') {
             let address = |hex| u64::from_str_radix(hex, 16).unwrap();
             range = address(start)..address(end);

@@ -14,7 +14,7 @@ fn no_skew_fails_a_signature_at_any_age_of_the_batch() {
             let signature = signer.sign_for(&verifier);
             verifier.clock.advance(Duration::from_secs(latency));
             let verified = verifier.verify_chain(&signer, &signature, &[]).unwrap();
-            assert_eq!(verified.signer_clock(), Some(signer.clock.wall()));
+            assert_eq!(verified.signer_clock(), signer.clock.wall());
             match error.abs() {
                 ..=180 => assert_eq!(verified.proof(), Proof::Endorsed),
                 241.. => assert_eq!(verified.proof(), Proof::Owner),
@@ -27,9 +27,12 @@ fn no_skew_fails_a_signature_at_any_age_of_the_batch() {
 #[test]
 fn a_stated_clock_is_read_among_other_schemes_and_only_when_whole() {
     let now = TestClock::new().wall();
-    let digits = Vec::from_iter(clock_code_points(now + Duration::from_secs(59)));
+    let digits: Vec<_> = clock_code_points(now + Duration::from_secs(59)).collect();
     // 30,000,000 minutes.
-    assert_eq!(digits, [1, 0xC, 9, 0xC, 3, 8, 0].map(|it| 0xFE10 + it));
+    assert_eq!(
+        digits,
+        [1, 0xC, 9, 0xC, 3, 8, 0].map(|digit| 0xFE10 + digit)
+    );
     let list = [&[0x0904][..], &digits, &[0xFF4C]].concat();
     assert_eq!(stated_clock(list), Some(now + MINUTE / 2));
     assert_eq!(stated_clock(digits[1..].to_vec()), None);

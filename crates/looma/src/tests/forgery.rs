@@ -7,14 +7,13 @@ use super::*;
 use crate::batch::{Batch, Draft};
 use crate::endorsement::Header;
 use crate::inventory::Inventory;
-use crate::signature::{Notes, Receipts};
 
 /// Changes a bit of every byte, and every bit of the fields at either end, where the structure is.
 fn assert_every_change_is_refused(verifier: &Node, signer: &Node, signature: &[u8], proof: Proof) {
     let before = verifier.stats();
     let mut changed = signature.to_vec();
     for at in 0..signature.len() {
-        let near_an_end = at < 100 || signature.len() - at < 200;
+        let near_an_end = at < KIND + 100 || signature.len() - at < 200;
         for bit in (0..8).filter(|bit| near_an_end || *bit == at % 8) {
             changed[at] ^= 1 << bit;
             let outcome = verifier.verify(signer, &changed);
@@ -50,18 +49,18 @@ fn any_change_to_any_kind_of_signature_is_refused() {
         let sign = || signer.sign(Some(verifier.id()));
 
         let first = sign();
-        assert_eq!(first[..2], [1, 1]);
+        assert_eq!(first[KIND..][..2], [1, 1]);
         assert_every_change_is_refused(&verifier, &signer, &first, Proof::Endorsed);
         assert_every_change_is_refused(&verifier, &signer, &sign(), Proof::Held);
 
         handshake(&signer, &verifier);
         let bare = sign();
-        assert_eq!(bare[..2], [2, 1]);
+        assert_eq!(bare[KIND..][..2], [2, 1]);
         assert_every_change_is_refused(&verifier, &signer, &bare, Proof::Held);
 
         signer.instance.discard_keys();
         let by_owner = sign();
-        assert_eq!(by_owner[..2], [3, 1]);
+        assert_eq!(by_owner[KIND..][..2], [3, 1]);
         assert_every_change_is_refused(&verifier, &signer, &by_owner, Proof::Owner);
     }
 }
@@ -90,7 +89,7 @@ fn an_endorsement_cannot_be_stripped_or_swapped_for_its_twin() {
 
     let mut stripped =
         signature[..signature.len() - signer.endorsement().as_bytes().len()].to_vec();
-    stripped[0] = 2;
+    stripped[KIND] = 2;
     let mut twin = signature.clone();
     twin[signature.len() - 32..].reverse();
     for changed in [stripped, twin] {
@@ -210,6 +209,12 @@ fn the_negotiated_set_is_binding() {
         ));
         assert!(matches!(
             verifier.instance.verify(peer, MESSAGE, &by_owner),
+            Err(Error::WrongSet)
+        ));
+        let mut renamed = by_owner.clone();
+        renamed[1..3].copy_from_slice(&ParameterSet::Full.code_point().to_be_bytes());
+        assert!(matches!(
+            verifier.instance.verify(peer, MESSAGE, &renamed),
             Err(Error::BadSignature)
         ));
     });
@@ -258,7 +263,10 @@ fn a_refusal_for_skew_names_the_times_and_pauses_looma_for_a_minute() {
     verifier.clock.advance(60 * MINUTE);
 
     // An old endorsement alone, which anyone can replay, pauses nothing.
-    let (elsewhere, _) = signer.signer.sign(b"another transcript", None).unwrap();
+    let (elsewhere, _) = signer
+        .signer
+        .sign_for(b"another transcript", &Recipient::default())
+        .unwrap();
     assert!(matches!(
         verifier.verify(&signer, &elsewhere),
         Err(Error::BadSignature)
@@ -297,10 +305,7 @@ pub(super) fn sign_under(
         Vec::new(),
         false,
     );
-    let notes = Notes {
-        preamble: None,
-        receipts: *receipts,
-    };
+    let notes = notes(header.set, *receipts);
     inventory.take(None).unwrap().sign(&notes, false, MESSAGE).0
 }
 
@@ -350,7 +355,7 @@ fn random_and_spliced_bytes_are_refused_without_a_panic() {
             let sample = &samples[rng.usize(..samples.len())];
             let mut bytes = sample.clone();
             let reach = if rng.bool() {
-                bytes.len().min(120)
+                bytes.len().min(KIND + 120)
             } else {
                 bytes.len()
             };

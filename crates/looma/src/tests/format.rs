@@ -1,4 +1,4 @@
-//! Recorded signatures, which every later version must accept, and a second verifier that follows
+//! Signatures as 0.1.1 makes them, and a second verifier that follows
 //! the manual's description of them and uses nothing but SHA-2.
 
 use sha2::{Digest, Sha256, Sha512};
@@ -23,11 +23,10 @@ fn recorded_signatures_verify() {
     for set in SETS {
         let [signer, verifier] =
             [1, 2].map(|name| Node::with(name, Mode::Hybrid, small(set), Limits::DEFAULT));
-        let proofs = Vec::from_iter(
-            recorded(set)
-                .iter()
-                .map(|signature| verifier.verify(&signer, signature).unwrap()),
-        );
+        let proofs: Vec<_> = recorded(set)
+            .iter()
+            .map(|signature| verifier.verify(&signer, signature).unwrap())
+            .collect();
         assert_eq!(proofs, [Proof::Endorsed, Proof::Held, Proof::Owner]);
     }
 }
@@ -61,17 +60,19 @@ fn recorded_signatures_follow_the_manual() {
             instance[..]
         );
 
+        let preamble = [&[4][..], &code_point, &START.to_be_bytes(), &[1], &[0; 4]].concat();
         let (seed, root) = header[84..].split_at(n);
         for (signature, kind, bound) in [(endorsed, 1, endorsement), (bare, 2, header)] {
-            assert_eq!([signature[0], signature[1], signature[34]], [kind, 1, 10]);
-            assert_eq!(signature[37..69], Sha256::digest(header)[..]);
+            let body = signature.strip_prefix(&preamble[..]).unwrap();
+            assert_eq!([body[0], body[1], body[34]], [kind, 1, 10]);
+            assert_eq!(body[37..69], Sha256::digest(header)[..]);
             assert_eq!(
-                root_of(&signature[..bare.len()], 0, seed, &Sha256::digest(bound)),
+                root_of(&signature[..bare.len()], KIND, seed, &Sha256::digest(bound)),
                 root
             );
         }
 
-        let (fields, rest) = by_owner.split_at(2 + 32 + 16 + 2);
+        let (fields, rest) = by_owner.split_at(KIND + 2 + 32 + 16 + 2);
         let signed = [
             &[b' '; 64][..],
             b"Looma, owner signature\0",
@@ -81,7 +82,8 @@ fn recorded_signatures_follow_the_manual() {
             MESSAGE,
         ]
         .concat();
-        assert_eq!([&fields[..2], &fields[50..]], [[3, 1], [9, 4]]);
+        let body = fields.strip_prefix(&preamble[..]).unwrap();
+        assert_eq!([&body[..2], &body[50..]], [[3, 1], [9, 4]]);
         assert_eq!(rest, [&[0, 32], &key.sign(&signed).unwrap()[..]].concat());
     }
 }
@@ -89,7 +91,7 @@ fn recorded_signatures_follow_the_manual() {
 #[test]
 fn a_preamble_follows_the_manual() {
     let [signer, verifier] = [1, 2].map(|name| Node::new(name, Mode::Hybrid));
-    let start = [&[4, 0xff, 0x4c][..], &START.to_be_bytes(), &[1]].concat();
+    let start = [&[4, 0xff, 0x4c][..], &START.to_be_bytes(), &[2]].concat();
     let first = signer.sign_for(&verifier);
     assert_eq!(first[..18], [&start[..], &[0; 4], &[1, 0]].concat());
 
@@ -122,7 +124,7 @@ fn no_signature_has_the_length_of_an_ml_dsa_one() {
     }
     for (set, plain) in SETS
         .into_iter()
-        .flat_map(|set| [2420, 3309, 4627].map(|it| (set, it)))
+        .flat_map(|set| [2420, 3309, 4627].map(|len| (set, len)))
     {
         let (signer, mut worker) = Signer::without_thread(Config {
             instance: Instance::new(Mode::Dual),

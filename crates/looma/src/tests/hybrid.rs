@@ -2,7 +2,6 @@
 
 use super::forgery::sign_under;
 use super::*;
-use crate::signature::Receipts;
 
 #[test]
 fn endorsements_stop_once_receipts_have_crossed() {
@@ -21,7 +20,7 @@ fn one_dual_side_keeps_both_dual() {
     let (dual, hybrid) = (Node::new(1, Mode::Dual), Node::new(2, Mode::Hybrid));
     for _ in 0..3 {
         assert_eq!(
-            handshake(&dual, &hybrid).map(|signature| signature[0]),
+            handshake(&dual, &hybrid).map(|signature| signature[KIND]),
             [1, 1]
         );
     }
@@ -33,11 +32,11 @@ fn an_owner_signature_carries_receipts_too() {
     let [client, server] = [1, 2].map(|name| Node::new(name, Mode::Hybrid));
     client.instance.discard_keys();
     assert_eq!(
-        handshake(&client, &server).map(|signature| signature[0]),
+        handshake(&client, &server).map(|signature| signature[KIND]),
         [1, 3]
     );
     assert_eq!(
-        handshake(&client, &server).map(|signature| signature[0]),
+        handshake(&client, &server).map(|signature| signature[KIND]),
         [2, 3]
     );
 }
@@ -74,7 +73,7 @@ fn a_claimed_id_that_has_never_signed_changes_nothing() {
         } else {
             InstanceId::from_bytes([round; 32])
         };
-        assert_eq!(server.sign(Some(claim))[..2], [1, 0]);
+        assert_eq!(server.sign(Some(claim))[KIND..][..2], [1, 0]);
         server.refill();
     }
     let stats = server.stats();

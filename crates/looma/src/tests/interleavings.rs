@@ -47,7 +47,9 @@ fn scenario(header: Header) {
     let takers = [(); 3].map(|()| {
         let (pool, generation) = shared();
         thread::spawn(move || {
-            Vec::from_iter((0..16).filter_map(|round| take(&pool, &generation, round % 2 == 0)))
+            (0..16)
+                .filter_map(|round| take(&pool, &generation, round % 2 == 0))
+                .collect::<Vec<_>>()
         })
     });
     thread::yield_now();

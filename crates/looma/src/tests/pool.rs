@@ -11,7 +11,7 @@ use weftls_os::SecretBytes;
 use super::*;
 use crate::batch::{Batch, Draft};
 use crate::inventory::{Inventory, Job};
-use crate::signature::{Body, Notes, Signature};
+use crate::signature::{Body, Signature};
 
 #[test]
 fn the_tiers_follow_one_another_and_all_verify() {
@@ -23,7 +23,10 @@ fn the_tiers_follow_one_another_and_all_verify() {
             (8, 16)
         );
         for expected in [[Tier::Ready; 8], [Tier::Seed; 8], [Tier::Owner; 8]].concat() {
-            let (signature, tier) = signer.signer.sign(MESSAGE, None).unwrap();
+            let (signature, tier) = signer
+                .signer
+                .sign_for(MESSAGE, &Recipient::default())
+                .unwrap();
             assert_eq!(tier, expected);
             let proof = verifier.verify(&signer, &signature).unwrap();
             assert_eq!(proof == Proof::Owner, tier == Tier::Owner);
@@ -38,7 +41,10 @@ fn the_tiers_follow_one_another_and_all_verify() {
         // These keys go into the buffers of spent ones.
         signer.refill();
         for _ in 0..8 {
-            let (signature, tier) = signer.signer.sign(MESSAGE, None).unwrap();
+            let (signature, tier) = signer
+                .signer
+                .sign_for(MESSAGE, &Recipient::default())
+                .unwrap();
             assert_eq!(tier, Tier::Ready);
             verifier.verify(&signer, &signature).unwrap();
         }
@@ -49,7 +55,7 @@ fn the_tiers_follow_one_another_and_all_verify() {
 fn every_key_has_its_own_nonce() {
     let signer = Node::new(1, Mode::Dual);
     let nonces: HashSet<_> = (0..16)
-        .map(|_| signer.sign(None)[37..53].to_vec())
+        .map(|_| signer.sign(None)[KIND..][37..53].to_vec())
         .collect();
     assert_eq!(nonces.len(), 16);
 }
@@ -76,7 +82,7 @@ fn a_cloned_keys_nonce_depends_on_all_that_the_digest_hashes() {
                 Body::Owner { .. } => unreachable!(),
             }
         };
-        let (plain, mut with_receipt) = (Notes::default(), Notes::default());
+        let [plain, mut with_receipt] = [notes(set, Receipts::default()); 2];
         with_receipt.receipts.push(BatchId::from_bytes([1; 32]));
         let first = nonce(&plain, false, MESSAGE, false);
         assert_eq!(nonce(&plain, false, MESSAGE, true), first);
@@ -99,7 +105,11 @@ fn a_spent_key_leaves_zeros() {
             .chunks(16)
             .all(|value| value != [0; 16])
     );
-    let (_, buffer) = key.sign(&Default::default(), false, MESSAGE);
+    let (_, buffer) = key.sign(
+        &notes(signer.options.set, Receipts::default()),
+        false,
+        MESSAGE,
+    );
     assert_eq!(*buffer.unwrap(), [0; (1 + 4 + 4 * 68) * 16]);
 }
 
@@ -127,7 +137,7 @@ fn threads_and_replicas_never_share_a_key() {
             scope.spawn(|| {
                 for round in 1..=400 {
                     assert!(signer.wait_ready(MINUTE));
-                    let (signature, _) = signer.sign(MESSAGE, None).unwrap();
+                    let (signature, _) = signer.sign_for(MESSAGE, &Recipient::default()).unwrap();
                     key.as_peer(signer.set(), |peer| {
                         verifier.verify(peer, MESSAGE, &signature)
                     })
@@ -302,7 +312,10 @@ fn a_busy_signer_lays_out_whole_batches_up_to_a_bound_and_then_frees_them() {
     let mut most_ready_at = |pause: Duration, node: &mut Node| {
         let mut most = 0;
         for _ in 0..2000 {
-            let (signature, tier) = node.signer.sign(MESSAGE, None).unwrap();
+            let (signature, tier) = node
+                .signer
+                .sign_for(MESSAGE, &Recipient::default())
+                .unwrap();
             assert_eq!(tier, Tier::Ready);
             assert!(spent.insert(key_spent_by(&signature, options.set).unwrap()));
             verifier.verify(node, &signature).unwrap();
@@ -380,7 +393,10 @@ fn a_slow_owner_that_fails_is_covered_by_the_reserve_and_retried_with_back_off()
         assert_ne!(node.tier(), Tier::Owner);
         node.refill();
     }
-    let error = node.signer.sign(MESSAGE, None).unwrap_err();
+    let error = node
+        .signer
+        .sign_for(MESSAGE, &Recipient::default())
+        .unwrap_err();
     assert!(error.to_string().ends_with("the token is unplugged"));
     assert_eq!(node.stats().batches_failed, 1);
 

@@ -38,7 +38,8 @@ fn a_child_has_its_own_id_and_keys_and_keeps_the_table() {
         start(&instance, &key, 6),
         start(&Instance::new(Mode::Dual), &peer_key, 6),
     );
-    let [first, second] = [(); 2].map(|()| peer.sign(MESSAGE, None).unwrap().0);
+    let [first, second] =
+        [(); 2].map(|()| peer.sign_for(MESSAGE, &Recipient::default()).unwrap().0);
     verify(&instance, &peer_key, &first);
     let (id, generation) = (instance.id(&key.owner()), instance.generation());
 
@@ -50,7 +51,7 @@ fn a_child_has_its_own_id_and_keys_and_keeps_the_table() {
             assert!(instance.generation() > generation);
             assert_eq!(verify(&instance, &peer_key, &second), Proof::Held);
             assert!(signer.wait_ready(MINUTE));
-            signer.sign(MESSAGE, None).unwrap().0
+            signer.sign_for(MESSAGE, &Recipient::default()).unwrap().0
         });
         // Each child's batch is new to the verifier, as is the parent's below.
         assert_eq!(
@@ -59,7 +60,11 @@ fn a_child_has_its_own_id_and_keys_and_keeps_the_table() {
         );
     }
     assert_eq!(
-        verify(&verifier, &key, &signer.sign(MESSAGE, None).unwrap().0),
+        verify(
+            &verifier,
+            &key,
+            &signer.sign_for(MESSAGE, &Recipient::default()).unwrap().0
+        ),
         Proof::Endorsed
     );
     assert_eq!(
@@ -75,7 +80,9 @@ fn a_child_is_safe_whatever_the_parents_threads_were_doing() {
     // Signing to itself takes every lock, and the one table notices any key that signs twice.
     let exercise = || {
         let id = instance.id(&key.owner());
-        let (signature, _) = signer.sign(MESSAGE, Some(&id)).unwrap();
+        let (signature, _) = signer
+            .sign_for(MESSAGE, &Recipient::default().instance(Some(id)))
+            .unwrap();
         verify(&instance, &key, &signature);
         instance.stats();
     };
@@ -90,7 +97,7 @@ fn a_child_is_safe_whatever_the_parents_threads_were_doing() {
         }
         let fork = |_| {
             in_child(|| {
-                let (first, _) = signer.sign(MESSAGE, None).unwrap();
+                let (first, _) = signer.sign_for(MESSAGE, &Recipient::default()).unwrap();
                 exercise();
                 instance.discard_keys();
                 first

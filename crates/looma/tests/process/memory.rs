@@ -35,10 +35,13 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn signing_allocates_only_the_signature() {
     let signer = start(&Instance::new(Mode::Dual), &TestKey::new(1), 6);
-    signer.sign(MESSAGE, None).unwrap();
+    signer.sign_for(MESSAGE, &Recipient::default()).unwrap();
     let before = ALLOCATIONS.get();
     for _ in 0..3 {
-        assert_eq!(signer.sign(MESSAGE, None).unwrap().1, Tier::Ready);
+        assert_eq!(
+            signer.sign_for(MESSAGE, &Recipient::default()).unwrap().1,
+            Tier::Ready
+        );
     }
     assert_eq!(ALLOCATIONS.get() - before, 3);
 }

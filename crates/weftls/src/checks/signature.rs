@@ -76,12 +76,11 @@ impl Shared {
         let verify = |peer: &Peer<'_>| self.instance.verify(peer, message, signature);
         let verified = self.as_looma_peer(leaf, chain, set, verify)?;
         self.subscribers.tell(|subscriber| subscriber.met(leaf));
-        if let Some(theirs) = verified.signer_clock() {
-            note(|facts| facts.signed_peer_clock = Some(theirs));
-            self.peer_clocks.hear(self.instance.clock(), theirs);
-            self.peer_clocks
-                .warn(self.instance.clock(), theirs, Some(leaf));
-        }
+        let theirs = verified.signer_clock();
+        note(|facts| facts.signed_peer_clock = Some(theirs));
+        self.peer_clocks.hear(self.instance.clock(), theirs);
+        self.peer_clocks
+            .warn(self.instance.clock(), theirs, Some(leaf));
         Ok(verified)
     }
 

@@ -93,7 +93,8 @@ fn up_to(max: u64) -> Four<Intervals> {
 fn no_input_overflows_a_limb() {
     // One lane of each input is zero, so the largest point's intervals cover every point.
     let input = decode(&[0xff; 32], &[0xff; 32]);
-    let [start, constants] = [&input.start, &input.constants].map(|it| Four::load(Intervals, it));
+    let [start, constants] =
+        [&input.start, &input.constants].map(|limbs| Four::load(Intervals, limbs));
     for limb in start.limbs.iter().chain(&constants.limbs) {
         assert_eq!((limb.min, limb.max), (0, LIMB_MASK));
     }
@@ -105,7 +106,7 @@ fn no_input_overflows_a_limb() {
 #[test]
 fn the_comments_state_true_bounds() {
     let is_under =
-        |value: Four<Intervals>, bits: u32| value.limbs.iter().all(|it| it.max < 1 << bits);
+        |value: Four<Intervals>, bits: u32| value.limbs.iter().all(|limb| limb.max < 1 << bits);
     let narrow = up_to(u64::MAX).carry();
     assert!(is_under(narrow, 52) && is_under(narrow.mul(narrow), 60));
     assert!(is_under(up_to((1 << 60) - 1).negate(), 61));

@@ -8,7 +8,8 @@ use super::*;
 
 pub(super) fn x25519(scalar: &Bytes, point: &Bytes) -> Bytes {
     let input = decode(scalar, point);
-    let [start, constants] = [&input.start, &input.constants].map(|it| Four::load(Portable, it));
+    let [start, constants] =
+        [&input.start, &input.constants].map(|limbs| Four::load(Portable, limbs));
     affine(&ladder::ladder(start, constants, &input.turns).limbs)
 }
 
@@ -67,7 +68,7 @@ fn ifma_leaves_the_very_limbs_that_plain_integers_do() {
     for ifma in Ifma::detect().into_iter().cycle().take(10) {
         let input = decode(&random_bytes(&mut random), &random_bytes(&mut random));
         let [start, constants] =
-            [&input.start, &input.constants].map(|it| Four::load(Portable, it));
+            [&input.start, &input.constants].map(|limbs| Four::load(Portable, limbs));
         let expected = ladder::ladder(start, constants, &input.turns).limbs;
         assert_eq!(ifma.ladder(&input), expected);
     }

@@ -48,15 +48,20 @@ fn sorted_runs(x25519: impl Fn(&Bytes, &Bytes) -> Bytes, fixed: Bytes) -> Vec<(u
     let mut random = fastrand::Rng::new();
     let point = random_bytes(&mut random);
     // All inputs are made first, so that making them is in neither class's time.
-    let inputs = Vec::from_iter((0..RUNS).map(|_| match random.bool() {
-        true => (fixed, true),
-        false => (random_bytes(&mut random), false),
-    }));
-    let mut runs = Vec::from_iter(inputs.iter().map(|(scalar, is_fixed)| {
-        let start = Instant::now();
-        black_box(x25519(black_box(scalar), &point));
-        (start.elapsed().as_nanos(), *is_fixed)
-    }));
+    let inputs: Vec<_> = (0..RUNS)
+        .map(|_| match random.bool() {
+            true => (fixed, true),
+            false => (random_bytes(&mut random), false),
+        })
+        .collect();
+    let mut runs: Vec<_> = inputs
+        .iter()
+        .map(|(scalar, is_fixed)| {
+            let start = Instant::now();
+            black_box(x25519(black_box(scalar), &point));
+            (start.elapsed().as_nanos(), *is_fixed)
+        })
+        .collect();
     // A stable sort keeps equal times in their random order.
     runs.sort_by_key(|(time, _)| *time);
     runs
@@ -64,11 +69,11 @@ fn sorted_runs(x25519: impl Fn(&Bytes, &Bytes) -> Bytes, fixed: Bytes) -> Vec<(u
 
 fn welch_t(runs: &[(u128, bool)]) -> f64 {
     let [fixed, random] = [true, false].map(|class| {
-        let times = Vec::from_iter(
-            runs.iter()
-                .filter(|run| run.1 == class)
-                .map(|run| run.0 as f64),
-        );
+        let times: Vec<_> = runs
+            .iter()
+            .filter(|run| run.1 == class)
+            .map(|run| run.0 as f64)
+            .collect();
         let count = times.len() as f64;
         let mean = times.iter().sum::<f64>() / count;
         let variance = times.iter().map(|time| (time - mean).powi(2)).sum::<f64>() / (count - 1.0);

@@ -84,7 +84,11 @@ impl Mint {
             assert!(signer.wait_ready(Duration::from_secs(60)));
             match made.try_recv() {
                 Ok(endorsement) => break Record::new(endorsement, self.identity.chain().to_vec()),
-                Err(_) => drop(signer.sign(b"spend a key", None).unwrap()),
+                Err(_) => drop(
+                    signer
+                        .sign_for(b"spend a key", &Default::default())
+                        .unwrap(),
+                ),
             }
         };
         std::iter::repeat_with(next).take(count).collect()
