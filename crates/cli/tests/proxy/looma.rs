@@ -7,7 +7,7 @@ use std::thread;
 
 use weftls::pki::Algorithm;
 
-use crate::released::{TODAY, released};
+use crate::released::{TODAY, released, tap};
 use crate::support::*;
 
 const LOOMA: &str = r#"handshakes_total{result="ok",peer_auth="looma"#;
@@ -41,6 +41,46 @@ fn a_pair_that_has_met_needs_at_most_6300_bytes() {
         totals.recv().unwrap()
     });
     assert!(first > 26_000 && second <= 6_300, "{first}, {second}");
+}
+
+#[test]
+#[ignore = "needs unshare"]
+fn a_machine_whose_copies_would_go_unnoticed_sends_no_token_and_promises_nothing() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    site.write(
+        "blind",
+        "mount -t tmpfs none /sys && mount -t tmpfs none /dev && exec \"$@\"",
+    );
+    let start = |role: &str, line: &str, is_blind: bool| {
+        let line = format!("{role} {line} {} {}", identity(role), Proxy::FLAGS);
+        if !is_blind {
+            return Proxy::start(site.weftls(&line));
+        }
+        let mut command = site.command("unshare", "-rm sh blind");
+        command.arg(TODAY).args(line.split_whitespace());
+        command.env_remove("WEFTLS_NEVER_CLONED");
+        Proxy::start(command)
+    };
+    let is_token = |values: &[u8]| {
+        values
+            .chunks(2)
+            .all(|pair| matches!(pair, [0xFE, 0x40..0x80]))
+    };
+    for blind in [[false, false], [true, false], [false, true]] {
+        let (tap, call) = tap();
+        let line = format!("--target {} --allow-cn client", backend.address());
+        let server = start("server", &line, blind[0]);
+        let client = start("client", &format!("--target {}", tap.address()), blind[1]);
+        let tokens = [(); 3].map(|()| call(&client, &server).windows(44).any(is_token));
+        let both_see = blind == [false; 2];
+        assert_eq!(tokens, [false, both_see, both_see], "{blind:?}");
+        for proxy in [&server, &client] {
+            for what in ["chains", "endorsements"] {
+                let omitted = proxy.metric(&format!("looma_{what}_omitted_total"));
+                assert_eq!(omitted > 0.0, both_see, "{blind:?}");
+            }
+        }
+    }
 }
 
 #[test]

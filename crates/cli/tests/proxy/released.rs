@@ -90,7 +90,7 @@ fn either_client_survives_mixed_replicas_and_todays_server_answers_no_id() {
 }
 
 /// A relay, and a way to make one call from a client through it to a server. That gives the hello.
-fn tap() -> (Backend, impl Fn(&Proxy, &Proxy) -> Vec<u8>) {
+pub(crate) fn tap() -> (Backend, impl Fn(&Proxy, &Proxy) -> Vec<u8>) {
     let (tap, accept) = Backend::manual();
     let pipe = |mut from: &TcpStream, mut to: &TcpStream| {
         io::copy(&mut from, &mut to).unwrap();
