@@ -1,13 +1,15 @@
 //! Our view of an ML-DSA key.
 //!
 //! The host's keys stay OpenSSL's. OpenSSL gives us a copy when one first signs or verifies, and
-//! frees the copy with the original.
+//! frees the copy with the original. Rarely, it has us make a key for the host: see `PREFERENCES`.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use aws_lc_rs::encoding::AsRawBytes;
+use aws_lc_rs::signature::{KeyPair, PqdsaKeyPair};
 use weftls_os::ForkLocal;
 use zeroize::Zeroizing;
 
@@ -19,6 +21,7 @@ use crate::sys::abi::Selection;
 use crate::sys::connection::Connection;
 use crate::sys::crypto::HostKey;
 use crate::sys::params::{Param, Params, Questions};
+use crate::sys::stack::with_room;
 use crate::sys::stock::StockKey;
 
 #[derive(Clone)]
@@ -30,27 +33,69 @@ pub(crate) struct Key {
 impl Key {
     /// The key with these values, or else the one that [`Self::give_twin_to`] is handing over.
     pub(crate) fn import(kind: &MlDsa, selection: Selection, values: Params<'_>) -> Option<Self> {
-        let level = kind.level;
-        let Some(public) = values.octets(PUBLIC) else {
-            return IN_TRANSIT
-                .with(Lasting::take)
-                .filter(|key| key.level().name == level.name);
-        };
-        let secret = |name| {
-            let value = values.octets(name).filter(|_| selection.private())?;
-            Some(Zeroizing::new(value.to_vec()))
-        };
-        (public.len() == level.public_len.into()).then(|| Self {
+        let secret = |name| values.octets(name).filter(|_| selection.private());
+        match (values.octets(PUBLIC), secret(PRIVATE), secret(SEED)) {
+            (Some(public), private, seed) if private.is_some() || seed.is_none() => {
+                Self::new(kind, public, private, seed)
+            }
+            (None, None, None) => {
+                (IN_TRANSIT.with(Lasting::take)).filter(|key| key.level().name == kind.level.name)
+            }
+            (public, private, seed) => {
+                let whole = Self::complete(kind, private, seed)?;
+                public
+                    .is_none_or(|public| public == whole.public())
+                    .then_some(whole)
+            }
+        }
+    }
+
+    /// Derives the rest of a key from its private part, or else from its seed.
+    pub(crate) fn complete(
+        kind: &MlDsa,
+        private: Option<&[u8]>,
+        seed: Option<&[u8]>,
+    ) -> Option<Self> {
+        with_room(|| {
+            let pair = match private {
+                Some(private) => PqdsaKeyPair::from_raw_private_key(kind.level.signing, private),
+                None => PqdsaKeyPair::from_seed(kind.level.signing, seed?),
+            };
+            let pair = pair.ok()?;
+            let private = pair.private_key().as_raw_bytes().ok()?;
+            Self::new(
+                kind,
+                pair.public_key().as_ref(),
+                Some(private.as_ref()),
+                seed,
+            )
+        })?
+    }
+
+    fn new(
+        kind: &MlDsa,
+        public: &[u8],
+        private: Option<&[u8]>,
+        seed: Option<&[u8]>,
+    ) -> Option<Self> {
+        let copy = |secret: &[u8]| Zeroizing::new(secret.to_vec());
+        (public.len() == kind.level.public_len.into()).then(|| Self {
             material: Arc::new(Material {
                 kind: kind.clone(),
-                spki: level.spki(public),
-                private: secret(PRIVATE),
-                seed: secret(SEED),
+                spki: kind.level.spki(public),
+                private: private.map(copy),
+                seed: seed.map(copy),
                 stock: ForkLocal::empty(),
                 has_been_used: false.into(),
             }),
             twin: None,
         })
+    }
+
+    /// A copy with only the selected parts, and never with a permit.
+    pub(crate) fn duplicate(&self, selection: Selection) -> Option<Self> {
+        let values: Vec<_> = self.values(selection).chain([Param::END]).collect();
+        Self::import(&self.material.kind, selection, Params::new(&values))
     }
 
     /// The key with which a connection would sign. `None` if that signature would not come to us,
@@ -65,7 +110,7 @@ impl Key {
     /// Called whenever a signature begins, so that [`Self::of`] learns the key.
     pub(crate) fn note_use(&self) {
         if IS_WANTED.get() {
-            IN_TRANSIT.with(|it| it.put(self.clone()));
+            IN_TRANSIT.with(|place| place.put(self.clone()));
         }
     }
 
@@ -85,7 +130,7 @@ impl Key {
             material: self.material.clone(),
             twin: Some(Arc::new(Twin { permit, original })),
         };
-        IN_TRANSIT.with(|it| it.put(twin));
+        IN_TRANSIT.with(|place| place.put(twin));
         let is_replaced = connection.replace_own_key(self.level().name);
         IN_TRANSIT.with(Lasting::take);
         is_replaced.then_some(())
@@ -113,7 +158,8 @@ impl Key {
     /// The same key in OpenSSL's own form, which is slow to make and so is made only when needed.
     pub(crate) fn stock(&self) -> Option<Arc<StockKey>> {
         let import = |_: Option<&_>| {
-            let values = Vec::from_iter(self.values(Selection::KEY_PAIR).chain([Param::END]));
+            let values = self.values(Selection::KEY_PAIR).chain([Param::END]);
+            let values: Vec<_> = values.collect();
             let mut key = self.material.kind.keys.empty()?;
             key.import(Selection::KEY_PAIR, Params::new(&values))?;
             Some(Arc::new(key))
@@ -149,17 +195,16 @@ impl Key {
     }
 
     fn parts(&self, selection: Selection) -> impl Iterator<Item = (&'static CStr, &[u8])> {
-        let Material {
-            spki,
-            private,
-            seed,
-            ..
-        } = &*self.material;
-        let public = &spki[spki.len() - usize::from(self.level().public_len)..];
+        let Material { private, seed, .. } = &*self.material;
         let secrets = [(PRIVATE, private), (SEED, seed)].into_iter();
         let secrets = secrets.filter(move |_| selection.private());
         let secrets = secrets.filter_map(|(name, value)| Some((name, &value.as_ref()?[..])));
-        secrets.chain(selection.public().then_some((PUBLIC, public)))
+        secrets.chain(selection.public().then_some((PUBLIC, self.public())))
+    }
+
+    fn public(&self) -> &[u8] {
+        let spki = self.spki();
+        &spki[spki.len() - usize::from(self.level().public_len)..]
     }
 }
 

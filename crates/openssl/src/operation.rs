@@ -62,7 +62,7 @@ impl Operation {
             self.stock = Some(self.kind.scheme.operation(key.stock()?)?);
         }
         self.begun = Some((key, purpose));
-        (self.stock.as_mut()).map_or(Some(()), |it| it.begin(purpose, digest, options))
+        (self.stock.as_mut()).map_or(Some(()), |stock| stock.begin(purpose, digest, options))
     }
 
     pub(crate) fn sign(&mut self, message: &[u8], output: Output<'_>) -> Option<()> {

@@ -8,15 +8,17 @@ use crate::level::{LEVELS, Level};
 use crate::settings::Settings;
 use crate::share::hqc_groups;
 use crate::sys::crypto::LibraryContext;
-use crate::sys::stock::{DefaultProvider, KeyType, Scheme};
+use crate::sys::stock::{DefaultProvider, Kem, KeyType, Scheme};
 
 pub(crate) struct Provider {
     pub(crate) settings: Settings,
     pub(crate) library: LibraryContext,
+    pub(crate) stock: DefaultProvider,
     /// In the order of [`LEVELS`].
     pub(crate) ml_dsa: Vec<MlDsa>,
     /// OpenSSL's own `X25519MLKEM768`.
     pub(crate) hybrid: Arc<KeyType>,
+    pub(crate) hybrid_kem: Kem,
     /// The groups of each new context, unless they stay libssl's.
     pub(crate) groups: Option<CString>,
 }
@@ -56,8 +58,8 @@ impl Provider {
         let ml_dsa = ml_dsa.collect::<Option<_>>();
         let ml_dsa =
             ml_dsa.ok_or("this OpenSSL has no ML-DSA, or one with functions that are new")?;
-        let hybrid = stock.key_type(c"X25519MLKEM768");
-        let hybrid = hybrid.ok_or("this OpenSSL has no X25519MLKEM768")?;
+        let hybrid = (stock.key_type(c"X25519MLKEM768")).zip(stock.kem(c"X25519MLKEM768"));
+        let (hybrid, hybrid_kem) = hybrid.ok_or("this OpenSSL has no X25519MLKEM768")?;
 
         // On processors that lack our own back ends, every process would have to wait for aws-lc's
         // generator to start.
@@ -75,6 +77,8 @@ impl Provider {
             library,
             ml_dsa,
             hybrid,
+            hybrid_kem,
+            stock,
         })
     }
 
@@ -148,7 +152,10 @@ fn is_preferred(library: LibraryContext) -> bool {
 
 /// OpenSSL picks the implementation that meets most of these. Ours meet two more than its own, so
 /// that a host's own wish, such as `?provider=default`, makes no tie. The last keeps OpenSSL's
-/// manager of ML-DSA keys ahead of ours, or libssl would drop the ML-DSA schemes.
+/// manager of ML-DSA keys ahead of ours.
+///
+/// Once OpenSSL has emptied its cache of such choices, it may settle on whichever implementation it
+/// happens to need first. So our managers and our KEM have to serve every key, however rarely.
 const PREFERENCES: [&str; 3] = [
     "?weftls.prefer=yes",
     "?weftls.insist=yes",

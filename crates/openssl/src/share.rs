@@ -15,11 +15,17 @@ pub(crate) fn hqc_groups() -> impl Iterator<Item = Group> {
     (Group::ALL.iter().copied()).filter(|group| !Group::STANDARD.contains(group))
 }
 
+#[derive(Clone)]
 pub(crate) enum ShareKey {
     Handshake(Arc<Share>),
-    /// An `X25519MLKEM768` key that is not for TLS. Only these can be exported whole, which is how
-    /// they reach OpenSSL's own KEM.
-    Stock(StockKey),
+    /// An `X25519MLKEM768` key that is not for TLS. Only these can be exported whole.
+    Stock(Arc<StockKey>),
+}
+
+impl From<StockKey> for ShareKey {
+    fn from(key: StockKey) -> Self {
+        Self::Stock(Arc::new(key))
+    }
 }
 
 /// A key that is about to be made.
@@ -54,7 +60,7 @@ impl Order {
     pub(crate) fn fill(&self) -> Option<ShareKey> {
         let Some(group) = self.group else {
             let stock = (!self.is_hqc).then_some(&self.provider.hybrid)?;
-            return stock.generate(self.selection).map(ShareKey::Stock);
+            return stock.generate(self.selection).map(ShareKey::from);
         };
         // A server asks for an empty key, and puts the client's share in it.
         let offer = match self.selection.private() {
@@ -90,7 +96,7 @@ impl Share {
 
     pub(crate) fn has(&self, selection: Selection) -> bool {
         (!selection.public() || self.public.is_some())
-            && (!selection.private() || self.offer.lock().is_ok_and(|it| it.is_some()))
+            && (!selection.private() || self.offer.lock().is_ok_and(|offer| offer.is_some()))
     }
 
     pub(crate) fn export(&self, selection: Selection, to: &Receiver) -> Option<()> {

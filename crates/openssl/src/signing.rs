@@ -89,7 +89,11 @@ impl<T: Clone> Supplies<T> {
         if supply.signer.is_some() || supply.demand < threshold {
             return supply.signer.clone();
         }
-        let signers = self.0.values().filter(|it| it.signer.is_some()).count();
+        let signers = self
+            .0
+            .values()
+            .filter(|supply| supply.signer.is_some())
+            .count();
         let supply = self.0.get_mut(&id)?;
         // If it cannot start now, it tries again after as much demand.
         supply.demand = 0;

@@ -20,7 +20,7 @@ pub(crate) struct Expected {
 
 impl Expected {
     pub(crate) fn announce(self) {
-        EXPECTED.with(|it| it.put(self));
+        EXPECTED.with(|place| place.put(self));
     }
 
     /// Every verification takes it, so it can serve only one.
@@ -49,7 +49,7 @@ impl Expected {
         let peer = Peer::new(OwnerId::from_spki(spki), set, level.strength, &by_owner);
         let verified = instance().verify(&peer, message, signature);
         verified
-            .map(|it| it.proof())
+            .map(|verified| verified.proof())
             .map_err(|error| error.to_string())
     }
 }
@@ -83,7 +83,9 @@ pub(crate) fn instance() -> &'static Arc<Instance> {
 
 /// True for a minute after a sound signature was refused because the two clocks differ.
 pub(crate) fn clock_is_in_doubt() -> bool {
-    INSTANCE.get().is_some_and(|it| !it.accepts_looma())
+    INSTANCE
+        .get()
+        .is_some_and(|instance| !instance.accepts_looma())
 }
 
 static INSTANCE: OnceBox<Arc<Instance>> = OnceBox::new();

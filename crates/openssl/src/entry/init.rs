@@ -128,7 +128,7 @@ extern "C" fn algorithms(
 ) -> *const Algorithm {
     let list = guard(|| {
         let kinds = [operation::KEYMGMT, operation::SIGNATURE, operation::KEM];
-        let index = kinds.iter().position(|it| *it == kind)?;
+        let index = kinds.iter().position(|known| *known == kind)?;
         let settings = &context.provider()?.settings;
         let lists = context
             .algorithms
@@ -187,6 +187,10 @@ unsafe extern "C" fn capabilities(
         match name?.to_bytes() {
             b"TLS-GROUP" if provider.settings.hqc => offer_groups(&receiver),
             b"TLS-SIGALG" => {
+                // libssl takes a scheme only from the provider whose key manager it finds.
+                if provider.settings.needs_ml_dsa() {
+                    provider.stock.offer_schemes(&receiver);
+                }
                 hooks::expect_context(provider, callback as *const c_void)?;
                 provider
                     .verifies_looma()

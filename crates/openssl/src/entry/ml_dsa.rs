@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use zeroize::Zeroizing;
+
 use super::context::Context;
 use super::guard::{free, guard, object, status, table, truth};
 use crate::key::{Key, PRIVATE, PUBLIC, SEED};
@@ -26,10 +28,18 @@ pub(super) fn tables() -> [(&'static CStr, Table, Table); 3] {
 struct Tables<const LEVEL: usize>;
 
 impl<const LEVEL: usize> Tables<LEVEL> {
-    // SAFETY: a key is a `KeyData`. OpenSSL shares one between threads only after its import.
+    // SAFETY: a key is a `KeyData`, and a generator is an `Order`. OpenSSL shares a key between
+    // threads only after its import.
     const KEYS: Table = table!(unsafe {
         keymgmt::NEW => new_key::<LEVEL>,
         keymgmt::FREE => free::<KeyData>,
+        keymgmt::GEN_INIT => new_order::<LEVEL>,
+        keymgmt::GEN_SET_PARAMS => set_order,
+        keymgmt::GEN_SETTABLE_PARAMS => order_settable,
+        keymgmt::GEN => fill_order,
+        keymgmt::GEN_CLEANUP => free::<Order>,
+        keymgmt::DUP => duplicate_key,
+        keymgmt::VALIDATE => validate,
         keymgmt::IMPORT => import,
         keymgmt::IMPORT_TYPES => parts,
         keymgmt::EXPORT => export,
@@ -87,6 +97,71 @@ extern "C" fn new_key<const LEVEL: usize>(context: &Context) -> Option<Box<KeyDa
         let kind = context.provider()?.ml_dsa[LEVEL].clone();
         Some(KeyData { kind, key: None })
     })
+}
+
+/// A key that is about to be made.
+struct Order {
+    kind: MlDsa,
+    /// The host may choose it.
+    seed: Option<Zeroizing<Vec<u8>>>,
+}
+
+extern "C" fn new_order<const LEVEL: usize>(
+    context: &Context,
+    _: Selection,
+    values: Params<'_>,
+) -> Option<Box<Order>> {
+    object(|| {
+        let kind = context.provider()?.ml_dsa[LEVEL].clone();
+        let seed = values.octets(SEED).map(|seed| seed.to_vec().into());
+        Some(Order { kind, seed })
+    })
+}
+
+extern "C" fn set_order(order: Option<&mut Order>, values: Params<'_>) -> c_int {
+    status(|| {
+        if let Some(seed) = values.octets(SEED) {
+            order?.seed = Some(seed.to_vec().into());
+        }
+        Some(())
+    })
+}
+
+extern "C" fn order_settable(_order: Opaque, _: &Context) -> Params<'static> {
+    Params::new(const { &[Param::describe(SEED, OCTETS), Param::END] })
+}
+
+extern "C" fn fill_order(
+    order: Option<&mut Order>,
+    _progress: Opaque,
+    _: Opaque,
+) -> Option<Box<KeyData>> {
+    object(|| {
+        let Order { kind, seed } = order?;
+        let mut fresh = Zeroizing::new(vec![0; 32]);
+        weftls_os::fill_random(&mut fresh).ok()?;
+        let key = Key::complete(kind, None, Some(&seed.take().unwrap_or(fresh)))?;
+        Some(KeyData {
+            kind: kind.clone(),
+            key: Some(key),
+        })
+    })
+}
+
+extern "C" fn duplicate_key(data: Option<&KeyData>, selection: Selection) -> Option<Box<KeyData>> {
+    object(|| {
+        let KeyData { kind, key } = data?;
+        let key = key.as_ref().and_then(|key| key.duplicate(selection));
+        Some(KeyData {
+            kind: kind.clone(),
+            key,
+        })
+    })
+}
+
+/// OpenSSL's own manager imports only a key whose parts belong together.
+extern "C" fn validate(data: Option<&KeyData>, selection: Selection, _depth: c_int) -> c_int {
+    truth(|| Some(data?.key.as_ref()?.stock()?.has(selection)))
 }
 
 extern "C" fn import(

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::guard::{free, object, status, table, truth};
-use crate::share::{ENCODED, Order, Share, ShareKey};
-use crate::sys::abi::{self, Dispatch, Opaque, Output, Selection, keymgmt};
+use crate::provider::Provider;
+use crate::share::{ENCODED, Order, ShareKey};
+use crate::sys::abi::{self, Dispatch, Opaque, Output, Selection, kem, keymgmt};
 use crate::sys::params::{Callback, INTEGER, OCTETS, Param, Params, Questions, Receiver, TEXT};
 
 macro_rules! key_manager {
@@ -41,18 +42,18 @@ pub(super) const HQC_KEYS: &[Dispatch] = key_manager!(true);
 
 // SAFETY: a context is an `Exchange`. Its key comes from this provider's manager of the same name.
 pub(super) const KEM: &[Dispatch] = table!(unsafe {
-    1 => new_exchange,     // NEWCTX
-    2 => begin,            // ENCAPSULATE_INIT
-    3 => encapsulate,      // ENCAPSULATE
-    4 => begin,            // DECAPSULATE_INIT
-    5 => decapsulate,      // DECAPSULATE
-    6 => free::<Exchange>, // FREECTX
+    kem::NEWCTX => new_exchange,
+    kem::ENCAPSULATE_INIT => begin,
+    kem::ENCAPSULATE => encapsulate,
+    kem::DECAPSULATE_INIT => begin,
+    kem::DECAPSULATE => decapsulate,
+    kem::FREECTX => free::<Exchange>,
 });
 
 extern "C" fn new_key<const IS_HQC: bool>(context: &Context) -> Option<Box<ShareKey>> {
     object(|| {
         let provider = context.provider().filter(|_| !IS_HQC)?;
-        provider.hybrid.empty().map(ShareKey::Stock)
+        provider.hybrid.empty().map(ShareKey::from)
     })
 }
 
@@ -89,7 +90,7 @@ extern "C" fn describe(key: Option<&ShareKey>, questions: Questions<'_>) -> c_in
 extern "C" fn set(key: Option<&mut ShareKey>, values: Params<'_>) -> c_int {
     status(|| match key? {
         ShareKey::Handshake(share) => Arc::get_mut(share)?.set(values),
-        ShareKey::Stock(key) => key.set(values),
+        ShareKey::Stock(key) => Arc::get_mut(key)?.set(values),
     })
 }
 
@@ -100,7 +101,7 @@ extern "C" fn import(
 ) -> c_int {
     status(|| match key? {
         ShareKey::Handshake(_) => None,
-        ShareKey::Stock(key) => key.import(selection, values),
+        ShareKey::Stock(key) => Arc::get_mut(key)?.import(selection, values),
     })
 }
 
@@ -122,7 +123,7 @@ extern "C" fn duplicate(key: Option<&ShareKey>, selection: Selection) -> Option<
     object(|| match key? {
         // The copy shares the private key, which can still be used only once.
         ShareKey::Handshake(share) => Some(ShareKey::Handshake(share.clone())),
-        ShareKey::Stock(key) => key.duplicate(selection).map(ShareKey::Stock),
+        ShareKey::Stock(key) => key.duplicate(selection).map(ShareKey::from),
     })
 }
 
@@ -173,10 +174,19 @@ extern "C" fn parts(_: Selection) -> Params<'static> {
     Params::new(LIST)
 }
 
-struct Exchange(Option<Arc<Share>>);
+struct Exchange {
+    provider: Arc<Provider>,
+    key: Option<ShareKey>,
+}
 
-extern "C" fn new_exchange(_: &Context) -> Option<Box<Exchange>> {
-    object(|| Some(Exchange(None)))
+extern "C" fn new_exchange(context: &Context) -> Option<Box<Exchange>> {
+    object(|| {
+        let provider = context.provider()?.clone();
+        Some(Exchange {
+            provider,
+            key: None,
+        })
+    })
 }
 
 extern "C" fn begin(
@@ -185,10 +195,7 @@ extern "C" fn begin(
     _: Params<'_>,
 ) -> c_int {
     status(|| {
-        let ShareKey::Handshake(share) = key? else {
-            return None;
-        };
-        exchange?.0 = Some(share.clone());
+        exchange?.key = Some(key?.clone());
         Some(())
     })
 }
@@ -204,7 +211,11 @@ unsafe extern "C" fn encapsulate(
         // SAFETY: each length comes in as the size of its buffer.
         let (answer, secret) =
             unsafe { (output(answer, answer_len?), output(secret, secret_len?)) };
-        exchange?.0.as_ref()?.encapsulate(answer, secret)
+        let Exchange { provider, key } = exchange?;
+        match key.as_ref()? {
+            ShareKey::Handshake(share) => share.encapsulate(answer, secret),
+            ShareKey::Stock(key) => provider.hybrid_kem.encapsulate(key, answer, secret),
+        }
     })
 }
 
@@ -219,7 +230,11 @@ unsafe extern "C" fn decapsulate(
         // SAFETY: each length comes in as the size of its buffer.
         let (answer, secret) =
             unsafe { (abi::bytes(answer, answer_len), output(secret, secret_len?)) };
-        exchange?.0.as_ref()?.decapsulate(answer, secret)
+        let Exchange { provider, key } = exchange?;
+        match key.as_ref()? {
+            ShareKey::Handshake(share) => share.decapsulate(answer, secret),
+            ShareKey::Stock(key) => provider.hybrid_kem.decapsulate(key, answer, secret),
+        }
     })
 }
 

@@ -185,12 +185,25 @@ pub(crate) mod keymgmt {
     pub(crate) const SET_PARAMS: c_int = 13;
     pub(crate) const SETTABLE_PARAMS: c_int = 14;
     pub(crate) const HAS: c_int = 21;
+    pub(crate) const VALIDATE: c_int = 22;
     pub(crate) const MATCH: c_int = 23;
     pub(crate) const IMPORT: c_int = 40;
     pub(crate) const IMPORT_TYPES: c_int = 41;
     pub(crate) const EXPORT: c_int = 42;
     pub(crate) const EXPORT_TYPES: c_int = 43;
     pub(crate) const DUP: c_int = 44;
+}
+
+/// The functions of a KEM.
+pub(crate) mod kem {
+    use std::ffi::c_int;
+
+    pub(crate) const NEWCTX: c_int = 1;
+    pub(crate) const ENCAPSULATE_INIT: c_int = 2;
+    pub(crate) const ENCAPSULATE: c_int = 3;
+    pub(crate) const DECAPSULATE_INIT: c_int = 4;
+    pub(crate) const DECAPSULATE: c_int = 5;
+    pub(crate) const FREECTX: c_int = 6;
 }
 
 /// The functions of a signature algorithm.

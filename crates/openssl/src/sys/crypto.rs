@@ -7,7 +7,7 @@ use once_cell::race::OnceBox;
 
 use super::abi::{self, Algorithm, Opaque, Output, Selection, functions};
 use super::library::{Library, base_of};
-use super::params::Params;
+use super::params::{Callback, Params};
 
 /// The one libcrypto that we serve in this process.
 pub(crate) struct Crypto {
@@ -231,6 +231,8 @@ functions! {
             fn(Opaque, unsafe extern "C" fn(Opaque, Opaque) -> c_int, Opaque) -> c_int;
         provider_name[c"OSSL_PROVIDER_get0_name"]: fn(Opaque) -> Text;
         provider_context[c"OSSL_PROVIDER_get0_provider_ctx"]: fn(Opaque) -> Opaque;
+        provider_capabilities[c"OSSL_PROVIDER_get_capabilities"]:
+            fn(Opaque, Text, Callback, Opaque) -> c_int;
         provider_algorithms[c"OSSL_PROVIDER_query_operation"]:
             fn(Opaque, c_int, &mut c_int) -> *const Algorithm;
         certificates_key[c"X509_get0_pubkey"]: fn(Opaque) -> Opaque;

@@ -80,7 +80,7 @@ impl<'a> Params<'a> {
 
     pub(crate) fn has_nothing_but(self, key: &CStr) -> bool {
         // SAFETY: the list is well formed.
-        unsafe { locate(self.0, |it| it != key) }.is_none()
+        unsafe { locate(self.0, |name| name != key) }.is_none()
     }
 
     pub(crate) fn octets(self, key: &CStr) -> Option<&'a [u8]> {
@@ -94,7 +94,7 @@ impl<'a> Params<'a> {
     fn value(self, key: &CStr, kind: c_uint) -> Option<&'a [u8]> {
         // SAFETY: the list is well formed, and a string has `size` bytes.
         unsafe {
-            let param = &*locate(self.0, |it| it == key)?;
+            let param = &*locate(self.0, |name| name == key)?;
             (param.kind == kind).then(|| abi::bytes(param.data.cast(), param.size))
         }
     }
@@ -162,7 +162,7 @@ impl Questions<'_> {
 
     fn find(&mut self, key: &CStr) -> Option<&mut Param<'_>> {
         // SAFETY: the list is well formed, and OpenSSL has lent it for writing.
-        unsafe { locate(self.0, |it| it == key).map(|param| &mut *param.cast_mut().cast()) }
+        unsafe { locate(self.0, |name| name == key).map(|param| &mut *param.cast_mut().cast()) }
     }
 }
 
@@ -182,7 +182,7 @@ impl Receiver {
     }
 
     pub(crate) fn send<'a>(&self, values: impl IntoIterator<Item = Param<'a>>) -> Option<()> {
-        let list = Vec::from_iter(values.into_iter().chain([Param::END]));
+        let list: Vec<_> = values.into_iter().chain([Param::END]).collect();
         // SAFETY: the list is well formed, and `new` was promised the rest.
         (unsafe { (self.callback)(Params::new(&list), self.argument) } > 0).then_some(())
     }

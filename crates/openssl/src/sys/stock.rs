@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::abi::{self, Dispatch, Opaque, Output, Selection, functions};
-use super::abi::{keymgmt, operation, signature};
+use super::abi::{kem, keymgmt, operation, signature};
 use super::crypto::LibraryContext;
 use super::params::{Callback, Params, Questions, Receiver};
 
@@ -81,6 +81,23 @@ impl DefaultProvider {
         })
     }
 
+    /// Tells `to` of the default provider's signature schemes, as if they were ours.
+    pub(crate) fn offer_schemes(self, to: &Receiver) {
+        let capabilities = self.library.crypto.call.provider_capabilities;
+        // SAFETY: the provider is alive, and the argument is the callback's.
+        unsafe { capabilities(self.raw, c"TLS-SIGALG".as_ptr(), to.callback, to.argument) };
+    }
+
+    pub(crate) fn kem(self, name: &CStr) -> Option<Kem> {
+        let table = self.table(operation::KEM, name)?;
+        // SAFETY: a KEM's functions have the types that their numbers imply.
+        let call = unsafe { KemFunctions::find(|id| Dispatch::find(table, id)) }?;
+        Some(Kem {
+            provider: self,
+            call,
+        })
+    }
+
     fn table(self, operation: c_int, name: &CStr) -> Option<&'static [Dispatch]> {
         // SAFETY: the default provider's lists are static, and end in an entry with no names.
         unsafe {
@@ -88,7 +105,7 @@ impl DefaultProvider {
             let mut algorithm = (call.provider_algorithms)(self.raw, operation, &mut 0);
             loop {
                 let names = abi::text(algorithm.as_ref()?.names)?.to_bytes();
-                if (names.split(|byte| *byte == b':')).any(|it| it == name.to_bytes()) {
+                if (names.split(|byte| *byte == b':')).any(|alias| alias == name.to_bytes()) {
                     return Some(Dispatch::table((*algorithm).functions));
                 }
                 algorithm = algorithm.add(1);
@@ -193,6 +210,64 @@ impl Drop for StockKey {
     }
 }
 
+/// One of the default provider's KEMs. Its keys must be of the type that has its name.
+pub(crate) struct Kem {
+    provider: DefaultProvider,
+    call: KemFunctions,
+}
+
+impl Kem {
+    pub(crate) fn encapsulate(
+        &self,
+        key: &StockKey,
+        answer: Output<'_>,
+        secret: Output<'_>,
+    ) -> Option<()> {
+        // SAFETY: here and below, the key outlives the context, and each length is that of its buffer.
+        self.with_context(|raw| unsafe {
+            succeeded((self.call.encapsulate_init)(raw, key.raw, Params::NONE))?;
+            succeeded((self.call.encapsulate)(
+                raw,
+                answer.data,
+                answer.len,
+                secret.data,
+                secret.len,
+            ))
+        })
+    }
+
+    pub(crate) fn decapsulate(
+        &self,
+        key: &StockKey,
+        answer: &[u8],
+        secret: Output<'_>,
+    ) -> Option<()> {
+        // SAFETY: as above.
+        self.with_context(|raw| unsafe {
+            succeeded((self.call.decapsulate_init)(raw, key.raw, Params::NONE))?;
+            succeeded((self.call.decapsulate)(
+                raw,
+                secret.data,
+                secret.len,
+                answer.as_ptr(),
+                answer.len(),
+            ))
+        })
+    }
+
+    fn with_context(&self, work: impl FnOnce(Opaque) -> Option<()>) -> Option<()> {
+        // SAFETY: the context is used only if it was made, and is freed once.
+        unsafe {
+            let raw = (self.call.new)(self.provider.context());
+            (!raw.is_null()).then(|| {
+                let outcome = work(raw);
+                (self.call.free)(raw);
+                outcome
+            })?
+        }
+    }
+}
+
 /// One of the default provider's signature algorithms.
 pub(crate) struct Scheme {
     provider: DefaultProvider,
@@ -215,7 +290,7 @@ impl Scheme {
     }
 
     pub(crate) fn settable(&self, operation: Option<&StockOperation>) -> Params<'static> {
-        let raw = operation.map_or(ptr::null_mut(), |it| it.raw);
+        let raw = operation.map_or(ptr::null_mut(), |operation| operation.raw);
         // SAFETY: as above.
         unsafe { (self.call.settable)(raw, self.provider.context()) }
     }
@@ -351,6 +426,17 @@ functions! {
     /// ML-DSA's keys do without this one.
     struct ChangeFunction by c_int {
         set_params[keymgmt::SET_PARAMS]: fn(Opaque, Params<'_>) -> c_int;
+    }
+}
+
+functions! {
+    struct KemFunctions by c_int {
+        new[kem::NEWCTX]: fn(Opaque) -> Opaque;
+        free[kem::FREECTX]: fn(Opaque);
+        encapsulate_init[kem::ENCAPSULATE_INIT]: fn(Opaque, Opaque, Params<'_>) -> c_int;
+        encapsulate[kem::ENCAPSULATE]: fn(Opaque, *mut u8, &mut usize, *mut u8, &mut usize) -> c_int;
+        decapsulate_init[kem::DECAPSULATE_INIT]: fn(Opaque, Opaque, Params<'_>) -> c_int;
+        decapsulate[kem::DECAPSULATE]: fn(Opaque, *mut u8, &mut usize, Bytes, usize) -> c_int;
     }
 }
 

@@ -53,6 +53,14 @@ fn a_second_hello_lists_what_the_first_did() {
     site().run("default", "host retry");
 }
 
+#[test]
+#[ignore = "needs OpenSSL 3.5, 3.6 and 4"]
+fn everything_works_whichever_implementation_openssl_has_cached() {
+    for site in VERSIONS.map(site_on) {
+        site.run("eager", "host cache");
+    }
+}
+
 fn run_scenarios(version: &str, wrapper: &str) {
     let site = site_on(version);
     site.issue("other", "");

@@ -62,6 +62,7 @@ void outside_tls(void);
 void under_another_default_library_context(void);
 
 /* Each needs a process to itself. */
+void emptied_cache(void);
 void retried_hello(void);
 void forks(void);
 void filtered(void);

@@ -3,6 +3,7 @@
  *   host scenarios                              runs every scenario, in memory
  *   host forks                                  forks while the provider's threads work
  *   host filtered                               shakes hands under a system call filter
+ *   host cache                                  carries on after OpenSSL has emptied its cache of algorithms
  *   host retry                                  answers a HelloRetryRequest late
  *   host serve IDENTITY [postgres]              prints its port, and reports one connection
  *   host connect IDENTITY PORT [postgres|mqtt]  reports one connection
@@ -136,6 +137,8 @@ int main(int count, char **words) {
         return forks(), 0;
     if (strcmp(command, "filtered") == 0)
         return filtered(), 0;
+    if (strcmp(command, "cache") == 0)
+        return emptied_cache(), 0;
     if (strcmp(command, "retry") == 0)
         return retried_hello(), 0;
     if (strcmp(command, "time") == 0 && count == 5)

@@ -135,6 +135,52 @@ static void a_key_share_is_used_once(void) {
     EVP_PKEY_free(key);
 }
 
+static EVP_PKEY *grow_from_a_seed(OSSL_LIB_CTX *library) {
+    static unsigned char seed[32] = {7};
+    OSSL_PARAM values[] = {OSSL_PARAM_octet_string("seed", seed, sizeof seed), OSSL_PARAM_END};
+    EVP_PKEY_CTX *maker = EVP_PKEY_CTX_new_from_name(library, "ML-DSA-44", NULL);
+    EVP_PKEY *grown = NULL, *imported = NULL;
+    CHECK(EVP_PKEY_keygen_init(maker) == 1 && EVP_PKEY_CTX_set_params(maker, values) && EVP_PKEY_keygen(maker, &grown) == 1);
+    CHECK(EVP_PKEY_fromdata_init(maker) == 1 && EVP_PKEY_fromdata(maker, &imported, EVP_PKEY_KEYPAIR, values) == 1);
+    CHECK(EVP_PKEY_eq(grown, imported) == 1);
+    EVP_PKEY_free(imported);
+    EVP_PKEY_CTX_free(maker);
+    return grown;
+}
+
+static void new_ml_dsa_keys_are_ordinary_keys(void) {
+    EVP_PKEY *ours = grow_from_a_seed(NULL), *theirs = grow_from_a_seed(stock), *copy = EVP_PKEY_dup(ours);
+    EVP_PKEY *fresh = EVP_PKEY_Q_keygen(NULL, NULL, "ML-DSA-44"), *other = EVP_PKEY_Q_keygen(NULL, NULL, "ML-DSA-44");
+    unsigned char *encodings[2] = {NULL}, private[2560];
+    size_t private_len = sizeof private;
+    int len = i2d_PrivateKey(copy, &encodings[0]);
+    CHECK(len > 0 && len == i2d_PrivateKey(theirs, &encodings[1]) && memcmp(encodings[0], encodings[1], len) == 0);
+    CHECK(EVP_PKEY_eq(fresh, other) == 0 && EVP_PKEY_get_raw_private_key(fresh, private, &private_len));
+    EVP_PKEY *raw = EVP_PKEY_new_raw_private_key_ex(NULL, "ML-DSA-44", NULL, private, private_len);
+    CHECK(EVP_PKEY_eq(fresh, raw) == 1 && EVP_PKEY_check(EVP_PKEY_CTX_new(raw, NULL)) == 1);
+}
+
+static bool keys_come_from(const char *provider) {
+    return strcmp(OSSL_PROVIDER_get0_name(EVP_KEYMGMT_get0_provider(EVP_KEYMGMT_fetch(NULL, "ML-DSA-44", NULL))), provider) == 0;
+}
+
+/* Loading a provider empties the cache, and so in part does a cache that is full. */
+void emptied_cache(void) {
+    CHECK(stock = OSSL_LIB_CTX_new());
+    EVP_PKEY *key = read_key(NULL, "server");
+    EVP_PKEY_CTX *signing = EVP_PKEY_CTX_new(key, NULL);
+    CHECK(keys_come_from("default") && OSSL_PROVIDER_load(NULL, "base"));
+    CHECK(EVP_PKEY_sign_message_init(signing, NULL, NULL) == 1);
+    expect(new_context(NULL, CLIENT, "client"), new_context(NULL, SERVER, "server"), "looma", "looma");
+    new_ml_dsa_keys_are_ordinary_keys();
+
+    /* Every choice is now the one that the properties are meant to prevent. */
+    CHECK(EVP_set_default_properties(NULL, "?weftls.shadow=yes") && keys_come_from("weftls"));
+    expect(new_context(NULL, CLIENT, "client"), new_context(NULL, SERVER, "server"), "plain", "plain");
+    new_ml_dsa_keys_are_ordinary_keys();
+    a_hybrid_key_is_an_ordinary_key();
+}
+
 void outside_tls(void) {
     ml_dsa_is_unchanged("server");
     ml_dsa_is_unchanged("level65");
