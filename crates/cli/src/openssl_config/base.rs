@@ -28,12 +28,18 @@ impl Base {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let bytes = weftls_pki::file::read(path)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        // OpenSSL would take a file with only carriage returns for one line, and lose its rules.
+        let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+        let text = text
+            .split(|&byte| byte == line_end)
+            .collect::<Vec<_>>()
+            .join(&b'\n');
         let mut reader = Reader {
             section: DEFAULT.into(),
             ..Reader::default()
         };
-        reader.file(path, text)?;
-        reader.base.text = text.into();
+        reader.file(path, &text)?;
+        reader.base.text = text;
         Ok(reader.base)
     }
 

@@ -61,6 +61,13 @@ fn the_rules_of_a_base_hold_however_it_is_written() {
             let providers = providers(&site, "merged");
             assert!(providers.contains(IN_USE), "{base}\n{providers}");
         }
+        site.write(
+            "base.cnf",
+            format!("# rules\r{}", plain.replace('\n', "\r")),
+        );
+        site.configure("merged", "--base base.cnf");
+        let suites = site.run("merged", "openssl ciphers -s -tls1_3");
+        assert_eq!(suites, "TLS_AES_128_CCM_SHA256\n");
     }
 }
 
