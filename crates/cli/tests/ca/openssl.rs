@@ -94,7 +94,12 @@ fn every_slh_dsa_set_from_openssl_verifies_here() {
             // A self-signed leaf needs one signature, and some of these take seconds.
             scope.spawn(move || {
                 shell.openssl_certificate(set, set, set, LEAF);
-                shell.ok(&format!("verify {set}.crt --cacert {set}.crt --require pq"));
+                let verify = format!("verify {set}.crt --cacert {set}.crt --require pq");
+                // The size is checked last, so the signature of such a leaf has verified too.
+                match set.ends_with("192f") || set.contains("256") {
+                    true => shell.fails(&verify, &["bytes, and the limit is 65535"]),
+                    false => drop(shell.ok(&verify)),
+                }
                 assert_eq!(shell.inspect(&format!("{set}.crt"))[0]["algorithm"], set);
             });
         }
