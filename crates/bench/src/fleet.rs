@@ -121,7 +121,7 @@ fn fill(
         let hosts = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let mut kept = Vec::new();
         for host in hosts.take_while(|host| *host < count) {
-            let applicant = Applicant::Vouched(Request::new(format!("other-{host}")));
+            let applicant = Applicant::vouched(Request::new(format!("other-{host}")));
             let enrolled = ca.enrol(&applicant, &request, &Terms::default(), |_| true)?;
             kept.extend(keep(enrolled.certificate));
         }

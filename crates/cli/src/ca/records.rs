@@ -49,7 +49,10 @@ impl List {
                 None => "valid",
             };
             pending |= state == "pending";
-            let subject = certificate.subject();
+            let mut subject = certificate.subject();
+            if let Some(pod) = record.pod() {
+                subject += &format!("  pod {}", weftls_pki::escape(&pod.name));
+            }
             let row = match self.json {
                 true => describe(&record, state).to_string(),
                 false => format!("{serial}  {state:7}  {}  {subject}\n", rfc3339(expiry)),
@@ -93,6 +96,8 @@ fn describe(record: &Record, state: &str) -> Value {
         "revoked_at": record.revoked_at().map(time),
         "enrolment": record.enrolment(),
         "adopted": record.is_adopted(),
+        "pod": record.pod().map(|pod| &pod.name),
+        "pod_uid": record.pod().map(|pod| &pod.uid),
     })
 }
 

@@ -1,5 +1,6 @@
 //! The commands that take trust away.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::ArgGroup;
@@ -27,6 +28,9 @@ pub(super) struct Revoke {
     /// Revoke every certificate with this URI, and bar it from joining again
     #[arg(long, group = "which")]
     uri: Option<String>,
+    /// Revoke the certificates of this Kubernetes pod, and bar its UID from joining again
+    #[arg(long, value_name = "NAMESPACE/NAME", group = "which")]
+    pod: Option<String>,
     /// Revoke every certificate that stems from one that `ca recover` adopted
     #[arg(long, group = "which")]
     adopted: bool,
@@ -45,7 +49,10 @@ impl Revoke {
             }
             (None, Some(bar)) => Selection::Named(bar.clone()),
             (None, None) if self.adopted => Selection::Adopted,
-            (None, None) => Selection::Serial(self.serial.unwrap_or_default()),
+            (None, None) => match self.pod {
+                Some(name) => Selection::Pod(name),
+                None => Selection::Serial(self.serial.unwrap_or_default()),
+            },
         };
         let covered = ca.revoke_selected(&selection, self.reason.into())?;
         let line = |Covered {
@@ -55,8 +62,16 @@ impl Revoke {
         if let (true, Selection::Serial(serial)) = (covered.is_empty(), &selection) {
             report += &format!("revoked serial {serial} alone, since its record is damaged\n");
         }
-        if let Some(bar) = bar.filter(|_| !matches!(self.reason, Reason::Superseded)) {
-            report += &format!("{bar} cannot join at `ca serve` until `ca bar --lift`\n");
+        let mut barred: BTreeSet<_> = bar.iter().map(Bar::to_string).collect();
+        if let Selection::Pod(name) = &selection {
+            let pods = covered.iter().filter_map(|covered| covered.pod.as_ref());
+            let pods = pods.filter(|pod| pod.name == *name);
+            barred.extend(pods.map(|pod| Bar::Pod(pod.uid.clone()).to_string()));
+        }
+        if !barred.is_empty() && !matches!(self.reason, Reason::Superseded) {
+            for bar in barred {
+                report += &format!("{bar} cannot join at `ca serve` until `ca bar --lift`\n");
+            }
             if !ca.is_upgraded()? {
                 note("until `weftls ca upgrade`, only the certificates on record are revoked");
             }
@@ -76,6 +91,9 @@ pub(super) struct Bars {
     /// The URI, such as a SPIFFE ID
     #[arg(long, group = "which")]
     uri: Option<String>,
+    /// The UID of a Kubernetes pod
+    #[arg(long, value_name = "UID", group = "which")]
+    pod_uid: Option<String>,
     /// Lift the bar instead of setting it
     #[arg(long, requires = "which")]
     lift: bool,
@@ -85,7 +103,8 @@ impl Bars {
     pub(super) fn run(self) -> anyhow::Result<String> {
         let ca = self.dir.open()?;
         let barred = |bar: &Bar| format!("{bar} is barred\n");
-        Ok(match self.name.map(Bar::Name).or(self.uri.map(Bar::Uri)) {
+        let named = self.name.map(Bar::Name).or(self.uri.map(Bar::Uri));
+        Ok(match named.or(self.pod_uid.map(Bar::Pod)) {
             None => ca.bars()?.iter().map(barred).collect(),
             Some(bar) if self.lift => ca.lift(&bar).map(|()| format!("{bar} may join again\n"))?,
             Some(bar) => ca.bar(&bar).map(|()| barred(&bar))?,

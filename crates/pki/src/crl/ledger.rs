@@ -9,7 +9,7 @@
 //!     prunedThrough INTEGER,              -- seconds since 1970
 //!     enrolments    SEQUENCE OF INTEGER,  -- the serial number of each one's first certificate
 //!     bars          SEQUENCE OF SEQUENCE {
-//!         name    UTF8String,             -- "name " and a common name, or "uri " and a URI
+//!         name    UTF8String,             -- "name COMMON-NAME", "uri URI" or "pod UID"
 //!         id      OCTET STRING (SIZE (8)),
 //!         revokes [0] IMPLICIT NULL OPTIONAL,
 //!         lifted  [1] IMPLICIT NULL OPTIONAL } }
@@ -118,15 +118,21 @@ impl Ledger {
             return None;
         }
         let names = AltNames::parse(cert.extensions.alt_names).unwrap_or_default();
-        let revocations = self.revocations_of(cert.subject, &names.uris);
+        let revocations = self.revocations_of(cert.subject, &names.uris, &mark);
         (!revocations.is_subset(&mark.postdates)).then_some("name")
     }
 
-    /// The ids of the bars that have revoked one of these names.
-    pub(crate) fn revocations_of(&self, subject: Name<'_>, uris: &[String]) -> BTreeSet<BarId> {
+    /// The ids of the bars that have revoked one of these names, or the pod in `mark`.
+    pub(crate) fn revocations_of(
+        &self,
+        subject: Name<'_>,
+        uris: &[String],
+        mark: &Mark,
+    ) -> BTreeSet<BarId> {
         let common_name = subject.values(COMMON_NAME).last();
         (common_name.iter().map(|name| format!("name {name}")))
             .chain(uris.iter().map(|uri| format!("uri {uri}")))
+            .chain(mark.pod.iter().map(|uid| format!("pod {uid}")))
             .flat_map(|name| self.bars.range((name.clone(), [0; 8])..=(name, [0xff; 8])))
             .filter_map(|((_, id), barred)| barred.revokes.then_some(*id))
             .collect()

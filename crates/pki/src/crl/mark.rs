@@ -4,13 +4,14 @@
 //! Mark ::= SEQUENCE {
 //!     origin    ENUMERATED { file (0), token (1), vouched (2) },
 //!     enrolment INTEGER OPTIONAL,  -- absent in the first certificate, whose serial number it is
-//!     postdates SEQUENCE OF OCTET STRING (SIZE (8)) }
+//!     postdates SEQUENCE OF OCTET STRING (SIZE (8)),
+//!     pod       UTF8String OPTIONAL }  -- the UID of a Kubernetes pod
 //! ```
 
 use std::collections::BTreeSet;
 
 use super::ledger::BarId;
-use crate::asn1::{self, ENUMERATED, INTEGER, OCTET_STRING, Reader, SEQUENCE};
+use crate::asn1::{self, ENUMERATED, INTEGER, OCTET_STRING, Reader, SEQUENCE, UTF8_STRING};
 use crate::x509::{self, Cert, Extension};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +20,7 @@ pub(crate) struct Mark {
     pub(crate) enrolment: Option<Vec<u8>>,
     /// The revocations of its names that came before it, and so spare it.
     pub(crate) postdates: BTreeSet<BarId>,
+    pub(crate) pod: Option<String>,
 }
 
 /// How the holder came by its first certificate.
@@ -47,10 +49,16 @@ impl Mark {
         while !ids.is_empty() {
             postdates.insert(ids.contents(OCTET_STRING)?.try_into().ok()?);
         }
+        let pod = fields
+            .contents(UTF8_STRING)
+            .map(str::from_utf8)
+            .transpose()
+            .ok()?;
         Some(Self {
             origin,
             enrolment,
             postdates,
+            pod: pod.map(str::to_owned),
         })
     }
 
@@ -64,10 +72,12 @@ impl Mark {
         if *self != Self::default() {
             let enrolment = (self.enrolment.as_ref()).map(|id| asn1::encode(INTEGER, &[id]));
             let ids = (self.postdates.iter()).flat_map(|id| asn1::encode(OCTET_STRING, &[id]));
+            let pod = (self.pod.as_ref()).map(|uid| asn1::encode(UTF8_STRING, &[uid.as_bytes()]));
             let value = asn1::sequence(&[
                 &[ENUMERATED, 1, self.origin as u8],
                 &enrolment.unwrap_or_default(),
                 &asn1::sequence(&[&ids.collect::<Vec<u8>>()]),
+                &pod.unwrap_or_default(),
             ]);
             marked.extend(x509::extension(MARK, false, &value));
         }

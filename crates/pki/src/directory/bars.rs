@@ -17,6 +17,8 @@ pub enum Bar {
     Name(String),
     /// A URI among the alternative names.
     Uri(String),
+    /// A Kubernetes pod, by its UID.
+    Pod(String),
 }
 
 impl Bar {
@@ -47,6 +49,7 @@ impl Bar {
         match line.split_once(' ')? {
             ("name", name) => Some(Self::Name(name.to_owned())),
             ("uri", uri) => Some(Self::Uri(uri.to_owned())),
+            ("pod", uid) => Some(Self::Pod(uid.to_owned())),
             _ => None,
         }
     }
@@ -59,6 +62,7 @@ impl Bar {
         match self {
             Self::Name(name) => format!("name {}", name.to_lowercase()),
             Self::Uri(uri) => format!("uri {uri}"),
+            Self::Pod(uid) => format!("pod {uid}"),
         }
     }
 
@@ -72,6 +76,7 @@ impl fmt::Display for Bar {
         match self {
             Self::Name(name) => write!(f, "the name \"{}\"", text::escape(name)),
             Self::Uri(uri) => write!(f, "the URI \"{}\"", text::escape(uri)),
+            Self::Pod(uid) => write!(f, "the pod with the UID \"{}\"", text::escape(uid)),
         }
     }
 }
@@ -116,6 +121,21 @@ impl CaDirectory {
         bars.sort_by_key(Bar::line);
         Ok(bars)
     }
+}
+
+/// Why nothing may be certified, if one of `bars` is set.
+pub(super) fn objection(
+    bars: impl Iterator<Item = Bar>,
+    session: &dyn Session,
+) -> Result<Option<String>, Error> {
+    for bar in bars {
+        if bar.is_set(session)? {
+            return Ok(Some(format!(
+                "{bar} is barred until `weftls ca bar --lift` lifts that"
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// Merges a ledger that was handed back, and returns the changes that set and lift its bars.

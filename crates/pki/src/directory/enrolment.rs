@@ -12,7 +12,7 @@ use super::names::Names;
 use super::records::{self, ADOPTED, ENROLMENT, LATE, VOUCHED};
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
-use super::{CaDirectory, TokenRecord, issuing};
+use super::{CaDirectory, TokenRecord, Workload, bars, issuing};
 use crate::crl::{Mark, Origin};
 use crate::csr::Csr;
 use crate::name::Name;
@@ -25,11 +25,23 @@ use crate::{Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Requ
 pub enum Applicant {
     /// The holder of the token with this hash.
     Token([u8; 32]),
-    /// Someone whom the caller has found to be entitled to these names.
-    Vouched(Request),
+    /// Someone whom the caller has found to be entitled to these names. That may end at any time,
+    /// so the certificate does not renew: its holder has to be vouched for again.
+    Vouched(Box<Workload>),
     /// Someone who has just signed with this certificate's own key. Its chain need not have been
     /// verified: only a certificate that is on record, byte for byte, can renew.
     Holder(Certificate),
+}
+
+impl Applicant {
+    /// Someone who is entitled to `names`, and is no particular pod.
+    pub fn vouched(names: Request) -> Self {
+        Self::Vouched(Box::new(Workload {
+            account: names.name().to_owned(),
+            names,
+            pod: None,
+        }))
+    }
 }
 
 /// What the operator of the online CA has chosen.
@@ -111,7 +123,7 @@ impl CaDirectory {
     /// Certifies the key in a PKCS#10 request, in a time that does not grow with the records.
     ///
     /// Before anything is signed, `has_quota` is asked about the enrolment that would grow, or
-    /// about the subject if that began by being vouched for, which can be had again and again.
+    /// about the subject of one who is vouched for, which can be had again and again.
     pub fn enrol(
         &self,
         applicant: &Applicant,
@@ -143,8 +155,7 @@ impl CaDirectory {
             return Err(Refusal::Forbidden("that is the key of a CA".into()));
         }
         let enrolment = grant.mark.enrolment.as_deref().map(text::serial);
-        let account = enrolment.filter(|_| !grant.record.has(VOUCHED));
-        let account = account.unwrap_or_else(|| Name(&grant.names.subject).to_string());
+        let account = enrolment.unwrap_or_else(|| Name(&grant.names.subject).to_string());
         if grant.token.is_none() && !has_quota(&account) {
             let cause = "this holder has had too many certificates of late";
             return Err(Refusal::Excessive(cause.into()));
@@ -219,11 +230,7 @@ impl CaDirectory {
         let grant = match applicant {
             Applicant::Token(hash) => Grant::by_token(session, &state, hash, key)?,
             Applicant::Holder(old) => Grant::by_certificate(session, &state, old, terms)?,
-            Applicant::Vouched(request) => {
-                let names = Names::of_request(request);
-                let names = names.map_err(|error| Refusal::Forbidden(error.to_string()))?;
-                Grant::new(names, Origin::Vouched)
-            }
+            Applicant::Vouched(workload) => Grant::by_word(session, workload)?,
         };
         forbid(grant.names.objection(session)?)?;
         forbid(state.lists.key_objection(session, key)?)?;
@@ -281,6 +288,19 @@ impl Grant {
         })
     }
 
+    fn by_word(session: &dyn Session, workload: &Workload) -> Result<Self, Refusal> {
+        forbid(bars::objection(workload.bars(), session)?)?;
+        let names = Names::of_request(&workload.names);
+        let names = names.map_err(|error| Refusal::Forbidden(error.to_string()))?;
+        let mut grant = Self::new(names, Origin::Vouched);
+        grant.record.set(VOUCHED, Some("yes"));
+        if let Some(pod) = &workload.pod {
+            pod.add_to(&mut grant.record);
+            grant.mark.pod = Some(pod.uid.clone());
+        }
+        Ok(grant)
+    }
+
     fn by_certificate(
         session: &dyn Session,
         state: &State,
@@ -316,13 +336,13 @@ impl Grant {
                 "was issued to a file and not enrolled; `ca serve --renew-unenrolled` admits such";
             return Err(refuse(cause));
         }
+        if record.has(VOUCHED) {
+            return Err(refuse(
+                "is a pod's, and a pod shows its token each time (--token-file)",
+            ));
+        }
 
-        let origin = if record.has(VOUCHED) {
-            Origin::Vouched
-        } else {
-            Origin::Token
-        };
-        let mut grant = Self::new(Names::of_certificate(old), origin);
+        let mut grant = Self::new(Names::of_certificate(old), Origin::Token);
         grant.mark.enrolment = Some(records::enrolment(&record));
         // A restored CA may not know all the revocations that it postdates.
         grant.mark.postdates = Mark::of(&old.fields()).unwrap_or_default().postdates;
@@ -335,15 +355,13 @@ impl Grant {
     }
 
     fn new(names: Names, origin: Origin) -> Self {
-        let mut record = Entry::default();
-        record.set(VOUCHED, (origin == Origin::Vouched).then_some("yes"));
         Self {
             names,
             mark: Mark {
                 origin,
                 ..Mark::default()
             },
-            record,
+            record: Entry::default(),
             token: None,
             earlier: None,
         }

@@ -341,7 +341,8 @@ pub(super) fn first_record(certificate: &Certificate) -> Entry {
 pub(super) fn add_mark(template: &mut Template, mut mark: Mark, lists: &Lists) {
     if lists.is_upgraded {
         let names = Names::of_template(template);
-        mark.postdates.extend(names.revocations(&lists.ledger));
+        mark.postdates
+            .extend(names.revocations(&lists.ledger, &mark));
         template.extensions = mark.added_to(&template.extensions);
     }
 }

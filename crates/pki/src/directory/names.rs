@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Bar;
+use super::bars::{self, Bar};
 use super::store::Session;
 use crate::asn1::{self, OID, Reader};
-use crate::crl::{BarId, Ledger};
+use crate::crl::{BarId, Ledger, Mark};
 use crate::csr::Csr;
 use crate::name::{COMMON_NAME, Name, ORGANIZATIONAL_UNIT};
 use crate::online::SERVICE_PURPOSE;
@@ -62,14 +62,10 @@ impl Names {
     /// Why these names may not be certified, if one is barred.
     pub(super) fn objection(&self, session: &dyn Session) -> Result<Option<String>, Error> {
         let names = Name(&self.subject).values(COMMON_NAME).map(Bar::Name);
-        for bar in names.chain(self.alt_names().uris.into_iter().map(Bar::Uri)) {
-            if bar.is_set(session)? {
-                return Ok(Some(format!(
-                    "{bar} is barred until `weftls ca bar --lift` lifts that"
-                )));
-            }
-        }
-        Ok(None)
+        bars::objection(
+            names.chain(self.alt_names().uris.into_iter().map(Bar::Uri)),
+            session,
+        )
     }
 
     /// The first thing that `csr` asks for and would not get. Parts of a subject that no access
@@ -98,8 +94,8 @@ impl Names {
     }
 
     /// The bars that have revoked one of these names.
-    pub(super) fn revocations(&self, ledger: &Ledger) -> BTreeSet<BarId> {
-        ledger.revocations_of(Name(&self.subject), &self.alt_names().uris)
+    pub(super) fn revocations(&self, ledger: &Ledger, mark: &Mark) -> BTreeSet<BarId> {
+        ledger.revocations_of(Name(&self.subject), &self.alt_names().uris, mark)
     }
 
     pub(super) fn of_template(template: &Template) -> Self {

@@ -2,9 +2,9 @@
 
 use rustls_pki_types::UnixTime;
 
-use super::CaDirectory;
 use super::entry::Entry;
 use super::store::{BATCH, Change, ISSUED, Lock, Session};
+use super::{CaDirectory, Pod};
 use crate::{Certificate, Error};
 
 /// A certificate that a [`CaDirectory`] has issued.
@@ -15,6 +15,7 @@ pub struct Record {
     revoked_at: Option<UnixTime>,
     unlisted: bool,
     adopted: bool,
+    pod: Option<Pod>,
 }
 
 impl Record {
@@ -36,6 +37,11 @@ impl Record {
     /// Whether its enrolment was taken back on the holder's word, after a restore from a backup.
     pub fn is_adopted(&self) -> bool {
         self.adopted
+    }
+
+    /// The Kubernetes pod whose token bought it.
+    pub fn pod(&self) -> Option<&Pod> {
+        self.pod.as_ref()
     }
 
     /// If the online CA issued it: the serial number of the first certificate in the line of
@@ -66,6 +72,7 @@ impl CaDirectory {
                 enrolment: entry.get(ENROLMENT),
                 unlisted: revoked_at.is_some() && !lists.refuses(&certificate),
                 adopted: entry.has(ADOPTED),
+                pod: Pod::of(&entry),
                 revoked_at,
                 certificate,
             })

@@ -1,6 +1,6 @@
 //! Revoking: finding all that the chosen certificates take down with them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
@@ -11,7 +11,7 @@ use super::records::{self, ADOPTED, ENROLMENT};
 use super::revocations::{KeyId, key_id};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
 use super::uptime::Uptime;
-use super::{Bar, CaDirectory, issuing};
+use super::{Bar, CaDirectory, Pod, issuing};
 use crate::crl::{Mark, Reason, Revocation};
 use crate::{Certificate, Error, text};
 
@@ -25,6 +25,8 @@ pub enum Selection {
     Serial(String),
     /// All that have this name, which is then barred unless they are only superseded.
     Named(Bar),
+    /// All of the pods that have had this `NAMESPACE/NAME`, whose UIDs are then barred likewise.
+    Pod(String),
     /// All that stem from certificates that were adopted after a restore.
     Adopted,
 }
@@ -37,6 +39,8 @@ pub struct Covered {
     pub serial: String,
     /// Its subject, as text that is safe to print.
     pub subject: String,
+    /// The Kubernetes pod that holds it.
+    pub pod: Option<Pod>,
     /// The name of its record.
     name: String,
     issuer: Option<usize>,
@@ -91,6 +95,15 @@ impl CaDirectory {
             revoking.changes.push(bar.set(&mut revoking.lists, true)?);
             names_the_unknown =
                 revoking.lists.is_upgraded && Uptime::read(&*revoking.session)?.was_restored();
+        }
+        if let (Selection::Pod(name), false) = (selection, spares_keys) {
+            let pods = covered.iter().filter_map(|covered| covered.pod.as_ref());
+            let uids: BTreeSet<_> = (pods.filter(|pod| pod.name == *name))
+                .map(|pod| &pod.uid)
+                .collect();
+            for uid in uids {
+                (revoking.changes).push(Bar::Pod(uid.clone()).set(&mut revoking.lists, true)?);
+            }
         }
         if covered.is_empty() && unread.is_none() && !names_the_unknown {
             self.check_not_sought(selection)?;
@@ -148,8 +161,8 @@ impl CaDirectory {
                     "no record stems from an adopted certificate",
                 ));
             }
-            Selection::Serial(serial) => (serial, ""),
-            Selection::Named(Bar::Name(name) | Bar::Uri(name)) => (
+            Selection::Serial(wanted) | Selection::Pod(wanted) => (wanted, ""),
+            Selection::Named(Bar::Name(name) | Bar::Uri(name) | Bar::Pod(name)) => (
                 name,
                 "; `weftls ca bar` bars a name that has none, and after a restore `weftls ca recover` comes first",
             ),
@@ -170,10 +183,12 @@ impl Selection {
             Self::Serial(serial) => digits(serial) == digits(&certificate.serial()),
             Self::Named(Bar::Name(name)) => certificate.common_name() == Some(name),
             Self::Named(Bar::Uri(uri)) => certificate.uris().contains(uri),
+            Self::Named(Bar::Pod(uid)) => Pod::of(record).is_some_and(|pod| pod.uid == *uid),
+            Self::Pod(name) => Pod::of(record).is_some_and(|pod| pod.name == *name),
             Self::Adopted => record.has(ADOPTED),
         };
         is_chosen.then_some(match self {
-            Self::Named(_) => Choice::InLedger,
+            Self::Named(_) | Self::Pod(_) => Choice::InLedger,
             _ => Choice::BySerial,
         })
     }
@@ -257,6 +272,7 @@ impl<'a> Revoking<'a> {
             covered.push(Covered {
                 serial: text::serial(&found.serial),
                 subject: found.subject.clone(),
+                pod: found.pod.as_deref().cloned(),
                 name: name.clone(),
                 issuer: found.issuer.filter(|_| self.now <= found.not_after),
             });
@@ -314,6 +330,7 @@ struct Summary {
     choice: Option<Choice>,
     serial: Vec<u8>,
     subject: String,
+    pod: Option<Box<Pod>>,
     key: KeyId,
     enrolment: Vec<u8>,
     /// Its place in the survey's issuers.
@@ -343,6 +360,7 @@ impl Survey<'_> {
             choice: (self.choose)(entry),
             serial: fields.serial.to_vec(),
             subject: fields.subject.to_string(),
+            pod: Pod::of(entry).map(Box::new),
             key: key_id(fields.spki),
             enrolment: records::enrolment(entry),
             issuer: self.issuers.iter().position(has_issued),

@@ -91,7 +91,7 @@ fn pruning_brings_no_revoked_key_back() {
         },
         |site, _| drop(site.ca().prune(None)),
         |site, stolen| {
-            let applicant = Applicant::Vouched(Request::new("other"));
+            let applicant = Applicant::vouched(Request::new("other"));
             refused(site.ask(&applicant, &stolen), &["make a new key"]);
             site.ca().prune(None).unwrap();
             assert_eq!(site.ca().records().unwrap().count(), 0);

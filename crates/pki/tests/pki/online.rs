@@ -126,7 +126,7 @@ fn only_the_service_of_the_pinned_issuer_passes_for_it() {
     let (request, mut terms) = (request.unwrap(), Terms::default());
     terms.renew_unenrolled = true;
     let ask = |applicant, quota| ours.enrol(&applicant, &request, &terms, |_| quota);
-    let workload = ask(Applicant::Vouched(names.clone()), true)
+    let workload = ask(Applicant::vouched(names.clone()), true)
         .unwrap()
         .certificate;
     refused(check(&workload), &["id-kp-cmcRA"]);
@@ -136,24 +136,16 @@ fn only_the_service_of_the_pinned_issuer_passes_for_it() {
     let below = ours.intermediate(&Request::new("below"), scratch.path().join("below"));
     let below = Applicant::Holder(below.unwrap().certificate().clone());
     refused(ask(below, true), &["only leaves"]);
-    let account = |name: &str| name == "CN=ca.internal";
-    (ours.enrol(
-        &Applicant::Holder(workload.clone()),
-        &request,
-        &terms,
-        account,
-    ))
-    .unwrap();
+    refused(ask(Applicant::Holder(workload), true), &["is a pod's"]);
+    let (pod, account) = (Applicant::vouched(names), |name: &str| {
+        name == "CN=ca.internal"
+    });
+    ours.enrol(&pod, &request, &terms, account).unwrap();
     let own_key = PrivateKey::from_file(scratch.path().join("ours/ca.key")).unwrap();
     let replayed = online::nameless_request(&own_key).unwrap();
-    let renewed = ours.enrol(
-        &Applicant::Holder(workload.clone()),
-        &replayed,
-        &terms,
-        account,
-    );
+    let renewed = ours.enrol(&pod, &replayed, &terms, account);
     refused(renewed, &["the key of a CA"]);
-    let over_quota = ask(Applicant::Holder(workload), false);
+    let over_quota = ask(pod, false);
     assert!(matches!(over_quota, Err(Refusal::Excessive(_))));
 }
 

@@ -29,7 +29,7 @@ fn a_superseded_certificate_renews_neither_in_a_file_nor_online() {
     refused(site.renew(&old), &["has been revoked"]);
 
     let key = PrivateKey::from_file(site.path("web/tls.key")).unwrap();
-    let applicant = Applicant::Vouched(quick("web"));
+    let applicant = Applicant::vouched(quick("web"));
     revoke(&site.ca(), &old, Reason::KeyCompromise);
     revoke(&site.ca(), &old, Reason::Superseded);
     refused(site.ask(&applicant, &key), &["make a new key"]);

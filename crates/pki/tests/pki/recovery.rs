@@ -119,7 +119,7 @@ fn lost_certificates_are_adopted_only_for_a_time_and_stay_flagged() {
     let ([first], backup) = (join(&site, ["renewed"]), site.backup());
     let renewed = site.renew(&first).unwrap();
     let [joined, tardy] = join(&site, ["joined", "tardy"]);
-    let (pod, in_file) = (site.join(), site.issue(&site.ca(), "file"));
+    let (pod, in_file) = (site.join_as_pod(), site.issue(&site.ca(), "file"));
     site.restore(&backup);
     refused(site.renew(&renewed), &["weftls ca recover"]);
 

@@ -50,7 +50,7 @@ fn a_request_may_have_a_null_parameter_and_no_other() {
 fn an_applicant_may_ask_only_for_what_was_granted() {
     let site = Site::new();
     let granted = quick("web").dns("web.shop").ip([10, 0, 0, 1]).uri("urn:a");
-    let granted = Applicant::Vouched(granted);
+    let granted = Applicant::vouched(granted);
     let enrol = |csr: Vec<u8>| site.ca().enrol(&granted, &csr, &Terms::default(), |_| true);
     let (party, ip) = (Party::uncertified("web"), |last| {
         element(0x87, &[10, 0, 0, last])

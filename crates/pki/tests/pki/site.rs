@@ -240,7 +240,11 @@ impl Site {
     }
 
     pub(crate) fn join(&self) -> Certificate {
-        let applicant = Applicant::Vouched(Request::new("web"));
+        self.join_as("web").unwrap()
+    }
+
+    pub(crate) fn join_as_pod(&self) -> Certificate {
+        let applicant = Applicant::vouched(Request::new("web"));
         self.ask(&applicant, &key()).unwrap()
     }
 
