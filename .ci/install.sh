@@ -80,6 +80,12 @@ kernel() {
   mv "$folder.part" "$folder"
 }
 
+# kubernetes: etcd and an API server. Sets WEFTLS_KUBERNETES.
+kubernetes() {
+  conda kubernetes etcd kubernetes-server=1.34
+  export WEFTLS_KUBERNETES=$WEFTLS_TOOLS/kubernetes/bin
+}
+
 # install_unoptimised ROOT ARGUMENT...: `cargo install`, reusing the dependencies that the tests have built.
 install_unoptimised() {
   cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}" --root "$@"

@@ -11,7 +11,7 @@ use base64ct::{Base64UrlUnpadded, Encoding};
 use tempfile::TempDir;
 use weftls::pki::{Algorithm, Authority};
 use weftls_enroll::client::Secret;
-use weftls_enroll::kubernetes::{Cluster, KeySource};
+use weftls_enroll::kubernetes::{Cluster, Settings, Source};
 use weftls_enroll::wire::Token;
 use weftls_fuzz::{Script, assert_printable};
 
@@ -48,10 +48,10 @@ libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
 
 /// Whatever is accepted gets one plain SPIFFE ID and no host name.
 fn judge(token: &str) {
-    let Ok(request) = SITE.cluster.check(token).map_err(assert_printable) else {
+    let Ok(workload) = SITE.cluster.check(token).map_err(assert_printable) else {
         return;
     };
-    let Ok(identity) = SITE.ca.issue(&request.algorithm(Algorithm::Ed25519)) else {
+    let Ok(identity) = SITE.ca.issue(&workload.names.algorithm(Algorithm::Ed25519)) else {
         return;
     };
     let (leaf, is_name) = (identity.leaf(), |part: &str| {
@@ -77,7 +77,10 @@ fn sign(header: &[u8], claims: &[u8]) -> String {
 }
 
 fn cluster(keys: PathBuf) -> Option<Cluster> {
-    let made = Cluster::new("issuer", "weftls", "td", KeySource::file(keys));
+    let made = Cluster::new(Settings {
+        issuer: Some("issuer".into()),
+        ..Settings::new(Source::file(keys), "td")
+    });
     made.map_err(assert_printable).ok()
 }
 

@@ -81,7 +81,7 @@ impl Server {
         let views = Arc::new(Views::new(ca, crls, Metrics::new())?);
         Ok(Self {
             upkeep: Arc::new(Upkeep::new(views.clone(), names, terms)?),
-            desk: Arc::new(Desk::new(views, terms, kubernetes)),
+            desk: Arc::new(Desk::new(views, terms, kubernetes.map(Arc::new))),
             draining: watch::Sender::new(false),
         })
     }
@@ -100,6 +100,9 @@ impl Server {
         tls: Builder,
         limits: Limits,
     ) -> Result<Service, weftls::Error> {
+        if let Some(cluster) = &self.desk.kubernetes {
+            cluster.watch();
+        }
         // The CA knows each certificate that may renew, and can say why it refuses one.
         let endpoint = tls.danger_defer_client_chain(true).build()?;
         self.upkeep.start();
@@ -129,12 +132,16 @@ impl Server {
 
     /// What keeps it from issuing, if anything does.
     pub fn fault(&self) -> Option<String> {
-        self.desk.views.fault()
+        let cluster = self.desk.kubernetes.as_ref();
+        self.desk.views.fault().or_else(|| cluster?.fault())
     }
 
     /// Adds its metrics to `registry`.
     pub fn register(&self, registry: &mut Registry) {
         self.desk.views.metrics.register(registry);
+        if let Some(cluster) = &self.desk.kubernetes {
+            cluster.register(registry);
+        }
     }
 
     fn receive(&self, info: &ConnectionInfo, source: Option<SocketAddr>, room: Arc<Room>) -> Visit {

@@ -114,11 +114,12 @@ impl Serve {
             settings.terms.allowed = Algorithm::is_post_quantum;
         }
         settings.crls.clone_from(&self.crl);
-        settings.kubernetes = self.kubernetes.cluster()?;
+        settings.kubernetes = self.kubernetes.cluster(self.own_hosts().0)?;
         Ok(settings)
     }
 
-    fn names(&self) -> Request {
+    /// The DNS names and the IP addresses in the service's own certificate.
+    fn own_hosts(&self) -> (Vec<String>, Vec<IpAddr>) {
         let (mut dns, mut ips) = (self.dns.clone(), self.ip.clone());
         if dns.is_empty() && ips.is_empty() {
             dns.push("localhost".into());
@@ -132,6 +133,11 @@ impl Serve {
                 _ => {}
             }
         }
+        (dns, ips)
+    }
+
+    fn names(&self) -> Request {
+        let (dns, ips) = self.own_hosts();
         let request = Request::new("weftls CA service").common_name_only();
         (ips.into_iter()).fold(dns.into_iter().fold(request, Request::dns), Request::ip)
     }

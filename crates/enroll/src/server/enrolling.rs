@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 use weftls_http::Throttle;
 use weftls_pki::Certificate;
-use weftls_pki::directory::{Applicant, Enrolled, Refusal, Terms, token_id};
+use weftls_pki::directory::{Applicant, Enrolled, Pod, Refusal, Terms, token_id};
 use weftls_pki::online::RevocationList;
 
 use super::metrics::{Operation, Outcome};
@@ -58,7 +58,7 @@ impl Denial {
 pub(super) struct Desk {
     pub(super) views: Arc<Views>,
     terms: Terms,
-    kubernetes: Option<Cluster>,
+    pub(super) kubernetes: Option<Arc<Cluster>>,
     workers: Arc<Semaphore>,
     /// After a restore every host hands back the same list, and only the first need be merged.
     merging: Arc<Semaphore>,
@@ -69,7 +69,7 @@ pub(super) struct Desk {
 }
 
 impl Desk {
-    pub(super) fn new(views: Arc<Views>, terms: Terms, kubernetes: Option<Cluster>) -> Self {
+    pub(super) fn new(views: Arc<Views>, terms: Terms, kubernetes: Option<Arc<Cluster>>) -> Self {
         // A record stays until a day after it can no longer renew.
         let kept = (terms.lifetime.saturating_add(terms.grace)).saturating_add(DAY);
         Self {
@@ -223,12 +223,15 @@ impl Attempt {
             return Ok(Applicant::Token(token.hash()));
         };
         self.who = "a Kubernetes token".into();
-        let names = cluster.check(&password).map_err(|error| match error {
+        let workload = cluster.check(&password).map_err(|error| match error {
             kubernetes::Error::Refused(_) => Denial::unauthorized(error),
             _ => Denial::unavailable(error),
         })?;
-        self.who = format!("the Kubernetes token of {}", names.name());
-        Ok(Applicant::Vouched(names))
+        self.who = format!("the Kubernetes token of {}", workload.account);
+        if let Some(Pod { name, uid }) = &workload.pod {
+            self.who += &format!(", pod {name}, UID {uid}");
+        }
+        Ok(Applicant::Vouched(workload.into()))
     }
 
     fn holder(&mut self) -> Result<Applicant, Denial> {
