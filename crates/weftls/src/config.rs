@@ -48,7 +48,8 @@ impl Endpoint {
     /// Adds this endpoint's authentication to a server configuration that you build yourself.
     ///
     /// Cipher suites and groups stay yours, whatever the endpoint requires:
-    /// [`try_configure_server`](Self::try_configure_server) checks them. Allow only TLS 1.3.
+    /// [`try_configure_server`](Self::try_configure_server) checks them. The result speaks only
+    /// TLS 1.3, with this endpoint's suites and groups if yours have none for that version.
     pub fn configure_server(
         &self,
         builder: ConfigBuilder<ServerConfig, WantsVerifier>,
@@ -61,7 +62,8 @@ impl Endpoint {
         }
         let lease = self.lease(Role::Server);
         let verifier = Arc::new(Verifier::new(shared.clone(), lease.clone()));
-        let mut config = builder
+        let mut config = self
+            .only_tls13(builder)
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(Resolver::new(shared.clone(), lease.clone())));
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -83,7 +85,8 @@ impl Endpoint {
     /// Adds this endpoint's authentication to a client configuration that you build yourself.
     ///
     /// Cipher suites and groups stay yours, whatever the endpoint requires:
-    /// [`try_configure_client`](Self::try_configure_client) checks them. Allow only TLS 1.3.
+    /// [`try_configure_client`](Self::try_configure_client) checks them. Allow only TLS 1.3:
+    /// a server that chooses TLS 1.2 is refused.
     pub fn configure_client(
         &self,
         builder: ConfigBuilder<ClientConfig, WantsVerifier>,
@@ -149,6 +152,23 @@ impl Endpoint {
             config.cert_compression_cache = Arc::new(CompressionCache::Disabled);
         }
         (config, sessions)
+    }
+
+    /// rustls has TLS 1.2 if any crate in the program asks for it, and then allows it by default. A
+    /// server that asks for no certificate has no callback in which to refuse it.
+    fn only_tls13(
+        &self,
+        builder: ConfigBuilder<ServerConfig, WantsVerifier>,
+    ) -> ConfigBuilder<ServerConfig, WantsVerifier> {
+        let nobody = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+        let given = builder.with_no_client_auth().with_cert_resolver(nobody);
+        let on = |provider: &Arc<CryptoProvider>| {
+            ServerConfig::builder_with_details(provider.clone(), given.time_provider.clone())
+                .with_protocol_versions(&[&rustls::version::TLS13])
+        };
+        on(given.crypto_provider())
+            .or_else(|_| on(&self.provider))
+            .expect("the builder leaves at least one TLS 1.3 suite and group")
     }
 
     fn lease(&self, own_role: Role) -> Option<Arc<Lease>> {

@@ -17,4 +17,5 @@ mod reload;
 mod resumption;
 mod slow_keys;
 mod support;
+mod versions;
 mod views;

@@ -26,7 +26,7 @@ impl Valkey {
         Self::launch(tempfile::tempdir().unwrap(), "--port", settings)
     }
 
-    /// With a password, and TLS that demands a client certificate.
+    /// With a password, and TLS 1.2 alone, which demands a client certificate.
     pub(crate) fn start_with_tls() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let ca = Authority::generate("store root", Algorithm::EcdsaP256).unwrap();
@@ -35,7 +35,7 @@ impl Valkey {
             .ip([127, 0, 0, 1]);
         ca.export(&ca.issue(&request).unwrap(), directory.path())
             .unwrap();
-        let settings = "--port 0 --requirepass sesame \
+        let settings = "--port 0 --requirepass sesame --tls-protocols TLSv1.2 \
             --tls-cert-file tls.crt --tls-key-file tls.key --tls-ca-cert-file ca.crt";
         Self::launch(directory, "--tls-port", settings)
     }
