@@ -37,7 +37,7 @@ async fn bad_records_are_refused_by_cause_and_never_stored() {
         ([&bytes[..], b"xy"].concat(), 400, "2 bytes after"),
         (vec![1, 0, 1, 9, 0], 400, "endorsement is unreadable"),
         (with_chain(Vec::new()), 400, "no certificate"),
-        (vec![1; 65_537], 413, "limit of 65536 bytes"),
+        (vec![1; 65_537], 413, "limit of 64 KiB"),
         (encode(&Mint::new(&other).record()), 403, "another key"),
         (
             encode(&forged),
@@ -110,13 +110,13 @@ async fn bad_http_and_bad_names_are_refused_by_cause() {
             "allow: POST",
         ),
         (sized("/v2/records", b""), 404, "the routes are"),
-        (sized(records, &vec![0; 2 << 20]), 413, "limit of 65536"),
+        (sized(records, &vec![0; 2 << 20]), 413, "limit of 64 KiB"),
         (
             request(records, "content-length: 99999999999999", b""),
             413,
-            "limit of 65536",
+            "limit of 64 KiB",
         ),
-        (chunked(records, &chunks), 413, "limit of 65536"),
+        (chunked(records, &chunks), 413, "limit of 64 KiB"),
         (chunked(records, "zz\r\n"), 400, "badly chunked"),
         (
             sized(subscriptions, b"orders\n\n\xff\n"),
