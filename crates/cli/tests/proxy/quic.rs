@@ -198,7 +198,7 @@ fn a_drain_that_times_out_resets_the_far_side() {
 fn a_tunnel_does_not_outlive_its_root_for_new_streams() {
     for folder in ["server", "client"] {
         let (site, backend) = (Site::new(), Backend::echo());
-        let (server, client) = site.pair(&backend, "--quic");
+        let (server, client) = site.pair(&backend, "--quic --disconnect-revoked false");
         let open = established(&client);
         let roots = format!("{folder}/ca.crt");
         let reloader = if folder == "server" { &server } else { &client };

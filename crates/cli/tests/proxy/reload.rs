@@ -150,3 +150,62 @@ fn served(site: &Site, server: &Proxy) -> Value {
 fn reload_error(proxy: &Proxy) -> Option<String> {
     proxy.status().1["reload_error"].as_str().map(Into::into)
 }
+
+#[test]
+fn a_connection_outlasts_its_certificate_but_not_that_certificates_revocation() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    site.write("ca.crl", site.ca.crl(&[]).unwrap());
+    let bystander = site.issue("bystander", &named("bystander"));
+    let server = site.server(&backend, "--allow-all --crl ca.crl");
+    let client = site.client(&server.address, "");
+    // A loaded machine may let the first few expire before they are used.
+    let opened = poll(|| {
+        let brief = site.issue("client", &named("client").valid_between(at(-60), at(3)));
+        client.reload();
+        let mut stream = connect(&client.address);
+        let echoed = stream
+            .write_all(b"x")
+            .and_then(|()| stream.read_exact(&mut [0]));
+        echoed.ok().map(|()| (stream, brief))
+    });
+    let (mut open, brief) = opened.unwrap();
+    eventually("it expires", || echo(&client.address, b"hi").is_err());
+
+    let other = site.start(&format!(
+        "client --target {} {}",
+        server.address,
+        identity("bystander")
+    ));
+    let mut judged_with_it = connect(&other.address);
+    ping(&mut judged_with_it);
+    site.write("ca.crl", site.ca.crl(&[bystander.leaf()]).unwrap());
+    server.reload();
+    assert_reset(&judged_with_it);
+    ping(&mut open);
+
+    site.write(
+        "ca.crl",
+        site.ca.crl(&[bystander.leaf(), brief.leaf()]).unwrap(),
+    );
+    server.reload();
+    assert_reset(&open);
+}
+
+#[test]
+fn keydist_disconnects_a_revoked_subscriber() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    site.issue("keydist", &named("keydist"));
+    let subscriber = site.issue("server", &named("server"));
+    site.write("ca.crl", site.ca.crl(&[]).unwrap());
+    let keydist = site.start(&format!("keydist --crl ca.crl {}", identity("keydist")));
+    let _server = site.server(
+        &backend,
+        &format!("--allow-cn client --keydist {}", keydist.address),
+    );
+    keydist.log("connection", "server");
+
+    site.write("ca.crl", site.ca.crl(&[subscriber.leaf()]).unwrap());
+    keydist.reload();
+    keydist.log("connection ended", "revoked");
+    keydist.await_metric("connections_open", 0.0);
+}

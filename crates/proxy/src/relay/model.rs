@@ -91,17 +91,17 @@ async fn converse(seed: u64, legs: [impl Leg + 'static; 2], carrier: Carrier) {
 
     let clean = |(ended, _): &(Option<Ended>, Instant)| *ended == Some(Ended::Clean);
     // Over TCP, a late reset looks like the far proxy's timeout, which a half-closed reader outlasts.
-    let looks_like_timeout = |n: usize| {
-        let first_look = records[1 - n].last_active + Duration::from_secs(1);
-        (programs[n].reader, programs[n].ending) == (Reader::Stalled, Ending::HalfClose)
-            && first_look >= records[n].last_active + RULES.close_timeout
+    let may_wait = |n: usize| {
+        let timeout = records[n].last_active + RULES.close_timeout;
+        carrier == Carrier::Tls
+            && (programs[n].reader, programs[n].ending) == (Reader::Stalled, Ending::HalfClose)
+            && relays[1 - n].is_some_and(|(_, at)| at + Duration::from_secs(1) >= timeout)
     };
-    let cut_is_hidden = carrier == Carrier::Tls && (0..2).any(looks_like_timeout);
-    if (did(Ending::Reset) && !cut_is_hidden) || (did(Ending::HalfClose) && !stalls) {
+    if did(Ending::Reset) || (did(Ending::HalfClose) && !stalls) {
         let limit = 2 * RULES.close_timeout + Duration::from_secs(15);
         let deadline = records[0].last_active.max(records[1].last_active) + limit;
-        let in_time = |relay: &Option<(_, Instant)>| relay.is_some_and(|(_, at)| at <= deadline);
-        assert!(relays.iter().all(in_time), "a slot was held: {story}");
+        let in_time = |n: usize| may_wait(n) || relays[n].is_some_and(|(_, at)| at <= deadline);
+        assert!((0..2).all(in_time), "a slot was held: {story}");
     } else if !did(Ending::HalfClose) && !did(Ending::Reset) {
         assert_eq!(relays, [None, None], "an open connection ended: {story}");
     }
