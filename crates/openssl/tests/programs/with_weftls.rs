@@ -57,7 +57,7 @@ fn openssls_own_quic_uses_looma() {
     let (_server, port) = weftls_server(&site, "--quic");
     let files = "-cert client/tls.crt -key client/tls.key -CAfile client/ca.crt";
     let line =
-        format!("openssl s_client -quic -alpn weftls-tunnel/1 -connect 127.0.0.1:{port} {files}");
+        format!("openssl s_client -quic -alpn weftls-tunnel/2 -connect 127.0.0.1:{port} {files}");
     site.start("eager", &line).wait_for(|_| {
         let log = std::fs::read_to_string(site.path("log")).ok()?;
         (log.contains("verified looma") && log.contains("signed looma")).then_some(())
