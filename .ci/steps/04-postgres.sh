@@ -3,6 +3,7 @@ source .ci/install.sh
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
 bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -1)
 debian openssl
+released
 
 data=$(mktemp -d)
 port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')

@@ -72,6 +72,9 @@ impl Revoke {
             for bar in barred {
                 report += &format!("{bar} cannot join at `ca serve` until `ca bar --lift`\n");
             }
+            if covered.is_empty() {
+                note("no record has that name, so check its spelling; it is revoked all the same");
+            }
             if !ca.is_upgraded()? {
                 note("until `weftls ca upgrade`, only the certificates on record are revoked");
             }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use weftls_pki::directory::{Applicant, Selection, Terms};
+use weftls_pki::directory::{Applicant, Bar, Selection, Terms};
 use weftls_pki::file::Existing;
 use weftls_pki::{CaDirectory, Certificate, PrivateKey, Reason, online};
 
@@ -45,6 +45,17 @@ fn a_revocation_covers_a_renewal_that_was_just_ahead_of_it() {
     let copy = fs::read(site.path("ca/ca.crl")).unwrap();
     assert!(site.is_listed(&new));
     assert_eq!(copy, ca.published().unwrap().lists[0].to_pem().as_bytes());
+}
+
+/// Renewals wait while a revocation writes.
+#[test]
+fn a_revocation_takes_three_writes_however_much_it_covers() {
+    let site = Site::new();
+    let joined = [(); 20].map(|()| site.join_as("web").unwrap());
+    let web = Selection::Named(Bar::Name("web".into()));
+    let revoke = || drop(site.ca().revoke_selected(&web, Reason::KeyCompromise));
+    assert!(!site.crashes_after(3, revoke));
+    assert!(joined.iter().all(|leaf| site.is_listed(leaf)));
 }
 
 #[test]

@@ -82,3 +82,39 @@ pub(super) fn hosts_come_back_after_an_outage(store: Store) {
         .try_renew(&discarded)
         .is_refusal(403, "too long ago");
 }
+
+#[test]
+#[ignore = "needs WEFTLS_RELEASED, and the database that WEFTLS_POSTGRES names"]
+fn replicas_upgrade_one_at_a_time_in_postgresql() {
+    let (ca, released) = (
+        Ca::new(Store::Postgres),
+        std::env::var("WEFTLS_RELEASED").unwrap(),
+    );
+    let run_released = |command: &str| {
+        let mut program = ca.command(&released);
+        program
+            .args(ca.line(command).split_whitespace())
+            .output()
+            .unwrap()
+    };
+    fs::remove_dir_all(ca.path("ca")).unwrap();
+    succeeded("init", run_released("init --name root"));
+    ca.trust(&["ca"]);
+    let (old, new) = (ca.serve_with(&released, ""), ca.serve(""));
+    let host = old.renew(&new.renew(&old.join("--name web")));
+    let stolen = [new.join("--name db"), old.join("--name mail")];
+    ca.ca("revoke --name db");
+    succeeded("revoke", run_released("revoke --name mail"));
+    for (replica, holder) in [&old, &new].into_iter().zip(&stolen) {
+        replica.try_renew(holder).is_refusal(403, "revoked");
+    }
+
+    drop(old);
+    contains(&ca.ca("upgrade"), &["now have format 2"]);
+    contains(
+        &String::from_utf8_lossy(&run_released("list").stderr),
+        &["a newer one"],
+    );
+    new.judge(&new.renew(&host)).unwrap();
+    assert!(stolen.iter().all(|holder| new.judge(holder).is_err()));
+}

@@ -83,7 +83,12 @@ impl Ca {
 
     #[track_caller]
     pub(super) fn serve(&self, flags: &str) -> Service<'_> {
-        let mut command = self.command(WEFTLS);
+        self.serve_with(WEFTLS, flags)
+    }
+
+    #[track_caller]
+    pub(super) fn serve_with(&self, program: &str, flags: &str) -> Service<'_> {
+        let mut command = self.command(program);
         let line = self.line(&format!("serve {} {flags}", Proxy::FLAGS));
         command.args(line.split_whitespace());
         Service {
