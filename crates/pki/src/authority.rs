@@ -7,7 +7,7 @@ use rustls_pki_types::UnixTime;
 use crate::crl::{self, Ledger, Reason, Revocation};
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::{chain_of, check_room_for_a_leaf};
-use crate::template::{DAY, Template, starting};
+use crate::issue::template::{DAY, Template, starting};
 use crate::x509::CRL_SIGN;
 use crate::{
     Algorithm, Certificate, Error, Identity, Passphrase, PrivateKey, PublicKey, Request, Trust, pem,
@@ -62,8 +62,13 @@ impl Authority {
         };
         let entry = |cert: &&Certificate| (cert.fields().serial.to_vec(), revocation);
         let number = revocation.time.as_secs();
-        let period = starting(revocation.time, CRL_LIFETIME)?;
-        self.sign_crl(number, period, &revoked.iter().map(entry).collect(), None)
+        self.sign_crl(
+            number,
+            revocation.time,
+            None,
+            &revoked.iter().map(entry).collect(),
+            None,
+        )
     }
 
     /// This authority's own certificate.
@@ -96,7 +101,9 @@ impl Authority {
         file::commit_all(staged)
     }
 
-    pub(crate) fn from_files(
+    /// Reads a CA's chain and key.
+    #[doc(hidden)]
+    pub fn from_files(
         cert: &Path,
         key: &Path,
         passphrase: Option<&Passphrase>,
@@ -130,7 +137,8 @@ impl Authority {
     }
 
     /// Prepares an endpoint's files, the key first.
-    pub(crate) fn stage(
+    #[doc(hidden)]
+    pub fn stage(
         &self,
         chain: &str,
         key: Option<&PrivateKey>,
@@ -176,7 +184,8 @@ impl Authority {
     }
 
     /// Returns the new certificate, followed by this authority's chain.
-    pub(crate) fn certify(
+    #[doc(hidden)]
+    pub fn certify(
         &self,
         template: &Template,
         key: PublicKey<'_>,
@@ -185,10 +194,13 @@ impl Authority {
         Ok([&[certificate], self.chain.as_slice()].concat())
     }
 
-    pub(crate) fn sign_crl(
+    /// Signs a list as PEM, due to be replaced after `lifetime` or else 30 days.
+    #[doc(hidden)]
+    pub fn sign_crl(
         &self,
         number: u64,
-        period: (UnixTime, UnixTime),
+        now: UnixTime,
+        lifetime: Option<Duration>,
         revoked: &BTreeMap<Vec<u8>, Revocation>,
         ledger: Option<&Ledger>,
     ) -> Result<String, Error> {
@@ -202,7 +214,7 @@ impl Authority {
             &self.certificate().fields(),
             &id,
             number,
-            period,
+            starting(now, lifetime.unwrap_or(CRL_LIFETIME))?,
             revoked,
             ledger,
         );
@@ -210,4 +222,4 @@ impl Authority {
     }
 }
 
-pub(crate) const CRL_LIFETIME: Duration = DAY.saturating_mul(30);
+const CRL_LIFETIME: Duration = DAY.saturating_mul(30);

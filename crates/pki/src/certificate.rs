@@ -231,7 +231,8 @@ impl Certificate {
     }
 
     /// The chain in a file that is to be rewritten, and so may hold nothing else but its key.
-    pub(crate) fn chain_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
+    #[doc(hidden)]
+    pub fn chain_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
         let all = Self::all_in(name, bytes)?;
         let blocks = pem::parse(name, bytes)?;
         if let Some(other) = blocks.iter().find(|block| block.kind.is_harmless()) {
@@ -245,7 +246,8 @@ impl Certificate {
     }
 
     /// The certificates in a file, at least one. What other servers keep with them is passed over.
-    pub(crate) fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
+    #[doc(hidden)]
+    pub fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
         let blocks = pem::parse(name, bytes)?;
         if !blocks.iter().any(|block| block.kind == Kind::Certificate) {
             return Err(pem::none_found(name, "certificate", &blocks));

@@ -12,8 +12,8 @@ use once_cell::race::OnceBox;
 use rustls_pki_types::UnixTime;
 
 use self::ledger::LEDGER;
-pub(crate) use self::ledger::{BarId, Barred, Ledger};
-pub(crate) use self::mark::{Mark, Origin};
+pub use self::ledger::{BarId, Barred, Ledger};
+pub use self::mark::{Mark, Origin};
 use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};
 use crate::name::Name;
@@ -21,30 +21,37 @@ use crate::online::RevocationList;
 use crate::x509::{self, AUTHORITY_KEY_ID, CRL_SIGN, Cert, Extension, Signed};
 use crate::{Algorithm, Error, PublicKey, text};
 
-pub(crate) struct Crl {
+/// What a revocation list says.
+#[derive(Debug)]
+pub struct Crl {
     der: Vec<u8>,
     issuer: Vec<u8>,
     canonical_issuer: Vec<u8>,
     authority_key_id: Option<Vec<u8>>,
     /// The value of the issuing distribution point extension, which limits what the list covers.
     scope: Option<Vec<u8>>,
-    pub(crate) number: Option<u64>,
-    pub(crate) this_update: UnixTime,
-    pub(crate) next_update: Option<UnixTime>,
+    /// The CRL number.
+    pub number: Option<u64>,
+    /// When it starts.
+    pub this_update: UnixTime,
+    /// When the next is due.
+    pub next_update: Option<UnixTime>,
     /// By the contents of the serial number's INTEGER.
-    pub(crate) revoked: BTreeMap<Vec<u8>, Revocation>,
+    pub revoked: BTreeMap<Vec<u8>, Revocation>,
     /// Only the lists of a weftls CA have one.
-    pub(crate) ledger: Option<Ledger>,
+    pub ledger: Option<Ledger>,
     /// The first keys under which the signature was checked, and whether it verified. Filling a
     /// slot never waits, so a forked child cannot hang on it.
     verdicts: [OnceBox<(Vec<u8>, bool)>; 16],
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Revocation {
-    pub(crate) time: UnixTime,
+/// One entry of a list.
+#[derive(Clone, Copy, Debug)]
+pub struct Revocation {
+    /// When it was revoked.
+    pub time: UnixTime,
     /// A CRLReason; zero is "unspecified".
-    pub(crate) reason: u8,
+    pub reason: u8,
 }
 
 /// Why a certificate is revoked, as its entry in the revocation list will say.
@@ -63,7 +70,8 @@ pub enum Reason {
 }
 
 impl Revocation {
-    pub(crate) fn reason_name(&self) -> &'static str {
+    /// The reason as the command line writes it.
+    pub fn reason_name(&self) -> &'static str {
         REASONS.get(usize::from(self.reason)).unwrap_or(&"unknown")
     }
 }
@@ -351,7 +359,7 @@ const fn private_oid(last: u8) -> [u8; x509::NO_LOOMA.len()] {
 }
 
 /// By CRLReason.
-pub(crate) const REASONS: [&str; 7] = [
+pub const REASONS: [&str; 7] = [
     "unspecified",
     "key-compromise",
     "ca-compromise",

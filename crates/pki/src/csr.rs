@@ -1,13 +1,14 @@
 //! Certificate signing requests (RFC 2986).
 
+use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::asn1::{self, INTEGER, OID, Reader, SEQUENCE, SET, explicit};
 use crate::file::{self, Access, Existing, Staged};
+use crate::issue::template::Template;
 use crate::name::{COMMON_NAME, Name};
 use crate::pem::{self, Kind};
-use crate::request::Validity;
-use crate::template::Template;
 use crate::x509::{self, AltNames, Extensions, Signed};
 use crate::{Algorithm, Error, PrivateKey, PublicKey, Request, algorithm};
 
@@ -59,7 +60,8 @@ impl Request {
     }
 }
 
-pub(crate) struct Csr<'a> {
+/// A signing request, borrowed from its encoding.
+pub struct Csr<'a> {
     pub(crate) signed: Signed<'a>,
     pub(crate) subject: Name<'a>,
     pub(crate) spki: &'a [u8],
@@ -68,9 +70,15 @@ pub(crate) struct Csr<'a> {
     pub(crate) extensions: Extensions<'a>,
 }
 
+impl fmt::Debug for Csr<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Csr").finish_non_exhaustive()
+    }
+}
+
 impl<'a> Csr<'a> {
     /// The DER of the one request in a file.
-    pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    pub fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
         let name = path.display().to_string();
         let blocks = pem::parse(&name, &file::read(path)?)?;
         let mut requests = blocks.iter().filter(|block| block.kind == Kind::Csr);
@@ -85,8 +93,14 @@ impl<'a> Csr<'a> {
         }
     }
 
-    pub(crate) fn parse(der: &'a [u8]) -> Result<Self, Error> {
+    /// Parses one request. Its signature is not checked.
+    pub fn parse(der: &'a [u8]) -> Result<Self, Error> {
         Self::read(der).ok_or_else(|| Error::invalid("the request is not valid PKCS#10"))
+    }
+
+    /// The key that it names, which it has not proven yet.
+    pub fn claimed_key(&self) -> Result<PublicKey<'a>, Error> {
+        PublicKey::from_spki(self.spki)
     }
 
     fn read(der: &'a [u8]) -> Option<Self> {
@@ -131,13 +145,13 @@ impl<'a> Csr<'a> {
     }
 
     /// The [proven](Self::proven_key) key, if it is also written in the one way that a CA accepts.
-    pub(crate) fn key_to_certify(&self) -> Result<PublicKey<'a>, Error> {
+    pub fn key_to_certify(&self) -> Result<PublicKey<'a>, Error> {
         let key = self.proven_key()?;
         key.check_usual_encoding().map(|()| key)
     }
 
     /// A leaf with the subject and names that it asks for. Its other extensions do not count.
-    pub(crate) fn template(&self, validity: Validity) -> Result<Template, Error> {
+    pub fn template(&self, lifetime: Option<Duration>) -> Result<Template, Error> {
         if self.extensions.is_ca {
             return Err(Error::invalid(
                 "the request asks for a CA certificate, and only leaves are signed here; see `weftls ca sign-intermediate`",
@@ -164,7 +178,7 @@ impl<'a> Csr<'a> {
         Ok(Template::leaf_named(
             self.subject.0.to_vec(),
             &alt_names,
-            validity,
+            lifetime.into(),
         ))
     }
 }

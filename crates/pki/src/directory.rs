@@ -11,7 +11,6 @@ mod files;
 mod issuing;
 mod lists;
 mod moving;
-mod names;
 mod outside;
 mod pods;
 mod pruning;
@@ -44,10 +43,8 @@ pub use uptime::MAX_OUTAGE;
 
 use self::files::Files;
 use self::lists::Lists;
-use crate::authority::CRL_LIFETIME;
-use crate::crl::Ledger;
 use crate::file::{self, Access, Existing, Staged};
-use crate::template::starting;
+use crate::issue::{Ledger, text};
 use crate::{
     Algorithm, Authority, Certificate, Error, ErrorKind, Passphrase, Request, Usage, online,
 };
@@ -149,7 +146,7 @@ impl CaDirectory {
     /// That certificate, and those above it.
     #[doc(hidden)]
     pub fn chain(&self) -> &[Certificate] {
-        &self.authority.chain
+        self.authority.chain()
     }
 
     /// The last of those.
@@ -194,7 +191,7 @@ impl CaDirectory {
         let mut ca = Self::new(path, authority, options);
         ca.stamp = stamp;
         if id.exists() {
-            ca.id = file::to_text(&file::read(&id)?).trim().to_owned();
+            ca.id = text::decode(&file::read(&id)?).trim().to_owned();
         }
         Ok(ca)
     }
@@ -206,10 +203,10 @@ impl CaDirectory {
     /// The key goes first: of two processes that make a CA in one place, one fails on it.
     fn stage_self(&self) -> Result<Vec<Staged>, Error> {
         file::create_directory(&self.path)?;
-        let key = (self.authority.key).to_pem_under(self.options.passphrase.as_deref())?;
+        let key = self.authority.key_pem(self.options.passphrase.as_deref())?;
         let mut staged = vec![
             self.stage_new("ca.key", &key, Access::Secret)?,
-            self.stage_new("ca.crt", &to_pem(&self.authority.chain), Access::Public)?,
+            self.stage_new("ca.crt", &to_pem(self.chain()), Access::Public)?,
         ];
         staged.extend(self.stage_companions()?);
         Ok(staged)
@@ -218,10 +215,10 @@ impl CaDirectory {
     /// Those of the files that go with a new CA's key and certificate that are not there yet.
     fn stage_companions(&self) -> Result<Vec<Staged>, Error> {
         let (now, ledger) = (self.now(), Ledger::default());
-        let period = starting(now, CRL_LIFETIME)?;
-        let list = (self.authority).sign_crl(now.as_secs(), period, &[].into(), Some(&ledger))?;
+        let list =
+            (self.authority).sign_crl(now.as_secs(), now, None, &[].into(), Some(&ledger))?;
         let mut files = vec![("version", format!("{VERSION}\n")), ("ca.crl", list)];
-        if self.authority.key.algorithm() == Algorithm::Lula {
+        if self.certificate().algorithm() == Algorithm::Lula {
             // Signing fills it as it goes.
             files.push(("ca.key.cache", String::new()));
         }
@@ -268,7 +265,7 @@ fn check_vacant(path: &Path) -> Result<(), Error> {
 
 /// Whether the contents of `version` name the present format, and not the first.
 fn is_upgraded(marker: &[u8]) -> Result<bool, Error> {
-    match file::to_text(marker).trim() {
+    match text::decode(marker).trim() {
         VERSION => Ok(true),
         VERSION_1 => Ok(false),
         _ => Err(Error::unsupported(format!(

@@ -37,21 +37,28 @@ impl Error {
         Self { kind, message }
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    /// Of that kind.
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+    /// Of that kind.
+    #[doc(hidden)]
+    pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    pub(crate) fn io(action: &str, path: &Path, cause: io::Error) -> Self {
+    /// Says what could not be done with which file.
+    #[doc(hidden)]
+    pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
         let message = format!("cannot {action} {}: {cause}", path.display());
         Self::new(ErrorKind::Io(cause.kind()), message)
     }
 
     /// Puts the file, or the place in it, in front of the cause.
-    pub(crate) fn at(self, place: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn at(self, place: impl fmt::Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
     }
 }

@@ -32,7 +32,8 @@ pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
 
 /// The text of a file, which is UTF-8 unless a byte-order mark says otherwise. It is wiped when
 /// dropped.
-pub(crate) fn to_text(bytes: &[u8]) -> Zeroizing<String> {
+#[doc(hidden)]
+pub fn to_text(bytes: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }
 
@@ -74,8 +75,10 @@ pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(),
     .commit()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+/// Who may read a new file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum Access {
     Public,
     Secret,
 }
@@ -91,14 +94,17 @@ pub enum Existing {
 
 /// Contents that are on the disk but not yet under their name. Staging a set of files before
 /// committing any keeps a full disk from leaving part of the set.
-pub(crate) struct Staged {
+#[derive(Debug)]
+#[doc(hidden)]
+pub struct Staged {
     temporary: TempPath,
     path: PathBuf,
     existing: Existing,
 }
 
 impl Staged {
-    pub(crate) fn new(
+    /// Writes `contents` beside `path`.
+    pub fn new(
         path: &Path,
         contents: &[u8],
         access: Access,
@@ -117,7 +123,8 @@ impl Staged {
         })
     }
 
-    pub(crate) fn commit(self) -> Result<(), Error> {
+    /// Gives it its name.
+    pub fn commit(self) -> Result<(), Error> {
         let renamed = match self.existing {
             Existing::Refuse => self.temporary.persist_noclobber(&self.path),
             Existing::Replace => self.temporary.persist(&self.path),
@@ -208,7 +215,8 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
 }
 
 /// Names a set of files, in order, while no other process names any in their directories.
-pub(crate) fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
+#[doc(hidden)]
+pub fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
     check_distinct(&files)?;
     let _held = lock_directories(&files);
     files.into_iter().try_for_each(Staged::commit)
@@ -216,7 +224,8 @@ pub(crate) fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
 
 /// Waits for the directories that `files` go to. Where those cannot be locked, each file is still
 /// atomic.
-pub(crate) fn lock_directories(files: &[Staged]) -> Vec<File> {
+#[doc(hidden)]
+pub fn lock_directories(files: &[Staged]) -> Vec<File> {
     // Each once and in one order, so that no two callers wait for each other.
     let directories: std::collections::BTreeSet<PathBuf> = (files.iter())
         .filter_map(|file| fs::canonicalize(parent(&file.path)).ok())
@@ -227,7 +236,8 @@ pub(crate) fn lock_directories(files: &[Staged]) -> Vec<File> {
 }
 
 /// Links can lead two names to one file, where the second write would undo the first.
-pub(crate) fn check_distinct(files: &[Staged]) -> Result<(), Error> {
+#[doc(hidden)]
+pub fn check_distinct(files: &[Staged]) -> Result<(), Error> {
     let mut seen = Vec::new();
     for file in files {
         let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
@@ -240,18 +250,24 @@ pub(crate) fn check_distinct(files: &[Staged]) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn create_directory(path: &Path) -> Result<(), Error> {
+/// Makes it, and those above it.
+#[doc(hidden)]
+pub fn create_directory(path: &Path) -> Result<(), Error> {
     fs::create_dir_all(path).map_err(|cause| Error::io("create", path, cause))
 }
 
-pub(crate) fn check_absent(path: &Path) -> Result<(), Error> {
+/// Fails if anything has that name.
+#[doc(hidden)]
+pub fn check_absent(path: &Path) -> Result<(), Error> {
     match path.symlink_metadata() {
         Ok(_) => Err(exists(path)),
         Err(_) => Ok(()),
     }
 }
 
-pub(crate) fn check_size(name: &str, size: usize) -> Result<(), Error> {
+/// Fails if a file of that size could not be read back.
+#[doc(hidden)]
+pub fn check_size(name: &str, size: usize) -> Result<(), Error> {
     if size > MAX_SIZE {
         let message = format!("{name}: larger than the limit of {} MiB", MAX_SIZE >> 20);
         return Err(Error::new(ErrorKind::TooLarge, message));

@@ -39,6 +39,8 @@ mod error;
 mod escape;
 pub mod file;
 mod identity;
+#[doc(hidden)]
+pub mod issue;
 mod key;
 mod limits;
 mod name;
@@ -47,7 +49,6 @@ pub mod online;
 mod pem;
 mod request;
 mod spiffe;
-mod template;
 mod text;
 mod trust;
 mod x509;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustls_pki_types::UnixTime;
 
 /// A stranger's text, [escaped](crate::escape()) and cut short.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     match text.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => crate::escape(&text[..end]) + "...",
         None => crate::escape(text),
@@ -13,7 +13,7 @@ pub(crate) fn escape(text: &str) -> String {
 }
 
 /// RFC 3339, in UTC.
-pub(crate) fn time(time: UnixTime) -> String {
+pub fn time(time: UnixTime) -> String {
     match der::DateTime::from_unix_duration(Duration::from_secs(time.as_secs())) {
         Ok(date) => date.to_string(),
         Err(_) => format!("{} s after 1970", time.as_secs()),
@@ -21,7 +21,7 @@ pub(crate) fn time(time: UnixTime) -> String {
 }
 
 /// A serial number as OpenSSL prints it: upper-case hex without the sign byte.
-pub(crate) fn serial(integer: &[u8]) -> String {
+pub fn serial(integer: &[u8]) -> String {
     hex::encode_upper(match integer {
         [0, rest @ ..] if !rest.is_empty() => rest,
         _ => integer,

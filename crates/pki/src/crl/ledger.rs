@@ -18,33 +18,38 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::mark::Mark;
+use crate::Certificate;
 use crate::asn1::{self, INTEGER, OCTET_STRING, Reader, SEQUENCE, UTF8_STRING, implicit};
 use crate::name::{COMMON_NAME, Name};
 use crate::online::SERVICE_PURPOSE;
 use crate::x509::{AltNames, Cert};
 
+/// The enrolments and names that a CA has revoked or barred.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Ledger {
+pub struct Ledger {
     /// A serial number that was revoked by this time may have been pruned. A later one has not.
-    pub(crate) pruned_through: u64,
-    pub(crate) enrolments: BTreeSet<Vec<u8>>,
+    pub pruned_through: u64,
+    /// Each by the serial number of its first certificate.
+    pub enrolments: BTreeSet<Vec<u8>>,
     /// Each time that a name was barred.
-    pub(crate) bars: BTreeMap<(String, BarId), Barred>,
+    pub bars: BTreeMap<(String, BarId), Barred>,
 }
 
 /// Random, so that a restored CA never uses one twice.
-pub(crate) type BarId = [u8; 8];
+pub type BarId = [u8; 8];
 
+/// What a bar does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Barred {
+pub struct Barred {
     /// Whether it revokes the certificates with that name, except those whose mark has its id.
-    pub(crate) revokes: bool,
+    pub revokes: bool,
     /// Whether the name may join again. This is only for the CA.
-    pub(crate) lifted: bool,
+    pub lifted: bool,
 }
 
 impl Ledger {
-    pub(crate) fn parse(der: &[u8]) -> Option<Self> {
+    /// Reads the value of the extension.
+    pub fn parse(der: &[u8]) -> Option<Self> {
         let mut fields = Reader::sequence(der)?;
         let mut ledger = Self {
             pruned_through: der::Decode::from_der(fields.element(INTEGER)?.encoded).ok()?,
@@ -66,7 +71,8 @@ impl Ledger {
         Some(ledger)
     }
 
-    pub(crate) fn to_der(&self) -> Vec<u8> {
+    /// The value of the extension.
+    pub fn to_der(&self) -> Vec<u8> {
         let enrolments: Vec<u8> = (self.enrolments.iter())
             .flat_map(|serial| asn1::encode(INTEGER, &[serial]))
             .collect();
@@ -90,7 +96,7 @@ impl Ledger {
     }
 
     /// Whether it has every enrolment, bar and lift that `other` has.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         let has = |(key, theirs): (_, &Barred)| {
             (self.bars.get(key)).is_some_and(|ours: &Barred| ours.lifted || !theirs.lifted)
         };
@@ -98,7 +104,7 @@ impl Ledger {
     }
 
     /// Takes in the enrolments, bars and lifts of `other`.
-    pub(crate) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.enrolments.extend(other.enrolments.iter().cloned());
         for (key, theirs) in &other.bars {
             self.bars.entry(key.clone()).or_insert(*theirs).lifted |= theirs.lifted;
@@ -106,11 +112,15 @@ impl Ledger {
     }
 
     /// With what a certificate from this ledger's CA was revoked, if it was: "enrolment" or "name".
+    pub fn cause(&self, certificate: &Certificate) -> Option<&'static str> {
+        self.revokes(&certificate.fields())
+    }
+
     pub(crate) fn revokes(&self, cert: &Cert<'_>) -> Option<&'static str> {
         if self.enrolments.is_empty() && self.bars.is_empty() || cert.extensions.is_ca {
             return None;
         }
-        let mark = Mark::of(cert).unwrap_or_default();
+        let mark = Mark::read(cert).unwrap_or_default();
         if (self.enrolments).contains(mark.enrolment.as_deref().unwrap_or(cert.serial)) {
             return Some("enrolment");
         }

@@ -11,30 +11,42 @@
 use std::collections::BTreeSet;
 
 use super::ledger::BarId;
+use crate::Certificate;
 use crate::asn1::{self, ENUMERATED, INTEGER, OCTET_STRING, Reader, SEQUENCE, UTF8_STRING};
 use crate::x509::{self, Cert, Extension};
 
+/// Where a certificate stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Mark {
-    pub(crate) origin: Origin,
-    pub(crate) enrolment: Option<Vec<u8>>,
+pub struct Mark {
+    /// How it began.
+    pub origin: Origin,
+    /// The serial number of its enrolment's first certificate, unless it is that one.
+    pub enrolment: Option<Vec<u8>>,
     /// The revocations of its names that came before it, and so spare it.
-    pub(crate) postdates: BTreeSet<BarId>,
-    pub(crate) pod: Option<String>,
+    pub postdates: BTreeSet<BarId>,
+    /// The UID of the Kubernetes pod that holds it.
+    pub pod: Option<String>,
 }
 
 /// How the holder came by its first certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub enum Origin {
+    /// From the operator.
     #[default]
     File = 0,
+    /// With a token of the CA.
     Token = 1,
+    /// On the word of a cluster.
     Vouched = 2,
 }
 
 impl Mark {
     /// One that cannot be read counts as none.
-    pub(crate) fn of(cert: &Cert<'_>) -> Option<Self> {
+    pub fn of(certificate: &Certificate) -> Option<Self> {
+        Self::read(&certificate.fields())
+    }
+
+    pub(super) fn read(cert: &Cert<'_>) -> Option<Self> {
         let mut list = Reader(cert.extensions.all);
         let found = std::iter::from_fn(|| Extension::read(&mut list)).find(|ext| ext.id == MARK)?;
         let mut fields = Reader::sequence(found.value)?;

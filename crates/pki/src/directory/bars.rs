@@ -6,8 +6,8 @@ use std::fmt;
 use super::CaDirectory;
 use super::lists::Lists;
 use super::store::{self, BARS, Change, Lock, Session};
-use crate::crl::{Barred, Ledger};
-use crate::{Error, online, text};
+use crate::issue::{Barred, Ledger, Names, text};
+use crate::{Error, online};
 
 /// A barred name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,6 +136,12 @@ pub(super) fn objection(
         }
     }
     Ok(None)
+}
+
+/// The bars that would keep `names` out.
+pub(super) fn on(names: &Names) -> impl Iterator<Item = Bar> {
+    let uris = names.uris().into_iter().map(Bar::Uri);
+    names.common_names().map(Bar::Name).chain(uris)
 }
 
 /// Merges a ledger that was handed back, and returns the changes that set and lift its bars.

@@ -8,16 +8,12 @@ use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
 use super::lists::Lists;
-use super::names::Names;
 use super::records::{self, ADOPTED, ENROLMENT, LATE, VOUCHED};
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
 use super::{CaDirectory, TokenRecord, Workload, bars, issuing};
-use crate::crl::{Mark, Origin};
-use crate::csr::Csr;
-use crate::name::Name;
-use crate::online::{SERVICE_PURPOSE, has_purpose};
-use crate::{Algorithm, Certificate, Error, Identity, PrivateKey, PublicKey, Request, text};
+use crate::issue::{Csr, Mark, Names, Origin, text};
+use crate::{Algorithm, Certificate, Error, Identity, PublicKey, Request};
 
 /// Who asks for a certificate.
 #[derive(Clone, Debug)]
@@ -63,7 +59,7 @@ pub struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         Self {
-            lifetime: crate::template::DAY,
+            lifetime: crate::issue::DAY,
             grace: Duration::ZERO,
             renew_unenrolled: false,
             notice: true,
@@ -133,15 +129,14 @@ impl CaDirectory {
     ) -> Result<Enrolled, Refusal> {
         let malformed = |error: Error| Refusal::Malformed(error.to_string());
         let csr = Csr::parse(request).map_err(malformed)?;
-        let key = PublicKey::from_spki(csr.spki).map_err(malformed)?;
+        let key = csr.claimed_key().map_err(malformed)?;
 
         if let Applicant::Holder(old) = applicant {
             self.witness(old)?;
         }
         // First with no lock, so that a stranger costs no signature and a signature holds nobody up.
         let (grant, state) = self.grant(&*self.begin(Lock::None)?, applicant, key, terms)?;
-        csr.proven_key().map_err(malformed)?;
-        key.check_usual_encoding().map_err(malformed)?;
+        csr.key_to_certify().map_err(malformed)?;
         if let Some(excess) = grant.names.excess(&csr) {
             return Err(Refusal::Forbidden(format!(
                 "the request asks for {excess}, which was not granted; ask for no names to get those that were"
@@ -155,7 +150,7 @@ impl CaDirectory {
             return Err(Refusal::Forbidden("that is the key of a CA".into()));
         }
         let enrolment = grant.mark.enrolment.as_deref().map(text::serial);
-        let account = enrolment.unwrap_or_else(|| Name(&grant.names.subject).to_string());
+        let account = enrolment.unwrap_or_else(|| grant.names.subject_text());
         if grant.token.is_none() && !has_quota(&account) {
             let cause = "this holder has had too many certificates of late";
             return Err(Refusal::Excessive(cause.into()));
@@ -167,8 +162,7 @@ impl CaDirectory {
                 template.now = Some(state.now);
                 issuing::add_mark(&mut template, grant.mark, &state.lists);
                 let issuer = self.issuer(&state.lists, &state.uptime, terms);
-                let checked =
-                    issuing::check_leaf(issuer, issuer.certify(&template, key)?, state.now);
+                let checked = issuer.check_leaf(issuer.certify(&template, key)?, state.now);
                 (checked.map_err(|error| Refusal::Forbidden(error.to_string()))?).swap_remove(0)
             }
         };
@@ -187,20 +181,10 @@ impl CaDirectory {
 
     /// Makes a key and a certificate for the service itself, with the purpose that marks it.
     pub fn service_identity(&self, names: &Request, lifetime: Duration) -> Result<Identity, Error> {
-        let issuer = self.certificate().algorithm();
-        // As strong as the CA's, but one that every client knows and that signs at once.
-        let key = PrivateKey::generate(match issuer.security_bits() {
-            _ if !issuer.is_post_quantum() => issuer,
-            ..=128 => Algorithm::MlDsa44,
-            129..=192 => Algorithm::MlDsa65,
-            _ => Algorithm::MlDsa87,
-        })?;
-        let mut template = Names::of_request(names)?.for_service().template(lifetime);
         // The service must outlast a clock that is far out, so that it is there when that is set.
         let within = |now: UnixTime, ca: &Certificate| now.max(ca.not_before()).min(ca.not_after());
-        template.now = Some(self.chain().iter().fold(self.now(), within));
-        let chain = self.certify_leaf(template, key.public_key())?;
-        Identity::assemble(chain, key.signing_key(), Some(key))
+        let now = self.chain().iter().fold(self.now(), within);
+        self.authority.service_identity(names, lifetime, now)
     }
 
     /// Records the leaf of a [`service_identity`](Self::service_identity). That is a step of its
@@ -232,7 +216,7 @@ impl CaDirectory {
             Applicant::Holder(old) => Grant::by_certificate(session, &state, old, terms)?,
             Applicant::Vouched(workload) => Grant::by_word(session, workload)?,
         };
-        forbid(grant.names.objection(session)?)?;
+        forbid(bars::objection(bars::on(&grant.names), session)?)?;
         forbid(state.lists.key_objection(session, key)?)?;
         Ok((grant, state))
     }
@@ -328,7 +312,7 @@ impl Grant {
         if old.is_ca() {
             return Err(refuse("is a CA's, and only leaves are renewed"));
         }
-        if has_purpose(old, SERVICE_PURPOSE) {
+        if old.is_service() {
             return Err(refuse("is the service's own"));
         }
         if !record.has(ENROLMENT) && !terms.renew_unenrolled {
@@ -345,7 +329,7 @@ impl Grant {
         let mut grant = Self::new(Names::of_certificate(old), Origin::Token);
         grant.mark.enrolment = Some(records::enrolment(&record));
         // A restored CA may not know all the revocations that it postdates.
-        grant.mark.postdates = Mark::of(&old.fields()).unwrap_or_default().postdates;
+        grant.mark.postdates = Mark::of(old).unwrap_or_default().postdates;
         grant.record.set(ADOPTED, record.get::<String>(ADOPTED));
         (grant.record).set(
             LATE,

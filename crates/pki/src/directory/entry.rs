@@ -9,7 +9,8 @@ use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
 use super::store::{self, Change, Session};
-use crate::{Certificate, Error, file};
+use crate::issue::text;
+use crate::{Certificate, Error};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Entry {
@@ -43,7 +44,7 @@ impl Entry {
     pub(super) fn parse_fields(bytes: &[u8]) -> Self {
         // No field has two dashes in a row, and the certificates need not be decoded twice.
         let end = bytes.windows(2).position(|pair| pair == b"--");
-        let text = file::to_text(&bytes[..end.unwrap_or(bytes.len())]);
+        let text = text::decode(&bytes[..end.unwrap_or(bytes.len())]);
         let fields = text.lines().filter_map(|line| line.split_once(':'));
         Self {
             fields: (fields.map(|(name, value)| (name.into(), value.trim().into()))).collect(),

@@ -6,24 +6,17 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rustls_pki_types::UnixTime;
 use zeroize::Zeroizing;
 
 use super::entry::Entry;
 use super::lists::Lists;
-use super::names::Names;
 use super::records::{self, ADOPTED, ENROLMENT, VOUCHED};
 use super::store::{ISSUED, Lock, Session};
 use super::uptime::{COUNT, Uptime};
 use super::{CaDirectory, Options, check_vacant, to_pem};
-use crate::crl::Mark;
-use crate::csr::Csr;
 use crate::file::{self, Access, Existing, Staged};
-use crate::identity::presentable;
-use crate::template::{BACKDATING, Template};
-use crate::{
-    Authority, Certificate, Error, ErrorKind, PrivateKey, PublicKey, Request, Usage, online, pem,
-};
+use crate::issue::{BACKDATING, Csr, Mark, Template, keeping_key};
+use crate::{Certificate, Error, PrivateKey, PublicKey, Request, online};
 
 impl CaDirectory {
     /// Makes an intermediate in `out`, which from then on works without this directory.
@@ -49,7 +42,7 @@ impl CaDirectory {
         existing: Existing,
     ) -> Result<Certificate, Error> {
         let template = Template::leaf(request)?;
-        let key = PrivateKey::generate(request.algorithm)?;
+        let key = PrivateKey::generate(request.key_algorithm())?;
         let chain = self.certify_for_file(template, Mark::default(), key.public_key())?;
         let staged = self
             .authority
@@ -76,7 +69,7 @@ impl CaDirectory {
         let template = match (names, lifetime) {
             (Some(names), Some(lifetime)) => Template::leaf(&names.clone().valid_for(lifetime))?,
             (Some(names), None) => Template::leaf(names)?,
-            (None, _) => csr.template(lifetime.into()).map_err(in_csr)?,
+            (None, _) => csr.template(lifetime).map_err(in_csr)?,
         };
         let chain = self.certify_for_file(template, Mark::default(), key)?;
         let path = out.as_ref().join("tls.crt");
@@ -114,7 +107,7 @@ impl CaDirectory {
             let mut chain = self.certify_again(old, found.as_ref(), lifetime, span)?;
 
             // Keep a root that the file held, since another program may need it.
-            let had_root = (old_chain[1..].iter()).any(|above| above.fields().is_self_signed());
+            let had_root = (old_chain[1..].iter()).any(|above| above.is_self_signed());
             if had_root && !chain.contains(self.root()) {
                 chain.push(self.root().clone());
             }
@@ -136,20 +129,6 @@ impl CaDirectory {
         })?;
         self.note_lengthening(&record, lifetime.is_some());
         Ok(record.certificate().clone())
-    }
-
-    /// Signs a leaf, and returns it with its intermediates.
-    pub(super) fn certify_leaf(
-        &self,
-        mut template: Template,
-        key: PublicKey<'_>,
-    ) -> Result<Vec<Certificate>, Error> {
-        let now = *template.now.get_or_insert_with(|| self.now());
-        check_leaf(
-            &self.authority,
-            self.authority.certify(&template, key)?,
-            now,
-        )
     }
 
     /// Fails if `key` has been revoked.
@@ -175,7 +154,7 @@ impl CaDirectory {
             ),
         }
         drop(session);
-        self.certify_leaf(template, key)
+        self.authority.certify_leaf(template, key, self.now())
     }
 
     /// Records a certificate, and then names its files.
@@ -204,7 +183,7 @@ impl CaDirectory {
         }
         Err(Error::invalid(format!(
             "the certificate {} was not signed by the CA in {}; its issuer is \"{}\"",
-            certificate.fields().label(),
+            certificate.label(),
             self.path.display(),
             certificate.issuer()
         )))
@@ -243,18 +222,18 @@ impl CaDirectory {
         lifetime: Option<Duration>,
         span: Duration,
     ) -> Result<Vec<Certificate>, Error> {
-        let (fields, key) = (old.fields(), old.public_key());
-        let mut template = Template::renewal(&fields, lifetime.into(), span);
+        let key = old.public_key();
+        let mut template = Template::renewal(old, lifetime, span);
         template.now = Some(self.now());
-        let mut mark = Mark::of(&fields).unwrap_or_default();
+        let mut mark = Mark::of(old).unwrap_or_default();
         if let Some(record) = record.filter(|record| record.has(ENROLMENT)) {
             mark.enrolment = Some(records::enrolment(record));
         }
-        match (fields.is_self_signed(), fields.extensions.is_ca) {
+        match (old.is_self_signed(), old.is_ca()) {
             (true, _) if key != self.certificate().public_key() => {
                 Err(Error::invalid("that root has been replaced"))
             }
-            (true, _) => Ok(vec![template.sign(key, &self.authority.key, &[])?]),
+            (true, _) => Ok(vec![self.authority.certify_itself(&template)?]),
             (false, true) => self.authority.certify(&template, key),
             (false, false) => self.certify_for_file(template, mark, key),
         }
@@ -286,7 +265,7 @@ impl CaDirectory {
             let Ok(other) = entry.as_ref().map(Entry::certificate) else {
                 return;
             };
-            if other.spki() == old.spki() && other.fields().subject == old.fields().subject {
+            if other.has_holder_of(old) {
                 spans.longest = spans.longest.max(span(other));
                 if (other.not_before(), span(other)) < (earliest, spans.first) {
                     (earliest, spans.first) = (other.not_before(), span(other));
@@ -337,31 +316,10 @@ pub(super) fn first_record(certificate: &Certificate) -> Entry {
     Spans::of(certificate).record(certificate)
 }
 
-/// Gives a leaf `mark`, which then postdates every revocation of its names so far.
-pub(super) fn add_mark(template: &mut Template, mut mark: Mark, lists: &Lists) {
+/// Gives a leaf `mark`, unless the store still has the first format.
+pub(super) fn add_mark(template: &mut Template, mark: Mark, lists: &Lists) {
     if lists.is_upgraded {
-        let names = Names::of_template(template);
-        mark.postdates
-            .extend(names.revocations(&lists.ledger, &mark));
-        template.extensions = mark.added_to(&template.extensions);
-    }
-}
-
-/// Verifies a new leaf as a peer would, which catches a constraint on a CA above it.
-pub(super) fn check_leaf(
-    authority: &Authority,
-    chain: Vec<Certificate>,
-    now: UnixTime,
-) -> Result<Vec<Certificate>, Error> {
-    let chain = presentable(chain)?;
-    let intermediates: Vec<_> = chain[1..].iter().map(|above| above.der().clone()).collect();
-    let (trust, now) = (authority.trust(), now.min(chain[0].not_after()));
-    let verify = |usage| trust.verify(chain[0].der(), &intermediates, usage, now, |_| true);
-    match verify(Usage::Server).or_else(|why| verify(Usage::Client).map_err(|_| why)) {
-        Ok(_) => Ok(chain),
-        Err(why) => Err(Error::invalid(format!(
-            "peers would refuse the new certificate: {why}"
-        ))),
+        template.add_mark(mark, &lists.ledger);
     }
 }
 
@@ -369,21 +327,6 @@ pub(super) fn check_leaf(
 pub(super) fn lifetime(certificate: &Certificate) -> Duration {
     let span = Duration::from_secs(span(certificate));
     span.checked_sub(BACKDATING).unwrap_or(span)
-}
-
-/// What replaces the `old` contents of a certificate's file, which may be its key's only copy.
-fn keeping_key(name: &str, old: &[u8], chain: &[Certificate]) -> Result<Zeroizing<String>, Error> {
-    if !pem::may_hold_key(old) {
-        return Ok(Zeroizing::new(to_pem(chain)));
-    }
-    let key = PrivateKey::from_bytes(name, old)?;
-    if key.public_key() != chain[0].public_key() {
-        let cause = "it holds the private key of another certificate; move that away first";
-        return Err(Error::new(ErrorKind::KeyMismatch, cause).at(name));
-    }
-    Ok(Zeroizing::new(
-        [key.to_pem().as_str(), &to_pem(chain)].concat(),
-    ))
 }
 
 fn span(certificate: &Certificate) -> u64 {

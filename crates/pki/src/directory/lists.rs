@@ -12,11 +12,9 @@ use super::entry::Entry;
 use super::revocations::{self, KeyId, key_id};
 use super::store::{Change, FORMAT, ISSUERS, LISTS, Lock, REVOKED_KEYS, ROOTS, Session, TOP};
 use super::{CaDirectory, VERSION, is_upgraded, kept_key};
-use crate::authority::CRL_LIFETIME;
-use crate::crl::{Ledger, Reason, Revocation};
+use crate::issue::{Ledger, Revocation, text};
 use crate::online::{self, RevocationList};
-use crate::template::starting;
-use crate::{Authority, Certificate, Error, ErrorKind, PublicKey, file, pem, text};
+use crate::{Authority, Certificate, Error, ErrorKind, PublicKey, Reason, file};
 
 /// All that is known of a CA's revocations.
 #[derive(Default)]
@@ -71,8 +69,8 @@ impl Lists {
 
     /// Whether a certificate of this CA was revoked, by serial number, enrolment or name.
     pub(super) fn is_revoked(&self, certificate: &Certificate) -> bool {
-        let fields = certificate.fields();
-        self.revoked.contains_key(fields.serial) || self.ledger.revokes(&fields).is_some()
+        self.revoked.contains_key(certificate.serial_bytes())
+            || self.ledger.cause(certificate).is_some()
     }
 
     /// Why `key` may not be certified, if it may not.
@@ -94,7 +92,7 @@ impl Lists {
         {
             Some(serial) => Some(text::serial(serial)),
             None => (session.read(REVOKED_KEYS, &hex::encode(online::sha256(key.spki())))?)
-                .map(|serial| text::escape(file::to_text(&serial).trim())),
+                .map(|serial| text::escape(text::decode(&serial).trim())),
         };
         Ok(serial.map(|serial| {
             format!(
@@ -105,10 +103,11 @@ impl Lists {
 
     /// Whether a peer that has the published lists refuses `certificate`.
     pub(super) fn refuses(&self, certificate: &Certificate) -> bool {
-        let fields = certificate.fields();
         self.signed.iter().any(|(issuer, list)| {
-            list.crl.revoked.contains_key(fields.serial)
-                && fields.looks_issued_by(&self.issuers[*issuer].certificate().fields())
+            list.contents()
+                .revoked
+                .contains_key(certificate.serial_bytes())
+                && certificate.looks_issued_by(self.issuers[*issuer].certificate())
         }) || self
             .retired_issuer(certificate)
             .is_some_and(|it| !self.has_root_of(it))
@@ -131,8 +130,7 @@ impl Lists {
     }
 
     fn retired_issuer(&self, certificate: &Certificate) -> Option<&Entry> {
-        let issued =
-            |it: &&Entry| (certificate.fields()).looks_issued_by(&it.certificate().fields());
+        let issued = |it: &&Entry| certificate.looks_issued_by(it.certificate());
         self.issuers
             .iter()
             .find(issued)
@@ -222,13 +220,12 @@ impl CaDirectory {
         // The clock keeps the number rising even if the last list is lost.
         let now = self.now();
         let number = now.as_secs().max(lists.last_number.saturating_add(1));
-        let period = starting(now, lifetime.unwrap_or(CRL_LIFETIME))?;
         let ledger = lists.is_upgraded.then_some(&lists.ledger);
         let (mut text, mut has_signed) = (String::new(), false);
         for (place, issuer) in lists.in_use() {
             match self.signer(issuer.certificate()) {
                 Ok(signer) => {
-                    text += &signer.sign_crl(number, period, &lists.revoked, ledger)?;
+                    text += &signer.sign_crl(number, now, lifetime, &lists.revoked, ledger)?;
                     has_signed = true;
                 }
                 Err(cause) => {
@@ -340,7 +337,7 @@ impl CaDirectory {
             is_online: !session.names(ROOTS)?.is_empty(),
             ..Lists::default()
         };
-        for (_, RevocationList { crl, .. }) in &signed {
+        for crl in signed.iter().map(|(_, list)| list.contents()) {
             lists.last_number = lists.last_number.max(crl.number.unwrap_or(0));
             crl.ledger
                 .iter()
@@ -372,20 +369,18 @@ fn read_lists(
         let remedy = "restore the list, or remove it to have it rebuilt from the records";
         Error::new(error.kind(), format!("{error}; {remedy}"))
     };
-    let parse = |block: &pem::Block| {
-        let list = RevocationList::from_der(&block.der);
-        let list = list.map_err(|error| damaged(error.at(block.place(&name))))?;
-        match (issuers.iter()).position(|issuer| list.is_signed_by(issuer.certificate())) {
-            Some(issuer) => Ok((issuer, list)),
-            None => Err(Error::invalid(format!(
-                "the list from \"{}\" was not signed by this CA; move it to a file of its own",
-                list.crl.issuer()
-            ))
-            .at(block.place(&name))),
-        }
+    let attribute = |(place, list): (String, RevocationList)| match (issuers.iter())
+        .position(|issuer| list.is_signed_by(issuer.certificate()))
+    {
+        Some(issuer) => Ok((issuer, list)),
+        None => Err(Error::invalid(format!(
+            "the list from \"{}\" was not signed by this CA; move it to a file of its own",
+            list.issuer()
+        ))
+        .at(place)),
     };
-    let blocks = pem::parse(&name, &bytes).map_err(damaged)?;
-    blocks.iter().map(parse).collect()
+    let lists = RevocationList::with_places(&name, &bytes).map_err(damaged)?;
+    lists.into_iter().map(attribute).collect()
 }
 
 /// The field of an issuer that signs nothing any more, not even lists.

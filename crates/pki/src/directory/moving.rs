@@ -11,6 +11,7 @@ use super::files::{Files, MOVED};
 use super::store::{BARS, BATCH, Change, FOLDERS, FORMAT, GRACE, ISSUED, ISSUERS, LISTS, Lock};
 use super::store::{REVOCATIONS, REVOKED, REVOKED_KEYS, Session, TOKENS, TOP, UPTIME};
 use super::{CaDirectory, Options, VERSION, is_upgraded, key_name, records};
+use crate::issue::text;
 use crate::online::RevocationList;
 use crate::{Certificate, Error, file};
 
@@ -89,7 +90,7 @@ impl CaDirectory {
     fn follow_alias(&mut self) -> Result<(), Error> {
         let alias = self.begin(Lock::None)?.read(TOP, ALIAS)?;
         if let Some(id) = alias {
-            self.id = file::to_text(&id).to_string();
+            self.id = text::decode(&id).to_string();
         }
         Ok(())
     }
@@ -177,7 +178,7 @@ impl CaDirectory {
 
     fn marker(&self) -> Option<&'static str> {
         let marker = file::read(self.path.join(MOVED)).ok()?;
-        let has_begun = file::to_text(&marker).trim() == BEGUN.trim();
+        let has_begun = text::decode(&marker).trim() == BEGUN.trim();
         Some(if has_begun { BEGUN } else { DONE })
     }
 }

@@ -8,9 +8,8 @@ use super::records::{self, ENROLMENT};
 use super::store::{Change, GRACE, ISSUED, Lock, REVOKED, REVOKED_KEYS, Session, TOP};
 use super::uptime::{COUNT, Uptime, deadline};
 use super::{CaDirectory, issuing, key_name};
-use crate::online::{SERVICE_PURPOSE, has_purpose};
-use crate::template::DAY;
-use crate::{Error, file, text};
+use crate::Error;
+use crate::issue::{DAY, text};
 
 /// How much a pruning removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl CaDirectory {
         let is_over = |record: &Entry| {
             let certificate = record.certificate();
             let age = uptime.since(record.get(COUNT).unwrap_or(0));
-            (record.has(ENROLMENT) || has_purpose(certificate, SERVICE_PURPOSE))
+            (record.has(ENROLMENT) || certificate.is_service())
                 && deadline(certificate, keep) < now.as_secs()
                 && issuing::lifetime(certificate).saturating_add(keep) < age
         };
@@ -85,7 +84,7 @@ impl CaDirectory {
                 Ok(entry) if is_over(&entry) => {
                     let certificate = entry.certificate();
                     let may_be_admitted = now.as_secs() <= deadline(certificate, SLOW_CLOCK);
-                    let serial = certificate.fields().serial.to_vec();
+                    let serial = certificate.serial_bytes().to_vec();
                     expired.push((name, serial, key_name(certificate), may_be_admitted));
                 }
                 Ok(_) => {}
@@ -131,11 +130,8 @@ pub(super) fn stored_grace(session: &dyn Session) -> Result<Duration, Error> {
     let Some(bytes) = session.read(TOP, GRACE)? else {
         return Ok(Duration::ZERO);
     };
-    (file::to_text(&bytes)
-        .trim()
-        .parse()
-        .map(Duration::from_secs))
-    .map_err(|_| Error::invalid("expected a number of seconds").at(session.place(TOP, GRACE)))
+    (text::decode(&bytes).trim().parse().map(Duration::from_secs))
+        .map_err(|_| Error::invalid("expected a number of seconds").at(session.place(TOP, GRACE)))
 }
 
 /// For this long after its expiry a certificate stays on the list, for peers that lag.

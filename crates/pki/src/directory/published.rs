@@ -9,8 +9,9 @@ use super::entry::Entry;
 use super::lists::{Lists, RETIRED};
 use super::store::{Change, ISSUED, LINKS, LISTS, Lock, REVOKED_BY, ROOTS, Session, TOP};
 use super::{CaDirectory, records};
-use crate::online::{self, Bundle, RevocationList, link};
-use crate::{Certificate, Error, file, text};
+use crate::issue::text;
+use crate::online::{self, Bundle, RevocationList};
+use crate::{Certificate, Error};
 
 /// The public state of a CA at one moment.
 #[derive(Clone, Debug)]
@@ -80,7 +81,9 @@ impl CaDirectory {
         let certificates = |entries: &[Entry]| {
             Vec::from_iter(entries.iter().flat_map(|it| it.certificates.clone()))
         };
-        let root_links = certificates(&links).into_iter().filter(link::is_root_link);
+        let root_links = certificates(&links)
+            .into_iter()
+            .filter(Certificate::is_root_link);
         let (others, expired): (Vec<_>, Vec<_>) =
             (in_use(&lists, &roots).into_iter().chain(root_links))
                 .partition(|certificate| now <= certificate.not_after());
@@ -88,7 +91,7 @@ impl CaDirectory {
         let lasts = expired.iter().map(end).max().unwrap_or(0)
             ..others.iter().map(end).min().unwrap_or(u64::MAX);
         let history = [&lists.issuers, &roots, &links].map(|entries| certificates(entries));
-        let serials = (lists.signed.iter()).flat_map(|(_, list)| list.crl.revoked.keys());
+        let serials = (lists.signed.iter()).flat_map(|(_, list)| list.contents().revoked.keys());
         Ok(Published {
             revoked: serials.map(|serial| text::serial(serial)).collect(),
             current: Bundle::of_certificates(self.chain().iter().cloned().chain(others)),
@@ -109,7 +112,7 @@ impl CaDirectory {
             return Revoked::default();
         };
         let record = Entry::read(&*session, ISSUED, &records::name(&number));
-        let entry = (published.lists.iter()).find_map(|list| list.crl.revoked.get(&number));
+        let entry = (published.lists.iter()).find_map(|list| list.contents().revoked.get(&number));
         let by = entry.and_then(|it| {
             session
                 .read(REVOKED_BY, &it.time.as_secs().to_string())
@@ -118,7 +121,7 @@ impl CaDirectory {
         Revoked {
             subject: (record.unwrap_or_default()).map(|it| it.certificate().subject()),
             reason: entry.map(|entry| entry.reason_name()),
-            by: by.map(|by| text::escape(&file::to_text(&by).trim().replace('\n', " or "))),
+            by: by.map(|by| text::escape(&text::decode(&by).trim().replace('\n', " or "))),
         }
     }
 
@@ -142,7 +145,8 @@ impl CaDirectory {
     }
 
     fn fresh(&self, lists: &Lists) -> Range<u64> {
-        let first_half = |RevocationList { crl, .. }: &RevocationList| {
+        let first_half = |list: &RevocationList| {
+            let crl = list.contents();
             let has_ledger = (crl.ledger.as_ref()).is_some_and(|own| own.includes(&lists.ledger));
             let is_whole = (has_ledger || !lists.is_upgraded)
                 && (lists.revoked.keys()).all(|serial| crl.revoked.contains_key(serial));

@@ -67,7 +67,7 @@ impl CaDirectory {
         Ok(batches.map(move |(_, entry)| {
             let entry = entry?;
             let certificate = entry.certificate().clone();
-            let revoked_at = (lists.revoked.get(certificate.fields().serial)).map(|it| it.time);
+            let revoked_at = (lists.revoked.get(certificate.serial_bytes())).map(|it| it.time);
             Ok(Record {
                 enrolment: entry.get(ENROLMENT),
                 unlisted: revoked_at.is_some() && !lists.refuses(&certificate),
@@ -99,21 +99,21 @@ pub(super) fn find(
     session: &dyn Session,
     certificate: &Certificate,
 ) -> Result<Option<Entry>, Error> {
-    if certificate.fields().serial.len() > MAX_SERIAL {
+    if certificate.serial_bytes().len() > MAX_SERIAL {
         return Ok(None);
     }
-    let entry = Entry::read(session, ISSUED, &name(certificate.fields().serial))?;
+    let entry = Entry::read(session, ISSUED, &name(certificate.serial_bytes()))?;
     Ok(entry.filter(|entry| entry.certificate() == certificate))
 }
 
 /// Whether no new record can be made for this serial number.
 pub(super) fn is_taken(session: &dyn Session, certificate: &Certificate) -> Result<bool, Error> {
-    let serial = certificate.fields().serial;
+    let serial = certificate.serial_bytes();
     Ok(serial.len() > MAX_SERIAL || session.stamp(ISSUED, &name(serial))?.is_some())
 }
 
 pub(super) fn put(entry: &Entry) -> Change {
-    entry.put(ISSUED, name(entry.certificate().fields().serial))
+    entry.put(ISSUED, name(entry.certificate().serial_bytes()))
 }
 
 pub(super) fn name(serial: &[u8]) -> String {
@@ -128,7 +128,7 @@ pub(super) fn enrolment(entry: &Entry) -> Vec<u8> {
     {
         Some(serial) if serial.first() >= Some(&0x80) => [&[0], &serial[..]].concat(),
         Some(serial) if !serial.is_empty() => serial,
-        _ => entry.certificate().fields().serial.to_vec(),
+        _ => entry.certificate().serial_bytes().to_vec(),
     }
 }
 

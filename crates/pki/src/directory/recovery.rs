@@ -14,10 +14,9 @@ use super::rotation::REPLACED;
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
 use super::{CaDirectory, MAX_OUTAGE, Refusal, bars, pruning};
-use crate::crl::{Mark, Origin, Reason};
+use crate::issue::{BACKDATING, Mark, Origin, text};
 use crate::online::{self, RevocationList};
-use crate::template::BACKDATING;
-use crate::{Certificate, Error};
+use crate::{Certificate, Error, Reason};
 
 #[doc(hidden)]
 impl CaDirectory {
@@ -40,15 +39,16 @@ impl CaDirectory {
             return Ok(false);
         }
 
-        let (theirs, horizon) = (&list.crl, known.ledger.pruned_through);
+        let (theirs, horizon) = (list.contents(), known.ledger.pruned_through);
         let ledger = theirs.ledger.clone().unwrap_or_default();
         let choose = |record: &Entry| {
-            let cert = record.certificate().fields();
-            let is_lost =
-                |revocation| !spares_key(revocation) && !known.revoked.contains_key(cert.serial);
-            match ledger.revokes(&cert) {
+            let cert = record.certificate();
+            let is_lost = |revocation| {
+                !spares_key(revocation) && !known.revoked.contains_key(cert.serial_bytes())
+            };
+            match ledger.cause(cert) {
                 Some(_) => Some(Choice::InLedger),
-                None => (theirs.revoked.get(cert.serial).is_some_and(is_lost))
+                None => (theirs.revoked.get(cert.serial_bytes()).is_some_and(is_lost))
                     .then_some(Choice::BySerial),
             }
         };
@@ -79,8 +79,7 @@ impl CaDirectory {
     /// Learns from the certificate with which a caller has signed. If the CA enrolled it and has no
     /// record of it, then the CA has been restored, and [may adopt it](Self::recover).
     pub fn witness(&self, holder: &Certificate) -> Result<(), Error> {
-        let Some(mark) = Mark::of(&holder.fields()).filter(|mark| mark.origin != Origin::File)
-        else {
+        let Some(mark) = Mark::of(holder).filter(|mark| mark.origin != Origin::File) else {
             return Ok(());
         };
         let (session, now) = (self.begin(Lock::None)?, self.now().as_secs());
@@ -101,7 +100,7 @@ impl CaDirectory {
         {
             return Ok(());
         }
-        let enrolment = mark.enrolment.as_deref().map(crate::text::serial);
+        let enrolment = mark.enrolment.as_deref().map(text::serial);
         let mut record = Entry::of(std::slice::from_ref(holder));
         record.set(
             ENROLMENT,
@@ -132,7 +131,7 @@ impl CaDirectory {
             return refuse("the list was not signed by this CA's present key");
         }
         let highest = known.last_number.saturating_add(MAX_JUMP);
-        match list.crl.number {
+        match list.contents().number {
             Some(number) if number <= highest => Ok(()),
             _ => refuse("the list's number is missing or too high"),
         }

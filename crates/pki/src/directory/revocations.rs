@@ -15,8 +15,8 @@ use super::entry::Entry;
 use super::lists::{Lists, spares_key};
 use super::records;
 use super::store::{BATCH, Change, REVOCATIONS, REVOKED, Session, TOP};
-use crate::crl::{Ledger, REASONS, Reason, Revocation};
-use crate::{Error, file, online};
+use crate::issue::{Ledger, REASONS, Revocation, text};
+use crate::{Error, Reason, online};
 
 /// The start of the SHA-256 of a key.
 pub(super) type KeyId = [u8; 16];
@@ -111,7 +111,7 @@ fn read_format_1(
 }
 
 fn parse_format_1(bytes: &[u8]) -> Option<Revocation> {
-    let line = file::to_text(bytes);
+    let line = text::decode(bytes);
     let (time, reason) = line.trim().split_once(' ')?;
     let since_epoch: Duration = time.parse::<der::DateTime>().ok()?.unix_duration();
     Some(Revocation {
@@ -128,7 +128,7 @@ fn find_keys(session: &dyn Session, lists: &mut Lists) -> Result<(), Error> {
         .collect();
     records::visit(session, &names, |_, entry| {
         if let Ok(certificate) = entry.as_ref().map(Entry::certificate) {
-            let serial = certificate.fields().serial.to_vec();
+            let serial = certificate.serial_bytes().to_vec();
             lists.keys.insert(serial, key_id(certificate.spki()));
         }
     })

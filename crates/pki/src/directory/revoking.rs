@@ -12,8 +12,8 @@ use super::revocations::{KeyId, key_id};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
 use super::uptime::Uptime;
 use super::{Bar, CaDirectory, Pod, issuing};
-use crate::crl::{Mark, Reason, Revocation};
-use crate::{Certificate, Error, text};
+use crate::issue::{Mark, Revocation, text};
+use crate::{Certificate, Error, Reason};
 
 /// Which certificates to revoke.
 #[derive(Clone, Debug)]
@@ -301,7 +301,7 @@ impl<'a> Revoking<'a> {
         let record = match self.ca.own_record(&*self.session, certificate)? {
             Some(record) => record,
             None => {
-                let mark = Mark::of(&certificate.fields()).unwrap_or_default();
+                let mark = Mark::of(certificate).unwrap_or_default();
                 let mut record = issuing::first_record(certificate);
                 record.set(ENROLMENT, mark.enrolment.as_deref().map(text::serial));
                 self.ca.note(format_args!(
@@ -313,7 +313,7 @@ impl<'a> Revoking<'a> {
                 record
             }
         };
-        (self.survey).add(records::name(certificate.fields().serial), &record);
+        (self.survey).add(records::name(certificate.serial_bytes()), &record);
         Ok(())
     }
 }
@@ -354,19 +354,19 @@ impl Survey<'_> {
     }
 
     fn add(&mut self, name: String, entry: &Entry) {
-        let fields = entry.certificate().fields();
-        let has_issued = |issuer: &Entry| fields.looks_issued_by(&issuer.certificate().fields());
+        let certificate = entry.certificate();
+        let has_issued = |issuer: &Entry| certificate.looks_issued_by(issuer.certificate());
         let summary = Summary {
             choice: (self.choose)(entry),
-            serial: fields.serial.to_vec(),
-            subject: fields.subject.to_string(),
+            serial: certificate.serial_bytes().to_vec(),
+            subject: certificate.subject(),
             pod: Pod::of(entry).map(Box::new),
-            key: key_id(fields.spki),
+            key: key_id(certificate.spki()),
             enrolment: records::enrolment(entry),
             issuer: self.issuers.iter().position(has_issued),
-            not_after: fields.not_after,
+            not_after: certificate.not_after(),
             is_enrolled: entry.has(ENROLMENT),
-            is_ca: fields.extensions.is_ca,
+            is_ca: certificate.is_ca(),
         };
         self.damaged.remove(&name);
         self.records.insert(name, summary);

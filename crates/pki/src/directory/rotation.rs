@@ -16,21 +16,22 @@ use super::store::{Change, ISSUED, ISSUERS, LINKS, Lock, ROOTS, Session, Store, 
 use super::uptime::Uptime;
 use super::{CaDirectory, Options, Terms, files, kept_key, key_name, records, to_pem};
 use crate::file::{self, Access, Existing, Staged};
-use crate::online::{self, Bundle, SERVICE_PURPOSE, has_purpose, link};
-use crate::{Authority, Certificate, Error, text};
+use crate::issue::text;
+use crate::online::{self, Bundle};
+use crate::{Authority, Certificate, Error};
 
 #[doc(hidden)]
 impl CaDirectory {
     /// As a root, vouches for the root in the file `successor`. Writes it and the link to `out`.
     pub fn link(&self, successor: &Path, out: &Path) -> Result<Certificate, Error> {
-        if !self.certificate().fields().is_self_signed() {
+        if !self.certificate().is_self_signed() {
             let cause = "only a root can vouch for a new root; use the root's directory";
             return Err(Error::invalid(cause).at(self.path.display()));
         }
         let root = Certificate::chain_from_file(successor)?.pop();
         let is_new = |root: &Certificate| root.spki() != self.certificate().spki();
         let root = root
-            .filter(|it| it.fields().may_issue() && online::is_signed_by(it, it) && is_new(it))
+            .filter(|it| it.may_issue() && online::is_signed_by(it, it) && is_new(it))
             .ok_or_else(|| Error::invalid("it holds no new root").at(successor.display()))?;
         let link = self.authority.link_root(&root)?;
         file::create(out, to_pem(&[root.clone(), link]))?;
@@ -44,10 +45,7 @@ impl CaDirectory {
         let session = self.begin(Lock::Revoke)?;
         let (lists, roots) = (self.lists(&*session)?, Entry::read_all(&*session, ROOTS)?);
         let trusted = published::in_use(&lists, &roots);
-        let links = given
-            .certificates()
-            .iter()
-            .filter(|it| link::is_root_link(it));
+        let links = given.certificates().iter().filter(|it| it.is_root_link());
         let is_linked = |root: &Certificate| links.clone().any(|it| it.spki() == root.spki());
         let Some(root) = given.vouched_roots(&trusted).into_iter().find(is_linked) else {
             let cause = "it holds no new root that a root of this CA has vouched for; `weftls ca link` makes such a file";
@@ -86,8 +84,7 @@ impl CaDirectory {
         if (issuers.iter()).all(|known| known.certificate().spki() != new.spki()) {
             next.check_fit_to_succeed(&*self.store)?;
         }
-        let old_limits = self.certificate().fields().extensions.name_constraints;
-        if old_limits.is_some() && old_limits != new.fields().extensions.name_constraints {
+        if self.certificate().loses_constraints_to(&new) {
             self.note("the new key does not have the same name constraints as the old one");
         }
 
@@ -216,7 +213,7 @@ impl CaDirectory {
         if (lists.in_use()).any(|(_, issuer)| issuer.certificates.last().is_some_and(is_root)) {
             return Ok(None);
         }
-        let label = next.root().fields().label();
+        let label = next.root().label();
         let mut roots = Entry::read_all(session, ROOTS)?.into_iter();
         let Some(mut root) = roots.find(|it| it.has(ANNOUNCED) && is_root(it.certificate())) else {
             return Err(Error::invalid(format!(
@@ -310,13 +307,13 @@ fn last_expiry(
     now: UnixTime,
 ) -> Result<Option<UnixTime>, Error> {
     let replaced = lists.in_use().filter(|(_, issuer)| issuer.has(REPLACED));
-    let replaced: Vec<_> = replaced.map(|(_, it)| it.certificate().fields()).collect();
+    let replaced: Vec<_> = replaced.map(|(_, it)| it.certificate()).collect();
     let mut last = None;
     records::visit(session, &session.names(ISSUED)?, |_, entry| {
         if let Ok(leaf) = entry.as_ref().map(Entry::certificate)
-            && !has_purpose(leaf, SERVICE_PURPOSE)
-            && !leaf.fields().is_self_signed()
-            && replaced.iter().any(|it| leaf.fields().looks_issued_by(it))
+            && !leaf.is_service()
+            && !leaf.is_self_signed()
+            && replaced.iter().any(|it| leaf.looks_issued_by(it))
         {
             last = last.max(Some(leaf.not_after()));
         }

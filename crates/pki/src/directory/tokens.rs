@@ -9,13 +9,12 @@ use std::time::Duration;
 use rustls_pki_types::UnixTime;
 
 use super::entry::Entry;
-use super::names::Names;
 use super::records::{self, ENROLMENT};
 use super::store::{self, Change, ISSUED, Lock, SPENT, Session, TOKENS};
 use super::uptime::{COUNT, Uptime};
-use super::{CaDirectory, MAX_OUTAGE, key_name};
-use crate::name::Name;
-use crate::{Certificate, Error, PublicKey, Request, file, online, text};
+use super::{CaDirectory, MAX_OUTAGE, bars, key_name};
+use crate::issue::{Names, text};
+use crate::{Certificate, Error, PublicKey, Request, online};
 
 /// What a CA knows of a token.
 #[derive(Clone, Debug)]
@@ -39,14 +38,12 @@ pub struct TokenRecord {
 impl TokenRecord {
     /// The subject that it grants, as text that is safe to print.
     pub fn subject(&self) -> String {
-        Name(&self.names.subject).to_string()
+        self.names.subject_text()
     }
 
     /// The DNS names, IP addresses and URIs that it grants.
     pub fn alt_names(&self) -> Vec<String> {
-        let names = self.names.alt_names();
-        let addresses = names.ips.iter().map(ToString::to_string);
-        (names.dns.into_iter().chain(addresses).chain(names.uris)).collect()
+        self.names.alt_name_texts()
     }
 
     pub(super) fn read(session: &dyn Session, hash: &[u8; 32]) -> Result<Option<Self>, Error> {
@@ -68,7 +65,7 @@ impl TokenRecord {
         let Some(serial) = session.read(SPENT, &spent)? else {
             return Ok(None);
         };
-        let serial = hex::decode(file::to_text(&serial).trim()).unwrap_or_default();
+        let serial = hex::decode(text::decode(&serial).trim()).unwrap_or_default();
         let record = Entry::read(session, ISSUED, &records::name(&serial))?;
         Ok(record.map(|record| record.certificate().clone()))
     }
@@ -159,10 +156,14 @@ impl CaDirectory {
         let names = Names::of_request(request)?;
         // A constraint or an expired CA should show now, and not on the new host.
         let trial = crate::PrivateKey::generate(crate::Algorithm::Ed25519)?;
-        self.certify_leaf(names.template(Duration::from_secs(1)), trial.public_key())?;
+        self.authority.certify_leaf(
+            names.template(Duration::from_secs(1)),
+            trial.public_key(),
+            self.now(),
+        )?;
 
         let session = self.begin(Lock::Spend)?;
-        if let Some(cause) = names.objection(&*session)? {
+        if let Some(cause) = bars::objection(bars::on(&names), &*session)? {
             return Err(Error::invalid(cause));
         }
         let now = self.now().as_secs();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::entry::Entry;
 use super::store::{Change, Lock, Session, TOP, UPTIME};
 use super::{CaDirectory, issuing};
-use crate::template::DAY;
+use crate::issue::DAY;
 use crate::{Certificate, Error};
 
 /// For how long after its expiry in an outage a certificate can still renew.

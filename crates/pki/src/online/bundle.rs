@@ -144,10 +144,27 @@ impl RevocationList {
 
     /// Parses the contents of a file of lists, PEM or DER. Errors start with `name`.
     pub fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
-        let parse = |block: &pem::Block| {
-            Self::from_der(&block.der).map_err(|error| error.at(block.place(name)))
+        let lists = Self::with_places(name, bytes)?;
+        Ok(lists.into_iter().map(|(_, list)| list).collect())
+    }
+
+    /// Like [`all_in`](Self::all_in), each with the file and the line that it starts on.
+    pub fn with_places(name: &str, bytes: &[u8]) -> Result<Vec<(String, Self)>, Error> {
+        let parse = |block: &pem::Block| match Self::from_der(&block.der) {
+            Ok(list) => Ok((block.place(name), list)),
+            Err(error) => Err(error.at(block.place(name))),
         };
         pem::parse(name, bytes)?.iter().map(parse).collect()
+    }
+
+    /// What it says.
+    pub fn contents(&self) -> &Crl {
+        &self.crl
+    }
+
+    /// Its issuer, as text that is safe to print.
+    pub fn issuer(&self) -> String {
+        self.crl.issuer().to_string()
     }
 
     /// The list as PEM.

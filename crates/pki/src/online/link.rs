@@ -9,8 +9,8 @@ use rustls_pki_types::UnixTime;
 
 use super::{Bundle, SERVICE_PURPOSE, has_purpose, is_signed_by, key_hash};
 use crate::asn1::{self, OID};
+use crate::issue::template::Template;
 use crate::request::Validity;
-use crate::template::Template;
 use crate::x509::{self, AltNames, extension};
 use crate::{Authority, Certificate, Error};
 

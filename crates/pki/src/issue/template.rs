@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
+use super::{Ledger, Mark, Names};
 use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, explicit};
 use crate::name::Name;
 use crate::request::Validity;
@@ -11,7 +12,8 @@ use crate::x509::{self, Cert, Extension, extension, key_usage};
 use crate::{CaLimits, Certificate, Error, PrivateKey, PublicKey, Request, crl, text};
 
 /// Everything in a certificate but its key and its issuer.
-pub(crate) struct Template {
+#[derive(Debug)]
+pub struct Template {
     pub(crate) subject: Vec<u8>,
     pub(crate) extensions: Vec<u8>,
     /// Derived from the key unless an earlier certificate has fixed it.
@@ -19,11 +21,12 @@ pub(crate) struct Template {
     validity: Validity,
     default_lifetime: Duration,
     /// When it is issued, if not by the system's clock.
-    pub(crate) now: Option<UnixTime>,
+    pub now: Option<UnixTime>,
 }
 
 impl Template {
-    pub(crate) fn leaf(request: &Request) -> Result<Self, Error> {
+    /// A leaf with the names and validity of `request`.
+    pub fn leaf(request: &Request) -> Result<Self, Error> {
         let alt_names = request.alt_names()?.encode();
         let mut leaf = Self::leaf_named(request.subject()?, &alt_names, request.validity);
         if request.no_looma {
@@ -93,7 +96,8 @@ impl Template {
     }
 
     /// A copy of `old` with a new validity. By default that is `span` long, backdating included.
-    pub(crate) fn renewal(old: &Cert<'_>, validity: Validity, span: Duration) -> Self {
+    pub fn renewal(old: &Certificate, lifetime: Option<Duration>, span: Duration) -> Self {
+        let (old, validity) = (old.fields(), lifetime.into());
         let mut extensions = Vec::new();
         let mut list = Reader(old.extensions.all);
         while let Some(Extension {
@@ -118,6 +122,14 @@ impl Template {
                 span
             },
         }
+    }
+
+    /// Gives a leaf `mark`, which then postdates every revocation of its names in `ledger`.
+    pub fn add_mark(&mut self, mut mark: Mark, ledger: &Ledger) {
+        let uris = Names::of_template(self).uris();
+        let revocations = ledger.revocations_of(Name(&self.subject), &uris, &mark);
+        mark.postdates.extend(revocations);
+        self.extensions = mark.added_to(&self.extensions);
     }
 
     /// `issuers` is the signer's chain, and empty for a root.
@@ -199,7 +211,9 @@ fn random_serial() -> Result<Vec<u8>, Error> {
     Ok(asn1::encode(INTEGER, &[&serial]))
 }
 
-pub(crate) const BACKDATING: Duration = Duration::from_secs(5 * 60);
-pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long before its making a certificate or a list starts, for the sake of slow clocks.
+pub const BACKDATING: Duration = Duration::from_secs(5 * 60);
+/// The default lifetime of a leaf.
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Of 365.25 days.
 pub(crate) const YEAR: Duration = Duration::from_secs(31_557_600);

@@ -1,35 +1,35 @@
 //! What an enrolled certificate says of its holder. A token, a rule or the previous certificate
 //! fixes that, and a request never does.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::bars::{self, Bar};
-use super::store::Session;
+use super::Template;
 use crate::asn1::{self, OID, Reader};
-use crate::crl::{BarId, Ledger, Mark};
 use crate::csr::Csr;
 use crate::name::{COMMON_NAME, Name, ORGANIZATIONAL_UNIT};
 use crate::online::SERVICE_PURPOSE;
 use crate::request::Validity;
-use crate::template::Template;
 use crate::x509::{self, AltNames, Extension, Extensions};
 use crate::{Certificate, Error, Request, text};
 
+/// A subject, with the extensions that go with it.
 #[derive(Clone, Debug)]
-pub(super) struct Names {
-    pub(super) subject: Vec<u8>,
+pub struct Names {
+    /// The encoded subject.
+    pub subject: Vec<u8>,
     /// Consecutive Extensions, without the key identifiers.
-    pub(super) extensions: Vec<u8>,
+    pub extensions: Vec<u8>,
 }
 
 impl Names {
-    pub(super) fn of_request(request: &Request) -> Result<Self, Error> {
+    /// Those of a leaf that is made for `request`.
+    pub fn of_request(request: &Request) -> Result<Self, Error> {
         Ok(Self::of_template(&Template::leaf(request)?))
     }
 
-    pub(super) fn of_certificate(old: &Certificate) -> Self {
-        let template = Template::renewal(&old.fields(), Validity::Default, Duration::ZERO);
+    /// Those that a renewal of `old` keeps.
+    pub fn of_certificate(old: &Certificate) -> Self {
+        let template = Template::renewal(old, None, Duration::ZERO);
         Self::of_template(&template)
     }
 
@@ -48,29 +48,43 @@ impl Names {
         self
     }
 
-    pub(super) fn template(&self, lifetime: Duration) -> Template {
+    /// For a certificate with these names.
+    pub fn template(&self, lifetime: Duration) -> Template {
         let (subject, extensions) = (self.subject.clone(), self.extensions.clone());
         Template::new(subject, extensions, Validity::For(lifetime))
     }
 
-    pub(super) fn alt_names(&self) -> AltNames {
+    /// The subject, as text that is safe to print.
+    pub fn subject_text(&self) -> String {
+        Name(&self.subject).to_string()
+    }
+
+    /// The subject's common names.
+    pub fn common_names(&self) -> impl Iterator<Item = String> {
+        Name(&self.subject).values(COMMON_NAME)
+    }
+
+    /// The URIs.
+    pub fn uris(&self) -> Vec<String> {
+        self.alt_names().uris
+    }
+
+    /// The DNS names, IP addresses and URIs.
+    pub fn alt_name_texts(&self) -> Vec<String> {
+        let names = self.alt_names();
+        let addresses = names.ips.iter().map(ToString::to_string);
+        (names.dns.into_iter().chain(addresses).chain(names.uris)).collect()
+    }
+
+    fn alt_names(&self) -> AltNames {
         let list = asn1::sequence(&[&self.extensions]);
         let names = Extensions::parse(&list).and_then(|all| AltNames::parse(all.alt_names));
         names.unwrap_or_default()
     }
 
-    /// Why these names may not be certified, if one is barred.
-    pub(super) fn objection(&self, session: &dyn Session) -> Result<Option<String>, Error> {
-        let names = Name(&self.subject).values(COMMON_NAME).map(Bar::Name);
-        bars::objection(
-            names.chain(self.alt_names().uris.into_iter().map(Bar::Uri)),
-            session,
-        )
-    }
-
     /// The first thing that `csr` asks for and would not get. Parts of a subject that no access
     /// rule reads, such as a country, are left out of the certificate without complaint.
-    pub(super) fn excess(&self, csr: &Csr<'_>) -> Option<String> {
+    pub fn excess(&self, csr: &Csr<'_>) -> Option<String> {
         let (granted, asked, subject) = (self.alt_names(), &csr.alt_names, Name(&self.subject));
         let is_host = |name: &String| granted.dns.iter().any(|it| it.eq_ignore_ascii_case(name));
         let is_in = |kind, name: &String| subject.values(kind).any(|it| it == *name);
@@ -91,11 +105,6 @@ impl Names {
             None if csr.extensions.is_ca => Some("a CA certificate".into()),
             None => None,
         }
-    }
-
-    /// The bars that have revoked one of these names.
-    pub(super) fn revocations(&self, ledger: &Ledger, mark: &Mark) -> BTreeSet<BarId> {
-        ledger.revocations_of(Name(&self.subject), &self.alt_names().uris, mark)
     }
 
     pub(super) fn of_template(template: &Template) -> Self {
