@@ -20,12 +20,11 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use weftls::internal::{BuilderExt, Slot};
+use weftls::internal::{BuilderExt, CredentialSource, Slot};
 use weftls::tokio_rustls::server::TlsStream;
-use weftls::{Auth, Builder, ConnectionInfo};
+use weftls::{Auth, Builder, ConnectionInfo, Endpoint};
 use weftls_pki::directory::Terms;
-use weftls_pki::{CaDirectory, Error, Request, Usage};
-use weftls_proxy::{CredentialFiles, Limits, Listener, Service};
+use weftls_pki::{CaDirectory, Error, Request};
 
 use self::enrolling::{Caller, Desk};
 use self::metrics::Metrics;
@@ -70,7 +69,7 @@ pub struct Server {
 
 impl Server {
     /// Reads the CA's state and signs the service's first certificate. This blocks, and writes
-    /// nothing until it [listens](Self::listen).
+    /// nothing until it [starts](Self::start).
     pub fn new(ca: CaDirectory, settings: Settings) -> Result<Self, Error> {
         let Settings {
             names,
@@ -88,41 +87,30 @@ impl Server {
 
     /// Its own certificate and key, which stay in memory. Whatever follows these also drives the
     /// upkeep: renewing them, signing lists when they are due, and pruning.
-    pub fn credentials(&self) -> CredentialFiles {
-        CredentialFiles::of_source(self.upkeep.clone()).presented_as(Usage::Server)
+    pub fn credentials(&self) -> Arc<dyn CredentialSource> {
+        self.upkeep.clone()
     }
 
-    /// Starts serving. `tls` is a [view](weftls::Endpoint::view) of an endpoint that has the
+    /// Finishes a [view](Endpoint::view) of an endpoint that has the
     /// [`credentials`](Self::credentials) and no Looma.
-    pub fn listen(
-        &self,
-        listener: Listener,
-        tls: Builder,
-        limits: Limits,
-    ) -> Result<Service, weftls::Error> {
+    pub fn endpoint(tls: Builder) -> Result<Endpoint, weftls::Error> {
+        // The CA knows each certificate that may renew, and can say why it refuses one.
+        let endpoint = tls.danger_defer_client_chain(true).build()?;
+        Ok(endpoint.with_alpn(["http/1.1"]))
+    }
+
+    /// Gets ready for connections, of which `max_waiting` may wait for news at a time.
+    pub fn start(&self, max_waiting: usize) -> Reception {
         if let Some(cluster) = &self.desk.kubernetes {
             cluster.watch();
         }
-        // The CA knows each certificate that may renew, and can say why it refuses one.
-        let endpoint = tls.danger_defer_client_chain(true).build()?;
         self.upkeep.start();
-        let (server, limits) = (
-            self.clone(),
-            limits.without_targets().keep_alive(Some(KEEP_ALIVE)),
-        );
         let waiting = self.desk.views.metrics.waiting.clone();
-        let room = Room::new(limits.max_lasting(), waiting, self.draining.subscribe());
-        let room = Arc::new(room);
-        let converse = move |stream, info: ConnectionInfo, source, slot| {
-            let visit = server.receive(&info, source, room.clone());
-            server.clone().converse(stream, visit, slot)
-        };
-        Ok(Service::public(
-            listener,
-            endpoint.with_alpn(["http/1.1"]),
-            limits,
-            converse,
-        ))
+        Reception {
+            desk: self.desk.clone(),
+            room: Arc::new(Room::new(max_waiting, waiting, self.draining.subscribe())),
+            draining: self.draining.clone(),
+        }
     }
 
     /// Closes each connection as soon as its request has been answered.
@@ -143,8 +131,26 @@ impl Server {
             cluster.register(registry);
         }
     }
+}
 
-    fn receive(&self, info: &ConnectionInfo, source: Option<SocketAddr>, room: Arc<Room>) -> Visit {
+/// Answers the connections of a [`Server`] that has started. Clones share it.
+#[derive(Clone)]
+pub struct Reception {
+    desk: Arc<Desk>,
+    room: Arc<Room>,
+    draining: watch::Sender<bool>,
+}
+
+impl Reception {
+    /// Answers one connection that the [endpoint](Server::endpoint) has accepted. Its `slot` is
+    /// trusted only once a host of this CA waits on it.
+    pub fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: TlsStream<S>,
+        info: &ConnectionInfo,
+        source: Option<SocketAddr>,
+        slot: Slot,
+    ) -> impl Future<Output = ()> + use<S> {
         // A stolen Looma batch or session must not buy a lasting identity.
         let has_signed = matches!(info.peer_auth(), Auth::Key(_));
         let caller = Caller {
@@ -152,7 +158,8 @@ impl Server {
             certificate: info.peer().filter(|_| has_signed).cloned(),
         };
         self.desk.witness(&caller);
-        Visit::new(caller, room, &self.desk.views.current())
+        let visit = Visit::new(caller, self.room.clone(), &self.desk.views.current());
+        self.clone().converse(stream, visit, slot)
     }
 
     async fn converse(
@@ -195,6 +202,12 @@ impl fmt::Debug for Server {
     }
 }
 
+impl fmt::Debug for Reception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reception").finish_non_exhaustive()
+    }
+}
+
 /// The times are long for the sake of slow links. Whoever dawdles can be evicted meanwhile.
 const HTTP_LIMITS: weftls_http::Limits = weftls_http::Limits {
     head_bytes: 32 << 10,
@@ -204,5 +217,3 @@ const HTTP_LIMITS: weftls_http::Limits = weftls_http::Limits {
     single_request: false,
 };
 const SEND_BUFFER: usize = 16 << 10;
-/// Longer than any wait, because the usual probes would take more bytes than all else together.
-const KEEP_ALIVE: Duration = Duration::from_secs(10 * 60);

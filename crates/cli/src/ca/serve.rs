@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use tracing::warn;
 use weftls::{Group, Looma, Require};
 use weftls_enroll::server::{Server, Settings};
-use weftls_pki::{Algorithm, CaDirectory, Request};
-use weftls_proxy::{Address, Config};
+use weftls_pki::{Algorithm, CaDirectory, Request, Usage};
+use weftls_proxy::{Address, Config, CredentialFiles, Service};
 
 use self::kubernetes::KubernetesArgs;
 use super::options::{Dir, lifetime};
@@ -68,7 +68,9 @@ impl Serve {
             let ca = self.dir.open_with(options)?;
             let require = self.require(&ca);
             let started = Server::new(ca, self.settings(require)?)?;
-            let mut config = Config::new(server.get_or_init(|| (started, require)).0.credentials());
+            let own = server.get_or_init(|| (started, require)).0.credentials();
+            let mut config =
+                Config::new(CredentialFiles::of_source(own).presented_as(Usage::Server));
             config.service = Some(format!(
                 "ca {}",
                 std::path::absolute(&self.dir.dir)?.display()
@@ -85,7 +87,17 @@ impl Serve {
             if !self.groups.is_empty() {
                 tls = tls.groups(self.groups.clone());
             }
-            supervisor.add(server.listen(listener, tls, self.daemon.limits.limits())?);
+            let limits = self
+                .daemon
+                .limits
+                .limits()
+                .without_targets()
+                .keep_alive(Some(KEEP_ALIVE));
+            let (endpoint, reception) =
+                (Server::endpoint(tls)?, server.start(limits.max_lasting()));
+            let serve =
+                move |stream, info, source, slot| reception.serve(stream, &info, source, slot);
+            supervisor.add(Service::public(listener, endpoint, limits, serve));
             let (watched, draining) = (server.clone(), server.clone());
             server.register(supervisor.status().registry());
             supervisor.status().backend_fault(move || watched.fault());
@@ -142,3 +154,6 @@ impl Serve {
         (ips.into_iter()).fold(dns.into_iter().fold(request, Request::dns), Request::ip)
     }
 }
+
+/// Longer than any wait, because the usual probes would take more bytes than all else together.
+const KEEP_ALIVE: Duration = Duration::from_secs(10 * 60);
