@@ -11,7 +11,7 @@ use base64ct::{Base64UrlUnpadded, Encoding};
 use tempfile::TempDir;
 use weftls::pki::{Algorithm, Authority};
 use weftls_enroll::client::Secret;
-use weftls_enroll::kubernetes::{Cluster, Settings, Source};
+use weftls_ca::kubernetes::{Cluster, Settings, Source};
 use weftls_enroll::wire::Token;
 use weftls_fuzz::{Script, assert_printable};
 

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use weftls_ca::CaDirectory;
+use weftls_ca::directory::{Applicant, Terms};
 use weftls_enroll::client::Client;
-use weftls_pki::directory::{Applicant, Terms};
-use weftls_pki::{Algorithm, CaDirectory, Certificate, PrivateKey, Request, online};
+use weftls_pki::{Algorithm, Certificate, PrivateKey, Request, online};
 
 use self::site::{Service, Site, in_parallel};
 use super::report::{Report, Row, Samples};

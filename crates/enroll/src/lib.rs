@@ -1,13 +1,7 @@
-//! The online weftls CA, its stores and its client.
+//! The client of the online weftls CA: it joins a fleet, renews, and follows revocations.
 
 #![forbid(unsafe_code)]
 
 pub mod client;
-#[cfg(feature = "server")]
-pub mod kubernetes;
-#[cfg(feature = "postgres")]
-pub mod postgres;
-#[cfg(feature = "server")]
-pub mod server;
 #[doc(hidden)]
 pub mod wire;

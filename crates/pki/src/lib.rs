@@ -33,8 +33,6 @@ mod constraints;
 mod crl;
 mod csr;
 mod describe;
-#[doc(hidden)]
-pub mod directory;
 mod error;
 mod escape;
 pub mod file;
@@ -59,7 +57,6 @@ pub use certificate::Certificate;
 pub use constraints::NameConstraint;
 pub use crl::Reason;
 pub use describe::{Description, describe};
-pub use directory::{CaDirectory, Record};
 pub use error::{Error, ErrorKind};
 pub use escape::{escape, escape_json};
 pub use identity::Identity;

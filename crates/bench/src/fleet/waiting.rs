@@ -13,9 +13,10 @@ use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use weftls::{Credentials, Endpoint, Looma};
+use weftls_ca::CaDirectory;
 use weftls_enroll::wire;
 use weftls_http::{Connection, within};
-use weftls_pki::{Algorithm, CaDirectory, Certificate, Identity, PrivateKey, Trust};
+use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust};
 
 use super::site::{Site, patiently, raise_file_limit};
 use super::{fill, traffic};

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use weftls_pki::directory::Lock;
-use weftls_pki::{CaDirectory, Request, file};
+use weftls_ca::CaDirectory;
+use weftls_ca::directory::Lock;
+use weftls_pki::{Request, file};
 
 use super::issuing::made;
 use super::limits::Limits;

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use weftls_pki::{CaDirectory, Certificate, PrivateKey, Request};
+use weftls_ca::CaDirectory;
+use weftls_pki::{Certificate, PrivateKey, Request};
 
 use super::limits::Limits;
 use super::options::{Destination, Dir, Key, Lifetime, MoreNames};

@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use weftls_enroll::postgres::Postgres;
-use weftls_pki::directory::Options;
+use weftls_ca::CaDirectory;
+use weftls_ca::directory::Options;
+use weftls_ca::postgres::Postgres;
 use weftls_pki::file::Existing;
-use weftls_pki::{
-    Algorithm, CaDirectory, Certificate, Error, ErrorKind, Passphrase, Request, Trust,
-};
+use weftls_pki::{Algorithm, Certificate, Error, ErrorKind, Passphrase, Request, Trust};
 
 use crate::values::usage;
 use crate::wording::note;

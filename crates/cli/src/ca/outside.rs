@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use weftls_pki::{CaDirectory, Certificate};
+use weftls_ca::CaDirectory;
+use weftls_pki::Certificate;
 
 use super::issuing::made;
 use super::limits::Limits;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
 use serde_json::{Value, json};
-use weftls_pki::{CaDirectory, ErrorKind, Record};
+use weftls_ca::{CaDirectory, Record};
+use weftls_pki::ErrorKind;
 
 use super::options::Dir;
 use super::report::json_array;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::ArgGroup;
+use weftls_ca::directory::{Bar, Covered, Selection};
 use weftls_pki::Certificate;
-use weftls_pki::directory::{Bar, Covered, Selection};
 
 use super::options::{Dir, Lifetime, Reason};
 use super::report::wrote;

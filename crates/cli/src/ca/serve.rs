@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tracing::warn;
 use weftls::{Group, Looma, Require};
-use weftls_enroll::server::{Server, Settings};
-use weftls_pki::{Algorithm, CaDirectory, Request, Usage};
+use weftls_ca::CaDirectory;
+use weftls_ca::server::{Server, Settings};
+use weftls_pki::{Algorithm, Request, Usage};
 use weftls_proxy::{Address, Config, CredentialFiles, Service};
 
 use self::kubernetes::KubernetesArgs;

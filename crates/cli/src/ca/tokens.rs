@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
 use serde_json::json;
+use weftls_ca::CaDirectory;
+use weftls_ca::directory::{TokenRecord, token_id};
 use weftls_enroll::wire::{Fingerprint, Token};
-use weftls_pki::directory::{TokenRecord, token_id};
-use weftls_pki::{CaDirectory, Certificate};
+use weftls_pki::Certificate;
 
 use super::options::{Dir, MoreNames, lifetime};
 use super::report::json_array;

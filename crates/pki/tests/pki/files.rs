@@ -1,5 +1,6 @@
 use std::fs;
 
+use base64ct::{Base64, Encoding};
 use weftls_pki::{ErrorKind, Passphrase, PrivateKey, file};
 
 use super::*;

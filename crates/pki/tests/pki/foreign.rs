@@ -63,12 +63,11 @@ fn a_version_1_certificate_is_a_root_only_if_it_is_self_signed() {
 fn a_root_counts_from_its_first_second_to_its_last() {
     let (first, last) = (from_now(-HOUR), from_now(HOUR));
     let request = Request::new("root").algorithm(Algorithm::Ed25519);
-    let folder = tempfile::tempdir().unwrap();
-    let made =
-        weftls_pki::CaDirectory::create(&folder, &request.valid_between(first, last)).unwrap();
+    let made = Authority::new_root(&request.valid_between(first, last)).unwrap();
+    let key = made.key_pem(None).unwrap();
     let root = Party {
         name: name("root"),
-        key: PrivateKey::from_file(folder.path().join("ca.key")).unwrap(),
+        key: PrivateKey::from_bytes("ca.key", key.as_bytes()).unwrap(),
         der: made.certificate().der().to_vec(),
     };
     let (trust, leaf) = (trusting(&[&root]), root.issue("leaf", &[]).der.into());

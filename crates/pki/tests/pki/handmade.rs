@@ -87,22 +87,6 @@ impl Party {
         }
     }
 
-    /// A signing request for its name and key.
-    pub(crate) fn request(&self, extensions: &[Vec<u8>]) -> Vec<u8> {
-        self.request_for(self.key.public_key().spki(), extensions)
-    }
-
-    pub(crate) fn request_for(&self, spki: &[u8], extensions: &[Vec<u8>]) -> Vec<u8> {
-        let id = [6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 14];
-        let wanted = sequence(&[&id, &element(0x31, &sequence(&[&extensions.concat()]))]);
-        self.sign(&sequence(&[
-            &[2, 1, 0],
-            &self.name,
-            spki,
-            &element(0xa0, &wanted),
-        ]))
-    }
-
     pub(crate) fn pem(&self) -> String {
         to_pem("CERTIFICATE", &self.der)
     }

@@ -1,10 +1,8 @@
 //! The X.509-SVID rules, and bundles that are tied to a trust domain.
 
 use weftls_pki::Certificate;
-use weftls_pki::file::Existing;
 
 use super::handmade::*;
-use super::site::{Site, quick};
 use super::*;
 
 #[test]
@@ -41,41 +39,6 @@ fn a_spiffe_id_counts_only_in_a_proper_svid() {
     let of_ca = top.issue("middle", &[ca(None), alt_names(&[uri(id)])]);
     let of_ca = Certificate::from_der(&of_ca.der).unwrap();
     assert_eq!(of_ca.identifying_uris().count(), 0);
-}
-
-#[test]
-fn no_new_certificate_gets_a_malformed_spiffe_id() {
-    let (ca, site) = (root("root"), Site::new());
-    let long = format!("spiffe://shop/{}", "a".repeat(2048 - 14));
-    for id in ["spiffe://a-b_c.1/Ns/..a/B-_.9", &long] {
-        ca.issue(&quick("a").uri(id).uri(id)).unwrap();
-    }
-    for (uris, cause) in [
-        ("spiffe://shop", "the form"),
-        ("SPIFFE://shop/a", "the form"),
-        ("spiffe:/shop/a", "the form"),
-        ("spiffe:///a", "its domain"),
-        ("spiffe://Shop/a", "its domain"),
-        ("spiffe://shop:80/a", "its domain"),
-        ("spiffe://me@shop/a", "its domain"),
-        ("spiffe://shop/", "no part"),
-        ("spiffe://shop/a//b", "no part"),
-        ("spiffe://shop/./b", "no part"),
-        ("spiffe://shop/a/..", "no part"),
-        ("spiffe://shop/a?b", "only letters"),
-        ("spiffe://shop/a#b", "only letters"),
-        ("spiffe://shop/%2e", "only letters"),
-        (&format!("{long}a"), "2,048"),
-        ("spiffe://shop/a spiffe://shop/b", "only URI"),
-        ("urn:a spiffe://shop/a", "only URI"),
-    ] {
-        let request = uris.split(' ').fold(quick("a"), Request::uri);
-        refused(ca.issue(&request), &[cause]);
-        let names: Vec<_> = uris.split(' ').map(uri).collect();
-        let csr = site.write("csr", Party::uncertified("a").request(&[alt_names(&names)]));
-        let signed = (site.ca()).sign(csr, None, None, site.path("out"), Existing::Replace);
-        refused(signed, &[cause]);
-    }
 }
 
 #[test]

@@ -7,8 +7,9 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
+use weftls_ca::CaDirectory;
+use weftls_pki::Request;
 use weftls_pki::file::Existing;
-use weftls_pki::{CaDirectory, Request};
 
 use super::PATIENCE;
 use super::ledger::Log;

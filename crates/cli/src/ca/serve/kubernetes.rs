@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-use weftls_enroll::kubernetes::{Cluster, Error, Settings, Source};
+use weftls_ca::kubernetes::{Cluster, Error, Settings, Source};
 
 use crate::values::usage;
 

@@ -5,7 +5,7 @@ use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKey
 use aws_lc_rs::{hmac, rsa};
 use base64ct::{Base64UrlUnpadded, Encoding};
 use serde_json::{Value, json};
-use weftls_enroll::kubernetes::{Cluster, Error, Settings, Source};
+use weftls_ca::kubernetes::{Cluster, Error, Settings, Source};
 
 use super::*;
 

@@ -2,9 +2,9 @@
 //!
 //! Certificates last a day here, and the test renews them where the manual says to wait.
 
+use weftls_ca::CaDirectory;
 use weftls_enroll::client::Client;
 use weftls_enroll::wire;
-use weftls_pki::CaDirectory;
 use weftls_pki::online::{self, Bundle};
 
 use super::*;

@@ -8,8 +8,8 @@ use std::sync::{Arc, mpsc};
 use std::{env, io};
 
 use rustix::process::{Signal, geteuid};
-use weftls_enroll::postgres::Postgres;
-use weftls_pki::directory::{Lock, Store as _};
+use weftls_ca::directory::{Lock, Store as _};
+use weftls_ca::postgres::Postgres;
 
 use super::*;
 use crate::proxy::support::{Backend, Process, connect};

@@ -1,0 +1,141 @@
+//! Removing what has expired. Bars, revoked enrolments and revoked keys stay for good.
+
+use std::time::Duration;
+
+use weftls_pki::Error;
+use weftls_pki::issue::{DAY, text};
+
+use super::entry::Entry;
+use super::lists::spares_key;
+use super::records::{self, ENROLMENT};
+use super::store::{Change, GRACE, ISSUED, Lock, REVOKED, REVOKED_KEYS, Session, TOP};
+use super::uptime::{COUNT, Uptime, deadline};
+use super::{CaDirectory, issuing, key_name};
+
+/// How much a pruning removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// Records of certificates.
+    pub records: usize,
+    /// Tokens.
+    pub tokens: usize,
+}
+
+#[doc(hidden)]
+impl CaDirectory {
+    /// Has pruning keep each record for at least `grace` after its expiry, from now on.
+    pub fn keep_for(&self, grace: Duration) -> Result<(), Error> {
+        if grace.as_secs() <= stored_grace(&*self.begin(Lock::None)?)?.as_secs() {
+            return Ok(());
+        }
+        let session = self.begin(Lock::Spend)?;
+        let seconds = grace.max(stored_grace(&*session)?).as_secs();
+        session.commit(vec![Change::put(TOP, GRACE, format!("{seconds}\n"))])
+    }
+
+    /// Removes expired tokens, and the records of certificates that expired more than `keep` ago.
+    ///
+    /// By default it keeps what may still renew, and does not count time that the service has not
+    /// seen pass, since the clock may have jumped.
+    pub fn prune(&self, keep: Option<Duration>) -> Result<Pruned, Error> {
+        let (session, now) = (self.begin(Lock::None)?, self.now().as_secs());
+        let (uptime, grace) = (Uptime::read_at(&*session, now)?, stored_grace(&*session)?);
+        drop(session);
+        let believed = keep.map_or_else(|| uptime.without_gaps(now), |_| now);
+        let is_over = |record: &Entry| {
+            let (certificate, issued) = (record.certificate(), record.get(COUNT).unwrap_or(0));
+            deadline(certificate, keep.unwrap_or(grace)) < believed
+                && (keep.is_some() || !uptime.excuses(certificate, issued, grace, now))
+        };
+        Ok(Pruned {
+            records: self.prune_records(is_over)?,
+            tokens: self.prune_tokens(|token| token.expires.as_secs() < believed)?,
+        })
+    }
+
+    /// What a service does by itself: it keeps records a day longer, and touches only its own.
+    /// That time must have passed both by the clock and by the count of time served.
+    pub fn prune_enrolled(&self) -> Result<Pruned, Error> {
+        let (session, now) = (self.begin(Lock::None)?, self.now());
+        let (uptime, grace) = (Uptime::read(&*session)?, stored_grace(&*session)?);
+        drop(session);
+        let keep = grace.saturating_add(DAY);
+        let is_over = |record: &Entry| {
+            let certificate = record.certificate();
+            let age = uptime.since(record.get(COUNT).unwrap_or(0));
+            (record.has(ENROLMENT) || certificate.is_service())
+                && deadline(certificate, keep) < now.as_secs()
+                && issuing::lifetime(certificate).saturating_add(keep) < age
+        };
+        Ok(Pruned {
+            records: self.prune_records(is_over)?,
+            tokens: self
+                .prune_tokens(|token| token.expires < now && token.last_count() < uptime.count)?,
+        })
+    }
+
+    fn prune_records(&self, is_over: impl Fn(&Entry) -> bool) -> Result<usize, Error> {
+        let (session, now) = (self.begin(Lock::None)?, self.now());
+        let mut expired = Vec::new();
+        records::visit(
+            &*session,
+            &session.names(ISSUED)?,
+            |name, entry| match entry {
+                Ok(entry) if is_over(&entry) => {
+                    let certificate = entry.certificate();
+                    let may_be_admitted = now.as_secs() <= deadline(certificate, SLOW_CLOCK);
+                    let serial = certificate.serial_bytes().to_vec();
+                    expired.push((name, serial, key_name(certificate), may_be_admitted));
+                }
+                Ok(_) => {}
+                Err(error) => self.note(error),
+            },
+        )?;
+        drop(session);
+
+        // A record goes after its key has been noted, and before its revocation.
+        let (mut count, mut unlisted) = (0, Vec::new());
+        for batch in expired.chunks(AT_A_TIME) {
+            let session = self.begin(Lock::Issue)?;
+            let (lists, mut changes) = (self.standing(&*session)?, Vec::new());
+            for (name, serial, key, may_be_admitted) in batch {
+                if let Some(revocation) = lists.revoked.get(serial) {
+                    // A date in the future would make later revocations look pruned.
+                    if *may_be_admitted || now < revocation.time {
+                        continue;
+                    }
+                    if !spares_key(revocation) {
+                        changes.push(Change::put(REVOKED_KEYS, key, text::serial(serial) + "\n"));
+                    }
+                    changes.push(Change::remove(REVOKED, hex::encode_upper(serial)));
+                    unlisted.push(serial);
+                }
+                changes.push(Change::remove(ISSUED, name));
+                count += 1;
+            }
+            session.commit(changes)?;
+        }
+        if !unlisted.is_empty() {
+            let session = self.begin(Lock::Revoke)?;
+            let mut lists = self.lists(&*session)?;
+            unlisted.into_iter().for_each(|serial| lists.forget(serial));
+            let changes = self.sign_lists(&lists, None)?;
+            self.publish(session, changes)?;
+        }
+        Ok(count)
+    }
+}
+
+pub(super) fn stored_grace(session: &dyn Session) -> Result<Duration, Error> {
+    let Some(bytes) = session.read(TOP, GRACE)? else {
+        return Ok(Duration::ZERO);
+    };
+    (text::decode(&bytes).trim().parse().map(Duration::from_secs))
+        .map_err(|_| Error::invalid("expected a number of seconds").at(session.place(TOP, GRACE)))
+}
+
+/// For this long after its expiry a certificate stays on the list, for peers that lag.
+const SLOW_CLOCK: Duration = Duration::from_secs(60 * 60);
+/// Few, since a revoker waits for them, and every renewal waits for that.
+const AT_A_TIME: usize = 64;

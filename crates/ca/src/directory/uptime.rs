@@ -1,0 +1,212 @@
+//! How long the service has run, and when it has not.
+//!
+//! The wall clock may be wrong, so the replicas also keep a count of the time for which any of them
+//! has served. It comes from their monotonic clocks, and never runs ahead of real time. Where the
+//! wall clock has moved on further than the count there is a gap: an outage, a restore, or a step.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use weftls_pki::issue::DAY;
+use weftls_pki::{Certificate, Error};
+
+use super::entry::Entry;
+use super::store::{Change, Lock, Session, TOP, UPTIME};
+use super::{CaDirectory, issuing};
+
+/// For how long after its expiry in an outage a certificate can still renew.
+pub const MAX_OUTAGE: Duration = DAY.saturating_mul(7);
+
+/// Counts are in milliseconds of service, and times in seconds since 1970.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Uptime {
+    pub(super) count: u64,
+    /// The time by which a replica that is still serving will have written again.
+    until: Option<u64>,
+    gaps: Vec<Gap>,
+    /// The count when the CA was last found to have been restored.
+    pub(super) restored: Option<u64>,
+    /// The count below which certificates are adopted.
+    pub(super) adopts_until: Option<u64>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Gap {
+    times: Range<u64>,
+    /// Empty, unless the service ran meanwhile with its clock far ahead.
+    counts: Range<u64>,
+}
+
+#[doc(hidden)]
+impl CaDirectory {
+    /// Notes that this replica serves now, and will say so again within `interval`.
+    ///
+    /// Returns for how long the CA has served in all. A replica that has served without a break
+    /// since its last call gives that result, plus the time that has passed, as `served`.
+    pub fn heartbeat(
+        &self,
+        served: Option<Duration>,
+        interval: Duration,
+    ) -> Result<Duration, Error> {
+        let (session, now) = (self.begin(Lock::Spend)?, self.now().as_secs());
+        let mut uptime = Uptime::read(&*session)?;
+        uptime.advance(now, served.map_or(0, millis));
+        uptime.until = Some(now.saturating_add(millis(interval).div_ceil(1000)));
+        session.commit(vec![uptime.put()])?;
+        Ok(Duration::from_millis(uptime.count))
+    }
+}
+
+impl Uptime {
+    /// What cannot be read counts as never having served, which deletes nothing and excuses nobody.
+    pub(super) fn read(session: &dyn Session) -> Result<Self, Error> {
+        let entry = Entry::parse_fields(&session.read(TOP, UPTIME)?.unwrap_or_default());
+        let gap = |text: &str| {
+            let mut numbers = text.split(',').map(|number| number.parse().ok());
+            let mut range = || Some(numbers.next()??..numbers.next()??);
+            Some(Gap {
+                times: range()?,
+                counts: range()?,
+            })
+        };
+        let gaps: String = entry.get("gaps").unwrap_or_default();
+        Ok(Self {
+            count: entry.get("count").unwrap_or(0),
+            until: entry.get("until"),
+            gaps: gaps.split(' ').filter_map(gap).collect(),
+            restored: entry.get("restored"),
+            adopts_until: entry.get("adopts-until"),
+        })
+    }
+
+    /// As the next heartbeat would leave it, if that came `now`.
+    pub(super) fn read_at(session: &dyn Session, now: u64) -> Result<Self, Error> {
+        let mut uptime = Self::read(session)?;
+        if uptime.until.is_some_and(|until| until < now) {
+            uptime.advance(now, 0);
+            uptime.until = Some(now);
+        }
+        Ok(uptime)
+    }
+
+    pub(super) fn put(&self) -> Change {
+        let gaps = self.gaps.iter().map(|Gap { times, counts }| {
+            format!(
+                "{},{},{},{}",
+                times.start, times.end, counts.start, counts.end
+            )
+        });
+        let mut entry = Entry::default();
+        entry.set("count", Some(self.count));
+        entry.set("until", self.until);
+        entry.set("gaps", Some(gaps.collect::<Vec<_>>().join(" ")));
+        entry.set("restored", self.restored);
+        entry.set("adopts-until", self.adopts_until);
+        entry.put(TOP, UPTIME)
+    }
+
+    pub(super) fn has_served(&self) -> bool {
+        self.until.is_some()
+    }
+
+    /// The time served since the count was `then`.
+    pub(super) fn since(&self, then: u64) -> Duration {
+        Duration::from_millis(self.count.saturating_sub(then))
+    }
+
+    pub(super) fn after(&self, time: Duration) -> u64 {
+        self.count.saturating_add(millis(time))
+    }
+
+    /// The time, if every recent gap was a step of the clock.
+    pub(super) fn without_gaps(&self, now: u64) -> u64 {
+        (self.gaps.iter()).fold(now, |now, gap| now.saturating_sub(gap.length()))
+    }
+
+    /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
+    /// has passed, because that fell in a gap that has only just ended.
+    pub(super) fn excuses(
+        &self,
+        certificate: &Certificate,
+        issued: u64,
+        grace: Duration,
+        now: u64,
+    ) -> bool {
+        let (life, deadline) = (issuing::lifetime(certificate), deadline(certificate, grace));
+        let excuses = |gap: &Gap| {
+            // Hosts need a moment to find that the service is back.
+            let end = gap
+                .times
+                .end
+                .saturating_add(gap.length().min(life.as_secs() / 100));
+            // A clock that was set back and corrected leaves a gap over time that was served.
+            let age = gap.counts.start.checked_sub(issued);
+            (gap.times.start..end).contains(&deadline)
+                && age.is_some_and(|age| age <= millis(life.saturating_add(grace)))
+                && self.since(gap.counts.end) <= life.min(DAY)
+        };
+        now.saturating_sub(deadline) <= MAX_OUTAGE.as_secs() && self.gaps.iter().any(excuses)
+    }
+
+    /// The count to put on record for a certificate that was issued at `time`, and then lost.
+    pub(super) fn count_at(&self, time: u64) -> u64 {
+        let later = self.gaps.iter().find(|gap| time <= gap.times.end);
+        later.map_or(self.count, |gap| gap.counts.start)
+    }
+
+    /// Takes in proof that the CA served at `time`, after the backup that it was restored from.
+    /// Returns the times that had been taken for an outage and were none.
+    pub(super) fn served_at(&mut self, time: u64) -> Option<Range<u64>> {
+        let gap =
+            (self.gaps.iter_mut()).find(|gap| gap.times.start < time && time <= gap.times.end)?;
+        Some(std::mem::replace(&mut gap.times.start, time)..time)
+    }
+
+    fn advance(&mut self, now: u64, count: u64) {
+        let count = count.max(self.count);
+        let expected = (self.until.unwrap_or(now)).saturating_add((count - self.count) / 1000);
+        self.count = count;
+
+        // While the clock was far ahead, no host accepted the service's certificate.
+        let step_back = expected.saturating_sub(now);
+        let is_undone =
+            |gap: &&mut Gap| step_back >= 12 * HOUR && gap.length().abs_diff(step_back) <= HOUR;
+        if let Some(gap) = self.gaps.iter_mut().rfind(is_undone) {
+            (gap.times.end, gap.counts.end) = (now, count);
+        }
+        for gap in &mut self.gaps {
+            gap.times.end = gap.times.end.min(now);
+        }
+        self.gaps.push(Gap {
+            times: expected..now,
+            counts: count..count,
+        });
+
+        let is_recent = |gap: &Gap| count.saturating_sub(gap.counts.end) <= millis(MAX_OUTAGE);
+        (self.gaps).retain(|gap| !gap.times.is_empty() && is_recent(gap));
+        let shortest = (0..self.gaps.len()).min_by_key(|&place| self.gaps[place].length());
+        if let Some(shortest) = shortest.filter(|_| self.gaps.len() > MAX_GAPS) {
+            self.gaps.remove(shortest);
+        }
+    }
+}
+
+impl Gap {
+    fn length(&self) -> u64 {
+        self.times.end.saturating_sub(self.times.start)
+    }
+}
+
+/// The last second in which `certificate` may renew, outages aside.
+pub(super) fn deadline(certificate: &Certificate, grace: Duration) -> u64 {
+    (certificate.not_after().as_secs()).saturating_add(grace.as_secs())
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// The field of a record that has the count at its making. Those of format 1 count as zero.
+pub(super) const COUNT: &str = "count";
+const MAX_GAPS: usize = 64;
+const HOUR: u64 = 60 * 60;

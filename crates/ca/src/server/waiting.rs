@@ -1,0 +1,229 @@
+//! Requests that are held until the roots or the lists change (RFC 7240, section 4.3).
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use hyper::header::HeaderMap;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
+use weftls::rustls::pki_types::UnixTime;
+use weftls_enroll::wire;
+use weftls_os::sync::lock;
+use weftls_pki::online;
+
+use super::enrolling::Caller;
+use super::view::{View, Views};
+
+/// What the connections of one listener share.
+pub(super) struct Room {
+    seats: Mutex<Seats>,
+    capacity: usize,
+    seated: Gauge,
+    /// One permit for each byte of the lists that are being handed back.
+    pub(super) uploads: Semaphore,
+    pub(super) draining: watch::Receiver<bool>,
+}
+
+impl Room {
+    pub(super) fn new(capacity: usize, seated: Gauge, draining: watch::Receiver<bool>) -> Self {
+        Self {
+            seats: Mutex::default(),
+            capacity,
+            seated,
+            uploads: Semaphore::new(2 * wire::MAX_LISTS_BYTES),
+            draining,
+        }
+    }
+
+    fn seat(self: &Arc<Self>, serial: &str) -> Option<Seat> {
+        let mut seats = lock(&self.seats);
+        let own = seats.by_serial.get(serial).copied().unwrap_or(0);
+        if seats.taken >= self.capacity || own >= SEATS_PER_CERTIFICATE {
+            return None;
+        }
+        seats.by_serial.insert(serial.to_owned(), own + 1);
+        seats.taken += 1;
+        self.seated.inc();
+        Some(Seat {
+            room: self.clone(),
+            serial: serial.to_owned(),
+        })
+    }
+}
+
+/// One connection.
+pub(super) struct Visit {
+    pub(super) caller: Caller,
+    pub(super) room: Arc<Room>,
+    /// The serial number of the caller's certificate, if one of our keys has signed that.
+    serial: Option<String>,
+    seat: OnceLock<Seat>,
+    /// Rings when the caller gets a seat, and so may no longer be evicted.
+    pub(super) seated: Notify,
+    /// Rings when the connection should end after the present request.
+    pub(super) dismissed: Notify,
+}
+
+impl Visit {
+    pub(super) fn new(caller: Caller, room: Arc<Room>, view: &View) -> Self {
+        let issuers = view.published.history.certificates();
+        let issuers = issuers.iter().chain(view.published.current.certificates());
+        let ours = (caller.certificate.as_ref())
+            .filter(|leaf| issuers.clone().any(|ca| online::is_signed_by(leaf, ca)));
+        Self {
+            serial: ours.map(|leaf| leaf.serial()),
+            caller,
+            room,
+            seat: OnceLock::new(),
+            seated: Notify::new(),
+            dismissed: Notify::new(),
+        }
+    }
+
+    /// Whether we have issued the caller's certificate, and not revoked it. It may have expired.
+    pub(super) fn is_member(&self, view: &View) -> bool {
+        (self.serial.as_ref()).is_some_and(|serial| !view.published.revoked.contains(serial))
+    }
+
+    /// Takes the seat back from a caller that may no longer wait.
+    pub(super) fn review(&self, view: &View) {
+        if self.seat.get().is_some() && !self.may_wait(view) {
+            self.dismissed.notify_one();
+        }
+    }
+
+    /// Waits for other roots or lists than `known` has, if the caller asks to and may.
+    pub(super) async fn hold(
+        &self,
+        headers: &HeaderMap,
+        known: Arc<View>,
+        views: &Views,
+    ) -> Arc<View> {
+        let Some(wait) = preferred_wait(headers).filter(|_| self.take_seat(&known)) else {
+            return known;
+        };
+        let (end, mut changes) = (Instant::now() + wait, views.changes());
+        let mut draining = self.room.draining.clone();
+        loop {
+            let view = changes.borrow_and_update().clone();
+            if view.crls.tag != known.crls.tag || view.cacerts.tag != known.cacerts.tag {
+                return view;
+            }
+            // A replica that is cut off would hear of nothing, so its hosts had better try another.
+            let is_cut_off = views.is_cut_off();
+            let deadline = match is_cut_off {
+                true => end.min(Instant::now() + OUTAGE_PATIENCE),
+                false => end,
+            };
+            tokio::select! {
+                Ok(()) = changes.changed() => continue,
+                () = sleep_until(deadline) => {}
+                _ = draining.wait_for(|is_draining| *is_draining) => {}
+            }
+            if is_cut_off {
+                self.dismissed.notify_one();
+            }
+            return view;
+        }
+    }
+
+    fn may_wait(&self, view: &View) -> bool {
+        let leaf = self.caller.certificate.as_ref();
+        self.is_member(view) && leaf.is_some_and(|leaf| UnixTime::now() <= leaf.not_after())
+    }
+
+    fn take_seat(&self, view: &View) -> bool {
+        let Some(serial) = self.serial.as_ref().filter(|_| self.may_wait(view)) else {
+            return false;
+        };
+        if self.seat.get().is_none()
+            && let Some(seat) = self.room.seat(serial)
+        {
+            self.seat.get_or_init(|| seat);
+            self.seated.notify_one();
+        }
+        self.seat.get().is_some()
+    }
+}
+
+#[derive(Default)]
+struct Seats {
+    taken: usize,
+    by_serial: HashMap<String, usize>,
+}
+
+/// The right of one connection to wait, for as long as it lasts.
+struct Seat {
+    room: Arc<Room>,
+    serial: String,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut seats = lock(&self.room.seats);
+        seats.taken -= 1;
+        match seats.by_serial.get_mut(&self.serial) {
+            Some(own @ 2..) => *own -= 1,
+            _ => drop(seats.by_serial.remove(&self.serial)),
+        }
+        self.room.seated.dec();
+    }
+}
+
+/// The first `wait` among the preferences, within our bound.
+fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
+    let values = headers.get_all(wire::PREFER).iter();
+    let (_, seconds) = values
+        .flat_map(|value| value.to_str().unwrap_or_default().split(','))
+        .filter_map(|preference| preference.split(';').next()?.split_once('='))
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?;
+    let seconds = seconds.trim().trim_matches('"').parse().ok()?;
+    Some(Duration::from_secs(seconds).min(LONGEST_WAIT))
+}
+
+/// Several processes may share an identity, and a dead connection keeps its seat for a while.
+const SEATS_PER_CERTIFICATE: usize = 8;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// Longer than a store takes to fail over.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(45);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_found_among_other_preferences_and_bounded() {
+        for (value, seconds) in [
+            ("wait=7", Some(7)),
+            (
+                "respond-async, x=1; wait=3, Wait = \"9\"; y, wait=2",
+                Some(9),
+            ),
+            ("wait=18446744073709551615", Some(300)),
+            ("wait=-1", None),
+            ("wait", None),
+        ] {
+            let mut headers = HeaderMap::new();
+            headers.insert(wire::PREFER, value.parse().unwrap());
+            let found = preferred_wait(&headers).map(|wait| wait.as_secs());
+            assert_eq!(found, seconds, "{value}");
+        }
+    }
+
+    #[test]
+    fn seats_are_bounded_in_all_and_for_each_certificate() {
+        let room = Arc::new(Room::new(10, Gauge::default(), watch::channel(false).1));
+        let take = |serial| {
+            (0..20)
+                .filter_map(|_| room.seat(serial))
+                .collect::<Vec<_>>()
+        };
+        let (first, second) = (take("a"), take("b"));
+        assert_eq!((first.len(), second.len(), room.seated.get()), (8, 2, 10));
+        drop((first, second));
+        assert!(lock(&room.seats).by_serial.is_empty());
+        assert_eq!(take("a").len(), 8);
+    }
+}

@@ -1,0 +1,167 @@
+//! Wrong clocks and outages.
+
+use weftls_ca::directory::{Applicant, Selection};
+use weftls_pki::{Certificate, Reason};
+
+use super::site::*;
+use super::*;
+
+fn serving() -> (Site, Certificate) {
+    let site = Site::new();
+    site.serve(0);
+    let host = site.join_as("host").unwrap();
+    (site, host)
+}
+
+#[test]
+fn a_clock_that_is_ahead_deletes_nothing() {
+    for ahead in [3 * DAY, 500 * DAY] {
+        let (site, host) = serving();
+        let thief = site.join_as("thief").unwrap();
+        revoke(&site.ca(), &thief, Reason::Superseded);
+        let day = Duration::from_secs(DAY as u64);
+        site.ca()
+            .add_token(&[1; 32], &quick("new"), day, 1)
+            .unwrap();
+
+        site.outage(ahead);
+        assert_eq!(site.ca().prune(None).unwrap(), Default::default());
+        site.serve(1);
+        assert_eq!(site.ca().prune(None).unwrap().records, 0);
+        assert_eq!(site.ca().prune_enrolled().unwrap(), Default::default());
+        site.step_clock(-ahead);
+        site.serve(0);
+
+        assert!(site.is_listed(&thief));
+        site.renew(&host).unwrap();
+        site.ask(&Applicant::Token([1; 32]), &key()).unwrap();
+    }
+}
+
+#[test]
+fn records_and_tokens_go_once_their_time_has_been_served() {
+    let (site, _) = serving();
+    site.serve(47);
+    let pruned = site.ca().prune_enrolled().unwrap();
+    assert_eq!((pruned.records, pruned.tokens), (0, 1));
+    site.serve(2);
+    assert_eq!(site.ca().prune_enrolled().unwrap().records, 1);
+}
+
+#[test]
+fn a_list_from_the_future_is_due_and_its_successor_outranks_it() {
+    let site = Site::new();
+    site.step_clock(3 * DAY);
+    site.ca().refresh_crl(None).unwrap();
+    let (early, published) = (site.list(), site.ca().published().unwrap());
+    assert!(!published.needs_signing(site.now()));
+    site.step_clock(-3 * DAY);
+    assert!(published.needs_signing(site.now()));
+    site.ca().refresh_crl(None).unwrap();
+    assert!(!site.ca().published().unwrap().needs_signing(site.now()));
+    assert!(site.list().supersedes(&early));
+}
+
+#[test]
+fn the_service_gets_a_certificate_whatever_the_clock_says() {
+    for step in [-9000 * DAY, 9000 * DAY] {
+        let site = Site::new();
+        site.step_clock(step);
+        let hour = Duration::from_secs(3600);
+        site.ca().service_identity(&quick("ca"), hour).unwrap();
+    }
+}
+
+#[test]
+fn a_certificate_that_expired_in_an_outage_renews_for_a_day() {
+    let (site, host) = serving();
+    let thief = site.join_as("thief").unwrap();
+    site.serve(12);
+    site.outage(3 * DAY);
+    let selection = Selection::Serial(thief.serial());
+    (site.ca().revoke_selected(&selection, Reason::Unspecified)).unwrap();
+    site.renew(&host).unwrap();
+    site.serve(23);
+    assert_eq!(site.ca().prune(None).unwrap().records, 0);
+    site.ca().prune_enrolled().unwrap();
+    site.renew(&host).unwrap();
+    refused(site.renew(&thief), &["revoked"]);
+    site.serve(2);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn an_outage_excuses_only_up_to_its_cap() {
+    let (site, host) = serving();
+    site.outage(8 * DAY - HOUR);
+    site.serve(0);
+    site.renew(&host).unwrap();
+    site.serve(2);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn a_key_that_expired_while_the_ca_served_stays_dead() {
+    let (site, host) = serving();
+    site.serve(2);
+    site.outage(10 * HOUR);
+    site.serve(13);
+    refused(site.renew(&host), &["too long ago"]);
+    site.outage(2 * DAY);
+    site.serve(0);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn a_clock_that_was_set_and_corrected_revives_no_key() {
+    for step in [-3 * DAY, 3 * DAY] {
+        let (site, early) = serving();
+        site.serve(20);
+        let late = site.join_as("late").unwrap();
+        site.serve(5);
+        for step in [step, -step] {
+            site.step_clock(step);
+            site.serve(0);
+        }
+        refused(site.renew(&early), &["too long ago"]);
+        site.serve(20);
+        refused(site.renew(&late), &["too long ago"]);
+    }
+}
+
+#[test]
+fn days_with_a_clock_far_ahead_count_as_an_outage() {
+    let (site, host) = serving();
+    site.step_clock(30 * DAY);
+    site.serve(40);
+    site.step_clock(-30 * DAY);
+    site.serve(0);
+    site.renew(&host).unwrap();
+}
+
+#[test]
+fn replicas_do_not_count_the_same_time_twice() {
+    let (site, _) = serving();
+    let (ca, minute) = (site.ca(), Duration::from_secs(60));
+    let start = ca.heartbeat(None, minute).unwrap();
+    site.step_clock(60);
+    let counts = [(); 2].map(|()| ca.heartbeat(Some(start + minute), minute).unwrap());
+    assert_eq!(counts, [start + minute; 2]);
+}
+
+#[test]
+fn a_new_key_issues_only_after_its_list_has_had_time_to_spread() {
+    let (site, host) = serving();
+    let next = site.path("next");
+    site.ca().intermediate(&quick("next"), &next).unwrap();
+    site.ca().rotate(&next, Duration::MAX).unwrap();
+    assert_eq!(site.ca().published().unwrap().lists.len(), 2);
+    let backup = site.backup();
+    let during = site.renew(&host).unwrap();
+    assert_eq!(during.issuer(), "CN=root");
+
+    site.restore(&backup);
+    site.ca().recover(Duration::MAX).unwrap();
+    site.serve(1);
+    assert_eq!(site.renew(&during).unwrap().issuer(), "CN=next");
+}
