@@ -84,6 +84,14 @@ pub(super) struct Redis {
 impl Redis {
     pub(super) fn new(RedisOptions { url, tls }: RedisOptions) -> Result<Self, Error> {
         let unusable = |error: RedisError| Error::Store(error.to_string());
+        // Part of a password would be taken for the host, and then looked up and logged.
+        let rest = url.split_once("://").map_or("", |(_, rest)| rest);
+        if !rest.starts_with('/')
+            && (rest.split_once(['/', '?', '#'])).is_some_and(|(_, tail)| tail.contains('@'))
+        {
+            let cause = "in a password, write / as %2F, ? as %3F and # as %23";
+            return Err(Error::Store(cause.into()));
+        }
         let info = url.into_connection_info().map_err(unusable)?;
         let channel = format!("{PREFIX}:news:{}", info.redis_settings().db());
         // With RESP3 the news shares the connection, so one health check covers both.

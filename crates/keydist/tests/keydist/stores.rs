@@ -337,6 +337,8 @@ fn unusable_store_settings_are_refused_without_the_password() {
     for options in [
         RedisOptions::new("http://:hunter2@127.0.0.1"),
         RedisOptions::new("redis://:hunter2@127.0.0.1/first"),
+        RedisOptions::new("redis://:a@hunter2#b@127.0.0.1"),
+        RedisOptions::new("redis://:a@hunter2?b@127.0.0.1"),
         RedisOptions::new("redis://:hunter2@127.0.0.1").roots("a plain URL has no use for these"),
         RedisOptions::new("rediss://:hunter2@127.0.0.1").identity("no chain", "no key"),
     ] {
