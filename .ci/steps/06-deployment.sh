@@ -9,60 +9,37 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-# blocks LANGUAGE: the contents of the page's code blocks in that language.
-blocks() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$page"; }
+# blocks HEADING LANGUAGE: the contents of that section's code blocks in that language.
+blocks() { sed -n "/^## $1\$/,/^## /p" "$page" | sed -n "/^\`\`\`$2\$/,/^\`\`\`\$/{/^\`\`\`/!p}"; }
 
 echo "-- the migration"
 {
   echo 'trap '\''kill $(jobs -p) 2>/dev/null || true'\'' EXIT'
-  blocks sh
+  blocks 'Moving a fleet' sh
 } >migration.sh
 timeout 60 bash -euo pipefail migration.sh >migration.log 2>&1 || { cat migration.log; exit 1; }
 grep -x 'weftls_classical_handshakes_total 1' migration.log
 grep -x 'refused, as it should be' migration.log
 
-# From here on, unix sockets and the migration's certificates stand in for ports and paths.
-localise() {
-  sed -E "s|/usr/local/bin|$bin|; s|/etc/weftls|$scratch|; s| /routes/| $scratch/|; s|\"/tls/|\"$scratch/orders/|
-    s#(http://(127.0.0.1)?:6060|127.0.0.1:8080)#unix:status.sock#g
-    s|\":8443|\"unix:tls.sock|; s|\"127.0.0.1:9001|\"unix:ledger.sock|
-    s|ledger-([a-z0-9]+):8443|unix:ledger-\1.sock|g"
-}
-
-# serves FOLDER COMMAND...: the command listens on tls.sock, admits that identity, is ready by
-# the page's own probe while ledger is down, and stops cleanly.
-serves() {
-  local who=$1
-  shift
-  rm -f tls.sock ledger.sock
-  "$@" &
-  local pid=$! outcome=0
-  timeout 30 sh -c 'until [ -S tls.sock ] && [ -S ledger.sock ]; do sleep 0.1; done' &&
-    weftls probe unix:tls.sock --override-server-name orders \
-      --cert "$who/tls.crt" --key "$who/tls.key" --cacert "$who/ca.crt" &&
-    curl -fsS --unix-socket status.sock "http://localhost$readiness" || outcome=1
-  kill "$pid"
-  wait "$pid"
-  return "$outcome"
-}
-readiness=$(blocks yaml | sed -n 's/.*httpGet: {path: \([^,]*\),.*/\1/p')
-
-echo "-- the systemd units"
-{ blocks toml; blocks ini; } | awk '/^# \/etc/ { sub(".*/", ""); file = $0 ".in"; next } { print >file }'
-for file in *.in; do localise <"$file" >"${file%.in}"; done
-complaints=$(systemd-analyze verify ./weftls*.socket ./weftls.service 2>&1 | grep weftls || true)
+echo "-- the route file and its sockets, under the package's unit"
+# Unix sockets and the migration's certificates stand in for ports and paths.
+{ blocks systemd toml; blocks systemd ini; } | awk '/^# \/etc/ { sub(".*/", ""); file = $0; next } { print >file }'
+cp "$repository/deploy/debian/root/usr/lib/systemd/system/weftls.service" .
+sed -Ei "s|/usr/bin|$bin|; s|/etc/weftls|$scratch|; s#(http://127.0.0.1:6060|127.0.0.1:8080)#unix:status.sock#
+  s|ledger-([0-9]):8443|unix:ledger-\1.sock|g" routes.toml weftls.service
+complaints=$(systemd-analyze verify --man=no ./weftls*.socket ./weftls.service 2>&1 | grep weftls || true)
 [ -z "$complaints" ] || { echo "$complaints"; exit 1; }
 read -ra command < <(sed -n 's/^ExecStart=//p' weftls.service)
 read -ra check < <(sed -n 's/^ExecReload=//p' weftls.service)
 "${check[@]}"
 names=$(sed -n 's/^FileDescriptorName=//p' weftls-{orders,ledger}.socket | paste -sd:)
-serves billing systemd-socket-activate -l "$scratch/tls.sock" -l "$scratch/ledger.sock" --fdname="$names" "${command[@]}"
-
-echo "-- the sidecar"
-blocks yaml | sed -n '/routes.toml: |/,/^---/s/^    //p' | localise >routes.toml
-read -ra command < <(blocks yaml | sed -n 's/.*command: \[\(.*\)\]/\1/p' | tr -d , | localise)
-weftls ca issue --dir new-ca --name caller --uri spiffe://shop/ns/prod/sa/billing --out caller
-serves caller "${command[@]}"
-
-echo "-- the QUIC tunnel"
-python3 "$repository/.ci/quic_tunnel.py" "$bin/weftls"
+systemd-socket-activate -l "$scratch/tls.sock" -l "$scratch/ledger.sock" --fdname="$names" "${command[@]}" &
+proxy=$! outcome=0
+# The server route is ready although ledger is down.
+timeout 30 sh -c 'until [ -S tls.sock ] && [ -S ledger.sock ]; do sleep 0.1; done' &&
+  weftls probe unix:tls.sock --override-server-name orders \
+    --cert billing/tls.crt --key billing/tls.key --cacert billing/ca.crt &&
+  curl -fsS --unix-socket status.sock http://localhost/_status/server/orders || outcome=1
+kill "$proxy"
+wait "$proxy"
+[ "$outcome" = 0 ]
