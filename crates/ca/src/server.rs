@@ -160,12 +160,13 @@ impl Reception {
         };
         self.desk.witness(&caller);
         let visit = Visit::new(caller, self.room.clone(), &self.desk.views.current());
-        self.clone().converse(stream, visit, slot)
+        // In a box, or each layer of the future would have room for a copy.
+        self.clone().converse(Box::new(stream), visit, slot)
     }
 
     async fn converse(
         self,
-        mut stream: TlsStream<impl AsyncRead + AsyncWrite + Unpin>,
+        mut stream: Box<TlsStream<impl AsyncRead + AsyncWrite + Unpin>>,
         visit: Visit,
         mut slot: Slot,
     ) {

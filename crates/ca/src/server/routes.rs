@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use weftls_enroll::wire::{self, CRLS_ONLY};
 use weftls_http::{BodyError, read_body};
@@ -13,55 +13,100 @@ use weftls_pki::online::Bundle;
 
 use super::enrolling::{Caller, Denial, Desk};
 use super::metrics::Operation;
-use super::view::{Document, View};
-use super::waiting::Visit;
+use super::view::{Document, View, Views};
+use super::waiting::{Visit, preferred_wait};
 
 type Reply = Response<Full<Bytes>>;
 
-pub(super) async fn respond(desk: &Arc<Desk>, visit: &Visit, request: Request<Incoming>) -> Reply {
+/// A request for a document is dropped before this returns. It shares hyper's read buffer, so each
+/// host that waits would otherwise need a second one.
+pub(super) fn respond(
+    desk: &Arc<Desk>,
+    visit: &Visit,
+    request: Request<Incoming>,
+) -> impl Future<Output = Reply> {
     visit.review(&desk.views.current());
-    let caller = &visit.caller;
-    let (choose, media_type): (fn(&View) -> &Document, _) = match request.uri().path() {
-        wire::ENROLL => return enrol(desk, caller, Operation::Join, request).await,
-        wire::REENROLL => return enrol(desk, caller, Operation::Renew, request).await,
+    let query = Query::of(&request).ok_or_else(|| Box::pin(act(desk, visit, request)));
+    async {
+        match query {
+            Ok(query) => query.answer(&desk.views, visit).await,
+            Err(acting) => acting.await,
+        }
+    }
+}
+
+/// A request for one of the public documents.
+struct Query {
+    choose: fn(&View) -> &Document,
+    media_type: &'static str,
+    /// The tags of the versions that the caller has.
+    known: Vec<String>,
+    wait: Option<Duration>,
+    names_agent: bool,
+}
+
+impl Query {
+    fn of(request: &Request<Incoming>) -> Option<Self> {
+        let (choose, media_type): (fn(&View) -> &Document, _) = match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => return None,
+            wire::CACERTS => (|view| &view.cacerts, CERTS_ONLY),
+            wire::HISTORY => (|view| &view.history, CERTS_ONLY),
+            wire::CRLS => (|view| &view.crls, CRLS_ONLY),
+            _ => return None,
+        };
+        let headers = request.headers();
+        let known = (headers.get_all(header::IF_NONE_MATCH).iter())
+            .flat_map(|tags| tags.to_str().unwrap_or_default().split(','))
+            .take(MAX_TAGS)
+            .map(|tag| tag.trim().trim_start_matches("W/").to_owned());
+        Some(Self {
+            choose,
+            media_type,
+            known: known.collect(),
+            wait: preferred_wait(headers),
+            names_agent: headers.contains_key(header::USER_AGENT),
+        })
+    }
+
+    async fn answer(self, views: &Arc<Views>, visit: &Visit) -> Reply {
+        let is_known = |view: &View| self.known.contains(&(self.choose)(view).tag);
+        let mut view = views.latest().await;
+        if let Some(wait) = self.wait.filter(|_| is_known(&view)) {
+            view = visit.hold(wait, view, views).await;
+        }
+        let document @ Document { tag, .. } = (self.choose)(&view);
+        let mut response = match is_known(&view) {
+            true => reply(StatusCode::NOT_MODIFIED, Bytes::new(), []),
+            false => message(document.body(self.names_agent), self.media_type),
+        };
+        let headers = response.headers_mut();
+        headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        response
+    }
+}
+
+/// Answers whatever is no [`Query`].
+async fn act(desk: &Arc<Desk>, visit: &Visit, request: Request<Incoming>) -> Reply {
+    match request.uri().path() {
+        wire::ENROLL => enrol(desk, &visit.caller, Operation::Join, request).await,
+        wire::REENROLL => enrol(desk, &visit.caller, Operation::Renew, request).await,
         wire::CRLS if request.method() == Method::POST => {
-            return match take_back(desk, visit, request.into_body()).await {
+            match take_back(desk, visit, request.into_body()).await {
                 Ok(()) => reply(StatusCode::NO_CONTENT, Bytes::new(), []),
                 Err(denial) => deny(denial),
-            };
+            }
         }
-        wire::CACERTS => (|view| &view.cacerts, CERTS_ONLY),
-        wire::HISTORY => (|view| &view.history, CERTS_ONLY),
-        wire::CRLS => (|view| &view.crls, CRLS_ONLY),
+        wire::CRLS => wrong_method("GET, HEAD, POST"),
+        wire::CACERTS | wire::HISTORY => wrong_method("GET, HEAD"),
         // A request needs no attributes, since the CA chooses the names.
-        CSRATTRS => return reply(StatusCode::NO_CONTENT, Bytes::new(), []),
-        _ => {
-            return text(
-                StatusCode::NOT_FOUND,
-                &format!("try {}", wire::CACERTS),
-                None,
-            );
-        }
-    };
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return wrong_method(match request.uri().path() {
-            wire::CRLS => "GET, HEAD, POST",
-            _ => "GET, HEAD",
-        });
+        CSRATTRS => reply(StatusCode::NO_CONTENT, Bytes::new(), []),
+        _ => text(
+            StatusCode::NOT_FOUND,
+            &format!("try {}", wire::CACERTS),
+            None,
+        ),
     }
-    let mut view = desk.views.latest().await;
-    if holds(request.headers(), &choose(&view).tag) {
-        view = visit.hold(request.headers(), view, &desk.views).await;
-    }
-    let document @ Document { tag, .. } = choose(&view);
-    let mut response = match holds(request.headers(), tag) {
-        true => reply(StatusCode::NOT_MODIFIED, Bytes::new(), []),
-        false => message(document.body(request.headers()), media_type),
-    };
-    let headers = response.headers_mut();
-    headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    response
 }
 
 async fn enrol(
@@ -82,7 +127,10 @@ async fn enrol(
     {
         Ok(leaf) => {
             let document = Document::new(&Bundle::of_certificates([leaf]));
-            message(document.body(&head.headers), CERTS_ONLY)
+            message(
+                document.body(head.headers.contains_key(header::USER_AGENT)),
+                CERTS_ONLY,
+            )
         }
         Err(denial) => deny(denial),
     }
@@ -138,13 +186,6 @@ fn deny(Denial { status, cause }: Denial) -> Reply {
     text(status, &cause, hint)
 }
 
-/// Whether the caller says that it has the version with this tag.
-fn holds(headers: &HeaderMap, tag: &str) -> bool {
-    (headers.get_all(header::IF_NONE_MATCH).iter())
-        .flat_map(|tags| tags.to_str().unwrap_or_default().split(','))
-        .any(|known| known.trim().trim_start_matches("W/") == tag)
-}
-
 fn message(body: Bytes, media_type: &'static str) -> Reply {
     // RFC 8951 makes this needless, but clients from before it look for it.
     let encoding = (
@@ -193,6 +234,8 @@ fn reply(
 
 const CSRATTRS: &str = "/.well-known/est/csrattrs";
 const CERTS_ONLY: &str = "application/pkcs7-mime; smime-type=certs-only";
+/// A client has one version, and a cache a few.
+const MAX_TAGS: usize = 64;
 /// A request with the largest signature that there is, SLH-DSA's, takes 67 KiB.
 const MAX_BODY: usize = 128 << 10;
 /// Enough for that at 10 kbit/s.

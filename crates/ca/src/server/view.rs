@@ -7,7 +7,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
-use hyper::header::{HeaderMap, USER_AGENT};
 use tokio::sync::watch;
 use tracing::{info, warn};
 use weftls::rustls::pki_types::UnixTime;
@@ -82,8 +81,8 @@ impl Document {
 
     /// OpenSSL, behind curl, needs the base64 in lines. strongSwan, which names no agent, cannot
     /// read lines.
-    pub(super) fn body(&self, asked_with: &HeaderMap) -> Bytes {
-        match asked_with.contains_key(USER_AGENT) {
+    pub(super) fn body(&self, names_agent: bool) -> Bytes {
+        match names_agent {
             true => self.in_lines.clone(),
             false => self.unbroken.clone(),
         }

@@ -94,16 +94,11 @@ impl Visit {
         }
     }
 
-    /// Waits for other roots or lists than `known` has, if the caller asks to and may.
-    pub(super) async fn hold(
-        &self,
-        headers: &HeaderMap,
-        known: Arc<View>,
-        views: &Views,
-    ) -> Arc<View> {
-        let Some(wait) = preferred_wait(headers).filter(|_| self.take_seat(&known)) else {
+    /// Waits for other roots or lists than `known` has, if the caller may.
+    pub(super) async fn hold(&self, wait: Duration, known: Arc<View>, views: &Views) -> Arc<View> {
+        if !self.take_seat(&known) {
             return known;
-        };
+        }
         let (end, mut changes) = (Instant::now() + wait, views.changes());
         let mut draining = self.room.draining.clone();
         loop {
@@ -173,7 +168,7 @@ impl Drop for Seat {
 }
 
 /// The first `wait` among the preferences, within our bound.
-fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
+pub(super) fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
     let values = headers.get_all(wire::PREFER).iter();
     let (_, seconds) = values
         .flat_map(|value| value.to_str().unwrap_or_default().split(','))
