@@ -92,10 +92,10 @@ impl Reloader {
 
     /// Reloads every `interval`, and every second for as long as reloading fails.
     ///
-    /// Beside a source, no interval means a minute.
+    /// For files beside a source, no interval means a minute.
     pub async fn watch(&self, interval: Option<Duration>) -> Infallible {
-        let has_source = self.0.in_use().files.source().is_some();
-        let interval = interval.or(has_source.then_some(SOURCE_INTERVAL));
+        let adds_to_source = self.0.in_use().files.adds_to_source();
+        let interval = interval.or(adds_to_source.then_some(SOURCE_INTERVAL));
         let interval = interval.unwrap_or(Duration::MAX);
         loop {
             let failed = self.0.failed.notified();

@@ -75,7 +75,7 @@ impl Schedule {
 
     /// How long until the next call of [`notice_step`](Self::notice_step).
     pub(super) fn step_period(&self) -> Duration {
-        Duration::from_secs(if self.doubts_clock { 1 } else { 30 })
+        Duration::from_secs(if self.doubts_clock { 1 } else { 60 })
     }
 
     /// `asked` is whether the round wanted a certificate and was allowed to ask for it.

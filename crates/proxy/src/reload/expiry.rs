@@ -72,6 +72,6 @@ fn turning_points(chain: &Validity) -> [SystemTime; 3] {
 }
 
 /// The wall clock may jump, so it is read again this often.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const MAX_NOTICE: Duration = Duration::from_secs(30 * 86_400);
 const REPEAT: Duration = Duration::from_secs(3600);

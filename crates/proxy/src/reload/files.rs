@@ -117,6 +117,11 @@ impl CredentialFiles {
         }
     }
 
+    /// Whether there is a source, and also a file.
+    pub(super) fn adds_to_source(&self) -> bool {
+        self.source().is_some() && self.paths().next().is_some()
+    }
+
     /// True while a source has no credentials yet.
     pub fn is_joining(&self) -> bool {
         (self.source()).is_some_and(|source| source.credentials().is_none())
@@ -124,20 +129,25 @@ impl CredentialFiles {
 
     /// Reads each file once, following links afresh.
     pub(super) fn read(&self) -> Result<Contents<'_>, pki::Error> {
-        let (roots, supplied) = match &self.base {
-            Base::Roots(path) => (Some(path), None),
-            Base::Source(source) => (None, source.credentials()),
-        };
-        let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
-        let partners = self.partners.iter().map(|(_, path)| path);
-        let bundles = roots.into_iter().chain(&self.extra_roots).chain(partners);
+        let supplied = self.source().and_then(|source| source.credentials());
         let mut files = BTreeMap::new();
-        for path in identities.chain(bundles).chain(&self.crls) {
+        for path in self.paths() {
             if !files.contains_key(path.as_path()) {
                 files.insert(path.as_path(), weftls_pki::file::read(path)?);
             }
         }
         Ok(Contents { files, supplied })
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let roots = match &self.base {
+            Base::Roots(path) => Some(path),
+            Base::Source(_) => None,
+        };
+        let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
+        let partners = self.partners.iter().map(|(_, path)| path);
+        let bundles = roots.into_iter().chain(&self.extra_roots).chain(partners);
+        identities.chain(bundles).chain(&self.crls)
     }
 
     /// Reads until two passes agree, so that a swap between two files cannot mix old with new.
