@@ -18,3 +18,6 @@ cargo build --release -p weftls-openssl
 echo "-- In a fleet's week, no request fails but those of the host that is revoked"
 # The default day keeps two cores busy. With a longer one, the machine's speed does not decide the result.
 "$weftls" bench week --day 20
+
+echo "-- More hosts wait at the CA than it admits strangers, and each is told"
+"$weftls" bench waiting --hosts 1500
