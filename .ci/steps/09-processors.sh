@@ -9,7 +9,8 @@ done
 echo "-- Guests and processes that are restored twice"
 guests
 prints '_with_a_driver_for_the_generation_id ... ok' '_without_a_driver_for_the_generation_id ... ok' \
-  'has_no_random_generator ... ok' 'only_a_false_promise_repeats_secrets ... ok' 'criu_restores ... ok' -- \
+  'has_no_random_generator ... ok' 'only_a_false_promise_repeats_secrets ... ok' 'criu_restores ... ok' \
+  'aws_lc_makes_the_shares ... ok' -- \
   cargo test --workspace --test proxy -- --ignored in_a_guest
 
 echo "-- LULA's C verifier on an emulated Cortex-M"

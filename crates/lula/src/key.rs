@@ -30,7 +30,7 @@ impl SigningKey {
     /// Makes a key from the operating system's randomness.
     pub fn generate(set: Set, options: Options) -> Result<Self, Error> {
         let mut seed = Zeroizing::new([0; Self::SEED_LEN]);
-        getrandom::fill(&mut *seed).map_err(|_| Error::Randomness)?;
+        weftls_os::fill_random(&mut *seed).map_err(|_| Error::Randomness)?;
         Self::from_seed(set, &seed, options)
     }
 

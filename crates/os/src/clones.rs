@@ -15,7 +15,8 @@ use std::{fmt, ptr};
 
 use self::machine::Machine;
 use self::marker::Marker;
-use crate::{coarse_monotonic_time, has_processor_random};
+use crate::coarse_monotonic_time;
+use crate::random::has_processor_random;
 
 mod machine;
 mod marker;

@@ -40,7 +40,7 @@ mod thread;
 
 #[cfg(target_os = "linux")]
 pub use port::steer_port;
-pub use random::{fill_random, has_processor_random};
+pub use random::{fill_random, stir_generator};
 pub use stack::wiping_stack;
 #[cfg(unix)]
 pub use {

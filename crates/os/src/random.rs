@@ -4,6 +4,7 @@ use std::io;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
 
 use crate::wiping_stack;
 
@@ -20,8 +21,24 @@ pub fn fill_random(secret: &mut [u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Sets a library's generator apart from those of the machine's copies, given only its `draw`.
+///
+/// aws-lc accepts no seed, and ignores the processor's generator on many machines. But the state of
+/// its CTR_DRBG, which each thread has to itself, depends on how many blocks each request took.
+/// The lengths of these requests carry 128 fresh bits.
+pub fn stir_generator<E>(mut draw: impl FnMut(&mut [u8]) -> Result<(), E>) -> io::Result<()> {
+    let (mut lengths, mut unused) = ([0; 32], Zeroizing::new([0; 16 * 16]));
+    fill_random(&mut lengths)?;
+    for length in lengths {
+        let blocks = usize::from(length % 16) + 1;
+        draw(&mut unused[..16 * blocks]).map_err(|_| io::Error::other("no random bytes"))?;
+    }
+    Ok(())
+}
+
 /// Whether the processor has a random generator that works: RDRAND or RNDR.
-pub fn has_processor_random() -> bool {
+#[cfg(unix)]
+pub(crate) fn has_processor_random() -> bool {
     processor_word().is_some()
 }
 

@@ -6,6 +6,7 @@ mod fn_dsa;
 mod lula;
 mod private;
 mod public;
+mod random;
 mod slh_dsa;
 
 use std::fmt;

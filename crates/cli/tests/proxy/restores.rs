@@ -63,20 +63,30 @@ fn as_root_a_machine_without_a_signal_prepares_keys_only_if_declared() {
 #[test]
 #[ignore = "needs QEMU"]
 fn in_a_guest_with_a_driver_for_the_generation_id() {
-    copies_part_and_recover("with-driver");
+    copies_part_and_recover(Machine {
+        kernel: "with-driver",
+        ..Machine::DEFAULT
+    });
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn in_a_guest_without_a_driver_for_the_generation_id() {
-    copies_part_and_recover("without-driver");
+    copies_part_and_recover(Machine::DEFAULT);
 }
 
-fn copies_part_and_recover(kernel: &'static str) {
-    let image = Image::new(Machine {
-        kernel,
+/// Without AVX2, aws-lc makes the shares. It does not trust this processor's RDRAND.
+#[test]
+#[ignore = "needs QEMU"]
+fn in_a_guest_where_aws_lc_makes_the_shares() {
+    copies_part_and_recover(Machine {
+        processor: "max,-avx2",
         ..Machine::DEFAULT
     });
+}
+
+fn copies_part_and_recover(machine: Machine) {
+    let (kernel, image) = (machine.kernel, Image::new(machine));
     let mut guest = image.boot();
     let has_driver = guest.run("ls /sys/bus/*/drivers").contains("vmgenid");
     assert_eq!(has_driver, kernel == "with-driver");
@@ -160,6 +170,12 @@ fn in_a_guest_whose_processes_criu_restores() {
         let restore = "criu restore -D $side.criu -o restore.log --restore-detached";
         assert_eq!(guest.run(&for_both(restore)).trim(), "");
         let spent = spend_until_recovered(&mut guest);
+        // The restore also made the clocks jump. A second look at the machine shows that the
+        // proxies would have noticed without that.
+        let looks = guest.run(&for_both(
+            "ls -l /proc/$(cat $side.pid)/fd | grep -c per_cpu_count",
+        ));
+        assert_eq!(looks, "2\n2\n");
         guest.run(&for_both("kill -KILL $(cat $side.pid)"));
         guest.run(&for_both(
             "while [ -e /proc/$(cat $side.pid) ]; do sleep 0.1; done",

@@ -1,8 +1,9 @@
 //! The curves and ML-KEM from aws-lc, which runs on every processor.
 
+use std::cell::Cell;
+
 use aws_lc_rs::{agreement, kem};
-use weftls_os::SecretBox;
-use zeroize::Zeroizing;
+use weftls_os::{SecretBox, clones};
 
 use crate::algorithm::{Algorithm, KeyPair, PrivateKey};
 use crate::error::{Error, invalid, no_randomness};
@@ -103,18 +104,14 @@ impl PrivateKey for MlKemKey {
     }
 }
 
-/// Sets this thread's generator apart from those of the machine's restored copies.
-///
-/// aws-lc does that itself if the processor has a generator. It accepts no seed from us, but the
-/// state of a CTR_DRBG depends on how many blocks each request took. These lengths carry 64 bits.
+/// Stirs this thread's generator once after each restore, or every time if one would go unnoticed.
 fn stir_generator() -> Result<(), Error> {
-    if !weftls_os::has_processor_random() {
-        let (mut lengths, mut unused) = ([0; 16], Zeroizing::new([0; 16 * 16]));
-        weftls_os::fill_random(&mut lengths).map_err(no_randomness)?;
-        for length in lengths {
-            let blocks = usize::from(length % 16) + 1;
-            aws_lc_rs::rand::fill(&mut unused[..16 * blocks]).map_err(no_randomness)?;
-        }
+    thread_local!(static STIRRED_IN: Cell<Option<u64>> = const { Cell::new(None) });
+    clones::check();
+    let generation = clones::generation();
+    if generation.is_none() || generation != STIRRED_IN.get() {
+        weftls_os::stir_generator(aws_lc_rs::rand::fill).map_err(no_randomness)?;
+        STIRRED_IN.set(generation);
     }
     Ok(())
 }

@@ -10,11 +10,12 @@ use rand_core::OsRng;
 use zeroize::Zeroizing;
 
 use super::Secret;
+use super::random::Random;
 
 pub(super) fn generate() -> Zeroizing<Vec<u8>> {
     let mut secret = Zeroizing::new(vec![0; fn_dsa::sign_key_size(LOGN)]);
     let mut public = [0; fn_dsa::vrfy_key_size(LOGN)];
-    KeyPairGenerator512::default().keygen(LOGN, &mut OsRng, &mut secret, &mut public);
+    KeyPairGenerator512::default().keygen(LOGN, &mut Random, &mut secret, &mut public);
     secret
 }
 

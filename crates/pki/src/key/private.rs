@@ -211,6 +211,8 @@ impl fmt::Debug for PrivateKey {
 }
 
 fn generate(algorithm: Algorithm) -> Option<Secret> {
+    // Hosts that start from one snapshot must not all enrol with the same key.
+    weftls_os::stir_generator(aws_lc_rs::rand::fill).ok()?;
     let copy = |pkcs8: &[u8]| Some(Zeroizing::new(pkcs8.to_vec()));
     let ecdsa = |curve| {
         copy(

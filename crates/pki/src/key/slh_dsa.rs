@@ -6,6 +6,7 @@ use fips205::traits::{SerDes, Signer, Verifier};
 use zeroize::Zeroizing;
 
 use super::Secret;
+use super::random::Random;
 use crate::Algorithm;
 
 macro_rules! parameter_sets {
@@ -13,7 +14,7 @@ macro_rules! parameter_sets {
         pub(super) fn generate(algorithm: Algorithm) -> Option<Zeroizing<Vec<u8>>> {
             match algorithm {
                 $(Algorithm::$algorithm => {
-                    let (_, secret) = fips205::$set::try_keygen().ok()?;
+                    let (_, secret) = fips205::$set::try_keygen_with_rng(&mut Random).ok()?;
                     Some(Zeroizing::new(Zeroizing::new(secret.into_bytes()).to_vec()))
                 })*
                 _ => None,

@@ -89,7 +89,10 @@ impl Image {
              -kernel vmlinuz -initrd initrd -qmp unix:monitor,server=on {device} {flags}"
         );
         let mut command = self.site.command("qemu-system-x86_64", &line);
-        command.args(["-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests"]);
+        command.args([
+            "-append",
+            "console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests",
+        ]);
         let process = Process::spawn(command);
         let monitor = poll(|| UnixStream::connect(self.site.path("monitor")).ok());
         let mut guest = Guest {
