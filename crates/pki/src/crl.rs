@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 use rustls_pki_types::UnixTime;
 
 use self::ledger::LEDGER;
-pub use self::ledger::{BarId, Barred, Ledger};
+pub use self::ledger::{Barred, Ledger};
 pub use self::mark::{Mark, Origin};
 use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};

@@ -14,7 +14,7 @@ use zeroize::Zeroizing;
 pub use self::names::Names;
 pub use self::outside::request_for_authority;
 pub use self::template::{BACKDATING, DAY, Template};
-pub use crate::crl::{BarId, Barred, Crl, Ledger, Mark, Origin, REASONS, Revocation};
+pub use crate::crl::{Barred, Crl, Ledger, Mark, Origin, REASONS, Revocation};
 pub use crate::csr::Csr;
 use crate::identity::presentable;
 use crate::online::{SERVICE_PURPOSE, has_purpose, link};

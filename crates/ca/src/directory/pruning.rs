@@ -58,15 +58,18 @@ impl CaDirectory {
     /// That time must have passed both by the clock and by the count of time served.
     pub fn prune_enrolled(&self) -> Result<Pruned, Error> {
         let (session, now) = (self.begin(Lock::None)?, self.now());
-        let (uptime, grace) = (Uptime::read(&*session)?, stored_grace(&*session)?);
+        let (uptime, grace) = (
+            Uptime::read_at(&*session, now.as_secs())?,
+            stored_grace(&*session)?,
+        );
         drop(session);
         let keep = grace.saturating_add(DAY);
         let is_over = |record: &Entry| {
-            let certificate = record.certificate();
-            let age = uptime.since(record.get(COUNT).unwrap_or(0));
+            let (certificate, issued) = (record.certificate(), record.get(COUNT).unwrap_or(0));
             (record.has(ENROLMENT) || certificate.is_service())
                 && deadline(certificate, keep) < now.as_secs()
-                && issuing::lifetime(certificate).saturating_add(keep) < age
+                && issuing::lifetime(certificate).saturating_add(keep) < uptime.since(issued)
+                && !uptime.has_long_gap_since(issued)
         };
         Ok(Pruned {
             records: self.prune_records(is_over)?,

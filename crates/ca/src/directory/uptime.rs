@@ -24,6 +24,8 @@ pub(super) struct Uptime {
     /// The time by which a replica that is still serving will have written again.
     until: Option<u64>,
     gaps: Vec<Gap>,
+    /// The times that the clock has last gone far back over, until it comes forward again.
+    setback: Option<Gap>,
     /// The count when the CA was last found to have been restored.
     pub(super) restored: Option<u64>,
     /// The count below which certificates are adopted.
@@ -33,7 +35,7 @@ pub(super) struct Uptime {
 #[derive(Clone, PartialEq)]
 struct Gap {
     times: Range<u64>,
-    /// Empty, unless the service ran meanwhile with its clock far ahead.
+    /// Empty, unless the service ran meanwhile with its clock far out.
     counts: Range<u64>,
 }
 
@@ -61,19 +63,15 @@ impl Uptime {
     /// What cannot be read counts as never having served, which deletes nothing and excuses nobody.
     pub(super) fn read(session: &dyn Session) -> Result<Self, Error> {
         let entry = Entry::parse_fields(&session.read(TOP, UPTIME)?.unwrap_or_default());
-        let gap = |text: &str| {
-            let mut numbers = text.split(',').map(|number| number.parse().ok());
-            let mut range = || Some(numbers.next()??..numbers.next()??);
-            Some(Gap {
-                times: range()?,
-                counts: range()?,
-            })
-        };
         let gaps: String = entry.get("gaps").unwrap_or_default();
         Ok(Self {
             count: entry.get("count").unwrap_or(0),
             until: entry.get("until"),
-            gaps: gaps.split(' ').filter_map(gap).collect(),
+            gaps: gaps.split(' ').filter_map(Gap::parse).collect(),
+            setback: entry
+                .get::<String>("setback")
+                .as_deref()
+                .and_then(Gap::parse),
             restored: entry.get("restored"),
             adopts_until: entry.get("adopts-until"),
         })
@@ -90,16 +88,12 @@ impl Uptime {
     }
 
     pub(super) fn put(&self) -> Change {
-        let gaps = self.gaps.iter().map(|Gap { times, counts }| {
-            format!(
-                "{},{},{},{}",
-                times.start, times.end, counts.start, counts.end
-            )
-        });
+        let gaps = self.gaps.iter().map(Gap::to_text);
         let mut entry = Entry::default();
         entry.set("count", Some(self.count));
         entry.set("until", self.until);
         entry.set("gaps", Some(gaps.collect::<Vec<_>>().join(" ")));
+        entry.set("setback", self.setback.as_ref().map(Gap::to_text));
         entry.set("restored", self.restored);
         entry.set("adopts-until", self.adopts_until);
         entry.put(TOP, UPTIME)
@@ -121,6 +115,11 @@ impl Uptime {
     /// The time, if every recent gap was a step of the clock.
     pub(super) fn without_gaps(&self, now: u64) -> u64 {
         (self.gaps.iter()).fold(now, |now, gap| now.saturating_sub(gap.length()))
+    }
+
+    /// Such a gap may be a clock that is far ahead, whose correction would make it longer.
+    pub(super) fn has_long_gap_since(&self, count: u64) -> bool {
+        (self.gaps.iter()).any(|gap| count <= gap.counts.start && gap.length() >= FAR_OUT)
     }
 
     /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
@@ -167,13 +166,7 @@ impl Uptime {
         let expected = (self.until.unwrap_or(now)).saturating_add((count - self.count) / 1000);
         self.count = count;
 
-        // While the clock was far ahead, no host accepted the service's certificate.
-        let step_back = expected.saturating_sub(now);
-        let is_undone =
-            |gap: &&mut Gap| step_back >= 12 * HOUR && gap.length().abs_diff(step_back) <= HOUR;
-        if let Some(gap) = self.gaps.iter_mut().rfind(is_undone) {
-            (gap.times.end, gap.counts.end) = (now, count);
-        }
+        self.note_correction(expected, now);
         for gap in &mut self.gaps {
             gap.times.end = gap.times.end.min(now);
         }
@@ -189,9 +182,48 @@ impl Uptime {
             self.gaps.remove(shortest);
         }
     }
+
+    /// No host accepts the certificate of a service whose clock is far out. So when one large step
+    /// undoes another, the time between them becomes a gap.
+    fn note_correction(&mut self, expected: u64, now: u64) {
+        let (step, count) = (expected.abs_diff(now), self.count);
+        if step < FAR_OUT {
+            return;
+        }
+        let is_undone = |first: &Gap| first.length().abs_diff(step) <= HOUR;
+        if expected < now {
+            let setback = self.setback.take_if(|setback| is_undone(setback));
+            self.gaps.extend(setback.map(|setback| Gap {
+                times: setback.times.end..now,
+                counts: setback.counts.start..count,
+            }));
+        } else if let Some(gap) = self.gaps.iter_mut().rfind(|gap| is_undone(gap)) {
+            (gap.times.end, gap.counts.end) = (now, count);
+        } else {
+            let (times, counts) = (now..expected, count..count);
+            self.setback = Some(Gap { times, counts });
+        }
+    }
 }
 
 impl Gap {
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split(',').map(|number| number.parse().ok());
+        let mut range = || Some(numbers.next()??..numbers.next()??);
+        Some(Self {
+            times: range()?,
+            counts: range()?,
+        })
+    }
+
+    fn to_text(&self) -> String {
+        let Self { times, counts } = self;
+        format!(
+            "{},{},{},{}",
+            times.start, times.end, counts.start, counts.end
+        )
+    }
+
     fn length(&self) -> u64 {
         self.times.end.saturating_sub(self.times.start)
     }
@@ -208,5 +240,7 @@ fn millis(time: Duration) -> u64 {
 
 /// The field of a record that has the count at its making. Those of format 1 count as zero.
 pub(super) const COUNT: &str = "count";
+/// A clock that is wrong by this many seconds makes the service's certificate invalid for hosts.
+const FAR_OUT: u64 = 12 * HOUR;
 const MAX_GAPS: usize = 64;
 const HOUR: u64 = 60 * 60;

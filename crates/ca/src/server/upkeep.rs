@@ -74,11 +74,14 @@ impl Upkeep {
         }
     }
 
-    /// Time in which the store could not be written, or this process was stopped, is not served.
+    /// Time is not served while this replica cannot issue, or its process is stopped.
     fn beat(&self, view: &View) {
         let (mut last, interval) = (lock(&self.heartbeat), self.heartbeat_interval);
         let passed = last.map(|(then, served)| (then.elapsed(), served));
-        if view.published.is_retired || passed.is_some_and(|(passed, _)| passed < interval) {
+        if view.published.is_retired
+            || !is_valid_now(view)
+            || passed.is_some_and(|(passed, _)| passed < interval)
+        {
             return;
         }
         let unbroken = passed.filter(|(passed, _)| *passed <= 2 * interval + MAX_DELAY);
@@ -134,9 +137,8 @@ impl Upkeep {
 
     fn sign_lists(&self, view: &View) {
         // A clock by which the CA itself is invalid would only put wrong dates on them.
-        let (now, own) = (view.ca.now(), view.ca.certificate());
-        if view.published.needs_signing(now)
-            && (own.not_before()..=own.not_after()).contains(&now)
+        if view.published.needs_signing(view.ca.now())
+            && is_valid_now(view)
             && has_come(&self.next_signing, SIGNING_PAUSE)
         {
             match view.ca.refresh_crl(None) {
@@ -211,6 +213,11 @@ impl Own {
             fresh: now.saturating_sub(60)..now + lifetime.as_secs() / 2,
         })
     }
+}
+
+fn is_valid_now(view: &View) -> bool {
+    let own = view.ca.certificate();
+    (own.not_before()..=own.not_after()).contains(&view.ca.now())
 }
 
 /// Whether `next` has passed. If so, it is put off by `interval`.

@@ -130,13 +130,19 @@ fn a_clock_that_was_set_and_corrected_revives_no_key() {
 }
 
 #[test]
-fn days_with_a_clock_far_ahead_count_as_an_outage() {
-    let (site, host) = serving();
-    site.step_clock(30 * DAY);
-    site.serve(40);
-    site.step_clock(-30 * DAY);
-    site.serve(0);
-    site.renew(&host).unwrap();
+fn days_with_a_clock_far_out_count_as_an_outage() {
+    for step in [30 * DAY, -5 * DAY] {
+        let (site, host) = serving();
+        for (step, hours) in [(step, 60), (-step, 1)] {
+            site.step_clock(step);
+            site.serve(0);
+            site.serve(hours);
+            site.ca().prune_enrolled().unwrap();
+        }
+        site.renew(&host).unwrap();
+        site.serve(24);
+        refused(site.renew(&host), &["too long ago"]);
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub struct Ledger {
 }
 
 /// Random, so that a restored CA never uses one twice.
-pub type BarId = [u8; 8];
+pub(super) type BarId = [u8; 8];
 
 /// What a bar does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
