@@ -20,8 +20,8 @@ impl Machine {
         Self::under(Path::new("/"), processor_reports_hypervisor())
     }
 
-    /// A machine counts as hardware only if its firmware can be read. A sandbox such as gVisor shows
-    /// none, and may well run on hardware and still be copied.
+    /// A machine counts as hardware or as a cloud's only if its firmware can be read. A sandbox such
+    /// as gVisor may run on either and still be copied.
     fn under(root: &Path, processor_reports_hypervisor: bool) -> Self {
         if let Some(signal) = Signal::find(root) {
             return Self::Signalled(signal);
@@ -33,7 +33,11 @@ impl Machine {
         let has_entries =
             |path| fs::read_dir(root.join(path)).is_ok_and(|mut list| list.next().is_some());
 
-        let maker = text("sys/class/dmi/id/sys_vendor") + &text("sys/class/dmi/id/product_name");
+        let maker = match text("sys/class/dmi/id/sys_vendor") {
+            // gVisor passes on the product name of its host, and nothing else.
+            vendor if vendor.is_empty() => vendor,
+            vendor => vendor + &text("sys/class/dmi/id/product_name"),
+        };
         if let Some(cloud) = CLOUDS
             .iter()
             .find(|name| maker.contains(&name.to_lowercase()))

@@ -165,6 +165,15 @@ fn two_clouds_are_known_by_name() {
 }
 
 #[test]
+fn a_sandbox_is_not_taken_for_its_host() {
+    for host in ["Google Compute Engine\n", "PowerEdge R650\n"] {
+        let sandbox = Root::new().with("sys/class/dmi/id/product_name", host);
+        let machine = Machine::under(sandbox.0.path(), false);
+        assert!(matches!(machine, Machine::Unknown), "{host}");
+    }
+}
+
+#[test]
 fn hardware_has_firmware_and_no_trace_of_a_hypervisor() {
     let is_hardware =
         |root: Root| matches!(Machine::under(root.0.path(), false), Machine::Hardware);
