@@ -5,6 +5,7 @@ use std::fmt;
 use zeroize::Zeroizing;
 
 use crate::algorithm::PrivateKey;
+use crate::part::Part;
 use crate::{Error, Group, backend, pool};
 
 /// What both sides agree on. It is wiped on drop.
@@ -27,9 +28,15 @@ impl Group {
     }
 
     /// The server's only step: from the client's share, its own share and the secret.
+    ///
+    /// It always runs [`weftls_os::clones::check`], because a server names its instance next.
     pub fn answer(self, mut offer: &[u8]) -> Result<(Vec<u8>, Secret), Error> {
         if offer.len() != self.offer_len() {
             return Err(Error::InvalidShare);
+        }
+        // Taking a curve's key runs the check.
+        if !self.parts.iter().any(|part| matches!(part, Part::Ecdh(_))) {
+            weftls_os::clones::check();
         }
         let mut answer = Vec::with_capacity(self.answer_len());
         let mut secret = self.empty_secret();

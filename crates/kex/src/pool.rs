@@ -26,7 +26,8 @@ pub fn discard_prepared() {
 
 /// A prepared key pair, or else one made on the spot.
 pub(crate) fn take(part: &Part) -> Result<KeyPair, Error> {
-    let prepared = take_prepared(part).inspect(|_| clones::check());
+    let prepared = take_prepared(part);
+    clones::check();
     current_or_new(prepared, part)
 }
 
