@@ -82,7 +82,9 @@ pub use error::Error;
 pub use id::{BatchId, ChainId, InstanceId, OwnerId};
 pub use instance::Instance;
 pub use introduction::Introduction;
-pub use offer::{IN_BAND_SIGNAL, clock_code_points, clocks_agree, stated_clock};
+pub use offer::{
+    IN_BAND_SIGNAL, clock_code_points, clocks_agree, hello_agrees, may_borrow_clock, stated_clock,
+};
 pub use options::SignerOptions;
 pub use outcome::{Proof, Stats, Tier, Verified};
 pub use owner::{OwnerKey, Peer};

@@ -37,8 +37,23 @@ pub fn clocks_agree(ours: SystemTime, theirs: SystemTime) -> bool {
     since_1970(ours).abs_diff(since_1970(theirs)) <= SKEW_ALLOWANCE - MARGIN
 }
 
+/// Whether a client with this clock may state a peer's time in its hello, to hide its own.
+pub fn may_borrow_clock(ours: SystemTime, theirs: SystemTime) -> bool {
+    since_1970(ours).abs_diff(since_1970(theirs)) <= FURTHEST_BORROWED
+}
+
+/// As [`clocks_agree`], for a server. The time in a hello may be [borrowed](may_borrow_clock), and
+/// the client's own clock may then be further from ours.
+pub fn hello_agrees(ours: SystemTime, stated: SystemTime) -> bool {
+    let most = SKEW_ALLOWANCE - FURTHEST_BORROWED - HELLO_MARGIN;
+    since_1970(ours).abs_diff(since_1970(stated)) <= most
+}
+
 const DIGITS: RangeInclusive<u16> = 0xFE10..=0xFE1F;
 /// Enough until the year 2480.
 const CLOCK_DIGITS: u32 = 7;
 /// Half a minute for the rounding of a stated clock, and a minute for the handshake.
 const MARGIN: Duration = Duration::from_secs(90);
+const FURTHEST_BORROWED: Duration = Duration::from_secs(180);
+/// Half a minute for the rounding, and a quarter for the server's flight.
+const HELLO_MARGIN: Duration = Duration::from_secs(45);

@@ -17,7 +17,7 @@ use crate::state::count;
 use crate::worker::Worker;
 use crate::{
     Error, Instance, InstanceId, Introduction, Mode, OwnerId, OwnerKey, ParameterSet, Tier,
-    clocks_agree,
+    clocks_agree, hello_agrees,
 };
 
 /// One owner's pool of one-time keys, and the thread that refills it.
@@ -115,8 +115,12 @@ impl Signer {
             receipts: receipts.unwrap_or_default(),
         };
 
+        let agrees = match recipient.is_client {
+            true => hello_agrees,
+            false => clocks_agree,
+        };
         let key = match recipient.clock {
-            Some(theirs) if !clocks_agree(system_time(clock), theirs) => None,
+            Some(theirs) if !agrees(system_time(clock), theirs) => None,
             _ => self.pool().take(now.monotonic, generation, known_peer),
         };
         let Some(key) = key else {
@@ -194,6 +198,7 @@ impl fmt::Debug for Signer {
 pub struct Recipient {
     instance: Option<InstanceId>,
     clock: Option<SystemTime>,
+    is_client: bool,
     signs_too: bool,
     introduction: Option<Introduction>,
 }
@@ -207,6 +212,11 @@ impl Recipient {
     /// Its clock. If that [disagrees](crate::clocks_agree) with ours, the owner key signs.
     pub fn clock(self, clock: Option<SystemTime>) -> Self {
         Self { clock, ..self }
+    }
+
+    /// Whether it is a TLS client, whose stated clock has to [agree more closely](hello_agrees).
+    pub fn client(self, is_client: bool) -> Self {
+        Self { is_client, ..self }
     }
 
     /// Whether it signs to us as well, and so can give receipts. In [`Mode::Hybrid`] it is then

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::CertificateDer;
-use weftls_looma::{Clock, Instance, OwnerId, clocks_agree};
+use weftls_looma::{Clock, Instance, OwnerId, may_borrow_clock};
 use weftls_pki::Certificate;
 
 /// Times are in seconds of our monotonic clock. A lost update costs nothing, so there is no lock.
@@ -31,7 +31,7 @@ impl PeerClocks {
     /// The time to state in a hello, which anyone can read.
     ///
     /// A clock's error would mark all of its hellos. So we state our peers' time if it is near
-    /// enough to ours for Looma. If not, a random time in the far future makes servers sign with
+    /// enough to ours for Looma. If not, a time in the far future makes servers sign with
     /// their certificates' keys.
     pub(crate) fn for_hello(&self, instance: &Instance) -> SystemTime {
         let clock = instance.clock();
@@ -41,11 +41,11 @@ impl PeerClocks {
         }
         let theirs = clock.monotonic().as_secs().saturating_add_signed(lead);
         let theirs = SystemTime::UNIX_EPOCH + Duration::from_secs(theirs);
-        match clocks_agree(ours, theirs) {
+        match may_borrow_clock(ours, theirs) {
             true if instance.accepts_looma() => theirs,
             // We have just had to refuse a batch, perhaps for having stated a time that is not ours.
             true => ours,
-            false => withheld(),
+            false => SystemTime::UNIX_EPOCH + WITHHELD,
         }
     }
 
@@ -99,18 +99,7 @@ impl PeerClocks {
 
 /// Whether a hello's time only says that its client's clock is wrong.
 pub(crate) fn is_withheld(stated: SystemTime) -> bool {
-    stated >= minute(WITHHELD_MINUTES)
-}
-
-fn withheld() -> SystemTime {
-    let mut random = [0; 4];
-    // Without randomness the handshake has no key share either.
-    let _ = weftls_os::fill_random(&mut random);
-    minute(WITHHELD_MINUTES + u32::from_be_bytes(random) % WITHHELD_MINUTES)
-}
-
-fn minute(since_1970: u32) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(60) * since_1970
+    stated >= SystemTime::UNIX_EPOCH + WITHHELD
 }
 
 fn utc(time: SystemTime) -> String {
@@ -126,5 +115,5 @@ const WORTH_A_WARNING: Duration = Duration::from_secs(180);
 const INTERVAL_SECONDS: u64 = 60;
 const RECENT_SECONDS: u64 = 60 * 60;
 const NOT_HEARD: i64 = i64::MIN;
-/// The upper half of the times that a hello can state, from the year 2225 on.
-const WITHHELD_MINUTES: u32 = 1 << 27;
+/// In the year 2225. It is the same for every client, so it tells none from another.
+const WITHHELD: Duration = Duration::from_secs(60 << 27);

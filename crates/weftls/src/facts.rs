@@ -9,13 +9,13 @@ use std::sync::Weak;
 use std::time::SystemTime;
 use std::{fmt, mem};
 
+use rustls::SignatureScheme;
 use rustls::pki_types::{CertificateDer, ServerName};
 use weftls_pki::{Algorithm, Certificate};
 
 use crate::addressee::{Addressee, certificate_message, has_leaf};
 use crate::moment::Moment;
 use crate::refusal::Refusal;
-use crate::token::Token;
 
 /// What the verifiers and signers have reported.
 #[derive(Debug, Default)]
@@ -40,8 +40,7 @@ pub(crate) struct Facts {
     /// On a server, the client's ALPN list in words.
     pub(crate) offered_protocols: Option<String>,
     /// What our first hello said, for a second one to repeat.
-    pub(crate) stated_own_clock: Option<SystemTime>,
-    pub(crate) own_token: Option<Option<Token>>,
+    pub(crate) own_schemes: Option<Vec<SignatureScheme>>,
     /// The peer's clock, from its list of schemes and from its Looma signature.
     pub(crate) stated_peer_clock: Option<SystemTime>,
     pub(crate) signed_peer_clock: Option<SystemTime>,

@@ -11,6 +11,7 @@ pub(crate) use weftls_kex::discard_prepared;
 
 use crate::addressee::Addressee;
 use crate::error::{Error, find_by_name};
+use crate::first_hello::FirstHello;
 use crate::token::client::Draft;
 
 #[cfg(test)]
@@ -108,7 +109,7 @@ impl SupportedKxGroup for KxGroup {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, rustls::Error> {
         let offer = self.0.offer().map_err(to_rustls)?;
         Draft::add_share(self.name(), offer.share());
-        Ok(Box::new(Offer(offer)))
+        Ok(Box::new(Offer(offer, FirstHello::for_new_share())))
     }
 
     fn start_and_complete(&self, offer: &[u8]) -> Result<CompletedKeyExchange, rustls::Error> {
@@ -142,7 +143,7 @@ impl fmt::Debug for KxGroup {
     }
 }
 
-struct Offer(weftls_kex::Offer);
+struct Offer(weftls_kex::Offer, FirstHello);
 
 impl ActiveKeyExchange for Offer {
     fn complete(self: Box<Self>, answer: &[u8]) -> Result<SharedSecret, rustls::Error> {
@@ -151,6 +152,7 @@ impl ActiveKeyExchange for Offer {
     }
 
     fn pub_key(&self) -> &[u8] {
+        FirstHello::leave();
         self.0.share()
     }
 
@@ -159,6 +161,7 @@ impl ActiveKeyExchange for Offer {
     }
 
     fn group(&self) -> NamedGroup {
+        self.1.enter();
         self.0.group().code().into()
     }
 }

@@ -93,6 +93,7 @@ mod distribution;
 mod endpoint;
 mod error;
 mod facts;
+mod first_hello;
 mod handshake;
 mod hello;
 mod hints;

@@ -12,6 +12,7 @@ use weftls_looma::{InstanceId, Verified};
 use crate::addressee::Addressee;
 use crate::checks::{Verdict, check_name};
 use crate::facts::{Presented, Role, note};
+use crate::first_hello::FirstHello;
 use crate::offer;
 use crate::omission::Lease;
 use crate::policy::Looma;
@@ -99,24 +100,19 @@ impl<S> Verifier<S> {
 }
 
 impl Verifier<ClientSessions> {
-    /// The token for the hello that is being written.
-    fn token(&self) -> Option<Token> {
+    /// The token for a first hello, which has a draft, or for a second that cannot be matched to one.
+    fn token(&self, draft: Option<Draft>) -> Option<Token> {
         // Without our store we are not told whom we are calling.
         self.sessions().filter(|_| self.lease.is_some())?;
         let servers = &self.shared.known_servers;
-        if let Some(hello) = Draft::take() {
-            // Making the key share has checked for a restore, so the id is up to date.
-            let token = self.own_id().and_then(|id| servers.spend(hello, id));
-            note(|facts| facts.own_token = Some(token));
-            return token;
-        }
-        // This is a second hello, which has to repeat the first. If we cannot tell which that was,
-        // it has no token. That suits every server that was sent none, and a weftls server does
-        // not mind. Any other that has taken over its name will, but only once.
-        note(|facts| facts.own_token).flatten().unwrap_or_else(|| {
+        let Some(hello) = draft else {
+            // Leaving the token out suits every server that was sent none, and a weftls server does
+            // not mind. Any other that has taken over its name may, but only once.
             servers.forget_latest();
-            None
-        })
+            return None;
+        };
+        // Making the key share has checked for a restore, so the id is up to date.
+        servers.spend(hello, self.own_id()?)
     }
 
     /// Gives the key of our tokens to a server that has asked for receipts, and stops sending
@@ -185,12 +181,16 @@ impl ServerCertVerifier for Verifier<ClientSessions> {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let mut list = self.offered_schemes(|| {
-            // A second hello has to repeat the first.
-            let now = self.shared.peer_clocks.for_hello(&self.shared.instance);
-            note(|facts| *facts.stated_own_clock.get_or_insert(now)).unwrap_or(now)
-        });
-        list.extend(self.token().into_iter().flat_map(Token::schemes));
+        let draft = Draft::take();
+        if draft.is_none()
+            && let Some(first) = FirstHello::schemes()
+        {
+            return first;
+        }
+        let shared = &self.shared;
+        let mut list = self.offered_schemes(|| shared.peer_clocks.for_hello(&shared.instance));
+        list.extend(self.token(draft).into_iter().flat_map(Token::schemes));
+        FirstHello::keep(&list);
         list
     }
 }

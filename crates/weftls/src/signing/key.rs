@@ -129,6 +129,7 @@ impl LoomaSigner {
             .instance(peer.and_then(Addressee::instance))
             .introduction(peer.and_then(|peer| peer.introduction.get().copied()))
             .clock(self.peer_clock.or_else(signed_clock))
+            .client(is_for_a_client(message))
             .signs_too(self.peer_signs);
         let (signature, tier) = signer.sign_for(message, &recipient)?;
         // With these events a fleet can check that no key signs twice. They are read from the
@@ -140,6 +141,11 @@ impl LoomaSigner {
         }
         Ok((signature, tier))
     }
+}
+
+/// One key serves both roles, but what it signs names the signer's (RFC 8446, section 4.4.3).
+fn is_for_a_client(message: &[u8]) -> bool {
+    (message.get(64..)).is_some_and(|context| context.starts_with(b"TLS 1.3, server"))
 }
 
 const AUDIT: &str = "weftls::signing::audit";

@@ -48,12 +48,28 @@ fn either_side_may_be_off_in_either_direction() {
 }
 
 #[test]
-fn two_minutes_do_not_matter() {
+fn two_minutes_cost_only_the_servers_first_signature() {
     let pki = Pki::new();
     let client = pki.side("client", |builder| builder.clock(TestClock::off_by(120)));
     let server = pki.side("server", |builder| builder);
-    let warnings = warnings_of(|| assert_eq!(connect(&client, &server).auths(), LOOMA));
+    let warnings = warnings_of(|| {
+        for auths in [(LOOMA.0, ML_DSA.1), LOOMA] {
+            assert_eq!(connect(&client, &server).auths(), auths);
+        }
+    });
     assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
+fn a_borrowed_time_fails_no_handshake_with_a_replica_that_is_wrong_the_other_way() {
+    let pki = Pki::new();
+    let off_by = |name, error| pki.side(name, |builder| builder.clock(TestClock::off_by(error)));
+    let sound = off_by("server", 0);
+    for (slow, fast) in [(170, 170), (170, 140), (205, 100)] {
+        let client = off_by("client", -slow);
+        connect(&client, &sound).auths();
+        assert_eq!(connect(&client, &off_by("server", fast)).auths(), ML_DSA);
+    }
 }
 
 #[test]

@@ -158,14 +158,48 @@ fn a_server_that_takes_the_second_share_recognises_its_clients_too() {
 
 /// Go's servers refuse a second hello whose schemes differ from the first's.
 #[test]
-fn a_second_hello_repeats_the_first_or_has_no_token_from_then_on() {
+fn each_second_hello_repeats_its_own_first_outside_a_handshake_too() {
+    let pki = Pki::new();
+    let picky = pki.side("server", |builder| builder.groups([Group::MLKEM1024]));
+    for (looma, require) in [
+        (Looma::Hybrid, Require::PqKex),
+        (Looma::Hybrid, Require::Any),
+        (Looma::Dual, Require::PqKex),
+    ] {
+        let clock = TestClock::off_by(0);
+        let (client, server) =
+            pki.pair(|builder| builder.looma(looma).require(require).clock(clock.clone()));
+        connect(&client, &server).auths();
+        let schemes = |hello: &[u8]| read_hello(&client, hello).0;
+        let started = [(); 3].map(|()| {
+            let mut near = End::client(&client, "server");
+            let first = near.exchange(&[]);
+            clock.skip_minutes(1);
+            (near, first)
+        });
+        let mut lists = HashSet::new();
+        for (mut near, first) in started {
+            let retry = End::server(&picky).exchange(&first);
+            near.connection.read_tls(&mut &retry[..]).unwrap();
+            near.connection.process_new_packets().unwrap();
+            // A ChangeCipherSpec record comes ahead of the second.
+            assert_eq!(schemes(&near.exchange(&[])[6..]), schemes(&first));
+            assert!(lists.insert(schemes(&first)));
+        }
+        assert_eq!(has_token(&client, "server"), looma == Looma::Hybrid);
+    }
+}
+
+/// With a cookie, rustls does not look at the old shares, so only a `Handshake` knows the first.
+#[test]
+fn after_a_cookie_a_second_hello_repeats_the_first_or_has_no_token_from_then_on() {
     let pki = Pki::new();
     let (client, _) = acquainted(&pki);
     let picky = pki.side("server", |builder| builder.groups([Group::MLKEM1024]));
     let tokens_of_both = |mut near: End| {
         let first = near.exchange(&[]);
-        let second = near.exchange(&End::server(&picky).exchange(&first));
-        // A ChangeCipherSpec record comes ahead of the second.
+        let _another = End::client(&client, "server");
+        let second = near.exchange(&with_cookie(&End::server(&picky).exchange(&first)));
         [&first[..], &second[6..]].map(|hello| within(TOKEN, read_hello(&client, hello).0))
     };
 
@@ -185,12 +219,24 @@ fn a_second_hello_repeats_the_first_or_has_no_token_from_then_on() {
     assert!(!has_token(&client, "server"));
 }
 
+/// The HelloRetryRequest at the start of `flight`, with a cookie added.
+fn with_cookie(flight: &[u8]) -> Vec<u8> {
+    const COOKIE: [u8; 7] = [0, 44, 0, 3, 0, 1, 7];
+    let mut record = [&flight[..5 + usize::from(flight[4])], &COOKIE].concat();
+    // The last bytes of the lengths of the record, the message and the extensions.
+    for place in [4, 8, 80] {
+        record[place] += COOKIE.len() as u8;
+    }
+    record
+}
+
 #[test]
 fn a_wrong_clock_does_not_mark_a_clients_hellos() {
     let pki = Pki::new();
     let server = pki.side("server", |builder| builder);
     let stated =
         |client: &Side| weftls_looma::stated_clock(hello_to(client, "anywhere").0).unwrap();
+    let mut withheld = HashSet::new();
     for (error, auths) in [
         (150, LOOMA),
         (-150, LOOMA),
@@ -198,19 +244,18 @@ fn a_wrong_clock_does_not_mark_a_clients_hellos() {
         (-86_400, ML_DSA),
     ] {
         let client = pki.side("client", |builder| builder.clock(TestClock::off_by(error)));
-        for _ in 0..2 {
-            assert_eq!(connect(&client, &server).auths(), auths);
-        }
+        connect(&client, &server).auths();
+        assert_eq!(connect(&client, &server).auths(), auths);
         if auths == LOOMA {
             let apart = stated(&client)
                 .elapsed()
                 .unwrap_or_else(|ahead| ahead.duration());
             assert!(apart.as_secs() < 90, "{apart:?}");
         } else {
-            let times: HashSet<_> = (0..4).map(|_| stated(&client)).collect();
-            assert_eq!(times.len(), 4);
+            withheld.insert(stated(&client));
         }
     }
+    assert_eq!(withheld.len(), 1);
 }
 
 #[test]
