@@ -1,6 +1,7 @@
 //! `--protocol http`. The ends are raw sockets for HTTP/1.1, and the `h2` crate for HTTP/2.
 
 mod bodies;
+mod changes;
 mod identity;
 mod lifetimes;
 mod refusals;

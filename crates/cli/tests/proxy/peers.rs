@@ -10,6 +10,7 @@ use crate::support::*;
 mod applications;
 mod classical;
 mod half_close;
+mod http;
 mod post_quantum;
 
 /// Hybrid mode adds an entry to `certificate_authorities`, which every peer has to tolerate.

@@ -208,7 +208,7 @@ fn openssl_site() -> Site {
 }
 
 /// Starts nginx as one process with one `server` block, which must listen on `nginx.sock`.
-fn nginx(site: &Site, server: &str) -> Process {
+pub(super) fn nginx(site: &Site, server: &str) -> Process {
     let temporary = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"]
         .map(|kind| format!("{kind}_temp_path tmp;"))
         .concat();

@@ -1,4 +1,4 @@
-//! Callers that keep an echo service busy, none of whose connections may fail.
+//! Callers that keep a service busy, none of whose connections may fail.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,19 +14,27 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    /// Three callers of an echo service.
     pub(crate) fn start(address: &str) -> Self {
+        let address = address.to_owned();
+        let call = move || assert_eq!(echo(&address, b"load").unwrap(), b"load");
+        Self::of([call.clone(), call.clone(), call])
+    }
+
+    /// Repeats each call in a thread of its own. A call fails by panicking.
+    pub(crate) fn of(calls: [impl FnMut() + Send + 'static; 3]) -> Self {
         let (served, stopped) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
-        let caller = |_| {
-            let (address, served, stopped) = (address.to_owned(), served.clone(), stopped.clone());
+        let callers = calls.into_iter().map(|mut call| {
+            let (served, stopped) = (served.clone(), stopped.clone());
             thread::spawn(move || {
                 while !stopped.load(SeqCst) {
-                    assert_eq!(echo(&address, b"load").unwrap(), b"load");
+                    call();
                     served.fetch_add(1, SeqCst);
                 }
             })
-        };
+        });
         Self {
-            callers: (0..3).map(caller).collect(),
+            callers: callers.collect(),
             served,
             stopped,
         }
