@@ -43,6 +43,15 @@ fn a_pod_joins_only_once_it_knows_the_ca() {
     fleet.site.run(&revoke).success();
     let refused = fleet.enroll("pod", "--force").failure();
     assert_contains(&refused, &["barred"]);
+
+    // A pod that keeps its directory under another account does not keep its name.
+    for name in ["cart", "stock"] {
+        let account = json!({"sub": format!("system:serviceaccount:shop:{name}")});
+        fleet.site.write("pod.token", key.token("one", account));
+        fleet.enroll("pod", "").success();
+        let certificate = fleet.certificate("pod");
+        assert_eq!(certificate.uris(), [URI.replace("billing", name)]);
+    }
 }
 
 #[test]
