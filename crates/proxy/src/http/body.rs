@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::{iter, vec};
 
-use h2::Reason;
-use http_body_util::{Either, Full};
+use h2::{Reason, RecvStream};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use tokio::time::Instant;
 use weftls_os::sync::lock;
@@ -173,16 +172,33 @@ impl Body for RequestBody {
     }
 }
 
+/// Why a link gave no response.
+pub(super) struct SendError {
+    pub(super) cause: String,
+    /// Nothing was sent, or the target has said that it did not process the request.
+    pub(super) is_unprocessed: bool,
+}
+
+/// Where a response's body comes from.
+pub(super) enum Download {
+    Http1(Incoming),
+    Http2(RecvStream),
+    /// Our own line, until it has been sent.
+    Line(Option<Bytes>),
+}
+
 /// A response's body, which keeps `T` for as long as it is being sent.
 pub(super) struct ResponseBody<T> {
-    /// A target's, or our own line.
-    body: Either<Incoming, Full<Bytes>>,
+    source: Download,
     _kept: T,
 }
 
 impl<T> ResponseBody<T> {
-    pub(super) fn new(body: Either<Incoming, Full<Bytes>>, kept: T) -> Self {
-        Self { body, _kept: kept }
+    pub(super) fn new(source: Download, kept: T) -> Self {
+        Self {
+            source,
+            _kept: kept,
+        }
     }
 }
 
@@ -194,16 +210,43 @@ impl<T: Unpin> Body for ResponseBody<T> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
-        (Pin::new(&mut self.body).poll_frame(cx)).map_err(|error| cut(&*error))
+        match &mut self.source {
+            Download::Http1(body) => Pin::new(body).poll_frame(cx).map_err(|error| cut(&error)),
+            Download::Http2(stream) => poll_stream(stream, cx).map_err(|error| cut(&error)),
+            Download::Line(line) => Poll::Ready(line.take().map(Frame::data).map(Ok)),
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        match &self.source {
+            Download::Http1(body) => body.is_end_stream(),
+            Download::Http2(stream) => stream.is_end_stream(),
+            Download::Line(line) => line.is_none(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        match &self.source {
+            Download::Http1(body) => body.size_hint(),
+            // Its `Content-Length`, if it has one, is passed on.
+            Download::Http2(_) => SizeHint::new(),
+            Download::Line(line) => SizeHint::with_exact(length(line.as_slice()) as u64),
+        }
     }
+}
+
+fn poll_stream(
+    stream: &mut RecvStream,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    let frame = match ready!(stream.poll_data(cx)?) {
+        Some(bytes) => {
+            stream.flow_control().release_capacity(bytes.len())?;
+            Some(Frame::data(bytes))
+        }
+        None => ready!(stream.poll_trailers(cx))?.map(Frame::trailers),
+    };
+    Poll::Ready(frame.map(Ok))
 }
 
 /// hyper resets an HTTP/2 stream for this error's reason, and drops an HTTP/1.1 connection.
@@ -217,7 +260,7 @@ fn cut(error: &(dyn Error + 'static)) -> Cut {
     }
 }
 
-pub(super) fn h2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::Error> {
+fn h2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::Error> {
     iter::successors(Some(error), |&cause| cause.source()).find_map(<dyn Error>::downcast_ref)
 }
 

@@ -23,7 +23,8 @@ use weftls_os::sync::lock;
 
 use super::conversation::Conversation;
 use super::exchange::{Route, answer};
-use super::links::{Authenticated, Owner};
+use super::link::Authenticated;
+use super::links::Owner;
 use super::steward::Steward;
 use super::transport::{Stream, Transport};
 use super::{
@@ -126,7 +127,9 @@ async fn converse(
     let service = service_fn(|request: Request<_>| {
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
         let turn = conversation.begin(request.version(), is_chunked);
-        let router = Router::latest(&latest, &shared).unwrap_or_else(|| router.clone());
+        let router = Router::latest(&latest, &shared)
+            .filter(|latest| Arc::ptr_eq(latest, &router) || caller.is_admitted_by(&latest.shared))
+            .unwrap_or_else(|| router.clone());
         let reply = answer(router, caller.clone(), turn, request);
         async { Ok::<_, Infallible>(reply.await) }
     });
@@ -202,6 +205,11 @@ async fn carry(upgrade: Upgrade, caller: &Caller, shared: &Shared) -> Option<()>
 impl Caller {
     pub(super) fn upgrade(&self, upgrade: Upgrade) {
         *lock(&self.upgrade) = Some(Box::new(upgrade));
+    }
+
+    /// New targets may have come with new rules.
+    fn is_admitted_by(&self, route: &Shared) -> bool {
+        (self.peer.as_ref()).is_none_or(|peer| peer.session.standing.check(&route.endpoint).is_ok())
     }
 
     /// Its address and its name, for the log.

@@ -42,8 +42,11 @@ impl Conversation {
         }
     }
 
-    pub(super) fn spoke(&self) {
-        lock(&self.0).active_at = Instant::now();
+    pub(super) fn spoke(&self, bytes: usize) {
+        let mut state = lock(&self.0);
+        if bytes > MAX_CONTROL_BYTES || !state.is_http2() {
+            state.active_at = Instant::now();
+        }
     }
 
     /// Counts a request as open until the result is dropped.
@@ -56,6 +59,7 @@ impl Conversation {
         Turn {
             conversation: self.clone(),
             is_ambiguous,
+            is_alone: state.open_requests == 1,
             has_unread_body: true,
         }
     }
@@ -104,6 +108,8 @@ pub(super) struct Turn {
     pub(super) conversation: Arc<Conversation>,
     /// Whether it gave both a length and a transfer coding.
     pub(super) is_ambiguous: bool,
+    /// Whether no other was open when it began.
+    pub(super) is_alone: bool,
     pub(super) has_unread_body: bool,
 }
 
@@ -127,3 +133,6 @@ fn has_two_lengths(head: &[u8]) -> bool {
     };
     has(b"content-length:") && has(b"transfer-encoding:")
 }
+
+/// HTTP/2 writes this little to answer a PING, which is no sign of a response on its way.
+const MAX_CONTROL_BYTES: usize = 64;

@@ -4,23 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use h2::Reason;
-use http_body_util::{Either, Full};
 use humantime::format_duration;
-use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::http::request;
 use hyper::http::uri::Scheme;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
-use tracing::warn;
+use weftls::internal::Slot;
 
-use super::body::{RequestBody, ResponseBody, Upload, h2_cause};
+use super::body::{Download, RequestBody, ResponseBody, Upload};
 use super::caller::{Caller, Upgrade};
 use super::conversation::Turn;
+use super::failure::Failure;
 use super::head::{self, Head};
+use super::link::Authenticated;
 use super::links::Held;
 use super::replica::{Replica, Wish};
 use super::{GRACE, MAX_HEAD_BYTES, Router};
@@ -33,6 +33,7 @@ pub(super) struct Exchange {
     turn: Turn,
     upload: Upload,
     route: Option<Route>,
+    slot: Option<Slot>,
 }
 
 /// The target that has been chosen, and the link to it.
@@ -57,14 +58,12 @@ pub(super) async fn answer(
         turn,
         upload: Upload::new(body, caller.peer.is_some()),
         route: None,
+        slot: None,
     };
     let outcome = exchange.forward(&router, &caller, parts).await;
     exchange.upload.commit();
     let is_bad = (outcome.as_ref()).is_err_and(|failure| failure.status.is_client_error());
-    let mut response = match outcome {
-        Ok(response) => response.map(Either::Left),
-        Err(failure) => failure.respond(&router, &caller).map(Either::Right),
-    };
+    let mut response = outcome.unwrap_or_else(|failure| failure.respond(&router, &caller));
     // The rest of an unread body would be in the way of the next request.
     let is_last = is_bad || !exchange.upload.is_read() || exchange.turn.conversation.is_closing();
     if is_last && !is_http2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -80,15 +79,16 @@ impl Exchange {
         router: &Router,
         caller: &Caller,
         mut parts: request::Parts,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<Download>, Failure> {
         if self.turn.is_ambiguous {
             let cause = "the request has both a Content-Length and a Transfer-Encoding";
             return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
         }
-        // Only a caller that ignores being told to leave gets this far.
-        if (caller.peer.as_ref()).is_some_and(|peer| Instant::now() > peer.until + 5 * GRACE) {
+        // Only a caller that ignores GOAWAY gets this far. In HTTP/1.1, this request is its last.
+        let is_overdue = |peer: &Authenticated| Instant::now() > peer.until + 5 * GRACE;
+        if parts.version == Version::HTTP_2 && caller.peer.as_ref().is_some_and(is_overdue) {
             let cause = "this connection has to authenticate again";
-            return Err(Failure::unprocessed(StatusCode::SERVICE_UNAVAILABLE, cause));
+            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
         }
         if head::size(&parts) > MAX_HEAD_BYTES {
             let cause = format!("the head is larger than {} KiB", MAX_HEAD_BYTES >> 10);
@@ -102,6 +102,16 @@ impl Exchange {
             .map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause))?;
         if caller.peer.is_some() {
             head.vouch(caller.identity.as_ref());
+        }
+        // Each may need a connection to its target, and the caller's own slot allows for one.
+        if !self.turn.is_alone && !head.is_grpc() {
+            let slot = router.shared.admission.admit(None).await.ok_or_else(|| {
+                Failure::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "--max-concurrent-conns reached",
+                )
+            })?;
+            self.slot.insert(slot).trust();
         }
 
         let (response, mut route) = self.try_targets(router, caller, &head).await?;
@@ -125,7 +135,7 @@ impl Exchange {
         router: &Router,
         caller: &Caller,
         head: &Head,
-    ) -> Result<(Response<Incoming>, Route), Failure> {
+    ) -> Result<(Response<Download>, Route), Failure> {
         let (mut body, mut attempts) = (self.upload.restart().expect("nothing is read yet"), 0);
         loop {
             let mut route = choose(router, caller, head).await?;
@@ -134,6 +144,7 @@ impl Exchange {
             let (outcome, is_worth_another) = match outcome {
                 Ok(mut response) => {
                     let is_unprocessed = head::take_unprocessed(response.headers_mut())
+                        && matches!(response.status().as_u16(), 502 | 504)
                         && route.link.server().is_some();
                     match is_unprocessed {
                         true => route.lease.failed("its backend is down".into()),
@@ -161,11 +172,12 @@ impl Exchange {
         head: &Head,
         body: RequestBody,
         route: &mut Route,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<Download>, Failure> {
         let request = self.request(head, body, &route.link);
         // gRPC has deadlines of its own, and a stream may rightly be silent for hours.
         let limit = (router.shared.limits.response_timeout).filter(|_| !head.is_grpc());
-        let mut error = match self.unless_stalled(limit, route.link.send(request)).await {
+        route.link.is_settled = false;
+        let error = match self.unless_stalled(limit, route.link.send(request)).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
             Err(limit) => {
@@ -184,10 +196,8 @@ impl Exchange {
             route.lease.failed(refusal.clone());
             return Err(Failure::unprocessed(StatusCode::BAD_GATEWAY, refusal));
         }
-        let is_unsent = error.take_message().is_some();
-        let cause = weftls_http::describe(error.error());
-        let cause = format!("no response from the target: {cause}");
-        if is_unsent || h2_cause(error.error()).is_some_and(is_turned_away) {
+        let cause = format!("no response from the target: {}", error.cause);
+        if error.is_unprocessed {
             route.link.retire();
             return Err(Failure::unprocessed(StatusCode::BAD_GATEWAY, cause));
         }
@@ -281,61 +291,6 @@ async fn choose(router: &Router, caller: &Caller, head: &Head) -> Result<Route, 
                 format!("no target is reachable: {error}"),
             ))
         }
-    }
-}
-
-/// The two ways in which HTTP/2 says that a request was not processed (RFC 9113, section 8.7).
-fn is_turned_away(error: &h2::Error) -> bool {
-    let reason = if error.is_go_away() {
-        Reason::NO_ERROR
-    } else {
-        Reason::REFUSED_STREAM
-    };
-    error.is_remote() && error.reason() == Some(reason)
-}
-
-/// Why a request has no response from a target.
-struct Failure {
-    status: StatusCode,
-    cause: String,
-    /// Whether it is certain that no service has acted on the request.
-    is_unprocessed: bool,
-}
-
-impl Failure {
-    fn new(status: StatusCode, cause: impl Into<String>) -> Self {
-        Self {
-            status,
-            cause: cause.into(),
-            is_unprocessed: false,
-        }
-    }
-
-    fn unprocessed(status: StatusCode, cause: impl Into<String>) -> Self {
-        Self {
-            is_unprocessed: true,
-            ..Self::new(status, cause)
-        }
-    }
-
-    fn respond(self, router: &Router, caller: &Caller) -> Response<Full<Bytes>> {
-        let (remote, peer) = caller.names();
-        let (status, error) = (self.status.as_u16(), &self.cause);
-        warn!(parent: &router.shared.span, remote, peer, status, error, "request failed");
-
-        let line = format!("weftls: {}\n", error.replace(char::is_control, " "));
-        let mut response = Response::new(Full::from(line));
-        *response.status_mut() = self.status;
-        let headers = response.headers_mut();
-        headers.insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static("text/plain; charset=utf-8"),
-        );
-        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        if self.is_unprocessed && caller.peer.is_some() {
-            head::mark_unprocessed(headers);
-        }
-        response
     }
 }
 

@@ -4,12 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{Instrument, warn};
 use weftls::Endpoint;
 use weftls_os::sync::lock;
 
-use super::links::{Authenticated, Held, Link, Links, Owner};
+use super::link::{Authenticated, Link};
+use super::links::{Held, Links, Owner};
 use super::transport::Stream;
 use crate::address::Address;
 use crate::balance::{Depth, Standing, Target};
@@ -26,6 +28,7 @@ pub(crate) struct Replica {
     speaks_http2: Mutex<Option<bool>>,
     /// Held while dialling for HTTP/2, so that a burst of requests makes one connection.
     dialling: tokio::sync::Mutex<()>,
+    detached_dials: Arc<Semaphore>,
 }
 
 enum Way {
@@ -80,6 +83,7 @@ impl Replica {
             links: Links::new(max_idle),
             speaks_http2: Mutex::default(),
             dialling: tokio::sync::Mutex::default(),
+            detached_dials: Arc::new(Semaphore::new(MAX_DETACHED_DIALS)),
         }
     }
 
@@ -93,9 +97,15 @@ impl Replica {
         if let Some(held) = self.kept(owner, wish) {
             return Ok(held);
         }
-        // In a task of its own, so that the link serves a later request if this one does not wait.
+        // In a task of its own, the link serves a later request if this one does not wait for it.
+        let Ok(permit) = self.detached_dials.clone().try_acquire_owned() else {
+            return Box::pin(self.dial(owner, wish, standing)).await;
+        };
         let span = self.shared.span.clone();
-        let dialling = async move { self.dial(owner, wish, standing).await };
+        let dialling = async move {
+            let _permit = permit;
+            self.dial(owner, wish, standing).await
+        };
         let dialled = tokio::spawn(dialling.instrument(span)).await;
         dialled.unwrap_or_else(|error| Err(DialError::other(error)))
     }
@@ -173,6 +183,11 @@ impl Replica {
                 (Stream::tls(stream), Some(server), is_http2)
             }
         };
+        if wish == Wish::Http2 && !is_http2 {
+            return Err(DialError::other(
+                "gRPC needs HTTP/2, and the server chose HTTP/1.1",
+            ));
+        }
         let link = Link::start(stream, server, is_http2, generation, &self.shared).await;
         Ok(self.links.adopt(owner, link.map_err(DialError::other)?))
     }
@@ -248,6 +263,8 @@ impl From<ConnectError> for DialError {
 
 /// A request that meets a backend's own close fails, and gunicorn closes after two idle seconds.
 const BACKEND_IDLE: Duration = Duration::from_millis(1500);
+/// Cancelled requests can leave no more than this many dials behind.
+const MAX_DETACHED_DIALS: usize = 4;
 /// With an empty SETTINGS frame (RFC 9113, section 3.4).
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 const SETTINGS: u8 = 4;

@@ -9,11 +9,10 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsStream;
-use tracing::warn;
 
 use super::conversation::Conversation;
 use crate::buffer::Size;
-use crate::handshake::{Session, late_refusal};
+use crate::handshake::late_refusal;
 use crate::metrics::Ending;
 use crate::relay::for_whole_buffers;
 use crate::shared::Shared;
@@ -60,11 +59,8 @@ enum End {
         /// Set once our side is closed.
         linger: Option<Pin<Box<Sleep>>>,
     },
-    Backend,
-    Server {
-        session: Arc<Session>,
-        /// hyper reads and writes HTTP/2 in a task of its own, which only an error here can end.
-        dismissal: Option<Pin<Box<dyn Future<Output = String> + Send>>>,
+    Target {
+        is_http2: bool,
         refusal: Arc<OnceLock<String>>,
     },
 }
@@ -82,24 +78,16 @@ impl Transport {
         Self::new(stream, shared, end)
     }
 
-    /// `session` is the handshake's, if there was one. If the server turns our certificate down
-    /// after that, `refusal` says why.
+    /// If a server turns our certificate down after the handshake, `refusal` says why.
     pub(super) fn to_target(
         mut stream: Stream,
         shared: &Arc<Shared>,
-        session: Option<Arc<Session>>,
+        is_http2: bool,
         refusal: &Arc<OnceLock<String>>,
     ) -> Self {
         stream.socket().keep_alive();
-        let end = session.map_or(End::Backend, |session| {
-            let standing = session.standing.clone();
-            End::Server {
-                session,
-                dismissal: Some(Box::pin(async move { standing.dismissed().await })),
-                refusal: refusal.clone(),
-            }
-        });
-        Self::new(stream, shared, end)
+        let refusal = refusal.clone();
+        Self::new(stream, shared, End::Target { is_http2, refusal })
     }
 
     fn new(stream: Stream, shared: &Arc<Shared>, end: End) -> Self {
@@ -111,23 +99,6 @@ impl Transport {
         }
     }
 
-    fn check_standing(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let End::Server {
-            session, dismissal, ..
-        } = &mut self.end
-        else {
-            return Ok(());
-        };
-        if let Some(waiting) = dismissal {
-            let Poll::Ready(error) = waiting.as_mut().poll(cx) else {
-                return Ok(());
-            };
-            (self.shared.span).in_scope(|| self.shared.record_dismissal(session, &error));
-            *dismissal = None;
-        }
-        Err(io::Error::other("the server is no longer admitted"))
-    }
-
     fn note_read_error(&mut self, error: io::Error) -> io::Result<()> {
         if error.kind() == ErrorKind::UnexpectedEof
             && self.shared.limits.allow_unclean_close
@@ -135,40 +106,54 @@ impl Transport {
         {
             return Ok(());
         }
-        if let End::Server {
-            session, refusal, ..
-        } = &self.end
+        if let End::Target { refusal, .. } = &self.end
             && let Some(cause) = late_refusal(&error)
-            && refusal.set(cause.clone()).is_ok()
+            && refusal.set(cause).is_ok()
         {
             self.shared.metrics.closed(Ending::Rejected).inc();
-            let (remote, peer) = (&session.remote, &session.peer);
-            warn!(parent: &self.shared.span, remote, peer, error = cause, "connection rejected");
         }
         Err(error)
     }
 
-    fn note_write(&mut self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
+    fn note_write(
+        &mut self,
+        written: io::Result<usize>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         if let (Ok(count), Stream::Tls(_)) = (&written, &self.stream) {
             (self.shared.metrics.traffic.encrypted).inc_by(*count as u64);
         }
-        self.note_output(written)
+        if let (Ok(count), End::Caller { conversation, .. }) = (&written, &self.end) {
+            conversation.spoke(*count);
+        }
+        self.note_output(written, cx)
     }
 
-    fn note_output<T>(&mut self, outcome: io::Result<T>) -> Poll<io::Result<T>> {
-        match (&self.end, &outcome) {
-            // A target may answer and close before it has read all of a request. Reading finds that
-            // answer, and then this error.
-            (End::Backend | End::Server { .. }, Err(error))
-                if matches!(
-                    error.kind(),
-                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
-                ) =>
-            {
-                Poll::Pending
+    /// A target may have had its say before it closed on what we were writing.
+    fn note_output<T>(
+        &mut self,
+        outcome: io::Result<T>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
+        let has_closed = |error: &io::Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+            )
+        };
+        match self.end {
+            _ if !outcome.as_ref().is_err_and(has_closed) => {}
+            End::Caller { .. } => {}
+            // hyper goes on reading, and finds an early response or else this error.
+            End::Target {
+                is_http2: false, ..
+            } => return Poll::Pending,
+            // `h2` reads no more after an error, so look here for an alert.
+            End::Target { is_http2: true, .. } => {
+                let _ = Pin::new(&mut *self).poll_read(cx, &mut ReadBuf::new(&mut [0]));
             }
-            _ => Poll::Ready(outcome),
         }
+        Poll::Ready(outcome)
     }
 }
 
@@ -178,7 +163,6 @@ impl AsyncRead for Transport {
         cx: &mut Context<'_>,
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.check_standing(cx)?;
         // hyper's buffer grows with the speed of the stream.
         let size = match output.remaining() > Size::Usual.bytes() {
             true => Size::Large,
@@ -215,10 +199,7 @@ impl AsyncWrite for Transport {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(self.stream.io().poll_write_vectored(cx, slices));
-        if let End::Caller { conversation, .. } = &self.end {
-            conversation.spoke();
-        }
-        self.note_write(written)
+        self.note_write(written, cx)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -227,7 +208,7 @@ impl AsyncWrite for Transport {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = ready!(self.stream.io().poll_flush(cx));
-        self.note_output(flushed)
+        self.note_output(flushed, cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -48,26 +48,52 @@ fn an_idle_connection_holds_up_no_shutdown_and_does_not_stay_for_ever() {
 }
 
 #[test]
-fn after_a_reload_an_open_connection_reaches_the_new_target() {
-    let (site, old, (new, accept)) = (Site::new(), mirror(), Backend::manual());
-    let write = |backend: &Backend| {
-        let text = format!(
-            "cert = 'server/tls.crt'\nkey = 'server/tls.key'\ncacert = 'server/ca.crt'\n\
-             status = 'http://127.0.0.1:0'\nlog-format = 'json'\nprotocol = 'http'\n\
-             [server.web]\nlisten = '127.0.0.1:0'\ntarget = '{}'\nallow-all = true\n",
-            backend.address()
-        );
-        site.write("routes.toml", text);
-    };
-    write(&old);
-    let server = Proxy::start(site.weftls("run --config routes.toml"));
+fn after_a_reload_an_open_connection_reaches_the_new_target_if_the_new_rules_admit_it() {
+    for (admitted, answer) in [("client", "ok"), ("other", "GET")] {
+        let site = Site::new();
+        let new = Backend::new(|stream| {
+            let mut wire = Wire::new(stream);
+            wire.message().map(|_| wire.send(OK))
+        });
+        let write = |backend: &Backend, admitted: &str| {
+            let text = format!(
+                "cert = 'server/tls.crt'\nkey = 'server/tls.key'\ncacert = 'server/ca.crt'\n\
+                 status = 'http://127.0.0.1:0'\nlog-format = 'json'\nprotocol = 'http'\n\
+                 disconnect-revoked = false\n[server.web]\nlisten = '127.0.0.1:0'\n\
+                 target = '{}'\nallow-cn = '{admitted}'\n",
+                backend.address()
+            );
+            site.write("routes.toml", text);
+        };
+        write(&mirror(), "client");
+        let server = Proxy::start(site.weftls("run --config routes.toml"));
+        let client = site.client(&server.address, "");
+        let mut caller = Wire::to(&client);
+        assert_status(&caller.ask(GET), 200);
+
+        write(&new, admitted);
+        server.reload();
+        server.log("route changed", "");
+        let response = caller.ask(GET);
+        assert!(body(&response).starts_with(answer), "{response}");
+        assert_eq!(field(&response, "connection"), Some("close"));
+    }
+}
+
+#[test]
+fn the_request_after_a_download_that_outlasts_the_authentication_is_the_last() {
+    let (site, (backend, accept)) = (Site::new(), Backend::manual());
+    let server = site.server(&backend, &format!("--allow-all {HTTP} --max-auth-age 3s"));
     let client = site.client(&server.address, "");
     let mut caller = Wire::to(&client);
-    assert_status(&caller.ask(GET), 200);
-
-    write(&new);
-    server.reload();
-    server.log("route changed", "");
+    caller.send(GET);
+    let mut service = Wire::new(accept());
+    service.head();
+    service.send("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nConnection: close\r\n\r\n");
+    caller.head();
+    std::thread::sleep(std::time::Duration::from_secs(9));
+    service.send("\n");
+    caller.until("\n").unwrap();
     caller.send(GET);
     let mut service = Wire::new(accept());
     service.head();

@@ -27,6 +27,11 @@ struct Rig {
 
 impl Rig {
     async fn new() -> Self {
+        Self::with("").await
+    }
+
+    /// `flags` are the server's.
+    async fn with(flags: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let target = listener.local_addr().unwrap();
         let (sender, requests) = mpsc::unbounded_channel();
@@ -45,7 +50,7 @@ impl Rig {
         });
         let (site, identity) = (Site::new(), identity("server"));
         let server = site.start(&format!(
-            "server --target {target} {identity} --allow-all {HTTP}"
+            "server --target {target} {identity} --allow-all {HTTP} {flags}"
         ));
         let client = site.client(&server.address, HTTP);
         Self {
@@ -197,4 +202,52 @@ async fn a_backend_without_it_gets_http_1_1() {
             (Some("shop"), Some("a=1; b=2"))
         );
     }
+}
+
+#[tokio::test]
+async fn a_cancellation_overtakes_an_upload_that_the_backend_does_not_read() {
+    let mut rig = Rig::new().await;
+    let (response, mut upload) = rig.send().await;
+    let (_unread, mut respond) = rig.receive().await;
+    let mut download = respond.send_response(Response::new(()), false).unwrap();
+    let _response = soon(response).await.unwrap();
+    upload.send_data(vec![0; 8 << 20].into(), false).unwrap();
+    // By then the server has far more than the backend's window.
+    while rig.server.metric("bytes_total{direction=\"decrypted\"}") < 500_000.0 {
+        tokio::task::yield_now().await;
+    }
+    upload.send_reset(Reason::CANCEL);
+    let reset = soon(std::future::poll_fn(|cx| download.poll_reset(cx))).await;
+    assert_eq!(reset.unwrap(), Reason::CANCEL);
+}
+
+#[tokio::test]
+async fn further_streams_count_as_connections() {
+    let mut rig = Rig::with("--max-concurrent-conns 2").await;
+    let mut open = Vec::new();
+    for _ in 0..2 {
+        open.push((rig.send().await, rig.receive().await));
+    }
+    let (response, _upload) = rig.send().await;
+    assert_eq!(soon(response).await.unwrap().status(), 503);
+}
+
+#[tokio::test]
+async fn pings_do_not_keep_an_idle_connection() {
+    let site = Site::new();
+    let client = site.client("127.0.0.1:1", &format!("{HTTP} --idle-timeout 2s"));
+    let stream = TcpStream::connect(&client.address).await.unwrap();
+    let (mut caller, mut connection) = h2::client::handshake(stream).await.unwrap();
+    let mut pings = connection.ping_pong().unwrap();
+    tokio::spawn(connection);
+    let request = Request::get("http://shop/").body(()).unwrap();
+    soon(caller.send_request(request, true).unwrap().0)
+        .await
+        .unwrap();
+    soon(async {
+        while pings.ping(h2::Ping::opaque()).await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    })
+    .await;
 }

@@ -1,0 +1,142 @@
+//! Requests to a target in HTTP/2.
+//!
+//! This uses `h2` itself. hyper's client on top of it cannot reset a stream whose upload is waiting
+//! for room, and may report a request as turned away that it then sends.
+
+use std::future::{pending, poll_fn};
+use std::task::{Context, Poll, Waker};
+
+use h2::client::{Builder, SendRequest};
+use h2::{Reason, SendStream};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Bytes};
+use hyper::{Request, Response};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::body::{Download, RequestBody, SendError};
+use super::{CONNECTION_WINDOW, MAX_FRAME_BYTES, MAX_HEAD_BYTES, STREAM_WINDOW};
+
+pub(super) fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder
+        .enable_push(false)
+        .initial_max_send_streams(USUAL_STREAMS)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(STREAM_WINDOW as usize)
+        .max_frame_size(MAX_FRAME_BYTES)
+        .max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder
+}
+
+/// Sends a request, and leaves its stream in `open`.
+pub(super) async fn send(
+    sender: &mut SendRequest<Bytes>,
+    request: Request<RequestBody>,
+    open: &mut Option<OpenStream>,
+) -> Result<Response<Download>, SendError> {
+    let (head, body) = request.into_parts();
+    let is_empty = body.is_end_stream();
+    let sent = sender.send_request(Request::from_parts(head, ()), is_empty);
+    let (response, stream) = sent.map_err(|error| SendError {
+        is_unprocessed: true,
+        cause: error.to_string(),
+    })?;
+    *open = Some(OpenStream::new(
+        Outgoing(stream),
+        (!is_empty).then_some(body),
+    ));
+    let response = response.await.map_err(|error| SendError {
+        is_unprocessed: is_turned_away(&error),
+        cause: error.to_string(),
+    })?;
+    Ok(response.map(Download::Http2))
+}
+
+/// Dropping this cancels the stream, unless it has ended in both directions.
+pub(super) struct OpenStream {
+    _stream: Option<Outgoing>,
+    _upload: Option<AbortOnDropHandle<()>>,
+}
+
+impl OpenStream {
+    fn new(mut stream: Outgoing, body: Option<RequestBody>) -> Self {
+        let mut upload = Box::pin(async move {
+            if let Some(body) = body
+                && let Err(error) = stream.upload(body).await
+            {
+                (stream.0).send_reset(error.reason().unwrap_or(Reason::INTERNAL_ERROR));
+            }
+            stream
+        });
+        // Most bodies have arrived with their head, and need no task.
+        match upload
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(stream) => Self {
+                _stream: Some(stream),
+                _upload: None,
+            },
+            Poll::Pending => Self {
+                _stream: None,
+                _upload: Some(AbortOnDropHandle::new(tokio::spawn(async {
+                    let _stream = upload.await;
+                    pending().await
+                }))),
+            },
+        }
+    }
+}
+
+struct Outgoing(SendStream<Bytes>);
+
+impl Outgoing {
+    /// The error is the body's. If the target stops reading, its response says why.
+    async fn upload(&mut self, mut body: RequestBody) -> Result<(), h2::Error> {
+        while let Some(frame) = body.frame().await {
+            let is_last = body.is_end_stream();
+            let sent = match frame?.into_data() {
+                Ok(bytes) => self.send_when_there_is_room(bytes, is_last).await,
+                Err(frame) => (frame.into_trailers().ok()).and_then(|trailers| {
+                    self.0.reserve_capacity(0);
+                    self.0.send_trailers(trailers).ok()
+                }),
+            };
+            if is_last || sent.is_none() {
+                return Ok(());
+            }
+        }
+        let _ = self.0.send_data(Bytes::new(), true);
+        Ok(())
+    }
+
+    async fn send_when_there_is_room(&mut self, bytes: Bytes, is_last: bool) -> Option<()> {
+        if !bytes.is_empty() {
+            self.0.reserve_capacity(1);
+            while self.0.capacity() == 0 {
+                poll_fn(|cx| self.0.poll_capacity(cx)).await?.ok()?;
+            }
+        }
+        self.0.send_data(bytes, is_last).ok()
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        // Left to itself, `h2` would first wait for room to send what it has buffered.
+        self.0.send_reset(Reason::CANCEL);
+    }
+}
+
+/// The two ways in which a target says that it has not processed a request (RFC 9113, section 8.7).
+fn is_turned_away(error: &h2::Error) -> bool {
+    let reason = match error.is_go_away() {
+        true => Reason::NO_ERROR,
+        false => Reason::REFUSED_STREAM,
+    };
+    error.is_remote() && error.reason() == Some(reason)
+}
+
+/// The least that RFC 9113 has a server allow, until it says otherwise.
+const USUAL_STREAMS: usize = 100;

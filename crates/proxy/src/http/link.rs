@@ -1,0 +1,193 @@
+//! One connection to a replica.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+use weftls::ConnectionInfo;
+
+use super::body::{Download, RequestBody, SendError};
+use super::http2::{self, OpenStream};
+use super::transport::{Stream, Transport};
+use super::{MAX_HEAD_BYTES, MAX_HEADERS, MAX_STREAMS};
+use crate::handshake::Session;
+use crate::shared::Shared;
+
+/// It closes once it is dropped and its requests have ended.
+pub(super) struct Link {
+    sender: Sender,
+    facts: Arc<Facts>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<RequestBody>),
+    /// With the stream of the request that has this hold on the link.
+    Http2(h2::client::SendRequest<Bytes>, Option<OpenStream>),
+}
+
+struct Facts {
+    server: Option<Authenticated>,
+    /// Stands for the certificate that we had when it was made.
+    generation: u64,
+    refusal: Arc<OnceLock<String>>,
+    is_retired: AtomicBool,
+    task: AbortHandle,
+}
+
+/// The TLS peer of a connection, and how long its handshake counts.
+pub(super) struct Authenticated {
+    pub(super) session: Arc<Session>,
+    pub(super) info: ConnectionInfo,
+    pub(super) until: Instant,
+}
+
+impl Authenticated {
+    pub(super) fn new(session: Session, info: ConnectionInfo) -> Self {
+        Self {
+            session: Arc::new(session),
+            until: Instant::now() + info.fresh_for(),
+            info,
+        }
+    }
+}
+
+impl Link {
+    pub(super) async fn start(
+        stream: Stream,
+        server: Option<Authenticated>,
+        is_http2: bool,
+        generation: u64,
+        shared: &Arc<Shared>,
+    ) -> Result<Self, String> {
+        let refusal = Arc::default();
+        let io = Transport::to_target(stream, shared, is_http2, &refusal);
+        let (sender, running): (_, Pin<Box<dyn Future<Output = ()> + Send>>) = if is_http2 {
+            let started = http2::builder().handshake(io).await;
+            let (sender, connection) = started.map_err(|error| error.to_string())?;
+            (
+                Sender::Http2(sender, None),
+                Box::pin(async { drop(connection.await) }),
+            )
+        } else {
+            let mut builder = http1::Builder::new();
+            builder
+                .max_header_size(MAX_HEAD_BYTES)
+                .max_headers(MAX_HEADERS);
+            let started = builder.handshake(TokioIo::new(io)).await;
+            let (sender, connection) = started.map_err(|error| error.to_string())?;
+            (
+                Sender::Http1(sender),
+                Box::pin(async { drop(connection.with_upgrades().await) }),
+            )
+        };
+        let task = match &server {
+            None => tokio::spawn(running),
+            Some(server) => {
+                let (shared, session) = (shared.clone(), server.session.clone());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        error = session.standing.dismissed() => {
+                            shared.span.in_scope(|| shared.record_dismissal(&session, &error));
+                        }
+                        () = running => {}
+                    }
+                })
+            }
+        };
+        let facts = Arc::new(Facts {
+            server,
+            generation,
+            refusal,
+            is_retired: AtomicBool::new(false),
+            task: task.abort_handle(),
+        });
+        Ok(Self { sender, facts })
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        request: Request<RequestBody>,
+    ) -> Result<Response<Download>, SendError> {
+        match &mut self.sender {
+            Sender::Http1(sender) => match sender.try_send_request(request).await {
+                Ok(response) => Ok(response.map(Download::Http1)),
+                Err(error) => Err(SendError {
+                    is_unprocessed: error.message().is_some(),
+                    cause: weftls_http::describe(error.error()),
+                }),
+            },
+            Sender::Http2(sender, stream) => http2::send(sender, request, stream).await,
+        }
+    }
+
+    /// A further hold on an HTTP/2 link.
+    pub(super) fn share(&self) -> Option<Self> {
+        let Sender::Http2(sender, _) = &self.sender else {
+            return None;
+        };
+        Some(Self {
+            sender: Sender::Http2(sender.clone(), None),
+            facts: self.facts.clone(),
+        })
+    }
+
+    /// Keeps further requests off it.
+    pub(super) fn retire(&self) {
+        self.facts.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    /// Resets the connection.
+    pub(super) fn abort(&self) {
+        self.facts.task.abort();
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self.sender, Sender::Http2(..))
+    }
+
+    pub(super) fn server(&self) -> Option<&Authenticated> {
+        self.facts.server.as_ref()
+    }
+
+    /// Why the server has turned our certificate down, if it has.
+    pub(super) fn refusal(&self) -> Option<&String> {
+        self.facts.refusal.get()
+    }
+
+    /// How many other holds there are on it.
+    pub(super) fn sharers(&self) -> usize {
+        Arc::strong_count(&self.facts) - 1
+    }
+
+    /// Whether it can take a request at once, under the certificate that `generation` stands for.
+    pub(super) fn has_room(&self, generation: u64) -> bool {
+        let has_room = match &self.sender {
+            Sender::Http1(sender) => sender.is_ready(),
+            Sender::Http2(sender, _) => {
+                self.sharers() < sender.current_max_send_streams().min(MAX_STREAMS as usize)
+            }
+        };
+        has_room && self.facts.generation == generation
+    }
+
+    /// Whether HTTP/1.1 is still writing the last request, or reading its response.
+    pub(super) fn is_busy(&self) -> bool {
+        matches!(&self.sender, Sender::Http1(sender) if !sender.is_ready())
+    }
+
+    /// Whether it will never take another request.
+    pub(super) fn is_spent(&self, now: Instant) -> bool {
+        let is_stale =
+            |server: &Authenticated| now >= server.until || server.session.standing.is_dismissed();
+        self.facts.task.is_finished()
+            || self.facts.is_retired.load(Ordering::Relaxed)
+            || self.server().is_some_and(is_stale)
+    }
+}
