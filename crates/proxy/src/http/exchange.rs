@@ -141,7 +141,7 @@ impl Exchange {
             let mut route = choose(router, caller, head).await?;
             let outcome = self.send(router, head, body, &mut route).await;
             attempts += 1;
-            let (outcome, is_worth_another) = match outcome {
+            let (outcome, max_attempts) = match outcome {
                 Ok(mut response) => {
                     let is_unprocessed = head::take_unprocessed(response.headers_mut())
                         && matches!(response.status().as_u16(), 502 | 504)
@@ -150,15 +150,16 @@ impl Exchange {
                         true => route.lease.failed("its backend is down".into()),
                         false => route.lease.answered(),
                     }
-                    (Ok(response), is_unprocessed && route.has_rivals)
+                    let is_worth_another = is_unprocessed && route.has_rivals;
+                    (Ok(response), if is_worth_another { MAX_TARGETS } else { 0 })
                 }
                 Err(failure) => {
                     let is_worth_another = failure.is_unprocessed
                         && (route.has_rivals || route.link.refusal().is_none());
-                    (Err(failure), is_worth_another)
+                    (Err(failure), if is_worth_another { MAX_LINKS } else { 0 })
                 }
             };
-            let may_retry = is_worth_another && attempts < MAX_ATTEMPTS;
+            let may_retry = attempts < max_attempts;
             match may_retry.then(|| self.upload.restart()).flatten() {
                 Some(again) => body = again,
                 None => return Ok((outcome?, route)),
@@ -294,6 +295,9 @@ async fn choose(router: &Router, caller: &Caller, head: &Head) -> Result<Route, 
     }
 }
 
-const MAX_ATTEMPTS: usize = 4;
+/// How often a request is tried while servers say that their backends are down.
+const MAX_TARGETS: usize = 4;
+/// And while links end under it, as they do all the time toward a target that ends each early.
+const MAX_LINKS: usize = 16;
 /// A target that ignores `Expect` gets the body after this long, as it would from curl.
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);

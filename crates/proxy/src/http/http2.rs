@@ -4,9 +4,10 @@
 //! for room, and may report a request as turned away that it then sends.
 
 use std::future::{pending, poll_fn};
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use h2::client::{Builder, SendRequest};
+use h2::client::{Builder, Connection, SendRequest};
 use h2::{Reason, SendStream};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes};
@@ -14,19 +15,38 @@ use hyper::{Request, Response};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::body::{Download, RequestBody, SendError};
+use super::transport::Transport;
 use super::{CONNECTION_WINDOW, MAX_FRAME_BYTES, MAX_HEAD_BYTES, STREAM_WINDOW};
 
-pub(super) fn builder() -> Builder {
+/// Waits for the target's settings, so that no request queues behind a limit that was not known.
+pub(super) async fn handshake(
+    io: Transport,
+) -> Result<(SendRequest<Bytes>, Connection<Transport>), h2::Error> {
     let mut builder = Builder::new();
     builder
         .enable_push(false)
-        .initial_max_send_streams(USUAL_STREAMS)
+        .initial_max_send_streams(0)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(STREAM_WINDOW as usize)
         .max_frame_size(MAX_FRAME_BYTES)
         .max_header_list_size(MAX_HEAD_BYTES as u32);
-    builder
+    let (sender, mut connection) = builder.handshake(io).await?;
+    poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+        Poll::Ready(ended) => Poll::Ready(ended.and(Err(Reason::REFUSED_STREAM.into()))),
+        Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
+        Poll::Pending => Poll::Pending,
+    })
+    .await?;
+    Ok((sender, connection))
+}
+
+/// Whether the target has sent GOAWAY, or the connection has failed.
+pub(super) fn is_closing(sender: &SendRequest<Bytes>) -> bool {
+    let ready = sender
+        .clone()
+        .poll_ready(&mut Context::from_waker(Waker::noop()));
+    matches!(ready, Poll::Ready(Err(_)))
 }
 
 /// Sends a request, and leaves its stream in `open`.
@@ -137,6 +157,3 @@ fn is_turned_away(error: &h2::Error) -> bool {
     };
     error.is_remote() && error.reason() == Some(reason)
 }
-
-/// The least that RFC 9113 has a server allow, until it says otherwise.
-const USUAL_STREAMS: usize = 100;

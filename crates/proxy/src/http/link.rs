@@ -65,11 +65,12 @@ impl Link {
         generation: u64,
         shared: &Arc<Shared>,
     ) -> Result<Self, String> {
-        let refusal = Arc::default();
+        let refusal = Arc::<OnceLock<String>>::default();
         let io = Transport::to_target(stream, shared, is_http2, &refusal);
         let (sender, running): (_, Pin<Box<dyn Future<Output = ()> + Send>>) = if is_http2 {
-            let started = http2::builder().handshake(io).await;
-            let (sender, connection) = started.map_err(|error| error.to_string())?;
+            let (sender, connection) = http2::handshake(io).await.map_err(|error| {
+                (refusal.get().cloned()).unwrap_or_else(|| format!("HTTP/2 did not start: {error}"))
+            })?;
             (
                 Sender::Http2(sender, None),
                 Box::pin(async { drop(connection.await) }),
@@ -120,7 +121,12 @@ impl Link {
                 Ok(response) => Ok(response.map(Download::Http1)),
                 Err(error) => Err(SendError {
                     is_unprocessed: error.message().is_some(),
-                    cause: weftls_http::describe(error.error()),
+                    cause: match weftls_http::describe(error.error()) {
+                        cause if error.error().is_parse() => {
+                            format!("it did not answer in HTTP/1.1: {cause}")
+                        }
+                        cause => cause,
+                    },
                 }),
             },
             Sender::Http2(sender, stream) => http2::send(sender, request, stream).await,
@@ -187,6 +193,7 @@ impl Link {
         let is_stale =
             |server: &Authenticated| now >= server.until || server.session.standing.is_dismissed();
         self.facts.task.is_finished()
+            || matches!(&self.sender, Sender::Http2(sender, _) if http2::is_closing(sender))
             || self.facts.is_retired.load(Ordering::Relaxed)
             || self.server().is_some_and(is_stale)
     }

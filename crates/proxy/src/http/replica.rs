@@ -188,7 +188,11 @@ impl Replica {
                 "gRPC needs HTTP/2, and the server chose HTTP/1.1",
             ));
         }
-        let link = Link::start(stream, server, is_http2, generation, &self.shared).await;
+        let starting = Link::start(stream, server, is_http2, generation, &self.shared);
+        let link = timeout(limit, starting)
+            .await
+            .map_err(|_| ConnectError::Timeout(limit))?;
+        let link = link.inspect_err(|_| self.forget_version());
         Ok(self.links.adopt(owner, link.map_err(DialError::other)?))
     }
 

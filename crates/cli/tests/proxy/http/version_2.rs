@@ -27,11 +27,11 @@ struct Rig {
 
 impl Rig {
     async fn new() -> Self {
-        Self::with("").await
+        Self::with("", 1000).await
     }
 
-    /// `flags` are the server's.
-    async fn with(flags: &str) -> Self {
+    /// `flags` are the server's. The backend takes `streams` requests at once on each connection.
+    async fn with(flags: &str, streams: u32) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let target = listener.local_addr().unwrap();
         let (sender, requests) = mpsc::unbounded_channel();
@@ -40,7 +40,9 @@ impl Rig {
             while let Ok((stream, _)) = listener.accept().await {
                 let sender = sender.clone();
                 tokio::spawn(async move {
-                    let mut connection = h2::server::handshake(stream).await.ok()?;
+                    let mut builder = h2::server::Builder::new();
+                    builder.max_concurrent_streams(streams);
+                    let mut connection = builder.handshake(stream).await.ok()?;
                     while let Ok(request) = connection.accept().await? {
                         sender.send(request).ok()?;
                     }
@@ -223,7 +225,7 @@ async fn a_cancellation_overtakes_an_upload_that_the_backend_does_not_read() {
 
 #[tokio::test]
 async fn further_streams_count_as_connections() {
-    let mut rig = Rig::with("--max-concurrent-conns 2").await;
+    let mut rig = Rig::with("--max-concurrent-conns 2", 1000).await;
     let mut open = Vec::new();
     for _ in 0..2 {
         open.push((rig.send().await, rig.receive().await));
@@ -250,4 +252,18 @@ async fn pings_do_not_keep_an_idle_connection() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_burst_gets_more_connections_to_a_backend_that_allows_few_streams() {
+    let mut rig = Rig::with("", 2).await;
+    // None of them ends, so none may wait for another.
+    let (mut sent, mut received) = (Vec::new(), Vec::new());
+    for _ in 0..30 {
+        sent.push(rig.send().await);
+    }
+    for _ in &sent {
+        received.push(rig.receive().await);
+    }
+    assert_eq!(rig.server.metric("target_connections_open"), 30.0);
 }
