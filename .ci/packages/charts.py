@@ -98,6 +98,19 @@ def replicas_on_postgres(stack: ExitStack) -> None:
         assert ca(second, "fingerprint") == fingerprint
         assert "ns/bank/sa/ledger" in ca(second, "list", "--json")
 
+    print("-- a new intermediate in the Secret takes over only through a rotation")
+    run(WEFTLS, "ca", "intermediate", "--dir", "root", "--name", "issuer-2", "--out", "issuer-2")
+    run("kubectl", "delete", "secret", "-n", "shared", "issuer")
+    run(*secret, "issuer", "--from-file=issuer-2", "--from-file=root.crl=root/ca.crl")
+    for index in [0, 1]:
+        with ExitStack() as turn:
+            pod = replica("shared", index)
+            pod.start(turn)
+            assert "issuer-2" not in pod.exec("weftls", "inspect", "/data/ca/ca.crt")
+            ca(pod, "rotate", "--to", "/issuer")
+            assert "issuer-2" in pod.exec("weftls", "inspect", "/data/ca/ca.crt")
+            assert "ns/bank/sa/ledger" in ca(pod, "list", "--json")
+
 
 Path("hosts").write_text("127.0.0.1 kubernetes.default.svc\n")
 with ExitStack() as everything:

@@ -50,6 +50,7 @@ spec:
           startupProbe:
             httpGet: {path: /_metrics/prometheus, port: status}
             periodSeconds: 1
+            timeoutSeconds: 5
             failureThreshold: 300
           livenessProbe:
             httpGet: {path: /_metrics/prometheus, port: status}
@@ -58,6 +59,7 @@ spec:
           readinessProbe:
             httpGet: {path: {{ . }}, port: status}
             periodSeconds: 2
+            timeoutSeconds: 5
           {{- end }}
           securityContext: &restricted
             allowPrivilegeEscalation: false

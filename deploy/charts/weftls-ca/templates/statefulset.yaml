@@ -82,6 +82,7 @@ spec:
           startupProbe:
             httpGet: {path: /_metrics/prometheus, port: status}
             periodSeconds: 2
+            timeoutSeconds: 5
             failureThreshold: 150
           livenessProbe:
             httpGet: {path: /_metrics/prometheus, port: status}
