@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 use weftls::rustls::SignatureScheme;
 use weftls::rustls::pki_types::UnixTime;
+use weftls_ca::CaDirectory;
 use weftls_fuzz::{Script, assert_printable, der};
 use weftls_pki::file::Existing;
-use weftls_ca::{CaDirectory};
 use weftls_pki::{Algorithm, PrivateKey, Request, Trust, Usage};
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use weftls::rustls::SignatureScheme;
+use weftls_ca::CaDirectory;
+use weftls_ca::directory::{Applicant, Terms};
 use weftls_enroll::wire;
 use weftls_fuzz::{Script, assert_printable, der};
-use weftls_ca::directory::{Applicant, Terms};
 use weftls_pki::online::{self, Bundle};
-use weftls_ca::{CaDirectory};
 use weftls_pki::{Algorithm, Authority, Certificate, PrivateKey, Request};
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {

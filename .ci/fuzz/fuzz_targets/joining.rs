@@ -10,8 +10,8 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64ct::{Base64UrlUnpadded, Encoding};
 use tempfile::TempDir;
 use weftls::pki::{Algorithm, Authority};
-use weftls_enroll::client::Secret;
 use weftls_ca::kubernetes::{Cluster, Settings, Source};
+use weftls_enroll::client::Secret;
 use weftls_enroll::wire::Token;
 use weftls_fuzz::{Script, assert_printable};
 

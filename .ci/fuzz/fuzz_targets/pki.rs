@@ -10,10 +10,13 @@ use std::sync::LazyLock;
 use aws_lc_rs::agreement;
 use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
 use weftls::rustls::pki_types::{CertificateDer, UnixTime};
+use weftls_ca::CaDirectory;
 use weftls_fuzz::{Script, assert_printable, der};
 use weftls_pki::file::Existing;
-use weftls_ca::{CaDirectory};
-use weftls_pki::{Algorithm, Authority, CaLimits, Certificate, Identity, NameConstraint, Passphrase, PrivateKey, PublicKey, Request, Trust, Usage, describe};
+use weftls_pki::{
+    Algorithm, Authority, CaLimits, Certificate, Identity, NameConstraint, Passphrase, PrivateKey,
+    PublicKey, Request, Trust, Usage, describe,
+};
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&SITE); }, |data: &[u8]| {
     let mut script = Script(data);
