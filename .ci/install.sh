@@ -57,8 +57,24 @@ conda() {
 
 # peers: the programs that most interoperability tests talk to. Sets WEFTLS_PEERS.
 peers() {
-  conda peers 'openssl>=3.6,<4' curl nginx valkey-server postgresql python grpcio nodejs mosquitto go-nocgo
+  conda peers 'openssl>=3.6,<4' curl nginx valkey-server postgresql python grpcio nodejs mosquitto
   export WEFTLS_PEERS=$WEFTLS_TOOLS/peers/bin
+}
+
+# golang: the first Go with ML-DSA, unpacked from Debian 13's backports. Sets WEFTLS_GO.
+golang() {
+  local folder=$WEFTLS_TOOLS/go-1.27 mirror
+  export WEFTLS_GO=$folder/usr/lib/go-1.27/bin/go
+  [ -x "$WEFTLS_GO" ] && return
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p) || true
+  [ -n "$mirror" ] || lacking "a Debian mirror, for Go"
+  mkdir -p "$folder/lists/partial"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie-backports main" >"$folder/sources"
+  # With lists of its own, so that the system's stay as they are.
+  local -a apt=(apt-get -qq -o "Dir::Etc::SourceList=$folder/sources" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/cache")
+  "${apt[@]}" update
+  (cd "$folder" && "${apt[@]}" download golang-1.27-{src,go} && dpkg -x ./*-src_*.deb . && dpkg -x ./*-go_*.deb . && rm ./*.deb)
 }
 
 # guests: QEMU, what runs inside it, and two of Debian 12's kernels, unpacked. Sets WEFTLS_KERNELS.

@@ -3,6 +3,7 @@ source .ci/install.sh
 debian curl libfaketime openssl default-jdk-headless strace strongswan-pki libstrongswan-standard-plugins \
   haproxy libwolfssl35
 peers
+golang
 kubernetes
 released
 

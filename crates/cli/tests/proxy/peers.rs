@@ -21,6 +21,12 @@ fn peer(program: &str) -> PathBuf {
     PathBuf::from(folder).join(program)
 }
 
+fn go() -> PathBuf {
+    std::env::var_os("WEFTLS_GO")
+        .expect("WEFTLS_GO is set")
+        .into()
+}
+
 #[track_caller]
 fn openssl(site: &Site, line: &str) -> String {
     let command = site.command(peer("openssl"), line);

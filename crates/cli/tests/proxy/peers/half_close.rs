@@ -15,7 +15,7 @@ use super::*;
 fn go_gets_its_whole_answer() {
     let (site, server) = slow_service();
     site.write("upload.go", include_str!("upload.go"));
-    let mut build = site.command(peer("go"), "build -o upload upload.go");
+    let mut build = site.command(go(), "build -o upload upload.go");
     assert!(build.env("CGO_ENABLED", "0").status().unwrap().success());
     let upload = site.command(
         site.path("upload"),

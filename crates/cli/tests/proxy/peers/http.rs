@@ -1,7 +1,5 @@
 //! HTTP routes, each alone and as a pair, with curl, nginx, grpcio, Node and Go.
 
-use weftls::pki::Algorithm;
-
 use super::post_quantum::nginx;
 use super::*;
 
@@ -135,32 +133,27 @@ fn a_websocket_talks_through_a_pair_and_closes_cleanly() {
 #[test]
 #[ignore = "needs Go, curl and Node"]
 fn go_is_the_peer_of_either_route() {
-    // Go 1.26 has no ML-DSA.
-    let site = Site::with(Algorithm::EcdsaP256);
-    let flags = format!("--require pq-kex {HTTP}");
+    let site = Site::new();
     site.write("web.go", include_str!("http/web.go"));
-    let mut build = site.command(peer("go"), "build -o web web.go");
+    let mut build = site.command(go(), "build -o web web.go");
     assert!(build.env("CGO_ENABLED", "0").status().unwrap().success());
     let web = |line: &str| Process::spawn(site.command(site.path("web"), line));
 
     let backend = script(&site, "node", "mirror.js", "http");
-    let (target, identity) = (backend.announced("listening "), identity("server"));
-    let server = site.start(&format!(
-        "server --target {target} --allow-cn client {identity} {flags}"
-    ));
+    let server = server(&site, &backend.announced("listening "));
     assert_eq!(
         web(&format!("get {}", server.address)).finish().success(),
         format!("HTTP/1.1 GET / 1.1 {CALLER}\nHTTP/2.0 GET / 1.1 {CALLER}\n")
     );
 
     let service = web("serve");
-    let client = site.client(&service.announced("listening "), &flags);
+    let client = site.client(&service.announced("listening "), HTTP);
     for (flag, version) in [("--http1.1", "1.1"), ("--http2-prior-knowledge", "2.0")] {
         let head = fetch(&site, &format!("{flag} -D - http://{}/", client.address));
         assert_contains(&head, &[&format!("seen: HTTP/{version} CN=client")]);
     }
     for proxy in [server, client] {
-        assert_eq!(proxy.log("connection", "h2")["group"], "X25519MLKEM768");
+        assert_eq!(proxy.log("connection", "h2")["post_quantum"], true);
     }
 }
 
