@@ -39,6 +39,8 @@ mod directory;
 mod error;
 mod held;
 mod line;
+#[doc(hidden)]
+pub mod lists;
 mod member;
 mod options;
 mod progress;

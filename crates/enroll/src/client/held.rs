@@ -9,6 +9,7 @@ use weftls_pki::{Certificate, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
 use super::error::{Error, Kind};
+use super::lists::add_list;
 
 #[derive(Clone)]
 pub(super) struct Held {
@@ -191,88 +192,6 @@ impl Trusted {
     }
 }
 
-/// The lists to hold next, and a warning for each served one that was left out or is behind.
-///
-/// A list has to be signed by one of `issuers`, and replaces only those that it supersedes.
-pub(super) fn merge_lists(
-    held: Option<&Held>,
-    served: &[RevocationList],
-    issuers: &[Certificate],
-) -> (Vec<RevocationList>, Vec<String>) {
-    // Certificates of a retired issuer may still be valid, so its last list outlasts them.
-    let lifetimes = 2 * held.map_or(0, |held| held.life().as_secs());
-    let matters = |list: &&RevocationList| {
-        let (_, signed_at) = list.number();
-        let due = list.next_update().map_or(0, |due| due.as_secs());
-        signer(list, issuers).is_some()
-            || UnixTime::now().as_secs() <= due.max(signed_at.saturating_add(lifetimes))
-    };
-    let held = held.into_iter().flat_map(|held| &held.trusted.lists);
-    let mut lists: Vec<_> = held.filter(matters).cloned().collect();
-    let mut warnings = Vec::new();
-    for list in served {
-        if signer(list, issuers).is_none() {
-            warnings.push("none of the CA's certificates has signed one of its lists".into());
-        } else if !add_list(&mut lists, list, issuers) {
-            warnings.push(format!("there are more than {MAX_LISTS} revocation lists"));
-        }
-    }
-    warnings.extend(lost_lists(&lists, served, issuers).map(|(_, issuer)| {
-        let issuer = issuer.subject();
-        format!("the CA's revocation list for \"{issuer}\" is older than ours")
-    }));
-    (lists, warnings)
-}
-
-/// Those of `held` that say more than the lists that are `served` for their keys, and their signers.
-pub(super) fn lost_lists<'a>(
-    held: &'a [RevocationList],
-    served: &'a [RevocationList],
-    issuers: &'a [Certificate],
-) -> impl Iterator<Item = (&'a RevocationList, &'a Certificate)> {
-    held.iter().filter_map(|list| {
-        let issuer = signer(list, issuers)?;
-        let mut rivals = (served.iter().filter(|rival| rival.is_signed_by(issuer))).peekable();
-        let is_lost = rivals.peek().is_some() && !rivals.any(|rival| covers(rival, list));
-        is_lost.then_some((list, issuer))
-    })
-}
-
-/// Adds `new` unless a list from its key covers it, and drops those that it covers. False if there
-/// is no room.
-fn add_list(
-    lists: &mut Vec<RevocationList>,
-    new: &RevocationList,
-    issuers: &[Certificate],
-) -> bool {
-    let issuer = signer(new, issuers);
-    let is_rival = |old: &RevocationList| match issuer {
-        Some(issuer) => old.is_signed_by(issuer),
-        None => old == new,
-    };
-    if lists.iter().any(|old| is_rival(old) && covers(old, new)) {
-        return true;
-    }
-    lists.retain(|old| !(is_rival(old) && covers(new, old)));
-    if lists.len() >= MAX_LISTS {
-        // A retired key's list gives way, so that a stolen old key cannot keep new ones out.
-        match lists.iter().position(|old| signer(old, issuers).is_none()) {
-            Some(orphan) => drop(lists.remove(orphan)),
-            None => return false,
-        }
-    }
-    lists.push(new.clone());
-    true
-}
-
-fn covers(list: &RevocationList, other: &RevocationList) -> bool {
-    list == other || list.supersedes(other)
-}
-
-fn signer<'a>(list: &RevocationList, issuers: &'a [Certificate]) -> Option<&'a Certificate> {
-    issuers.iter().find(|issuer| list.is_signed_by(issuer))
-}
-
 /// How long after receipt a certificate with `life` left is renewed. `jitter` is from 0 to 1.
 fn renewal_age(life: Duration, jitter: f64) -> Duration {
     // Certificates get shorter as their issuer nears expiry. The minimum prevents a flood of renewals.
@@ -283,13 +202,10 @@ pub(super) fn time(time: UnixTime) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(time.as_secs())
 }
 
-const MAX_LISTS: usize = 256;
 const LEAST_AGE: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
 mod tests {
-    use weftls_pki::{Algorithm, Authority, Request};
-
     use super::*;
 
     #[test]
@@ -298,28 +214,5 @@ mod tests {
         let ages = [0.0, 1.0].map(|jitter| renewal_age(day, jitter).as_secs_f64().round());
         assert_eq!(ages, [57_600.0, 61_920.0]);
         assert_eq!(renewal_age(Duration::ZERO, 0.5), LEAST_AGE);
-    }
-
-    #[test]
-    fn lists_of_vanished_issuers_stay_but_make_room() {
-        let authority = |name: usize| Authority::generate(&name.to_string(), Algorithm::Ed25519);
-        let list = |ca: &Authority| {
-            let pem = ca.crl(&[]).unwrap();
-            RevocationList::all_in("list", pem.as_bytes()).unwrap()
-        };
-        let ca = authority(MAX_LISTS).unwrap();
-        let orphans = (0..MAX_LISTS).flat_map(|name| list(&authority(name).unwrap()));
-        let roots = vec![ca.root().clone()];
-        let held = Held {
-            identity: ca.issue(&Request::new("host")).unwrap(),
-            received: SystemTime::now(),
-            issuer: online::key_hash(ca.root()),
-            token: None,
-            trusted: Trusted::new(roots.clone(), orphans.collect(), None).unwrap(),
-        };
-        let served = list(&ca);
-        let (lists, warnings) = merge_lists(Some(&held), &served, &roots);
-        assert_eq!((lists.len(), warnings.len()), (MAX_LISTS, 0));
-        assert!(lists.contains(&served[0]));
     }
 }

@@ -13,8 +13,9 @@ use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust};
 use super::anchor::Anchor;
 use super::directory::{Directory, Stamp};
 use super::error::{Error, Kind};
-use super::held::{Held, Trusted, lost_lists, merge_lists, time};
+use super::held::{Held, Trusted, time};
 use super::line::Line;
+use super::lists::{lost_lists, merge_lists};
 use super::options::Options;
 use super::secret::Secret;
 use super::service::{Location, Served, Service};
@@ -395,10 +396,12 @@ impl Agent {
                 "no root of ours vouches for any of the CA's",
             ));
         }
+        let held = self.held.as_deref();
         let (lists, mut warnings) = merge_lists(
-            self.held.as_deref(),
+            held.map_or(&[], |held| &held.trusted.lists),
             self.served.lists.bundle.lists(),
             served.certificates(),
+            held.map_or(Duration::ZERO, Held::life),
         );
         for root in served.roots().iter().filter(|root| !roots.contains(root)) {
             let name = root.subject();
@@ -411,7 +414,7 @@ impl Agent {
             warn!(warning, "ignoring part of what the CA serves");
         }
         self.warned = warnings;
-        Trusted::new(roots, lists, self.held.as_ref().map(|held| &held.trusted))
+        Trusted::new(roots, lists, held.map(|held| &held.trusted))
     }
 
     fn hold(&mut self, held: Held) {
