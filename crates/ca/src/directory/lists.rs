@@ -267,18 +267,34 @@ impl CaDirectory {
     }
 
     /// Commits `changes` and new lists. If those cannot be signed it still commits the changes,
-    /// since a bar at least stops its holder from adding more.
+    /// since a bar at least stops its holder from adding more. If they are too long it still
+    /// publishes the ledger, so that no thief escapes by having very many certificates.
     pub(super) fn publish_after(
         &self,
         session: Box<dyn Session + '_>,
         mut changes: Vec<Change>,
         lists: &Lists,
     ) -> Result<(), Error> {
-        match self.sign_lists(lists, None) {
-            Ok(signed) => changes.extend(signed),
-            Err(error) => return session.commit(changes).and(Err(error)),
-        }
-        self.publish(session, changes)
+        let error = match self.sign_lists(lists, None) {
+            Ok(signed) => {
+                changes.extend(signed);
+                return self.publish(session, changes);
+            }
+            Err(error) => error,
+        };
+        let with_ledger_alone = || {
+            let mut shorter = self.lists(&*session).ok()?;
+            let is_news = !shorter.ledger.includes(&lists.ledger);
+            shorter.add_ledger(&lists.ledger);
+            is_news.then(|| self.sign_lists(&shorter, None).ok())?
+        };
+        let Some(signed) = with_ledger_alone() else {
+            return session.commit(changes).and(Err(error));
+        };
+        changes.extend(signed);
+        self.publish(session, changes)?;
+        let cause = format!("{error}; until this is done again, only weftls 0.2 or later obeys it");
+        Err(Error::new(error.kind(), cause))
     }
 
     /// Keeps the directory's `ca.crl` in step with a store that is elsewhere.
@@ -388,4 +404,43 @@ fn read_lists(
 /// The field of an issuer that signs nothing any more, not even lists.
 pub(super) const RETIRED: &str = "retired";
 /// A host takes 15 MiB, and the lists of the CAs above come with these.
-const MAX_ONLINE: usize = 12 << 20;
+const MAX_ONLINE: usize = if cfg!(test) { 1 << 10 } else { 12 << 20 };
+
+#[cfg(test)]
+mod tests {
+    use weftls_pki::{Algorithm, PrivateKey, Request, Trust, Usage};
+
+    use super::*;
+    use crate::directory::{Applicant, Terms};
+
+    #[test]
+    fn an_enrolment_with_too_many_certificates_for_a_list_is_still_revoked() {
+        let scratch = tempfile::tempdir().unwrap();
+        let names = Request::new("any").algorithm(Algorithm::Ed25519);
+        let ca = CaDirectory::create(scratch.path(), &names).unwrap();
+        (ca.add_token(
+            &[1; 32],
+            &Request::new("thief"),
+            Duration::from_secs(3600),
+            1,
+        ))
+        .unwrap();
+        let ask = |applicant| {
+            let key = PrivateKey::generate(Algorithm::Ed25519).unwrap();
+            let request = online::nameless_request(&key).unwrap();
+            let enrolled = ca.enrol(&applicant, &request, &Terms::default(), |_| true);
+            enrolled.map(|enrolled| enrolled.certificate)
+        };
+        let first = ask(Applicant::Token([1; 32])).unwrap();
+        let renew = |old| ask(Applicant::Holder(old));
+        let last = (0..16).fold(first.clone(), |old, _| renew(old).unwrap());
+
+        let error = ca.revoke(&[first], Reason::KeyCompromise).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+        let pem = ca.root().to_pem() + &ca.published().unwrap().lists[0].to_pem();
+        let trust = Trust::from_bytes("served", pem.as_bytes()).unwrap();
+        let verdict = trust.verify(last.der(), &[], Usage::Client, ca.now(), |_| true);
+        assert!(verdict.unwrap_err().to_string().contains("revoked"));
+        assert!(renew(last).unwrap_err().to_string().contains("revoked"));
+    }
+}
