@@ -138,24 +138,26 @@ async fn enrol(
 
 /// Takes one of our own lists from a host, which has found revocations missing from the present one.
 async fn take_back(desk: &Desk, visit: &Visit, body: Incoming) -> Result<(), Denial> {
-    if !visit.is_member(&desk.views.current()) {
+    let leaf = visit.caller.certificate.as_ref();
+    let Some(leaf) = leaf.filter(|_| visit.is_member(&desk.views.current())) else {
         let cause = "present a certificate of this CA that is not revoked";
         return Err(Denial::new(StatusCode::FORBIDDEN, cause));
-    }
+    };
     let stated = body.size_hint().exact().unwrap_or(u64::MAX);
     let size = stated.min(wire::MAX_LISTS_BYTES as u64) as u32;
-    // A short list needs no permit, so that no host can hold those up.
-    let permits = size.saturating_sub(MAX_BODY as u32);
-    let _permits = visit.room.uploads.try_acquire_many(permits).map_err(|_| {
-        Denial::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "other lists are on their way",
-        )
-    })?;
-    let patience = if permits == 0 {
-        BODY_TIMEOUT
-    } else {
-        LONG_BODY_TIMEOUT
+    // A short list needs no room, so that no host can hold those up.
+    let (_upload, patience) = match size.saturating_sub(MAX_BODY as u32) {
+        0 => (None, BODY_TIMEOUT),
+        excess => {
+            let busy = || {
+                Denial::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "other lists are on their way",
+                )
+            };
+            let upload = visit.room.upload(leaf, excess).ok_or_else(busy)?;
+            (Some(upload), LONG_BODY_TIMEOUT)
+        }
     };
     let body = read_body(body, size as usize, patience)
         .await

@@ -1,17 +1,18 @@
 //! Requests that are held until the roots or the lists change (RFC 7240, section 4.3).
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hyper::header::HeaderMap;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 use weftls::rustls::pki_types::UnixTime;
 use weftls_enroll::wire;
 use weftls_os::sync::lock;
-use weftls_pki::online;
+use weftls_pki::issue::Mark;
+use weftls_pki::{Certificate, online};
 
 use super::enrolling::Caller;
 use super::view::{View, Views};
@@ -22,7 +23,9 @@ pub(super) struct Room {
     capacity: usize,
     seated: Gauge,
     /// One permit for each byte of the lists that are being handed back.
-    pub(super) uploads: Semaphore,
+    uploads: Semaphore,
+    /// The holders who have permits.
+    uploaders: Mutex<HashSet<Vec<u8>>>,
     pub(super) draining: watch::Receiver<bool>,
 }
 
@@ -33,22 +36,35 @@ impl Room {
             capacity,
             seated,
             uploads: Semaphore::new(2 * wire::MAX_LISTS_BYTES),
+            uploaders: Mutex::default(),
             draining,
         }
     }
 
-    fn seat(self: &Arc<Self>, serial: &str) -> Option<Seat> {
+    /// Makes room for one long list from each holder. A thief whose revocation the CA has lost
+    /// could otherwise keep out the lists that have it.
+    pub(super) fn upload(&self, leaf: &Certificate, bytes: u32) -> Option<Upload<'_>> {
+        let (_permits, holder) = (self.uploads.try_acquire_many(bytes).ok()?, holder(leaf));
+        let is_first = lock(&self.uploaders).insert(holder.clone());
+        is_first.then(|| Upload {
+            room: self,
+            holder,
+            _permits,
+        })
+    }
+
+    fn seat(self: &Arc<Self>, holder: &[u8]) -> Option<Seat> {
         let mut seats = lock(&self.seats);
-        let own = seats.by_serial.get(serial).copied().unwrap_or(0);
-        if seats.taken >= self.capacity || own >= SEATS_PER_CERTIFICATE {
+        let own = seats.by_holder.get(holder).copied().unwrap_or(0);
+        if seats.taken >= self.capacity || own >= SEATS_PER_HOLDER {
             return None;
         }
-        seats.by_serial.insert(serial.to_owned(), own + 1);
+        seats.by_holder.insert(holder.to_owned(), own + 1);
         seats.taken += 1;
         self.seated.inc();
         Some(Seat {
             room: self.clone(),
-            serial: serial.to_owned(),
+            holder: holder.to_owned(),
         })
     }
 }
@@ -57,7 +73,7 @@ impl Room {
 pub(super) struct Visit {
     pub(super) caller: Caller,
     pub(super) room: Arc<Room>,
-    /// The serial number of the caller's certificate, if one of our keys has signed that.
+    /// The serial number of the caller's certificate, if a key in use has signed that.
     serial: Option<String>,
     seat: OnceLock<Seat>,
     /// Rings when the caller gets a seat, and so may no longer be evicted.
@@ -68,8 +84,10 @@ pub(super) struct Visit {
 
 impl Visit {
     pub(super) fn new(caller: Caller, room: Arc<Room>, view: &View) -> Self {
-        let issuers = view.published.history.certificates();
-        let issuers = issuers.iter().chain(view.published.current.certificates());
+        // Whoever has stolen a key that is out of use can make any number of certificates.
+        let revoked = (view.published.predecessor.as_ref()).filter(|_| view.revokes_predecessor());
+        let issuers = (view.published.current.certificates().iter())
+            .filter(|ca| revoked.is_none_or(|revoked| revoked.spki() != ca.spki()));
         let ours = (caller.certificate.as_ref())
             .filter(|leaf| issuers.clone().any(|ca| online::is_signed_by(leaf, ca)));
         Self {
@@ -130,11 +148,11 @@ impl Visit {
     }
 
     fn take_seat(&self, view: &View) -> bool {
-        let Some(serial) = self.serial.as_ref().filter(|_| self.may_wait(view)) else {
+        let Some(leaf) = (self.caller.certificate.as_ref()).filter(|_| self.may_wait(view)) else {
             return false;
         };
         if self.seat.get().is_none()
-            && let Some(seat) = self.room.seat(serial)
+            && let Some(seat) = self.room.seat(&holder(leaf))
         {
             self.seat.get_or_init(|| seat);
             self.seated.notify_one();
@@ -146,25 +164,44 @@ impl Visit {
 #[derive(Default)]
 struct Seats {
     taken: usize,
-    by_serial: HashMap<String, usize>,
+    by_holder: HashMap<Vec<u8>, usize>,
 }
 
 /// The right of one connection to wait, for as long as it lasts.
 struct Seat {
     room: Arc<Room>,
-    serial: String,
+    holder: Vec<u8>,
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
         let mut seats = lock(&self.room.seats);
         seats.taken -= 1;
-        match seats.by_serial.get_mut(&self.serial) {
+        match seats.by_holder.get_mut(&self.holder) {
             Some(own @ 2..) => *own -= 1,
-            _ => drop(seats.by_serial.remove(&self.serial)),
+            _ => drop(seats.by_holder.remove(&self.holder)),
         }
         self.room.seated.dec();
     }
+}
+
+/// The right of one holder to send a long list.
+pub(super) struct Upload<'a> {
+    room: &'a Room,
+    holder: Vec<u8>,
+    _permits: SemaphorePermit<'a>,
+}
+
+impl Drop for Upload<'_> {
+    fn drop(&mut self) {
+        lock(&self.room.uploaders).remove(&self.holder);
+    }
+}
+
+/// The pod or the enrolment of `leaf`, since either can have as many certificates as it likes.
+fn holder(leaf: &Certificate) -> Vec<u8> {
+    let Mark { pod, enrolment, .. } = Mark::of(leaf).unwrap_or_default();
+    (pod.map(String::into_bytes).or(enrolment)).unwrap_or_else(|| leaf.serial_bytes().to_vec())
 }
 
 /// The first `wait` among the preferences, within our bound.
@@ -179,14 +216,89 @@ pub(super) fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// Several processes may share an identity, and a dead connection keeps its seat for a while.
-const SEATS_PER_CERTIFICATE: usize = 8;
+const SEATS_PER_HOLDER: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Longer than a store takes to fail over.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(45);
 
 #[cfg(test)]
 mod tests {
+    use weftls_pki::{Algorithm, PrivateKey, Request};
+
+    use super::super::metrics::Metrics;
     use super::*;
+    use crate::CaDirectory;
+    use crate::directory::{Applicant, Terms};
+
+    fn quick(name: &str) -> Request {
+        Request::new(name).algorithm(Algorithm::Ed25519)
+    }
+
+    fn ask(ca: &CaDirectory, applicant: Applicant) -> Certificate {
+        let key = PrivateKey::generate(Algorithm::Ed25519).unwrap();
+        let request = online::nameless_request(&key).unwrap();
+        let enrolled = ca.enrol(&applicant, &request, &Terms::default(), |_| true);
+        enrolled.unwrap().certificate
+    }
+
+    fn room() -> Arc<Room> {
+        Arc::new(Room::new(100, Gauge::default(), watch::channel(false).1))
+    }
+
+    fn visit(leaf: &Certificate, room: &Arc<Room>, view: &View) -> Visit {
+        let (source, certificate) = (None, Some(leaf.clone()));
+        Visit::new(
+            Caller {
+                source,
+                certificate,
+            },
+            room.clone(),
+            view,
+        )
+    }
+
+    fn view(ca: CaDirectory) -> Arc<View> {
+        Views::new(ca, Vec::new(), Metrics::new())
+            .unwrap()
+            .current()
+    }
+
+    #[test]
+    fn renewing_buys_no_more_seats_or_uploads() {
+        let scratch = tempfile::tempdir().unwrap();
+        let ca = CaDirectory::create(scratch.path(), &quick("root")).unwrap();
+        (ca.add_token(&[1; 32], &quick("web"), Duration::from_secs(3600), 2)).unwrap();
+        let [first, other] = [(); 2].map(|()| ask(&ca, Applicant::Token([1; 32])));
+        let second = ask(&ca, Applicant::Holder(first.clone()));
+        let (room, view) = (room(), view(ca));
+
+        let visits = [(); SEATS_PER_HOLDER].map(|()| visit(&first, &room, &view));
+        assert!(visits.iter().all(|visit| visit.take_seat(&view)));
+        assert!(!visit(&second, &room, &view).take_seat(&view));
+        assert!(visit(&other, &room, &view).take_seat(&view));
+
+        let upload = |leaf| room.upload(leaf, wire::MAX_LISTS_BYTES as u32);
+        let held = upload(&first).unwrap();
+        assert!(upload(&second).is_none() && upload(&other).is_some());
+        drop(held);
+        assert!(upload(&second).is_some());
+    }
+
+    #[test]
+    fn a_retired_key_makes_no_members() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [own, next] = ["own", "next"].map(|name| scratch.path().join(name));
+        let root = CaDirectory::create(scratch.path().join("root"), &quick("root")).unwrap();
+        root.intermediate(&quick("own"), &own).unwrap();
+        root.intermediate(&quick("next"), &next).unwrap();
+        let open = || CaDirectory::open(&own).unwrap();
+        let leaf = ask(&open(), Applicant::vouched(quick("web")));
+        let is_member = |view: Arc<View>| visit(&leaf, &room(), &view).is_member(&view);
+        open().rotate(&next, Duration::ZERO).unwrap();
+        assert!(is_member(view(open())));
+        open().retire(true).unwrap();
+        assert!(!is_member(view(open())));
+    }
 
     #[test]
     fn a_wait_is_found_among_other_preferences_and_bounded() {
@@ -208,17 +320,17 @@ mod tests {
     }
 
     #[test]
-    fn seats_are_bounded_in_all_and_for_each_certificate() {
+    fn seats_are_bounded_in_all_and_for_each_holder() {
         let room = Arc::new(Room::new(10, Gauge::default(), watch::channel(false).1));
-        let take = |serial| {
+        let take = |holder: &str| {
             (0..20)
-                .filter_map(|_| room.seat(serial))
+                .filter_map(|_| room.seat(holder.as_bytes()))
                 .collect::<Vec<_>>()
         };
         let (first, second) = (take("a"), take("b"));
         assert_eq!((first.len(), second.len(), room.seated.get()), (8, 2, 10));
         drop((first, second));
-        assert!(lock(&room.seats).by_serial.is_empty());
+        assert!(lock(&room.seats).by_holder.is_empty());
         assert_eq!(take("a").len(), 8);
     }
 }
