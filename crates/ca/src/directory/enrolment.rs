@@ -10,7 +10,7 @@ use weftls_pki::{Algorithm, Certificate, Error, Identity, PublicKey, Request};
 
 use super::entry::Entry;
 use super::lists::Lists;
-use super::records::{self, ADOPTED, ENROLMENT, LATE, VOUCHED};
+use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT, VOUCHED};
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
 use super::{CaDirectory, TokenRecord, Workload, bars, issuing};
@@ -132,7 +132,7 @@ impl CaDirectory {
         let key = csr.claimed_key().map_err(malformed)?;
 
         if let Applicant::Holder(old) = applicant {
-            self.witness(old)?;
+            self.witness(old, terms)?;
         }
         // First with no lock, so that a stranger costs no signature and a signature holds nobody up.
         let (grant, state) = self.grant(&*self.begin(Lock::None)?, applicant, key, terms)?;
@@ -298,7 +298,11 @@ impl Grant {
             Some(record) => record.get(COUNT).unwrap_or(0),
             None => state.uptime.count_at(old.not_before().as_secs()),
         };
-        if deadline < now && !state.uptime.excuses(old, issued, terms.grace, now) {
+        // A clock that is behind must not revive a key. Records of the first release have no count.
+        let has_count = record.as_ref().is_some_and(|record| record.has(COUNT));
+        let is_late = deadline < now
+            || has_count && state.uptime.has_outlasted(old, issued, terms.grace, now);
+        if is_late && !state.uptime.excuses(old, issued, terms.grace, now) {
             let expiry = text::time(old.not_after());
             let cause =
                 format!("expired at {expiry}, too long ago to renew; join with a new token");
@@ -331,10 +335,9 @@ impl Grant {
         // A restored CA may not know all the revocations that it postdates.
         grant.mark.postdates = Mark::of(old).unwrap_or_default().postdates;
         grant.record.set(ADOPTED, record.get::<String>(ADOPTED));
-        (grant.record).set(
-            LATE,
-            (deadline < now).then_some(deadline).or(record.get(LATE)),
-        );
+        for (field, value) in [(LATE, deadline), (LATE_COUNT, state.uptime.count)] {
+            (grant.record).set(field, is_late.then_some(value).or(record.get(field)));
+        }
         Ok(grant)
     }
 

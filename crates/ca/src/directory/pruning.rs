@@ -80,7 +80,7 @@ impl CaDirectory {
 
     fn prune_records(&self, is_over: impl Fn(&Entry) -> bool) -> Result<usize, Error> {
         let (session, now) = (self.begin(Lock::None)?, self.now());
-        let mut expired = Vec::new();
+        let (mut expired, mut horizon) = (Vec::new(), None);
         records::visit(
             &*session,
             &session.names(ISSUED)?,
@@ -89,6 +89,8 @@ impl CaDirectory {
                     let certificate = entry.certificate();
                     let may_be_admitted = now.as_secs() <= deadline(certificate, SLOW_CLOCK);
                     let serial = certificate.serial_bytes().to_vec();
+                    let expiry = certificate.not_after().as_secs();
+                    horizon = horizon.max(entry.has(ENROLMENT).then_some(expiry));
                     expired.push((name, serial, key_name(certificate), may_be_admitted));
                 }
                 Ok(_) => {}
@@ -96,6 +98,14 @@ impl CaDirectory {
             },
         )?;
         drop(session);
+
+        // Or a clock that is set back would make these look like certificates to adopt.
+        if horizon.is_some() {
+            let session = self.begin(Lock::Spend)?;
+            let mut uptime = Uptime::read(&*session)?;
+            uptime.pruned = uptime.pruned.max(horizon);
+            session.commit(vec![uptime.put()])?;
+        }
 
         // A record goes after its key has been noted, and before its revocation.
         let (mut count, mut unlisted) = (0, Vec::new());

@@ -151,5 +151,7 @@ pub(super) const VOUCHED: &str = "vouched";
 pub(super) const ADOPTED: &str = "adopted";
 /// The field of a record that stems from a renewal which an outage excused: the time it was due by.
 pub(super) const LATE: &str = "late";
+/// Beside that: the count of time served at that renewal.
+pub(super) const LATE_COUNT: &str = "late-count";
 /// RFC 5280's 20 bytes, and a sign. A longer one may not fit the name of an entry.
 const MAX_SERIAL: usize = 21;

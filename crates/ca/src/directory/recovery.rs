@@ -12,12 +12,12 @@ use weftls_pki::{Certificate, Error, Reason};
 
 use super::entry::Entry;
 use super::lists::{Lists, spares_key};
-use super::records::{self, ADOPTED, ENROLMENT, LATE};
+use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT};
 use super::revoking::{Choice, Revoking};
 use super::rotation::REPLACED;
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
-use super::{CaDirectory, MAX_OUTAGE, Refusal, bars, pruning};
+use super::{CaDirectory, MAX_OUTAGE, Refusal, Terms, bars, pruning};
 
 #[doc(hidden)]
 impl CaDirectory {
@@ -79,12 +79,14 @@ impl CaDirectory {
 
     /// Learns from the certificate with which a caller has signed. If the CA enrolled it and has no
     /// record of it, then the CA has been restored, and [may adopt it](Self::recover).
-    pub fn witness(&self, holder: &Certificate) -> Result<(), Error> {
+    pub fn witness(&self, holder: &Certificate, terms: &Terms) -> Result<(), Error> {
         let Some(mark) = Mark::of(holder).filter(|mark| mark.origin != Origin::File) else {
             return Ok(());
         };
         let (session, now) = (self.begin(Lock::None)?, self.now().as_secs());
-        if records::is_taken(&*session, holder)? || !self.may_have_lost(&*session, holder, now)? {
+        if records::is_taken(&*session, holder)?
+            || !self.may_have_lost(&*session, holder, terms, now)?
+        {
             return Ok(());
         }
         drop(session);
@@ -143,6 +145,7 @@ impl CaDirectory {
         &self,
         session: &dyn Session,
         holder: &Certificate,
+        terms: &Terms,
         now: u64,
     ) -> Result<bool, Error> {
         let (uptime, grace) = (
@@ -153,8 +156,11 @@ impl CaDirectory {
             || uptime.excuses(holder, uptime.count_at(issued_at(holder)), grace, now);
         let lists = self.standing(session)?;
         let own = Some(&lists.issuers[0]).filter(|own| !own.has(REPLACED));
-        let mut issuers = own.into_iter().chain(lists.predecessor());
+        let mut issuers = own
+            .into_iter()
+            .chain(lists.recent_predecessor(&uptime, terms));
         Ok(may_renew
+            && uptime.pruned < Some(holder.not_after().as_secs())
             && !holder.is_ca()
             && issuers.any(|issuer| online::is_signed_by(holder, issuer.certificate())))
     }
@@ -171,7 +177,10 @@ impl CaDirectory {
             return Ok(());
         }
         let choose = |record: &Entry| {
-            let is_unearned = served.as_ref()?.contains(&record.get(LATE)?);
+            // The gap that a corrected clock leaves may lie over an earlier outage, which was real.
+            let (times, count) = served.as_ref()?;
+            let is_unearned =
+                times.contains(&record.get(LATE)?) && *count <= record.get(LATE_COUNT)?;
             is_unearned.then_some(Choice::BySerial)
         };
         let mut revoking = Revoking::begin(self, &choose, served.is_some())?;

@@ -298,6 +298,14 @@ impl Lists {
             replaced.max_by_key(|issuer| (issuer.get::<u64>(REPLACED), !issuer.has(NOTICE)))?;
         Some(last).filter(|last| last.has(NOTICE) && !last.has(RETIRED))
     }
+
+    /// That issuer, for as long as what it issued during the notice may be in use. After that, or
+    /// if the notice is off because it has been revoked, only a thief has news from it.
+    pub(super) fn recent_predecessor(&self, uptime: &Uptime, terms: &Terms) -> Option<&Entry> {
+        let old = self.predecessor().filter(|_| terms.notice)?;
+        let in_use = terms.lifetime.saturating_add(terms.grace);
+        (uptime.since(old.get(NOTICE_FROM)?) <= in_use.saturating_add(MAX_NOTICE)).then_some(old)
+    }
 }
 
 /// When the last certificate of a replaced key expires, unless all have.

@@ -30,6 +30,8 @@ pub(super) struct Uptime {
     pub(super) restored: Option<u64>,
     /// The count below which certificates are adopted.
     pub(super) adopts_until: Option<u64>,
+    /// The latest expiry of an enrolled certificate that has been pruned, and so was not lost.
+    pub(super) pruned: Option<u64>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -74,6 +76,7 @@ impl Uptime {
                 .and_then(Gap::parse),
             restored: entry.get("restored"),
             adopts_until: entry.get("adopts-until"),
+            pruned: entry.get("pruned"),
         })
     }
 
@@ -96,6 +99,7 @@ impl Uptime {
         entry.set("setback", self.setback.as_ref().map(Gap::to_text));
         entry.set("restored", self.restored);
         entry.set("adopts-until", self.adopts_until);
+        entry.set("pruned", self.pruned);
         entry.put(TOP, UPTIME)
     }
 
@@ -120,6 +124,23 @@ impl Uptime {
     /// Such a gap may be a clock that is far ahead, whose correction would make it longer.
     pub(super) fn has_long_gap_since(&self, count: u64) -> bool {
         (self.gaps.iter()).any(|gap| count <= gap.counts.start && gap.length() >= FAR_OUT)
+    }
+
+    /// Whether the service has run for so long since the count `issued` that the last chance of
+    /// `certificate` has passed, whatever the clock says.
+    pub(super) fn has_outlasted(
+        &self,
+        certificate: &Certificate,
+        issued: u64,
+        grace: Duration,
+        now: u64,
+    ) -> bool {
+        // The backdating is longer than the count lags by.
+        let start = certificate.not_before().as_secs();
+        let span = deadline(certificate, grace).saturating_sub(start);
+        // A host whose clock went back too renews that much later, unless it is now before the start.
+        let slack = if now < start { 0 } else { span / 2 };
+        self.since(issued).as_secs() > span.saturating_add(slack)
     }
 
     /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
@@ -154,11 +175,12 @@ impl Uptime {
     }
 
     /// Takes in proof that the CA served at `time`, after the backup that it was restored from.
-    /// Returns the times that had been taken for an outage and were none.
-    pub(super) fn served_at(&mut self, time: u64) -> Option<Range<u64>> {
+    /// Returns the times that had been taken for an outage and were none, and since which count.
+    pub(super) fn served_at(&mut self, time: u64) -> Option<(Range<u64>, u64)> {
         let gap =
             (self.gaps.iter_mut()).find(|gap| gap.times.start < time && time <= gap.times.end)?;
-        Some(std::mem::replace(&mut gap.times.start, time)..time)
+        let start = std::mem::replace(&mut gap.times.start, time);
+        Some((start..time, gap.counts.start))
     }
 
     fn advance(&mut self, now: u64, count: u64) {

@@ -85,18 +85,18 @@ impl Desk {
 
     /// Shows the CA the caller's certificate, from which it may learn that it has been restored.
     pub(super) fn witness(&self, caller: &Caller) {
-        let (Some(holder), ca) = (caller.certificate.clone(), self.views.current().ca.clone())
-        else {
+        let Some(holder) = caller.certificate.clone() else {
             return;
         };
-        let workers = self.workers.clone();
+        let (view, workers) = (self.views.current(), self.workers.clone());
+        let terms = self.terms(&view);
         // The lists must be served even while the store hangs, so nobody waits for this.
         if self.views.fault().is_none()
             && let Ok(worker) = workers.try_acquire_owned()
         {
             tokio::task::spawn_blocking(move || {
                 let _worker = worker;
-                if let Err(error) = ca.witness(&holder) {
+                if let Err(error) = view.ca.witness(&holder, &terms) {
                     warn!(
                         error = error.to_string(),
                         "cannot look up a caller's certificate"
@@ -169,6 +169,13 @@ impl Desk {
         }
         outcome
     }
+
+    fn terms(&self, view: &View) -> Terms {
+        Terms {
+            notice: self.terms.notice && !view.revokes_predecessor(),
+            ..self.terms
+        }
+    }
 }
 
 struct Attempt {
@@ -197,8 +204,7 @@ impl Attempt {
             return Err(Denial::unavailable("this replica's key has been retired"));
         }
         let has_quota = |account: &str| self.desk.quotas.charge(account.to_owned());
-        let mut terms = self.desk.terms;
-        terms.notice &= !view.revokes_predecessor();
+        let terms = self.desk.terms(view);
         let enrolled = view.ca.enrol(&applicant, &request, &terms, has_quota);
         enrolled.map_err(|refusal| match refusal {
             Refusal::Malformed(cause) => Denial::new(StatusCode::BAD_REQUEST, cause),

@@ -1,7 +1,7 @@
 //! A CA that has been restored from a backup.
 
-use weftls_ca::directory::{Bar, Selection};
-use weftls_pki::online::RevocationList;
+use weftls_ca::directory::{Applicant, Bar, Selection, Terms};
+use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Certificate, Reason};
 
 use super::site::*;
@@ -161,6 +161,133 @@ fn a_certificate_of_a_key_that_was_replaced_at_once_is_not_adopted() {
     refused(site.renew(&lost), &["not enrolled"]);
 }
 
+/// To the CA, a certificate that it has lost looks like one that a thief of its key has forged.
+#[test]
+fn a_key_that_was_replaced_with_notice_counts_for_one_lifetime_unless_it_is_revoked() {
+    let site = Site::new();
+    site.serve(0);
+    let next = site.path("next");
+    site.ca().intermediate(&quick("next"), &next).unwrap();
+    site.ca().rotate(&next, Duration::MAX).unwrap();
+    let backup = site.backup();
+    site.step_clock(DAY);
+    let [early, late] = join(&site, ["early", "late"]);
+    site.step_clock(-DAY);
+    site.restore(&backup);
+    site.ca().recover(WEEK).unwrap();
+    site.serve(24);
+
+    let mut once_revoked = Terms::default();
+    once_revoked.notice = false;
+    let request = online::nameless_request(&key()).unwrap();
+    let applicant = Applicant::Holder(early.clone());
+    let enrolled = (site.ca()).enrol(&applicant, &request, &once_revoked, |_| true);
+    refused(enrolled, &["not enrolled"]);
+    site.renew(&early).unwrap();
+    site.serve(1);
+    refused(site.renew(&late), &["not enrolled"]);
+}
+
+#[test]
+fn a_clock_that_is_behind_revives_no_key_whether_or_not_it_was_pruned() {
+    for (hours, cause) in [(25, "too long ago"), (49, "not enrolled")] {
+        let site = Site::new();
+        site.ca().recover(WEEK).unwrap();
+        site.serve(0);
+        let [discarded] = join(&site, ["discarded"]);
+        site.serve(hours);
+        site.ca().prune_enrolled().unwrap();
+        for step in [-3 * DAY, 3 * DAY] {
+            site.step_clock(step);
+            site.serve(0);
+            refused(site.renew(&discarded), &[cause]);
+        }
+    }
+}
+
+#[test]
+fn hosts_whose_clocks_went_back_with_the_cas_have_time_to_renew() {
+    let site = Site::new();
+    site.serve(0);
+    let [host] = join(&site, ["host"]);
+    site.serve(17);
+    site.step_clock(-17 * HOUR);
+    site.serve(18);
+    site.renew(&host).unwrap();
+    site.serve(2);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn a_certificate_that_is_revoked_or_has_expired_gets_no_record() {
+    let site = Site::new();
+    site.serve(0);
+    let backup = site.backup();
+    let [revoked, expired, good] = join(&site, ["revoked", "expired", "good"]);
+    site.restore(&backup);
+    site.ca().recover(WEEK).unwrap();
+    revoke_name(&site, "revoked");
+    let records_after = |holder| {
+        site.ca().witness(holder, &Terms::default()).unwrap();
+        site.ca().records().unwrap().count()
+    };
+    assert_eq!([&revoked, &good].map(records_after), [0, 1]);
+    site.serve(25);
+    assert_eq!(records_after(&expired), 1);
+}
+
+#[test]
+fn a_replica_that_missed_a_rotation_believes_its_own_key_no_more() {
+    let site = Site::new();
+    let (stale, next) = (site.ca(), site.path("next"));
+    stale.intermediate(&quick("next"), &next).unwrap();
+    let ([host], backup) = (join(&site, ["host"]), site.backup());
+    let [forged] = join(&site, ["forged"]);
+    revoke_name(&site, "host");
+    let forged_list = site.list();
+    site.restore(&backup);
+    site.ca().rotate(&next, Duration::ZERO).unwrap();
+    site.ca().recover(WEEK).unwrap();
+
+    refused(stale.merge_list(&host, &forged_list), &["present key"]);
+    stale.witness(&forged, &Terms::default()).unwrap();
+    refused(site.renew(&forged), &["not enrolled"]);
+}
+
+#[test]
+fn a_certificate_whose_name_is_revoked_and_lifted_while_it_is_signed_is_withheld() {
+    let site = Site::new();
+    site.join_as_pod();
+    let meanwhile = |_: &str| {
+        revoke_name(&site, "web");
+        site.ca().lift(&named("web")).is_ok()
+    };
+    let request = online::nameless_request(&key()).unwrap();
+    let applicant = Applicant::vouched(Request::new("web"));
+    let enrolled = (site.ca()).enrol(&applicant, &request, &Terms::default(), meanwhile);
+    refused(enrolled, &["revoked meanwhile"]);
+}
+
+#[test]
+fn a_lost_certificate_undoes_no_renewal_that_an_earlier_outage_excused() {
+    let site = Site::new();
+    site.serve(0);
+    let [host] = join(&site, ["host"]);
+    site.outage(DAY + HOUR);
+    site.serve(0);
+    let host = site.renew(&host).unwrap();
+    site.serve(1);
+    let backup = site.backup();
+    let [lost] = join(&site, ["lost"]);
+    site.restore(&backup);
+    for step in [-3 * DAY, 3 * DAY + HOUR] {
+        site.step_clock(step);
+        site.serve(0);
+    }
+    site.ca().witness(&lost, &Terms::default()).unwrap();
+    site.judge(&host).unwrap();
+}
+
 #[test]
 fn a_revoked_name_or_enrolment_shuts_out_certificates_that_are_not_on_record() {
     let site = Site::new();
@@ -179,7 +306,7 @@ fn a_revoked_name_or_enrolment_shuts_out_certificates_that_are_not_on_record() {
         site.ca().revoke_selected(&unknown, Reason::Unspecified),
         &["ca recover"],
     );
-    site.ca().witness(&innocent).unwrap();
+    site.ca().witness(&innocent, &Terms::default()).unwrap();
     revoke_name(&site, "newcomer");
     refused(site.judge(&newcomer), &["revoked with its name"]);
     site.judge(&innocent).unwrap();

@@ -39,6 +39,16 @@ fn a_clock_that_is_ahead_deletes_nothing() {
 }
 
 #[test]
+fn a_clock_that_gets_ahead_by_small_steps_deletes_nothing() {
+    let (site, _) = serving();
+    for _ in 0..6 {
+        site.step_clock(10 * HOUR);
+        site.serve(1);
+    }
+    assert_eq!(site.ca().prune_enrolled().unwrap().records, 0);
+}
+
+#[test]
 fn records_and_tokens_go_once_their_time_has_been_served() {
     let (site, _) = serving();
     site.serve(47);
