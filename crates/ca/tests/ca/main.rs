@@ -4,6 +4,8 @@ mod crashes;
 mod directory;
 mod enrolment;
 mod fixtures;
+#[cfg(feature = "server")]
+mod model;
 mod records;
 mod recovery;
 mod requests;
