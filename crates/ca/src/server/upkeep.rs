@@ -23,6 +23,8 @@ pub(super) struct Upkeep {
     lifetime: Duration,
     grace: Duration,
     own: Mutex<Own>,
+    /// The start and the first refresh may both come to record it.
+    recording: Mutex<()>,
     heartbeat_interval: Duration,
     /// The last heartbeat, unless it failed: when it ended, and how long the CA had served by then.
     heartbeat: Mutex<Option<(Instant, Duration)>>,
@@ -46,6 +48,7 @@ impl Upkeep {
         let lifetime = terms.lifetime.clamp(Duration::from_secs(30), 24 * HOUR);
         Ok(Self {
             own: Mutex::new(Own::new(&views.current(), &names, lifetime)?),
+            recording: Mutex::default(),
             views,
             names,
             lifetime,
@@ -114,6 +117,7 @@ impl Upkeep {
 
     /// Tells the store of the service's certificate and its grace, and returns whether it knows.
     fn put_on_record(&self, view: &View) -> bool {
+        let _turn = lock(&self.recording);
         let leaf = match &*lock(&self.own) {
             own if own.is_on_record => return true,
             own => own.identity.leaf().clone(),
