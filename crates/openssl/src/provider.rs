@@ -4,11 +4,17 @@ use std::ffi::CString;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use weftls_kex::Group;
+
 use crate::level::{LEVELS, Level};
 use crate::settings::Settings;
-use crate::share::hqc_groups;
 use crate::sys::crypto::LibraryContext;
 use crate::sys::stock::{DefaultProvider, Kem, KeyType, Scheme};
+
+/// The groups that OpenSSL lacks.
+pub(crate) fn hqc_groups() -> impl Iterator<Item = Group> {
+    (Group::ALL.iter().copied()).filter(|group| !Group::STANDARD.contains(group))
+}
 
 pub(crate) struct Provider {
     pub(crate) settings: Settings,

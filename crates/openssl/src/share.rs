@@ -4,16 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use weftls_kex::{Group, Offer};
 
-use crate::provider::Provider;
+use crate::provider::{Provider, hqc_groups};
 use crate::sys::abi::{Output, Selection};
 use crate::sys::params::{Param, Params, Questions, Receiver};
 use crate::sys::stack::with_room;
 use crate::sys::stock::StockKey;
-
-/// The groups that OpenSSL lacks.
-pub(crate) fn hqc_groups() -> impl Iterator<Item = Group> {
-    (Group::ALL.iter().copied()).filter(|group| !Group::STANDARD.contains(group))
-}
 
 #[derive(Clone)]
 pub(crate) enum ShareKey {

@@ -7,7 +7,7 @@ use rustls_pki_types::UnixTime;
 use crate::crl::{self, Ledger, Reason, Revocation};
 use crate::file::{self, Access, Existing, Staged};
 use crate::identity::{chain_of, check_room_for_a_leaf};
-use crate::issue::template::{DAY, Template, starting};
+use crate::template::{DAY, Template, starting};
 use crate::x509::CRL_SIGN;
 use crate::{
     Algorithm, Certificate, Error, Identity, Passphrase, PrivateKey, PublicKey, Request, Trust, pem,

@@ -10,6 +10,9 @@ use crate::pem::{self, Kind};
 use crate::x509::{self, AltNames, Cert};
 use crate::{Algorithm, Error, PublicKey, file, spiffe, text};
 
+/// The most certificates that may follow a leaf, which is also webpki's limit on a path.
+pub(crate) const MAX_INTERMEDIATES: usize = 6;
+
 /// An X.509 certificate whose key has a supported algorithm. Clones share it.
 ///
 /// Holding one says nothing about whether to trust it. Apart from [`subject`](Self::subject) and

@@ -4,6 +4,7 @@
 //! passes the whole list to the signature check on every handshake.
 
 mod ledger;
+mod list;
 mod mark;
 
 use std::collections::BTreeMap;
@@ -13,11 +14,11 @@ use rustls_pki_types::UnixTime;
 
 use self::ledger::LEDGER;
 pub use self::ledger::{Barred, Ledger};
+pub use self::list::RevocationList;
 pub use self::mark::{Mark, Origin};
 use crate::algorithm::unsupported_signature;
 use crate::asn1::{self, ENUMERATED, INTEGER, Reader, SEQUENCE, explicit, implicit};
 use crate::name::Name;
-use crate::online::RevocationList;
 use crate::x509::{self, AUTHORITY_KEY_ID, CRL_SIGN, Cert, Extension, Signed};
 use crate::{Algorithm, Error, PublicKey, text};
 
@@ -245,34 +246,6 @@ impl Crl {
         self.scope
             .as_deref()
             .is_none_or(|it| covers(it) == Some(true))
-    }
-}
-
-impl RevocationList {
-    /// Whether it says that it is from the issuer of `certificate`, and has its serial number.
-    pub fn names(&self, certificate: &crate::Certificate) -> bool {
-        let cert = certificate.fields();
-        self.crl.revoked.contains_key(cert.serial) && self.crl.may_be_from_issuer_of(&cert)
-    }
-
-    /// Whether whoever holds this list can drop `other`, which the same key has signed.
-    ///
-    /// A higher number is not enough, since a CA that was restored from a backup has forgotten
-    /// revocations. But between two lists that do not say what has been pruned, it has to be.
-    pub fn supersedes(&self, other: &Self) -> bool {
-        if self.number() < other.number() {
-            return false;
-        }
-        let empty = Ledger::default();
-        let (ours, theirs) = match (&self.crl.ledger, &other.crl.ledger) {
-            (None, None) => return true,
-            (ours, theirs) => (ours.as_ref().unwrap_or(&empty), theirs.as_ref()),
-        };
-        let is_known = |(serial, revocation): (_, &Revocation)| {
-            revocation.time.as_secs() <= ours.pruned_through
-                || self.crl.revoked.contains_key::<Vec<u8>>(serial)
-        };
-        ours.includes(theirs.unwrap_or(&empty)) && other.crl.revoked.iter().all(is_known)
     }
 }
 

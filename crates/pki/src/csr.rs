@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crate::asn1::{self, INTEGER, OID, Reader, SEQUENCE, SET, explicit};
 use crate::file::{self, Access, Existing, Staged};
-use crate::issue::template::Template;
 use crate::name::{COMMON_NAME, Name};
 use crate::pem::{self, Kind};
+use crate::template::Template;
 use crate::x509::{self, AltNames, Extensions, Signed};
 use crate::{Algorithm, Error, PrivateKey, PublicKey, Request, algorithm};
 

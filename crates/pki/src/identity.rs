@@ -5,8 +5,7 @@ use std::sync::Arc;
 use rustls::sign::SigningKey;
 use rustls_pki_types::{CertificateDer, UnixTime};
 
-use crate::certificate::{order, remove_unrelated_cas};
-use crate::trust::MAX_INTERMEDIATES;
+use crate::certificate::{MAX_INTERMEDIATES, order, remove_unrelated_cas};
 use crate::{Algorithm, Certificate, Error, ErrorKind, PrivateKey, PublicKey, file};
 
 /// A certificate chain and the key of its leaf: what an endpoint presents. Clones share it.

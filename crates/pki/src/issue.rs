@@ -4,7 +4,6 @@
 
 mod names;
 mod outside;
-pub(crate) mod template;
 
 use std::time::Duration;
 
@@ -13,11 +12,13 @@ use zeroize::Zeroizing;
 
 pub use self::names::Names;
 pub use self::outside::request_for_authority;
-pub use self::template::{BACKDATING, DAY, Template};
 pub use crate::crl::{Barred, Crl, Ledger, Mark, Origin, REASONS, Revocation};
 pub use crate::csr::Csr;
 use crate::identity::presentable;
-use crate::online::{SERVICE_PURPOSE, has_purpose, link};
+use crate::name::Name;
+use crate::online::{has_purpose, link};
+pub use crate::template::{BACKDATING, DAY, Template};
+use crate::x509::SERVICE_PURPOSE;
 use crate::{
     Algorithm, Authority, Certificate, Error, ErrorKind, Identity, Passphrase, PrivateKey,
     PublicKey, Request, Usage, pem,
@@ -93,6 +94,16 @@ impl Authority {
         let template = Names::of_request(names)?.for_service().template(lifetime);
         let chain = self.certify_leaf(template, key.public_key(), now)?;
         Identity::assemble(chain, key.signing_key(), Some(key))
+    }
+}
+
+impl Template {
+    /// Gives a leaf `mark`, which then postdates every revocation of its names in `ledger`.
+    pub fn add_mark(&mut self, mut mark: Mark, ledger: &Ledger) {
+        let uris = Names::of_template(self).uris();
+        let revocations = ledger.revocations_of(Name(&self.subject), &uris, &mark);
+        mark.postdates.extend(revocations);
+        self.extensions = mark.added_to(&self.extensions);
     }
 }
 

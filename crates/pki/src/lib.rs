@@ -47,6 +47,7 @@ pub mod online;
 mod pem;
 mod request;
 mod spiffe;
+mod template;
 mod text;
 mod trust;
 mod x509;

@@ -5,9 +5,9 @@ pub(crate) mod link;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-pub use bundle::{Bundle, RevocationList};
-
+pub use self::bundle::Bundle;
 use crate::asn1::{self, OID, Reader};
+pub use crate::crl::RevocationList;
 use crate::{Certificate, Error, PrivateKey, csr};
 
 /// The SHA-256 of `bytes`.
@@ -43,6 +43,3 @@ pub(crate) fn has_purpose(certificate: &Certificate, purpose: &[u8]) -> bool {
     let mut purposes = Reader(certificate.fields().extensions.purposes.unwrap_or_default());
     std::iter::from_fn(|| purposes.contents(OID)).any(|id| id == purpose)
 }
-
-/// id-kp-cmcRA (RFC 6402), which only the service's own certificate gets.
-pub(crate) const SERVICE_PURPOSE: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 28];

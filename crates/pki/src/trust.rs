@@ -26,7 +26,7 @@ use revocation::Lists;
 use rules::Rules;
 pub use rules::VerifiedChain;
 
-use crate::certificate::Vouched;
+use crate::certificate::{MAX_INTERMEDIATES, Vouched};
 use crate::crl::Crl;
 use crate::pem::{self, Block, Kind};
 use crate::x509::{self, AltNames, Cert};
@@ -382,6 +382,3 @@ fn distinct_subjects<'a>(bundles: impl Iterator<Item = &'a Bundle>) -> Arc<[Dist
     let distinct = subjects.filter(|subject| seen.insert(*subject));
     distinct.map(|subject| subject.to_vec().into()).collect()
 }
-
-/// The most certificates that may follow a leaf, which is also webpki's limit on a path.
-pub(crate) const MAX_INTERMEDIATES: usize = 6;

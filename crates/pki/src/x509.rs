@@ -294,6 +294,8 @@ pub(crate) const NO_LOOMA: &[u8] = &[
 
 pub(crate) const SERVER_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 1];
 pub(crate) const CLIENT_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 2];
+/// id-kp-cmcRA (RFC 6402), which only the service's own certificate gets.
+pub(crate) const SERVICE_PURPOSE: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 28];
 
 pub(crate) const DIGITAL_SIGNATURE: u8 = 0x80;
 pub(crate) const KEY_CERT_SIGN: u8 = 0x04;

@@ -10,7 +10,7 @@ use crate::address::Address;
 use crate::limits::Limits;
 use crate::reload::{CredentialFiles, LoadError, Reloader};
 use crate::server::Backend;
-use crate::shared::Kind;
+use crate::shared::{Kind, Protocol};
 use crate::upstream::Upstream;
 
 /// What a [`Supervisor`](crate::Supervisor) runs.
@@ -216,15 +216,6 @@ impl Route {
             None => "the route".into(),
         }
     }
-}
-
-/// What a [`Route`] chooses a target for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    /// Each connection, whose bytes it passes on as they are.
-    Tcp,
-    /// Each HTTP request. It sets ALPN by itself, and does not go with QUIC or a PROXY header.
-    Http,
 }
 
 /// What a [`Route`] does with a connection, and the targets over which it spreads them.

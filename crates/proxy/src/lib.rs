@@ -12,7 +12,7 @@
 
 pub use crate::access::{InvalidPattern, Rule, UriPattern};
 pub use crate::address::{Address, InvalidAddress};
-pub use crate::config::{Config, MAX_ROUTES, Policy, Protocol, Role, Route, Signing};
+pub use crate::config::{Config, MAX_ROUTES, Policy, Role, Route, Signing};
 pub use crate::handshake::ConnectError;
 pub use crate::limits::Limits;
 pub use crate::listener::{BindError, Listener};
@@ -20,6 +20,7 @@ pub use crate::probe::Probe;
 pub use crate::reload::{CredentialFiles, Feed, LoadError, Reloader};
 pub use crate::server::Backend;
 pub use crate::service::Service;
+pub use crate::shared::Protocol;
 pub use crate::socket::Socket;
 pub use crate::status::Status;
 pub use crate::supervisor::{RunError, Supervisor};

@@ -10,10 +10,10 @@ use tracing::Instrument;
 use crate::accept::Incoming;
 use crate::balance::Report;
 use crate::client::Servers;
-use crate::config::{Protocol, Role};
+use crate::config::Role;
 use crate::http::{self, Router};
 use crate::server::Backends;
-use crate::shared::Shared;
+use crate::shared::{Protocol, Shared};
 
 #[derive(Clone)]
 pub(crate) struct Serving {

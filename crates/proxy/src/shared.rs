@@ -13,7 +13,6 @@ use weftls::rustls::pki_types::CertificateDer;
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::address::Address;
-use crate::config::Protocol;
 use crate::handshake::{self, Session};
 use crate::leg::Leg;
 use crate::limits::Limits;
@@ -44,6 +43,15 @@ impl Settings {
             budget: None,
         }
     }
+}
+
+/// What a [`Route`](crate::Route) chooses a target for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// Each connection, whose bytes it passes on as they are.
+    Tcp,
+    /// Each HTTP request. It sets ALPN by itself, and does not go with QUIC or a PROXY header.
+    Http,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,6 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use rustls::SignatureScheme;
 
-use crate::facts::note;
-
 /// A key share's hold on its connection's list.
 pub(crate) struct FirstHello(Arc<List>);
 
@@ -35,7 +33,6 @@ impl FirstHello {
     }
 
     pub(crate) fn keep(schemes: &[SignatureScheme]) {
-        note(|facts| facts.own_schemes = Some(schemes.to_vec()));
         if let Some(list) = WRITING.with_borrow(Weak::upgrade) {
             list.get_or_init(|| schemes.to_vec());
         }
@@ -43,8 +40,7 @@ impl FirstHello {
 
     /// What this thread's connection has listed before, if that is known.
     pub(crate) fn schemes() -> Option<Vec<SignatureScheme>> {
-        let watched = note(|facts| facts.own_schemes.clone()).flatten();
-        watched.or_else(|| WRITING.with_borrow(Weak::upgrade)?.get().cloned())
+        WRITING.with_borrow(Weak::upgrade)?.get().cloned()
     }
 }
 

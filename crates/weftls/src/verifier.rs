@@ -182,14 +182,16 @@ impl ServerCertVerifier for Verifier<ClientSessions> {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         let draft = Draft::take();
+        let watched = || note(|facts| facts.own_schemes.clone()).flatten();
         if draft.is_none()
-            && let Some(first) = FirstHello::schemes()
+            && let Some(first) = watched().or_else(FirstHello::schemes)
         {
             return first;
         }
         let shared = &self.shared;
         let mut list = self.offered_schemes(|| shared.peer_clocks.for_hello(&shared.instance));
         list.extend(self.token(draft).into_iter().flat_map(Token::schemes));
+        note(|facts| facts.own_schemes = Some(list.clone()));
         FirstHello::keep(&list);
         list
     }

@@ -21,8 +21,7 @@ use super::mark::Mark;
 use crate::Certificate;
 use crate::asn1::{self, INTEGER, OCTET_STRING, Reader, SEQUENCE, UTF8_STRING, implicit};
 use crate::name::{COMMON_NAME, Name};
-use crate::online::SERVICE_PURPOSE;
-use crate::x509::{AltNames, Cert};
+use crate::x509::{AltNames, Cert, SERVICE_PURPOSE};
 
 /// The enrolments and names that a CA has revoked or barred.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

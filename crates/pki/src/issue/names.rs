@@ -7,7 +7,6 @@ use super::Template;
 use crate::asn1::{self, OID, Reader};
 use crate::csr::Csr;
 use crate::name::{COMMON_NAME, Name, ORGANIZATIONAL_UNIT};
-use crate::online::SERVICE_PURPOSE;
 use crate::request::Validity;
 use crate::x509::{self, AltNames, Extension, Extensions};
 use crate::{Certificate, Error, Request, text};
@@ -35,7 +34,8 @@ impl Names {
 
     /// With the purposes of the service's own certificate, which is a server's only.
     pub(super) fn for_service(mut self) -> Self {
-        let purposes = [x509::SERVER_AUTH, SERVICE_PURPOSE].map(|id| asn1::encode(OID, &[id]));
+        let purposes =
+            [x509::SERVER_AUTH, x509::SERVICE_PURPOSE].map(|id| asn1::encode(OID, &[id]));
         let purposes = asn1::sequence(&[&purposes.concat()]);
         let (mut list, mut extensions) = (Reader(&self.extensions), Vec::new());
         while let Some(it) = Extension::read(&mut list) {

@@ -1,16 +1,11 @@
 //! Certificates and revocation lists as EST carries them: CMS SignedData with no signer
 //! (RFC 5272, section 4.1).
 
-use std::fmt;
-use std::sync::Arc;
-
-use rustls_pki_types::UnixTime;
-
 use super::is_signed_by;
 use crate::asn1::{self, INTEGER, OID, Reader, SEQUENCE, SET, explicit};
-use crate::crl::Crl;
-use crate::trust::MAX_INTERMEDIATES;
-use crate::{Certificate, Error, ErrorKind, pem};
+use crate::certificate::MAX_INTERMEDIATES;
+use crate::crl::RevocationList;
+use crate::{Certificate, Error, ErrorKind};
 
 /// A set of certificates and revocation lists. Nothing in it has been verified.
 #[derive(Clone, Debug, Default)]
@@ -123,83 +118,6 @@ impl Bundle {
     pub(super) fn authorities(&self) -> impl Iterator<Item = &Certificate> {
         (self.certificates.iter())
             .filter(|cert| cert.fields().may_issue() && !super::link::is_link(cert))
-    }
-}
-
-/// A parsed revocation list. Clones share it.
-#[derive(Clone)]
-pub struct RevocationList {
-    der: Arc<[u8]>,
-    pub(crate) crl: Arc<Crl>,
-}
-
-impl RevocationList {
-    /// Parses one list.
-    pub fn from_der(der: &[u8]) -> Result<Self, Error> {
-        Ok(Self {
-            crl: Arc::new(Crl::from_der(der)?),
-            der: der.into(),
-        })
-    }
-
-    /// Parses the contents of a file of lists, PEM or DER. Errors start with `name`.
-    pub fn all_in(name: &str, bytes: &[u8]) -> Result<Vec<Self>, Error> {
-        let lists = Self::with_places(name, bytes)?;
-        Ok(lists.into_iter().map(|(_, list)| list).collect())
-    }
-
-    /// Like [`all_in`](Self::all_in), each with the file and the line that it starts on.
-    pub fn with_places(name: &str, bytes: &[u8]) -> Result<Vec<(String, Self)>, Error> {
-        let parse = |block: &pem::Block| match Self::from_der(&block.der) {
-            Ok(list) => Ok((block.place(name), list)),
-            Err(error) => Err(error.at(block.place(name))),
-        };
-        pem::parse(name, bytes)?.iter().map(parse).collect()
-    }
-
-    /// What it says.
-    pub fn contents(&self) -> &Crl {
-        &self.crl
-    }
-
-    /// Its issuer, as text that is safe to print.
-    pub fn issuer(&self) -> String {
-        self.crl.issuer().to_string()
-    }
-
-    /// The list as PEM.
-    pub fn to_pem(&self) -> String {
-        pem::encode("X509 CRL", &self.der)
-    }
-
-    /// What orders the lists of one issuer: the list's number, then its date in seconds.
-    pub fn number(&self) -> (Option<u64>, u64) {
-        (self.crl.number, self.crl.this_update.as_secs())
-    }
-
-    /// When it is due to be replaced, if it says.
-    pub fn next_update(&self) -> Option<UnixTime> {
-        self.crl.next_update
-    }
-
-    /// Whether `issuer`'s key signed it.
-    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
-        self.crl.is_signed_by(&issuer.fields())
-    }
-}
-
-impl PartialEq for RevocationList {
-    fn eq(&self, other: &Self) -> bool {
-        self.der == other.der
-    }
-}
-
-impl fmt::Debug for RevocationList {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RevocationList")
-            .field("issuer", &self.crl.issuer().to_string())
-            .field("number", &self.crl.number)
-            .finish_non_exhaustive()
     }
 }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use super::{Bundle, SERVICE_PURPOSE, has_purpose, is_signed_by, key_hash};
+use super::{Bundle, has_purpose, is_signed_by, key_hash};
 use crate::asn1::{self, OID};
-use crate::issue::template::Template;
 use crate::request::Validity;
+use crate::template::Template;
 use crate::x509::{self, AltNames, extension};
 use crate::{Authority, Certificate, Error};
 
@@ -46,7 +46,7 @@ impl Bundle {
         pin: Option<&[u8; 32]>,
     ) -> Result<(), Error> {
         let label = leaf.fields().label();
-        if !has_purpose(leaf, SERVICE_PURPOSE) {
+        if !has_purpose(leaf, x509::SERVICE_PURPOSE) {
             let cause = format!("{label} is not a CA's service: it lacks the purpose id-kp-cmcRA");
             return Err(Error::invalid(cause));
         }

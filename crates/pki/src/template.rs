@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 
-use super::{Ledger, Mark, Names};
 use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, explicit};
 use crate::name::Name;
 use crate::request::Validity;
@@ -122,14 +121,6 @@ impl Template {
                 span
             },
         }
-    }
-
-    /// Gives a leaf `mark`, which then postdates every revocation of its names in `ledger`.
-    pub fn add_mark(&mut self, mut mark: Mark, ledger: &Ledger) {
-        let uris = Names::of_template(self).uris();
-        let revocations = ledger.revocations_of(Name(&self.subject), &uris, &mark);
-        mark.postdates.extend(revocations);
-        self.extensions = mark.added_to(&self.extensions);
     }
 
     /// `issuers` is the signer's chain, and empty for a root.
