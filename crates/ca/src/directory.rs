@@ -90,7 +90,6 @@ impl CaDirectory {
     }
 
     /// Like [`create`](Self::create). The key is encrypted if `options` has a passphrase.
-    #[doc(hidden)]
     pub fn create_with(path: &Path, request: &Request, options: Options) -> Result<Self, Error> {
         check_vacant(path)?;
         let options = Options {
@@ -109,7 +108,6 @@ impl CaDirectory {
     }
 
     /// Like [`open`](Self::open). A store that is new to a CA with no records becomes its own.
-    #[doc(hidden)]
     pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
         let mut ca = Self::load(path.as_ref(), options)?;
         if ca.options.store.is_some() {
@@ -119,7 +117,6 @@ impl CaDirectory {
     }
 
     /// Opens it again if `ca.crt` has changed, as it does in a renewal or a rotation.
-    #[doc(hidden)]
     pub fn reopen(&self) -> Result<Option<Self>, Error> {
         if !self.is_outdated()? {
             return Ok(None);
@@ -130,7 +127,6 @@ impl CaDirectory {
     }
 
     /// Says why access rules will not see some name of a `leaf` that this CA has just issued.
-    #[doc(hidden)]
     pub fn caveat(&self, leaf: &Certificate) -> Option<String> {
         let above = Vec::from_iter(self.chain().iter().map(|it| it.der().clone()));
         let (trust, now) = (self.authority.trust(), self.now());
@@ -144,19 +140,16 @@ impl CaDirectory {
     }
 
     /// That certificate, and those above it.
-    #[doc(hidden)]
     pub fn chain(&self) -> &[Certificate] {
         self.authority.chain()
     }
 
     /// The last of those.
-    #[doc(hidden)]
     pub fn root(&self) -> &Certificate {
         self.authority.root()
     }
 
     /// The time by its [clock](Options::clock).
-    #[doc(hidden)]
     pub fn now(&self) -> UnixTime {
         self.options.clock.now()
     }

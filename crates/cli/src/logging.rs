@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
@@ -14,6 +14,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use weftls_os::sync::{lock, unpoisoned};
 use weftls_pki::{escape, escape_json};
 
 use crate::console::PATIENCE;
@@ -112,7 +113,7 @@ impl<S: Subscriber> Layer<S> for Throttle {
             Level::TRACE => return true,
             _ => LINES_PER_SECOND,
         };
-        let mut windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut windows = lock(&self.0);
         let window = windows.entry(event.metadata().callsite()).or_default();
         let allowed = window.take(Instant::now(), budget);
         if !allowed {
@@ -228,7 +229,7 @@ impl Queue {
         let mut last_report = Instant::now();
         loop {
             let state = self.changed.wait_while(self.state(), |s| s.is_idle());
-            let mut state = state.unwrap_or_else(PoisonError::into_inner);
+            let mut state = unpoisoned(state);
             let lines = mem::take(&mut state.lines);
             state.writing = true;
             drop(state);
@@ -247,7 +248,7 @@ impl Queue {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

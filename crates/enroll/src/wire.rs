@@ -19,7 +19,7 @@ pub const ENROLL: &str = "/.well-known/est/simpleenroll";
 /// Takes a request under the current certificate.
 pub const REENROLL: &str = "/.well-known/est/simplereenroll";
 /// The media type of a request.
-pub const PKCS10: &str = "application/pkcs10";
+pub(crate) const PKCS10: &str = "application/pkcs10";
 /// The media type of revocation lists.
 pub const CRLS_ONLY: &str = "application/pkcs7-mime; smime-type=crls-only";
 /// The header in which a host says how long it will wait for a change (RFC 7240).

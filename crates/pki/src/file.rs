@@ -15,7 +15,6 @@ use zeroize::Zeroizing;
 use crate::{Error, ErrorKind};
 
 /// Reads a whole file of at most 16 MiB. The contents are wiped when dropped.
-#[doc(hidden)]
 pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
     let path = path.as_ref();
     let failed = |cause| Error::io("read", path, cause);
@@ -32,13 +31,11 @@ pub fn read(path: impl AsRef<Path>) -> Result<Zeroizing<Vec<u8>>, Error> {
 
 /// The text of a file, which is UTF-8 unless a byte-order mark says otherwise. It is wiped when
 /// dropped.
-#[doc(hidden)]
 pub fn to_text(bytes: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }
 
 /// Writes a new file. Fails if `path` exists.
-#[doc(hidden)]
 pub fn create(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -50,7 +47,6 @@ pub fn create(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), 
 }
 
 /// Writes a new file that only its owner can read. Fails if `path` exists.
-#[doc(hidden)]
 pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -64,7 +60,6 @@ pub fn create_secret(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Resu
 /// Writes a file that may exist. If it does, its mode and owner stay, and so does a link to it.
 ///
 /// Fails on a symbolic link that belongs neither to this user nor to the owner of its target.
-#[doc(hidden)]
 pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Staged::new(
         path.as_ref(),
@@ -77,7 +72,6 @@ pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(),
 
 /// Who may read a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Access {
     Public,
     Secret,
@@ -95,7 +89,6 @@ pub enum Existing {
 /// Contents that are on the disk but not yet under their name. Staging a set of files before
 /// committing any keeps a full disk from leaving part of the set.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Staged {
     temporary: TempPath,
     path: PathBuf,
@@ -215,7 +208,6 @@ fn write_beside(path: &Path, contents: &[u8], access: Access) -> io::Result<Name
 }
 
 /// Names a set of files, in order, while no other process names any in their directories.
-#[doc(hidden)]
 pub fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
     check_distinct(&files)?;
     let _held = lock_directories(&files);
@@ -224,7 +216,6 @@ pub fn commit_all(files: Vec<Staged>) -> Result<(), Error> {
 
 /// Waits for the directories that `files` go to. Where those cannot be locked, each file is still
 /// atomic.
-#[doc(hidden)]
 pub fn lock_directories(files: &[Staged]) -> Vec<File> {
     // Each once and in one order, so that no two callers wait for each other.
     let directories: std::collections::BTreeSet<PathBuf> = (files.iter())
@@ -236,7 +227,6 @@ pub fn lock_directories(files: &[Staged]) -> Vec<File> {
 }
 
 /// Links can lead two names to one file, where the second write would undo the first.
-#[doc(hidden)]
 pub fn check_distinct(files: &[Staged]) -> Result<(), Error> {
     let mut seen = Vec::new();
     for file in files {
@@ -251,13 +241,11 @@ pub fn check_distinct(files: &[Staged]) -> Result<(), Error> {
 }
 
 /// Makes it, and those above it.
-#[doc(hidden)]
 pub fn create_directory(path: &Path) -> Result<(), Error> {
     fs::create_dir_all(path).map_err(|cause| Error::io("create", path, cause))
 }
 
 /// Fails if anything has that name.
-#[doc(hidden)]
 pub fn check_absent(path: &Path) -> Result<(), Error> {
     match path.symlink_metadata() {
         Ok(_) => Err(exists(path)),
@@ -266,7 +254,6 @@ pub fn check_absent(path: &Path) -> Result<(), Error> {
 }
 
 /// Fails if a file of that size could not be read back.
-#[doc(hidden)]
 pub fn check_size(name: &str, size: usize) -> Result<(), Error> {
     if size > MAX_SIZE {
         let message = format!("{name}: larger than the limit of {} MiB", MAX_SIZE >> 20);

@@ -1,5 +1,8 @@
 //! Keys and certificates for weftls: reading, checking and issuing.
 //!
+//! Applications use the types that `weftls::pki` lists. The rest of this crate is internal to weftls,
+//! and may change in any release. So are the hidden methods of those types.
+//!
 //! An [`Identity`] is what an endpoint presents, and a [`Trust`] is what it accepts. Both load
 //! from files as people save them, or come from an [`Authority`]. [`Algorithm`] lists every
 //! long-term signature algorithm.
@@ -37,12 +40,10 @@ mod error;
 mod escape;
 pub mod file;
 mod identity;
-#[doc(hidden)]
 pub mod issue;
 mod key;
 mod limits;
 mod name;
-#[doc(hidden)]
 pub mod online;
 mod pem;
 mod request;

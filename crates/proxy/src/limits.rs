@@ -81,14 +81,12 @@ impl Limits {
     }
 
     /// For a service that dials nobody, where each connection takes one descriptor and not two.
-    #[doc(hidden)]
     pub fn without_targets(mut self) -> Self {
         (self.max_connections).get_or_insert_with(|| 2 * room_for_connections(0));
         self
     }
 
     /// How many connections may stay for good, and still leave room for new ones.
-    #[doc(hidden)]
     pub fn max_lasting(&self) -> usize {
         self.max_open() - self.max_pending.min(self.max_open().div_ceil(2))
     }

@@ -80,7 +80,7 @@ impl Reloader {
 
     /// Fails if peers would refuse one of our own certificates, as when it has expired, or if
     /// revocation lists are required and there is none.
-    pub fn check_validity(&self) -> Result<(), LoadError> {
+    pub(crate) fn check_validity(&self) -> Result<(), LoadError> {
         self.0.record().dates.check()
     }
 

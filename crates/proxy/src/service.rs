@@ -52,7 +52,6 @@ impl Service {
 
     /// Like [`tls`](Self::tls), for a service that anyone may call. A handshake proves nothing
     /// there, so `handler` gets the connection's source and its slot, and decides whom to trust.
-    #[doc(hidden)]
     pub fn public<F: Future<Output = ()> + Send>(
         listener: Listener,
         endpoint: Endpoint,

@@ -82,7 +82,6 @@ impl fmt::Display for Bar {
     }
 }
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Sets a bar. Certificates that have been issued stay good.
     pub fn bar(&self, bar: &Bar) -> Result<(), Error> {

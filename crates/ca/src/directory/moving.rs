@@ -20,7 +20,6 @@ impl CaDirectory {
     /// Adds every record in `path` to the store of `options`, and returns how many certificates
     /// that was. From then on the directory works only with that store. Nothing in the store is
     /// undone, so this can be run again if it is cut short.
-    #[doc(hidden)]
     pub fn migrate(path: impl AsRef<Path>, options: Options) -> Result<usize, Error> {
         let mut ca = Self::load(path.as_ref(), options)?;
         ca.follow_alias()?;

@@ -13,7 +13,6 @@ use super::{CaDirectory, Options, check_vacant, to_pem};
 
 impl CaDirectory {
     /// Makes a CA's key in `path`, and in `ca.csr` a request for an outside CA to sign.
-    #[doc(hidden)]
     pub fn request(path: &Path, request: &Request, options: &Options) -> Result<(), Error> {
         check_vacant(path)?;
         let (key, csr) = request_for_authority(request, options.passphrase.as_deref())?;
@@ -35,7 +34,6 @@ impl CaDirectory {
     /// Makes the key in `path` a CA, or renews that CA, with an outside CA's answer.
     ///
     /// `files` hold the answer and the certificates above it, in any order.
-    #[doc(hidden)]
     pub fn install(path: &Path, files: &[PathBuf], options: Options) -> Result<Self, Error> {
         let (key_path, cert_path) = (path.join("ca.key"), path.join("ca.crt"));
         let authority = Authority::from_answer(&key_path, options.passphrase.as_deref(), files)?;

@@ -58,7 +58,6 @@ impl Published {
     }
 }
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Whether `known` is still the public state, which costs next to nothing to find out.
     /// Whatever changes that state also signs the lists anew or replaces `ca.crt`.

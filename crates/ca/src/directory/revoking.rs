@@ -70,7 +70,6 @@ impl CaDirectory {
 
     /// Like [`revoke`](Self::revoke). It is an error if a serial number has no record, or a name
     /// has none and the CA is not known to have been restored.
-    #[doc(hidden)]
     pub fn revoke_selected(
         &self,
         selection: &Selection,

@@ -143,7 +143,6 @@ impl TokenRecord {
     }
 }
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Lets the token with this hash enrol `uses` keys, with the names of `request`.
     pub fn add_token(

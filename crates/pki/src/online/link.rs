@@ -89,6 +89,7 @@ impl Bundle {
     }
 }
 
+#[doc(hidden)]
 impl Authority {
     /// RFC 4210's NewWithOld: `root`'s name and key, signed by this root for as long as both last.
     pub fn link_root(&self, root: &Certificate) -> Result<Certificate, Error> {
