@@ -132,7 +132,8 @@ impl Token {
     /// A longer one would not fit the 174 bytes that strongSwan has for a user and a password.
     pub fn generate(fingerprint: Fingerprint) -> Result<Self, Error> {
         let mut secret = Zeroizing::new([0; SECRET_LEN / 4 * 3]);
-        getrandom::fill(&mut *secret).map_err(|_| invalid("the system has no randomness"))?;
+        weftls_os::fill_random(&mut *secret)
+            .map_err(|_| invalid("the system has no randomness"))?;
         // Unlike `hex`, this encoder looks nothing up by the secret.
         let secret = Zeroizing::new(base64ct::Base64UrlUnpadded::encode_string(&*secret));
         let text = Zeroizing::new([VERSION, &fingerprint.to_string(), ".", &secret].concat());

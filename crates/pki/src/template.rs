@@ -195,7 +195,7 @@ pub(crate) fn starting(now: UnixTime, lifetime: Duration) -> Result<(UnixTime, U
 /// 126 random bits, so issuers need no shared counter.
 fn random_serial() -> Result<Vec<u8>, Error> {
     let mut serial = [0; 16];
-    aws_lc_rs::rand::fill(&mut serial)
+    weftls_os::fill_random(&mut serial)
         .map_err(|_| Error::invalid("the system has no randomness"))?;
     // Positive, and with no leading zero.
     serial[0] = serial[0] & 0x3f | 0x40;

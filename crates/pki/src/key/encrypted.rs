@@ -104,8 +104,8 @@ impl Passphrase {
     pub(super) fn encrypt(&self, pkcs8: &[u8]) -> Result<String, Error> {
         let encrypt = || {
             let (mut salt, mut iv) = ([0; 16], [0; 16]);
-            aws_lc_rs::rand::fill(&mut salt).ok()?;
-            aws_lc_rs::rand::fill(&mut iv).ok()?;
+            weftls_os::fill_random(&mut salt).ok()?;
+            weftls_os::fill_random(&mut iv).ok()?;
             let scheme = pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(ITERATIONS, &salt, iv);
             let scheme = pkcs5::EncryptionScheme::from(scheme.ok()?);
             let data = asn1::encode(OCTET_STRING, &[&scheme.encrypt(&*self.0, pkcs8).ok()?]);
