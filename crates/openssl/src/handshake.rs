@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use weftls_looma::{IN_BAND_SIGNAL, clock_code_points, clocks_agree, stated_clock};
+use weftls_looma::{IN_BAND_SIGNAL, clock_code_points, clocks_agree, hello_agrees, stated_clock};
 use weftls_os::ForkLocal;
 
 use crate::key::Key;
@@ -114,7 +114,11 @@ pub(crate) fn expect_signature(connection: &mut Connection<'_>) -> Option<()> {
 /// schemes before it has seen the server's.
 fn peers_clock_agrees(connection: &Connection<'_>) -> Option<bool> {
     let theirs = stated_clock(connection.peers_schemes())?;
-    Some(clocks_agree(SystemTime::now(), theirs))
+    let agrees = match connection.is_server() {
+        true => hello_agrees,
+        false => clocks_agree,
+    };
+    Some(agrees(SystemTime::now(), theirs))
 }
 
 /// How many peers have signed for this process since a server last stated a clock that is off.

@@ -76,6 +76,11 @@ impl Connection<'_> {
         }
     }
 
+    pub(crate) fn is_server(&self) -> bool {
+        // SAFETY: as above.
+        unsafe { (self.libssl.call.is_server)(self.raw) != 0 }
+    }
+
     /// The signature schemes that the peer has listed for this handshake.
     pub(crate) fn peers_schemes(&self) -> impl Iterator<Item = u16> {
         let get = |index| {
@@ -257,6 +262,7 @@ functions! {
         set_callback_argument[c"SSL_set0_security_ex_data"]: fn(Opaque, Opaque);
         slot[c"SSL_get_ex_data"]: fn(Opaque, c_int) -> Opaque;
         set_slot[c"SSL_set_ex_data"]: fn(Opaque, c_int, Opaque) -> c_int;
+        is_server[c"SSL_is_server"]: fn(Opaque) -> c_int;
         state[c"SSL_get_state"]: fn(Opaque) -> c_int;
         peers_scheme[c"SSL_get_sigalgs"]: fn(Opaque, c_int, Nid, Nid, Nid, &mut u8, &mut u8) -> c_int;
         own_certificate[c"SSL_get_certificate"]: fn(Opaque) -> Opaque;

@@ -78,6 +78,14 @@ fn a_clock_that_is_off_costs_only_looma() {
     assert_eq!(signatures(&report), ["plain"; 2]);
 }
 
+/// The time in a hello may be a peer's, so the client's own clock may be further off than it says.
+#[test]
+#[ignore = "needs OpenSSL 3.6 and faketime"]
+fn a_server_signs_plainly_if_a_hello_is_two_minutes_off() {
+    let probe = probe(&site(), &AHEAD.replace("+30m", "+2m"), "");
+    assert_eq!([&probe["own_auth"], &probe["peer_auth"]], ["ml-dsa-44"; 2]);
+}
+
 #[test]
 #[ignore = "needs OpenSSL 3.6 and faketime"]
 fn by_default_a_slow_clock_fails_no_handshake() {
