@@ -73,7 +73,9 @@ pub fn replace(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<(),
 /// Who may read a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// Whoever the umask allows.
     Public,
+    /// Its owner, and a group with which the file that it replaces was shared.
     Secret,
 }
 
