@@ -144,7 +144,7 @@ impl<'a> Csr<'a> {
         }
     }
 
-    /// The [proven](Self::proven_key) key, if it is also written in the one way that a CA accepts.
+    /// The key, if it signed the request and is written in the one way that a CA accepts.
     pub fn key_to_certify(&self) -> Result<PublicKey<'a>, Error> {
         let key = self.proven_key()?;
         key.check_usual_encoding().map(|()| key)

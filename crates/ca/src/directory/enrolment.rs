@@ -114,7 +114,6 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Certifies the key in a PKCS#10 request, in a time that does not grow with the records.
     ///

@@ -161,7 +161,6 @@ impl CaDirectory {
 
     /// Moves the records to the present format, which 0.1.1 refuses. Returns whether they had an
     /// older one. A directory's own records are moved by the next signing of a list.
-    #[doc(hidden)]
     pub fn upgrade(&self) -> Result<bool, Error> {
         let session = self.begin(Lock::Revoke)?;
         let mut lists = self.lists(&*session)?;
@@ -171,7 +170,6 @@ impl CaDirectory {
     }
 
     /// False for a shared store that is waiting for [`upgrade`](Self::upgrade).
-    #[doc(hidden)]
     pub fn is_upgraded(&self) -> Result<bool, Error> {
         let marker = self.begin(Lock::None)?.read(TOP, FORMAT)?;
         Ok(self.options.store.is_none() || is_upgraded(&marker.unwrap_or_default())?)

@@ -22,7 +22,6 @@ pub struct Pruned {
     pub tokens: usize,
 }
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Has pruning keep each record for at least `grace` after its expiry, from now on.
     pub fn keep_for(&self, grace: Duration) -> Result<(), Error> {

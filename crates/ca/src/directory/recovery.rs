@@ -19,7 +19,6 @@ use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
 use super::{CaDirectory, MAX_OUTAGE, Refusal, Terms, bars, pruning};
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Has the service adopt the enrolled certificates that are not on record, until it has served
     /// for `period` more.

@@ -41,7 +41,6 @@ struct Gap {
     counts: Range<u64>,
 }
 
-#[doc(hidden)]
 impl CaDirectory {
     /// Notes that this replica serves now, and will say so again within `interval`.
     ///
