@@ -168,8 +168,13 @@ impl CaDirectory {
             let lasts = |ca: &Certificate| {
                 self.now().as_secs() + notice.as_secs() < ca.not_after().as_secs()
             };
-            if uptime.since(old.get(NOTICE_FROM)?) >= notice || !old.certificates.iter().all(lasts)
-            {
+            let mut passed = uptime.since(old.get(NOTICE_FROM)?);
+            // The backup that follows a rotation must not put the old key back in use.
+            if uptime.was_restored() {
+                let by_the_clock = self.now().as_secs().saturating_sub(old.get(REPLACED)?);
+                passed = passed.max(Duration::from_secs(by_the_clock));
+            }
+            if passed >= notice || !old.certificates.iter().all(lasts) {
                 return None;
             }
             let key = (lists.predecessor_key).get_or_init(|| self.signer(old.certificate()).ok());

@@ -178,6 +178,13 @@ fn a_new_key_issues_only_after_its_list_has_had_time_to_spread() {
 
     site.restore(&backup);
     site.ca().recover(Duration::MAX).unwrap();
+    assert_eq!(site.renew(&during).unwrap().issuer(), "CN=root");
     site.serve(1);
     assert_eq!(site.renew(&during).unwrap().issuer(), "CN=next");
+
+    // An outage does not use up the notice, and a restore does not bring it back.
+    site.restore(&backup);
+    assert_eq!(site.renew(&host).unwrap().issuer(), "CN=root");
+    site.ca().recover(Duration::MAX).unwrap();
+    assert_eq!(site.renew(&host).unwrap().issuer(), "CN=next");
 }
