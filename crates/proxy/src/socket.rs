@@ -127,11 +127,29 @@ impl Socket {
             return Poll::Ready(Ok(Some(chunk)));
         }
         let read = ready!(Chunk::poll_read(&mut self.wire, self.read_size, cx));
-        Poll::Ready(match (self.note(read), self.failure) {
+        let has_ended = matches!(read, Ok(None));
+        Poll::Ready(self.note_read(read, has_ended))
+    }
+
+    /// Reads what is not TLS, with no buffer in between.
+    pub(crate) fn poll_read_plaintext(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        debug_assert!(self.read_ahead.is_none());
+        let room = output.remaining();
+        let read = ready!(Pin::new(&mut self.wire).poll_read(cx, output));
+        let has_ended = read.is_ok() && output.remaining() == room;
+        Poll::Ready(self.note_read(read, has_ended))
+    }
+
+    fn note_read<T>(&mut self, read: io::Result<T>, has_ended: bool) -> io::Result<T> {
+        match self.failure {
             // A broken pipe means that the peer had ended its stream first.
-            (Ok(None), Some(failure)) if failure != ErrorKind::BrokenPipe => Err(failure.into()),
-            (read, _) => read,
-        })
+            Some(failure) if has_ended && failure != ErrorKind::BrokenPipe => Err(failure.into()),
+            _ => self.note(read),
+        }
     }
 
     fn note<T>(&mut self, result: io::Result<T>) -> io::Result<T> {

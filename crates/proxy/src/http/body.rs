@@ -1,14 +1,16 @@
 //! Bodies on their way through. One that is cut ends in an error, and never in its usual end.
 
 use std::error::Error;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{iter, vec};
 
 use h2::{Reason, RecvStream};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use weftls_os::sync::lock;
 
 use super::identity;
@@ -53,13 +55,48 @@ impl Upload {
         self.0.is_none()
     }
 
-    /// The body from its first byte, unless too much has gone to an earlier attempt.
-    pub(super) fn restart(&self) -> Option<RequestBody> {
+    /// Reads a short body ahead, and says whether it is all on one line. A backend that leaves any
+    /// other unread could take it for a request with headers of the caller's choice.
+    pub(super) async fn is_one_line(&self) -> bool {
+        let Some(source) = &self.0 else {
+            return true;
+        };
+        let reading = poll_fn(|cx| {
+            let mut source = lock(source);
+            while let (Some(kept), Some(rest)) = (&source.kept, source.body.size_hint().exact()) {
+                if rest == 0 {
+                    let has_break =
+                        |piece: &Bytes| piece.contains(&b'\n') || piece.contains(&b'\r');
+                    return Poll::Ready(!kept.iter().any(has_break));
+                }
+                // Whatever is read here has to be kept.
+                if rest + length(kept) as u64 > MAX_READ_AHEAD || kept.len() == MAX_KEPT_FRAMES {
+                    break;
+                }
+                if ready!(source.poll_frame(cx)).is_none() {
+                    break;
+                }
+            }
+            Poll::Ready(false)
+        });
+        timeout(READ_AHEAD_PATIENCE, reading).await == Ok(true)
+    }
+
+    /// Ends the last attempt's reading, and says whether all that it has read was kept.
+    pub(super) fn rewind(&self) -> bool {
+        self.0.as_ref().is_none_or(|source| {
+            let mut source = lock(source);
+            source.attempt += u32::from(source.kept.is_some());
+            source.kept.is_some()
+        })
+    }
+
+    /// The body from its first byte, unless it has been cut.
+    pub(super) fn body(&self) -> Option<RequestBody> {
         let mut body = RequestBody::default();
         if let Some(shared) = &self.0 {
-            let mut source = lock(shared);
+            let source = lock(shared);
             body.again = source.kept.clone()?.into_iter();
-            source.attempt += 1;
             body.source = Some((shared.clone(), source.attempt));
         }
         Some(body)
@@ -271,3 +308,6 @@ fn length(pieces: &[Bytes]) -> usize {
 const MAX_KEPT_BYTES: usize = 1 << 20;
 /// However small, each may hold on to a whole read buffer.
 const MAX_KEPT_FRAMES: usize = 128;
+/// Beside a longer body, a new connection to the backend costs little.
+const MAX_READ_AHEAD: u64 = 64 << 10;
+const READ_AHEAD_PATIENCE: Duration = Duration::from_millis(20);

@@ -20,6 +20,7 @@ struct State {
     /// What an HTTP/1 caller has sent since its last request ended.
     head: Vec<u8>,
     has_unread_body: bool,
+    is_over: bool,
 }
 
 impl Conversation {
@@ -31,6 +32,7 @@ impl Conversation {
             is_closing: false,
             head: Vec::new(),
             has_unread_body: false,
+            is_over: false,
         })))
     }
 
@@ -61,6 +63,7 @@ impl Conversation {
             is_ambiguous,
             is_alone: state.open_requests == 1,
             has_unread_body: true,
+            is_last: false,
         }
     }
 
@@ -71,6 +74,11 @@ impl Conversation {
 
     pub(super) fn is_closing(&self) -> bool {
         lock(&self.0).is_closing
+    }
+
+    /// Whether hyper has all of the connection's last response.
+    pub(super) fn is_over(&self) -> bool {
+        lock(&self.0).is_over
     }
 
     pub(super) fn is_http2(&self) -> bool {
@@ -111,6 +119,8 @@ pub(super) struct Turn {
     /// Whether no other was open when it began.
     pub(super) is_alone: bool,
     pub(super) has_unread_body: bool,
+    /// Whether the connection closes after its response.
+    pub(super) is_last: bool,
 }
 
 impl Drop for Turn {
@@ -119,6 +129,7 @@ impl Drop for Turn {
         state.open_requests -= 1;
         state.active_at = Instant::now();
         state.has_unread_body = self.has_unread_body;
+        state.is_over = self.is_last;
     }
 }
 

@@ -54,6 +54,7 @@ pub(super) async fn answer(
     let started = Instant::now();
     let (parts, body) = request.into_parts();
     let is_http2 = parts.version == Version::HTTP_2;
+    let asks_to_close = head::asks_to_close(&parts);
     let mut exchange = Exchange {
         turn,
         upload: Upload::new(body, caller.peer.is_some()),
@@ -65,9 +66,13 @@ pub(super) async fn answer(
     let is_bad = (outcome.as_ref()).is_err_and(|failure| failure.status.is_client_error());
     let mut response = outcome.unwrap_or_else(|failure| failure.respond(&router, &caller));
     // The rest of an unread body would be in the way of the next request.
-    let is_last = is_bad || !exchange.upload.is_read() || exchange.turn.conversation.is_closing();
+    let is_last = asks_to_close
+        || is_bad
+        || !exchange.upload.is_read()
+        || exchange.turn.conversation.is_closing();
     if is_last && !is_http2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
         (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+        exchange.turn.is_last = true;
     }
     (router.shared.metrics.requests()).record(response.status().as_u16(), started.elapsed());
     response.map(|body| ResponseBody::new(body, exchange))
@@ -136,10 +141,10 @@ impl Exchange {
         caller: &Caller,
         head: &Head,
     ) -> Result<(Response<Download>, Route), Failure> {
-        let (mut body, mut attempts) = (self.upload.restart().expect("nothing is read yet"), 0);
+        let mut attempts = 0;
         loop {
             let mut route = choose(router, caller, head).await?;
-            let outcome = self.send(router, head, body, &mut route).await;
+            let outcome = self.send(router, head, &mut route).await;
             attempts += 1;
             let (outcome, max_attempts) = match outcome {
                 Ok(mut response) => {
@@ -159,10 +164,8 @@ impl Exchange {
                     (Err(failure), if is_worth_another { MAX_LINKS } else { 0 })
                 }
             };
-            let may_retry = attempts < max_attempts;
-            match may_retry.then(|| self.upload.restart()).flatten() {
-                Some(again) => body = again,
-                None => return Ok((outcome?, route)),
+            if attempts >= max_attempts || !self.upload.rewind() {
+                return Ok((outcome?, route));
             }
         }
     }
@@ -171,10 +174,12 @@ impl Exchange {
         &self,
         router: &Router,
         head: &Head,
-        body: RequestBody,
         route: &mut Route,
     ) -> Result<Response<Download>, Failure> {
-        let request = self.request(head, body, &route.link);
+        let request = self
+            .request(head, &route.link)
+            .await
+            .ok_or_else(cut_short)?;
         // gRPC has deadlines of its own, and a stream may rightly be silent for hours.
         let limit = (router.shared.limits.response_timeout).filter(|_| !head.is_grpc());
         route.link.is_settled = false;
@@ -190,8 +195,7 @@ impl Exchange {
             }
         };
         if self.upload.is_cut() {
-            let cause = "the body is cut short or badly chunked";
-            return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
+            return Err(cut_short());
         }
         if let Some(refusal) = route.link.refusal() {
             route.lease.failed(refusal.clone());
@@ -207,15 +211,17 @@ impl Exchange {
         Err(Failure::new(StatusCode::BAD_GATEWAY, cause))
     }
 
-    fn request(&self, head: &Head, mut body: RequestBody, link: &Held) -> Request<RequestBody> {
+    async fn request(&self, head: &Head, link: &Held) -> Option<Request<RequestBody>> {
         let is_backend = link.server().is_none();
+        // With nothing to follow it, not even a body that is left unread can pose as a request.
+        let is_last = is_backend
+            && !link.is_http2()
+            && (head.expects_continue || !self.upload.is_one_line().await);
+        let mut body = self.upload.body()?;
         let mut request = match (link.is_http2(), is_backend) {
             (true, true) => head.as_http2(Scheme::HTTP),
             (true, false) => head.as_http2(Scheme::HTTPS),
-            (false, _) => {
-                let is_last = is_backend && !self.upload.is_empty() && head.is_body_unusual();
-                head.as_http1(body.size_hint().exact(), is_last)
-            }
+            (false, _) => head.as_http1(body.size_hint().exact(), is_last),
         };
         if head.expects_continue {
             let go_on = Arc::new(Notify::new());
@@ -227,7 +233,7 @@ impl Exchange {
             });
             body.wait_for(async move { drop(timeout(CONTINUE_PATIENCE, go_on.notified()).await) });
         }
-        request.map(|()| body)
+        Some(request.map(|()| body))
     }
 
     /// Gives up, with the limit, once the request's body has not moved for that long either.
@@ -257,6 +263,13 @@ impl Drop for Exchange {
             route.link.is_settled = is_read;
         }
     }
+}
+
+fn cut_short() -> Failure {
+    Failure::new(
+        StatusCode::BAD_REQUEST,
+        "the body is cut short or badly chunked",
+    )
 }
 
 async fn choose(router: &Router, caller: &Caller, head: &Head) -> Result<Route, Failure> {

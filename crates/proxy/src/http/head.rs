@@ -81,11 +81,6 @@ impl Head {
         self.is_http2 && rest.is_some_and(|rest| !rest.starts_with(b"-"))
     }
 
-    /// Whether a backend that has no use for this method's body might read it as the next request.
-    pub(super) fn is_body_unusual(&self) -> bool {
-        !matches!(self.method, Method::POST | Method::PUT | Method::PATCH)
-    }
-
     /// `length` is the body's, if it is known. With `is_last`, the connection closes afterwards.
     pub(super) fn as_http1(&self, length: Option<u64>, is_last: bool) -> Request<()> {
         let mut request = self.request(self.path.clone().into(), Version::HTTP_11);
@@ -129,6 +124,10 @@ impl Head {
         *request.headers_mut() = self.headers.clone();
         request
     }
+}
+
+pub(super) fn asks_to_close(request: &request::Parts) -> bool {
+    lists(&request.headers, CONNECTION, "close")
 }
 
 /// hyper's own bound on a caller's head is that of its buffer, which has to suit large bodies.

@@ -28,7 +28,23 @@ impl Stream {
         Self::Tls(Box::new(for_whole_buffers(stream.into())))
     }
 
-    pub(super) fn io(&mut self) -> Pin<&mut dyn Duplex> {
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self {
+            Self::Plain(socket) => socket.poll_read_plaintext(cx, output),
+            Self::Tls(stream) => {
+                // hyper's buffer grows with the speed of the stream.
+                let is_fast = output.remaining() > Size::Usual.bytes();
+                (stream.get_mut().0).read_ahead_by(if is_fast { Size::Large } else { Size::Usual });
+                Pin::new(stream).poll_read(cx, output)
+            }
+        }
+    }
+
+    pub(super) fn io(&mut self) -> Pin<&mut (dyn AsyncWrite + Send + Unpin)> {
         match self {
             Self::Plain(socket) => Pin::new(socket),
             Self::Tls(stream) => Pin::new(&mut **stream),
@@ -42,10 +58,6 @@ impl Stream {
         }
     }
 }
-
-pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(super) struct Transport {
     pub(super) stream: Stream,
@@ -163,14 +175,8 @@ impl AsyncRead for Transport {
         cx: &mut Context<'_>,
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // hyper's buffer grows with the speed of the stream.
-        let size = match output.remaining() > Size::Usual.bytes() {
-            true => Size::Large,
-            false => Size::Usual,
-        };
-        self.stream.socket().read_ahead_by(size);
         let start = output.filled().len();
-        if let Err(error) = ready!(self.stream.io().poll_read(cx, output)) {
+        if let Err(error) = ready!(self.stream.poll_read(cx, output)) {
             return Poll::Ready(self.note_read_error(error));
         }
         let bytes = &output.filled()[start..];
@@ -198,7 +204,21 @@ impl AsyncWrite for Transport {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(self.stream.io().poll_write_vectored(cx, slices));
+        if matches!(&self.end, End::Caller { conversation, .. } if conversation.is_over()) {
+            self.stream.socket().expect_shutdown();
+        }
+        let length: usize = slices.iter().map(|slice| slice.len()).sum();
+        let written = ready!(match (&mut self.stream, slices) {
+            // A socket takes one piece with less work, and can send that together with its FIN.
+            (Stream::Plain(socket), [_, _, ..]) if length <= SMALL_WRITE => {
+                let mut joined = Vec::with_capacity(length);
+                slices
+                    .iter()
+                    .for_each(|slice| joined.extend_from_slice(slice));
+                Pin::new(socket).poll_write(cx, &joined)
+            }
+            (stream, _) => stream.io().poll_write_vectored(cx, slices),
+        });
         self.note_write(written, cx)
     }
 
@@ -242,3 +262,4 @@ impl AsyncWrite for Transport {
 
 /// How long a caller that is still sending has to notice its last response.
 const LINGER: Duration = Duration::from_secs(5);
+const SMALL_WRITE: usize = 4 << 10;

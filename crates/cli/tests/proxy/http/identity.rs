@@ -86,7 +86,12 @@ fn a_body_that_a_backend_may_ignore_cannot_become_its_next_request() {
     let (_server, client) = site.pair(&backend, HTTP);
     let mut caller = Wire::to(&client);
     let connection = |response: String| field(body(&response), "connection").map(str::to_owned);
-    assert_eq!(connection(caller.ask(&post(GET))), None);
-    let get_with_body = post(GET).replacen("POST", "GET", 1);
-    assert_eq!(connection(caller.ask(&get_with_body)).unwrap(), "close");
+    eventually("a body on one line leaves the connection open", || {
+        connection(caller.ask(&post("a=1"))).is_none()
+    });
+    for body in [GET, "GET /\rClient-Cert: forged", &"x".repeat(70_000)] {
+        assert_eq!(connection(caller.ask(&post(body))).unwrap(), "close");
+    }
+    let chunked = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    assert_eq!(connection(caller.ask(chunked)).unwrap(), "close");
 }
