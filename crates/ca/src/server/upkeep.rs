@@ -23,6 +23,8 @@ pub(super) struct Upkeep {
     lifetime: Duration,
     grace: Duration,
     own: Mutex<Own>,
+    /// The last of our certificates that the store has taken. It is held while the store is told.
+    on_record: Mutex<Option<Certificate>>,
     /// The start and the first refresh may both come to record it.
     recording: Mutex<()>,
     heartbeat_interval: Duration,
@@ -39,7 +41,6 @@ struct Own {
     credentials: Arc<Credentials>,
     /// When it needs no renewal, in seconds since 1970. The clock may also go back.
     fresh: Range<u64>,
-    is_on_record: bool,
 }
 
 impl Upkeep {
@@ -49,6 +50,7 @@ impl Upkeep {
         Ok(Self {
             own: Mutex::new(Own::new(&views.current(), &names, lifetime)?),
             recording: Mutex::default(),
+            on_record: Mutex::default(),
             views,
             names,
             lifetime,
@@ -118,9 +120,10 @@ impl Upkeep {
     /// Tells the store of the service's certificate and its grace, and returns whether it knows.
     fn put_on_record(&self, view: &View) -> bool {
         let _turn = lock(&self.recording);
-        let leaf = match &*lock(&self.own) {
-            own if own.is_on_record => return true,
-            own => own.identity.leaf().clone(),
+        let mut on_record = lock(&self.on_record);
+        let leaf = match lock(&self.own).identity.leaf() {
+            leaf if on_record.as_ref() == Some(leaf) => return true,
+            leaf => leaf.clone(),
         };
         let recorded = (view.ca.keep_for(self.grace)).and_then(|()| view.ca.record_service(&leaf));
         let (who, subject, serial) = ("the service itself", leaf.subject(), leaf.serial());
@@ -135,7 +138,7 @@ impl Upkeep {
                 self.views.doubt_writes();
             }
         }
-        lock(&self.own).is_on_record = recorded.is_ok();
+        *on_record = recorded.is_ok().then_some(leaf);
         recorded.is_ok()
     }
 
@@ -212,7 +215,6 @@ impl Own {
         Ok(Self {
             credentials: Credentials::new(trust).identity(identity.clone()).into(),
             identity,
-            is_on_record: false,
             chain: view.ca.chain().to_vec(),
             fresh: now.saturating_sub(60)..now + lifetime.as_secs() / 2,
         })

@@ -114,3 +114,23 @@ fn a_bar_that_cannot_be_read_does_not_count_as_lifted() {
     }
     ca.refuses("bar", &["ca/bars"]);
 }
+
+#[test]
+fn a_slow_store_is_told_of_the_services_certificate_once() {
+    let ca = Ca::new(Store::Directory);
+    // The lock makes the start and the first refresh meet about every other time.
+    for _ in 0..6 {
+        let lock = fs::File::create(ca.path("ca/lock.tokens")).unwrap();
+        lock.lock().unwrap();
+        thread::spawn(move || {
+            thread::sleep(std::time::Duration::from_secs(1));
+            drop(lock);
+        });
+        let service = ca.serve("");
+        let joined = service.join("--name web").leaf().serial();
+        service.process.log("certificate issued", &joined);
+        let lines = service.process.logs("certificate issued");
+        let who: Vec<_> = lines.iter().map(|line| &line["who"]).collect();
+        assert!(who.len() == 2 && who[0] == "the service itself", "{who:?}");
+    }
+}
