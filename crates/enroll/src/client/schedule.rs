@@ -97,6 +97,7 @@ impl Schedule {
             _ if self.clock_fault.is_some() => clock_backoff(
                 held.map_or(Duration::MAX, Held::life),
                 held.map_or(Duration::ZERO, Held::clock_lag),
+                held.and_then(overdue),
                 self.failures,
             ),
             Kind::Refused | Kind::Throttled => backoff(life, u32::MAX),
@@ -119,13 +120,25 @@ fn backoff(life: Duration, steps: u32) -> Duration {
 }
 
 /// Grows fourfold up to an eighth of the life. A clock that is known to `lag` is waited out, since
-/// setting it ends the wait.
-fn clock_backoff(life: Duration, lag: Duration, steps: u32) -> Duration {
+/// setting it ends the wait. Nothing tells us when the CA's clock is set, so waits stay short for as
+/// long as the CA would then renew a certificate that is so far `overdue`.
+fn clock_backoff(life: Duration, lag: Duration, overdue: Option<Duration>, steps: u32) -> Duration {
     let grown = Duration::from_secs(1 << (2 * steps.min(10)));
     let last = (life / 8).max(Duration::from_secs(1));
-    grown.min(last).max(lag).min(LONGEST_CLOCK_WAIT)
+    let longest = match overdue {
+        Some(overdue) if overdue <= MAX_OUTAGE => LONGEST_WAIT,
+        _ => LONGEST_CLOCK_WAIT,
+    };
+    grown.min(last).max(lag).min(longest)
 }
 
+/// How long ago the certificate expired, if it has.
+fn overdue(held: &Held) -> Option<Duration> {
+    (held.received + held.life()).elapsed().ok()
+}
+
+/// For how long after its expiry the CA renews a certificate that an outage has cost.
+const MAX_OUTAGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const LEAST_STEP: Duration = Duration::from_secs(5);
 const LONGEST_CLOCK_WAIT: Duration = Duration::from_secs(3 * 60 * 60);
 /// An attempt that reaches nobody costs next to nothing.
@@ -161,18 +174,29 @@ mod tests {
     #[test]
     fn a_wrong_clock_costs_few_attempts_a_day() {
         let day = Duration::from_secs(86_400);
-        let attempts = |life, lag| {
+        let attempts = |life, lag, overdue| {
             let mut left = day;
             let is_over = |steps: &u32| {
-                left = left.saturating_sub(clock_backoff(life, lag, *steps) / 2);
+                left = left.saturating_sub(clock_backoff(life, lag, overdue, *steps) / 2);
                 left.is_zero()
             };
             (0..).find(is_over).unwrap() + 1
         };
         // With the shortest waits. An attempt takes about 26 KB.
-        assert_eq!(attempts(day, day * 20_000), 16);
-        assert_eq!(attempts(day, Duration::ZERO), 23);
-        assert_eq!(attempts(Duration::MAX, Duration::ZERO), 23);
+        assert_eq!(attempts(day, day * 20_000, None), 16);
+        assert_eq!(attempts(day, Duration::ZERO, Some(day * 8)), 23);
+        assert_eq!(attempts(Duration::MAX, Duration::ZERO, None), 23);
+    }
+
+    #[test]
+    fn a_ca_whose_clock_is_set_is_found_in_minutes_while_it_would_still_renew() {
+        let day = Duration::from_secs(86_400);
+        for life in [day, day * 90] {
+            for overdue in [Duration::ZERO, day * 3, day * 7] {
+                let wait = clock_backoff(life, Duration::ZERO, Some(overdue), u32::MAX);
+                assert_eq!(wait, Duration::from_secs(300));
+            }
+        }
     }
 
     #[test]
