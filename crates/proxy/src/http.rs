@@ -1,7 +1,7 @@
 //! HTTP routes, which choose a target for each request and keep connections for reuse.
 //!
-//! hyper speaks both versions. `caller` serves a caller's connection, and `exchange` takes each of
-//! its requests to a `replica`, over one of that replica's `links`. `head` and `identity` say what
+//! hyper speaks both versions. `connection` serves one caller, and `exchange` takes each of its
+//! requests to a `replica`, over one of that replica's `links`. `head` and `identity` say what
 //! changes on the way.
 
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use tokio::sync::watch;
 use self::replica::Replica;
 use crate::balance::Pool;
 use crate::config::Role;
-use crate::serving::{Serving, Work};
 use crate::shared::Shared;
 
-pub(crate) use self::caller::serve;
+pub(crate) use self::connection::serve;
 
 mod body;
 mod caller;
+mod connection;
 mod conversation;
 mod exchange;
 mod failure;
@@ -48,12 +48,19 @@ impl Router {
     }
 
     /// The route that began as `first`, unless a reload has made it one of another kind.
-    fn latest(latest: &watch::Receiver<Serving>, first: &Shared) -> Option<Arc<Self>> {
-        match &latest.borrow().work {
-            Work::Http(router) if router.shared.kind == first.kind => Some(router.clone()),
-            _ => None,
-        }
+    fn latest(latest: &watch::Receiver<impl Revision>, first: &Shared) -> Option<Arc<Self>> {
+        let latest = latest.borrow();
+        latest
+            .router()
+            .filter(|router| router.shared.kind == first.kind)
+            .cloned()
     }
+}
+
+/// A route under one version of its settings.
+pub(crate) trait Revision {
+    /// Its router, if it is an HTTP route.
+    fn router(&self) -> Option<&Arc<Router>>;
 }
 
 const MAX_HEAD_BYTES: usize = 64 << 10;

@@ -74,6 +74,15 @@ impl Serving {
     }
 }
 
+impl http::Revision for Serving {
+    fn router(&self) -> Option<&Arc<Router>> {
+        match &self.work {
+            Work::Http(router) => Some(router),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Debug for Serving {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shared.fmt(f)

@@ -22,9 +22,9 @@ use super::failure::Failure;
 use super::head::{self, Head};
 use super::link::Authenticated;
 use super::links::Held;
-use super::replica::{Replica, Wish};
+use super::replica::{Replica, Route, Wish};
 use super::{GRACE, MAX_HEAD_BYTES, Router};
-use crate::balance::{Lease, Standing};
+use crate::balance::Standing;
 
 pub(super) type Reply = Response<ResponseBody<Exchange>>;
 
@@ -34,14 +34,6 @@ pub(super) struct Exchange {
     upload: Upload,
     route: Option<Route>,
     slot: Option<Slot>,
-}
-
-/// The target that has been chosen, and the link to it.
-pub(super) struct Route {
-    pub(super) link: Held,
-    pub(super) lease: Lease<Replica>,
-    replica: Arc<Replica>,
-    has_rivals: bool,
 }
 
 /// Answers a request with a target's response, or with why there is none.

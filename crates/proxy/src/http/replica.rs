@@ -14,7 +14,7 @@ use super::link::{Authenticated, Link};
 use super::links::{Held, Links, Owner};
 use super::transport::Stream;
 use crate::address::Address;
-use crate::balance::{Depth, Standing, Target};
+use crate::balance::{Depth, Lease, Standing, Target};
 use crate::client::Server;
 use crate::config::Role;
 use crate::handshake::ConnectError;
@@ -44,6 +44,14 @@ pub(super) enum Wish {
     Http2IfSpoken,
     /// gRPC has no other.
     Http2,
+}
+
+/// The target that has been chosen, and the link to it.
+pub(super) struct Route {
+    pub(super) link: Held,
+    pub(super) lease: Lease<Replica>,
+    pub(super) replica: Arc<Replica>,
+    pub(super) has_rivals: bool,
 }
 
 /// Why a replica has no link to give.

@@ -6,8 +6,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::conversation::Conversation;
-use super::{GRACE, Router};
-use crate::serving::Serving;
+use super::{GRACE, Revision, Router};
 use crate::shared::Shared;
 
 /// Decides when a connection ends, so that no request is lost to that.
@@ -21,7 +20,7 @@ pub(super) struct Steward<'a> {
 impl Steward<'_> {
     /// HTTP/2 can say at any time that it is closing. HTTP/1.1 can only in a response, and a close
     /// without one might cross a request, so it comes only after a pause.
-    pub(super) async fn await_time_to_close(&mut self, mut latest: watch::Receiver<Serving>) {
+    pub(super) async fn await_time_to_close(&mut self, mut latest: watch::Receiver<impl Revision>) {
         let (conversation, shared) = (self.conversation, self.shared);
         loop {
             let now = Instant::now();
