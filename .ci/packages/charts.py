@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,13 +18,17 @@ def install(namespace: str, *settings: str) -> None:
         "--create-namespace", "--set", ",".join(["image=weftls", *settings]))
 
 
-def refused(cause: str, namespace: str, *settings: str) -> None:
+def fails(cause: str, attempt: Callable[[], object]) -> None:
     try:
-        install(namespace, *settings)
+        attempt()
     except OSError as error:
         assert cause in str(error), error
     else:
-        raise AssertionError(f"{settings} were accepted")
+        raise AssertionError(f"nothing failed with: {cause}")
+
+
+def refused(cause: str, namespace: str, *settings: str) -> None:
+    fails(cause, lambda: install(namespace, *settings))
 
 
 def replica(namespace: str, index: int = 0) -> Pod:
@@ -77,7 +82,8 @@ def replicas_on_postgres(stack: ExitStack) -> None:
     shutil.chown("postgres", "nobody")
     as_nobody = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
     run(*as_nobody, "initdb", "--no-sync", "-U", "weftls", "postgres")
-    start(stack, "postgres", *as_nobody, "postgres", "-D", "postgres", "-k", "", "-F")
+    database = stack.enter_context(ExitStack())
+    start(database, "postgres", *as_nobody, "postgres", "-D", "postgres", "-k", "", "-F")
     eventually("PostgreSQL", lambda: run("pg_isready", "-h", "127.0.0.1"))
 
     run(WEFTLS, "ca", "init", "--dir", "root")
@@ -102,6 +108,9 @@ def replicas_on_postgres(stack: ExitStack) -> None:
     run(WEFTLS, "ca", "intermediate", "--dir", "root", "--name", "issuer-2", "--out", "issuer-2")
     run("kubectl", "delete", "secret", "-n", "shared", "issuer")
     run(*secret, "issuer", "--from-file=issuer-2", "--from-file=root.crl=root/ca.crl")
+    install("shared", "replicas=3", "issuerSecret=issuer", "postgresSecret=postgres")
+    with ExitStack() as turn:
+        fails("would be a separate CA", lambda: replica("shared", 2).start(turn))
     for index in [0, 1]:
         with ExitStack() as turn:
             pod = replica("shared", index)
@@ -110,6 +119,17 @@ def replicas_on_postgres(stack: ExitStack) -> None:
             ca(pod, "rotate", "--to", "/issuer")
             assert "issuer-2" in pod.exec("weftls", "inspect", "/data/ca/ca.crt")
             assert "ns/bank/sa/ledger" in ca(pod, "list", "--json")
+
+    print("-- a replica that was added meanwhile then joins, and stays ready without the database")
+    added = replica("shared", 2)
+    added.start(stack)
+    assert "ns/bank/sa/ledger" in ca(added, "list", "--json")
+    eventually("a good status", lambda: fetch(7060, "/_status"))
+    run(*as_nobody, "pg_ctl", "stop", "-D", "postgres", "-m", "immediate")
+    database.close()
+    eventually("the fault", lambda: "weftls_ca_store_up 0" in fetch(7060, "/_metrics/prometheus"))
+    fails("503", lambda: fetch(7060, "/_status"))
+    added.await_readiness()
 
 
 Path("hosts").write_text("127.0.0.1 kubernetes.default.svc\n")

@@ -114,6 +114,9 @@ class Pod:
                 continue
             start(stack, f"{self.name}-{container['name']}", *command)
             self._probe(container, "startupProbe")
+        self.await_readiness()
+
+    def await_readiness(self) -> None:
         for container in self.containers:
             self._probe(container, "readinessProbe")
             self._probe(container, "livenessProbe")

@@ -125,6 +125,11 @@ impl Server {
         self.desk.views.fault().or_else(|| cluster?.fault())
     }
 
+    /// The same, but for outages of the store and the cluster, in which it still serves its lists.
+    pub fn own_fault(&self) -> Option<String> {
+        self.desk.views.own_fault()
+    }
+
     /// Adds its metrics to `registry`.
     pub fn register(&self, registry: &mut Registry) {
         self.desk.views.metrics.register(registry);

@@ -31,8 +31,11 @@ pub struct Status {
     board: Board,
     phase: Phase,
     registry: Registry,
-    own_fault: Box<dyn Fn() -> Option<String> + Send + Sync>,
+    backend_fault: Fault,
+    own_fault: Fault,
 }
+
+type Fault = Box<dyn Fn() -> Option<String> + Send + Sync>;
 
 impl Status {
     /// Reports on whatever is put on its board.
@@ -44,6 +47,7 @@ impl Status {
             board,
             phase: Phase::Serving(reloader.clone()),
             registry,
+            backend_fault: Box::new(|| None),
             own_fault: Box::new(|| None),
         }
     }
@@ -54,6 +58,7 @@ impl Status {
             board: Board::default(),
             phase: Phase::Joining(feed.clone()),
             registry: Registry::default(),
+            backend_fault: Box::new(|| None),
             own_fault: Box::new(|| None),
         }
     }
@@ -69,6 +74,11 @@ impl Status {
 
     /// For a service with no target: `fault` says what, if anything, keeps it from working.
     pub fn backend_fault(&mut self, fault: impl Fn() -> Option<String> + Send + Sync + 'static) {
+        self.backend_fault = Box::new(fault);
+    }
+
+    /// Those of its faults that leave it nothing to serve. Only they fail `/_status/serving`.
+    pub fn own_fault(&mut self, fault: impl Fn() -> Option<String> + Send + Sync + 'static) {
         self.own_fault = Box::new(fault);
     }
 
@@ -119,10 +129,11 @@ impl Status {
             return response;
         }
         match request.uri().path() {
-            "/_status" => self.health(&self.board.routes()).await,
+            "/_status" => self.health(&self.board.routes(), &self.backend_fault).await,
+            "/_status/serving" => self.health(&self.board.routes(), &self.own_fault).await,
             // A start-up probe may take an answer here to mean that the routes listen.
             "/_metrics/prometheus" if matches!(self.phase, Phase::Joining(_)) => {
-                self.health(&[]).await
+                self.health(&[], &self.backend_fault).await
             }
             "/_metrics/prometheus" => {
                 let mut text = String::new();
@@ -132,7 +143,7 @@ impl Status {
                 }
             }
             path => match self.route_at(path) {
-                Some(route) => self.health(&[route]).await,
+                Some(route) => self.health(&[route], &self.backend_fault).await,
                 None => {
                     let hint = "try /_status, /_status/ROLE/NAME or /_metrics/prometheus\n";
                     reply(StatusCode::NOT_FOUND, TEXT, hint.into())
@@ -142,10 +153,10 @@ impl Status {
     }
 
     /// The health of the process with all of `routes`.
-    async fn health(&self, routes: &[Serving]) -> Response<Full<Bytes>> {
+    async fn health(&self, routes: &[Serving], fault: &Fault) -> Response<Full<Bytes>> {
         let report = match &self.phase {
             Phase::Joining(feed) => health::joining(feed),
-            Phase::Serving(reloader) => health::report(routes, reloader, (self.own_fault)()).await,
+            Phase::Serving(reloader) => health::report(routes, reloader, fault()).await,
         };
         let code = match report["ok"] == true {
             true => StatusCode::OK,

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use weftls_pki::issue::text;
-use weftls_pki::online::RevocationList;
+use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Certificate, Error, file};
 
 use super::entry::Entry;
@@ -38,6 +38,25 @@ impl CaDirectory {
         ca.refresh_crl(None)?;
         file::replace(ca.path.join(MOVED), DONE)?;
         Ok(source.names(ISSUED)?.len())
+    }
+
+    /// Fails unless the key in `path` belongs to the CA that the store of `options` knows as `name`.
+    /// The first key to ask gives its CA that name.
+    pub fn claim_name(path: &Path, options: Options, name: &str) -> Result<(), Error> {
+        let mut ca = Self::load(path, options)?;
+        ca.follow_alias()?;
+        let place = hex::encode(online::sha256(format!("name {name}").as_bytes()));
+        let session = ca.store.begin(&place, Lock::Revoke)?;
+        match session.read(TOP, ALIAS)? {
+            None => session.commit(vec![Change::put(TOP, ALIAS, ca.id.clone())]),
+            Some(id) if text::decode(&id).trim() == ca.id => Ok(()),
+            Some(_) => Err(Error::invalid(format!(
+                "the CA \"{}\" in the store has never had this key, so this would be a separate \
+                 CA; first run `weftls ca rotate` to it on a replica of that CA",
+                text::escape(name)
+            ))
+            .at(path.display())),
+        }
     }
 
     /// Makes sure that the store is the one with this CA's records.
@@ -193,7 +212,7 @@ fn missing(source: &dyn Session, target: &dyn Session, folder: &str) -> Result<V
     Ok(names)
 }
 
-/// Under the hash of a key that a rotation brought: the id of the CA that has it now.
+/// Under the hash of a name, or of a key that a rotation brought: the id of the CA that has it.
 const ALIAS: &str = "alias";
 const BEGUN: &str =
     "The records are being moved. If that was cut short, run `weftls ca migrate` again.\n";

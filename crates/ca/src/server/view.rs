@@ -180,15 +180,17 @@ impl Views {
     }
 
     pub(super) fn fault(&self) -> Option<String> {
+        (self.own_fault())
+            .or_else(|| lock(&self.read_fault).clone())
+            .or_else(|| lock(&self.write_fault).clone())
+    }
+
+    pub(super) fn own_fault(&self) -> Option<String> {
         let view = self.current();
         if view.published.is_retired {
             return Some("this replica's key has been retired".into());
         }
-        if view.expiry() < UnixTime::now() {
-            return Some("the CA's certificate has expired".into());
-        }
-        let read_fault = lock(&self.read_fault).clone();
-        read_fault.or_else(|| lock(&self.write_fault).clone())
+        (view.expiry() < UnixTime::now()).then(|| "the CA's certificate has expired".into())
     }
 
     fn follow_store(&self, looked: &mut Instant) -> Result<(), Error> {

@@ -27,6 +27,9 @@ pub(super) struct Init {
     /// Succeed and change nothing if DIR already holds a CA
     #[arg(long)]
     if_absent: bool,
+    /// Refuse a key that is not of the CA with this name in the store; the first replica sets the name
+    #[arg(long, value_name = "NAME", requires_all = ["from", "store"])]
+    replica_of: Option<String>,
     #[command(flatten)]
     key: Key,
     #[command(flatten)]
@@ -38,11 +41,15 @@ pub(super) struct Init {
 impl Init {
     pub(super) fn run(self) -> Result<String> {
         let path = &self.dir.dir;
-        if self.if_absent && path.join("ca.crt").exists() {
-            let subject = self.dir.open()?.certificate().subject();
+        let options = self.dir.options()?;
+        let is_kept = self.if_absent && path.join("ca.crt").exists();
+        if let (Some(name), Some(source)) = (&self.replica_of, &self.from) {
+            CaDirectory::claim_name(if is_kept { path } else { source }, options.clone(), name)?;
+        }
+        if is_kept {
+            let subject = self.dir.open_with(options)?.certificate().subject();
             return Ok(format!("kept the CA {subject} in {}\n", path.display()));
         }
-        let options = self.dir.options()?;
         if let Some(store) = &options.store {
             // A store that is out of reach should not leave a CA half made.
             store.begin("", Lock::None)?;

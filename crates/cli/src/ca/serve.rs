@@ -99,9 +99,10 @@ impl Serve {
             let serve =
                 move |stream, info, source, slot| reception.serve(stream, &info, source, slot);
             supervisor.add(Service::public(listener, endpoint, limits, serve));
-            let (watched, draining) = (server.clone(), server.clone());
+            let [watched, own, draining] = [server; 3].map(Server::clone);
             server.register(supervisor.status().registry());
             supervisor.status().backend_fault(move || watched.fault());
+            supervisor.status().own_fault(move || own.own_fault());
             supervisor.on_drain(move || draining.drain());
             Ok(())
         })

@@ -55,6 +55,7 @@ fn status_follows_the_backend() {
     let (code, status) = server.status();
     assert_eq!(code, 503);
     assert_eq!([&status["ok"], &status["backend_ok"]], [false, false]);
+    assert!(!server.is_serving());
     assert_contains(status["backend_error"].as_str().unwrap(), &["app.sock"]);
 
     let _backend = UnixListener::bind(site.path("app.sock")).unwrap();

@@ -5,8 +5,6 @@ metadata:
   labels: {{- include "selector" . | nindent 4 }}
 spec:
   selector: {{- include "selector" . | nindent 4 }}
-  # A lone replica that cannot issue still serves CRLs, and there is no other to turn to.
-  publishNotReadyAddresses: {{ eq (int .Values.replicas) 1 }}
   ports:
     - {name: est, port: 7443, targetPort: est}
 {{- if gt (int .Values.replicas) 1 }}

@@ -43,6 +43,9 @@ spec:
             {{- include "directory" . | nindent 12 }}
             {{- if .Values.issuerSecret }}
             - --from=/issuer
+            {{- if .Values.postgresSecret }}
+            - --replica-of={{ .Release.Namespace }}/{{ .Release.Name }}
+            {{- end }}
             {{- end }}
           {{- include "container" . | nindent 10 }}
       containers:
@@ -74,9 +77,9 @@ spec:
           ports:
             - {name: est, containerPort: 7443}
             - {name: status, containerPort: 7060}
-          # /_status fails while the database or the API server is away, which a restart would not cure.
+          # /_status fails on every replica while the database or the API server is away, though they still serve CRLs.
           readinessProbe:
-            httpGet: {path: /_status, port: status}
+            httpGet: {path: /_status/serving, port: status}
             periodSeconds: 5
             timeoutSeconds: 5
           startupProbe:

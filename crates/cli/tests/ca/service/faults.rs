@@ -49,6 +49,7 @@ fn a_store_that_takes_nothing_spends_nothing_and_shows_in_the_status() {
     failed.is_refusal(503, "its log says why");
     service.process.log("cannot issue", "ca/issued");
     eventually("the status shows it", || service.process.status().0 == 503);
+    assert!(service.process.is_serving());
     contains(&service.judge(&stolen).unwrap_err(), &["revoked"]);
     contains(&ca.ca("tokens"), &["0/1 used"]);
 

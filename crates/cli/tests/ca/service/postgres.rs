@@ -133,6 +133,7 @@ fn replicas_rotate_one_after_the_other_in_postgresql() {
     ca.refuses("retire --dir other --force", &["rotate"]);
     ca.ca("retire --force");
     eventually("it stands down", || behind.process.status().0 == 503);
+    assert!(!behind.process.is_serving());
     ca.refuses("crl --dir other", &["has been retired"]);
     ca.ca("rotate --dir other --to next");
     eventually("it is back", || behind.process.status().0 == 200);
@@ -236,4 +237,25 @@ fn a_password_in_the_wrong_place_is_not_repeated() {
         assert!(!text.is_empty() && !text.contains("hush"), "{line}: {text}");
     }
     assert!(shell.snapshot("") == before);
+}
+
+#[test]
+#[ignore = "needs the database that WEFTLS_POSTGRES names"]
+fn a_new_replica_with_the_next_key_waits_for_the_rotation_in_postgresql() {
+    let ca = Ca::new(Store::Postgres);
+    // Tests share the database, and the scratch folder's name is their own.
+    let name = ca.path("").display().to_string();
+    let init = |dir: &str, from: &str| {
+        format!("init --if-absent --dir {dir} --from {from} --replica-of {name}")
+    };
+    ca.ca("intermediate --name next --out next");
+    ca.ca(&init("ca", "next"));
+    ca.ca("token --name web");
+    ca.refuses(&init("added", "next"), &["separate CA", "ca rotate"]);
+    assert!(!ca.path("added").exists());
+
+    ca.ca("rotate --to next");
+    ca.ca(&init("ca", "next"));
+    ca.ca(&init("added", "next"));
+    contains(&ca.ca("tokens --dir added"), &["CN=web"]);
 }

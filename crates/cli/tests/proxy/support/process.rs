@@ -182,6 +182,10 @@ impl Proxy {
         (code, serde_json::from_str(&body).unwrap())
     }
 
+    pub(crate) fn is_serving(&self) -> bool {
+        http_get(&self.status_address, "/_status/serving").0 == 200
+    }
+
     /// The sum of the samples that start with `weftls_` and then `prefix`.
     pub(crate) fn metric(&self, prefix: &str) -> f64 {
         let (_, text) = http_get(&self.status_address, "/_metrics/prometheus");
