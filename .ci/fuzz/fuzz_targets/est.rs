@@ -128,7 +128,7 @@ static SITE: LazyLock<Site> = LazyLock::new(|| {
     let request = der::from_pem(&pem);
 
     let hash = online::sha256(b"token");
-    ca.add_token(&hash, &names, Duration::from_secs(60), 1)
+    ca.add_token(&hash, &names, Duration::from_secs(60), 1, Duration::ZERO)
         .unwrap();
     let joined = ca.enrol(&Applicant::Token(hash), &request, &Terms::default(), |_| {
         true

@@ -43,7 +43,7 @@ pub use published::{Published, Revoked};
 pub use records::Record;
 pub use revoking::{Covered, Selection};
 pub use store::{Change, Lock, Session, Store};
-pub use tokens::{TokenRecord, token_id};
+pub use tokens::{MAX_TOKEN_GRACE, TokenRecord, token_grace, token_id};
 pub use uptime::MAX_OUTAGE;
 
 use self::files::Files;

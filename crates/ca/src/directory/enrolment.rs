@@ -13,7 +13,7 @@ use super::lists::Lists;
 use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT, VOUCHED};
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
-use super::{CaDirectory, TokenRecord, Workload, bars, issuing};
+use super::{CaDirectory, TokenRecord, Workload, bars, issuing, token_grace};
 
 /// Who asks for a certificate.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Applicant {
 pub struct Terms {
     /// Of each new certificate.
     pub lifetime: Duration,
-    /// For how long after its expiry a certificate may renew.
+    /// For how long after its expiry a certificate may renew, unless its token allows more.
     pub grace: Duration,
     /// Whether certificates that were issued to files may renew too.
     pub renew_unenrolled: bool,
@@ -264,10 +264,12 @@ impl Grant {
             None if token.used >= token.uses => return Err(refuse("has been spent")),
             None => {}
         }
+        let mut grant = Self::new(token.names.clone(), Origin::Token);
+        grant.mark.grace = token.grace;
         Ok(Self {
             earlier,
-            token: Some(token.clone()),
-            ..Self::new(token.names, Origin::Token)
+            token: Some(token),
+            ..grant
         })
     }
 
@@ -292,16 +294,17 @@ impl Grant {
     ) -> Result<Self, Refusal> {
         let refuse = |cause: &str| Refusal::Forbidden(format!("the certificate {cause}"));
         let record = records::find(session, old)?;
-        let (now, deadline) = (state.now.as_secs(), uptime::deadline(old, terms.grace));
+        let grace = terms.grace.max(token_grace(old));
+        let (now, deadline) = (state.now.as_secs(), uptime::deadline(old, grace));
         let issued = match &record {
             Some(record) => record.get(COUNT).unwrap_or(0),
             None => state.uptime.count_at(old.not_before().as_secs()),
         };
         // A clock that is behind must not revive a key. Records of the first release have no count.
         let has_count = record.as_ref().is_some_and(|record| record.has(COUNT));
-        let is_late = deadline < now
-            || has_count && state.uptime.has_outlasted(old, issued, terms.grace, now);
-        if is_late && !state.uptime.excuses(old, issued, terms.grace, now) {
+        let is_late =
+            deadline < now || has_count && state.uptime.has_outlasted(old, issued, grace, now);
+        if is_late && !state.uptime.excuses(old, issued, grace, now) {
             let expiry = text::time(old.not_after());
             let cause =
                 format!("expired at {expiry}, too long ago to renew; join with a new token");
@@ -331,6 +334,7 @@ impl Grant {
 
         let mut grant = Self::new(Names::of_certificate(old), Origin::Token);
         grant.mark.enrolment = Some(records::enrolment(&record));
+        grant.mark.grace = token_grace(old);
         // A restored CA may not know all the revocations that it postdates.
         grant.mark.postdates = Mark::of(old).unwrap_or_default().postdates;
         grant.record.set(ADOPTED, record.get::<String>(ADOPTED));

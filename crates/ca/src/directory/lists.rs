@@ -39,7 +39,7 @@ pub(super) struct Lists {
     /// The key that was replaced last, once it has been needed.
     pub(super) predecessor_key: OnceLock<Option<Authority>>,
     /// Whether the stored version is the present one.
-    has_version: bool,
+    pub(super) has_version: bool,
     /// Whether hosts fetch the lists from a service.
     is_online: bool,
     serials_by_key: OnceLock<HashMap<KeyId, Vec<u8>>>,
@@ -421,6 +421,7 @@ mod tests {
             &Request::new("thief"),
             Duration::from_secs(3600),
             1,
+            Duration::ZERO,
         ))
         .unwrap();
         let ask = |applicant| {

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use weftls_pki::Error;
 use weftls_pki::issue::{DAY, text};
+use weftls_pki::{Certificate, Error};
 
 use super::entry::Entry;
 use super::lists::spares_key;
 use super::records::{self, ENROLMENT};
 use super::store::{Change, GRACE, ISSUED, Lock, REVOKED, REVOKED_KEYS, Session, TOP};
 use super::uptime::{COUNT, Uptime, deadline};
-use super::{CaDirectory, issuing, key_name};
+use super::{CaDirectory, issuing, key_name, token_grace};
 
 /// How much a pruning removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,20 +35,24 @@ impl CaDirectory {
 
     /// Removes expired tokens, and the records of certificates that expired more than `keep` ago.
     ///
-    /// By default it keeps what may still renew, and does not count time that the service has not
-    /// seen pass, since the clock may have jumped.
-    pub fn prune(&self, keep: Option<Duration>) -> Result<Pruned, Error> {
+    /// By default it keeps what may still renew, and it always keeps what a token lets renew. Unless
+    /// it `trusts_clock`, time that the service has not seen pass does not count.
+    pub fn prune(&self, keep: Option<Duration>, trusts_clock: bool) -> Result<Pruned, Error> {
         let (session, now) = (self.begin(Lock::None)?, self.now().as_secs());
         let (uptime, grace) = (Uptime::read_at(&*session, now)?, stored_grace(&*session)?);
         drop(session);
-        let believed = keep.map_or_else(|| uptime.without_gaps(now), |_| now);
+        let believed = match trusts_clock {
+            true => now,
+            false => uptime.without_gaps(now),
+        };
         let is_over = |record: &Entry| {
             let (certificate, issued) = (record.certificate(), record.get(COUNT).unwrap_or(0));
-            deadline(certificate, keep.unwrap_or(grace)) < believed
+            let grace = keep.unwrap_or(grace).max(token_grace(certificate));
+            deadline(certificate, grace) < believed
                 && (keep.is_some() || !uptime.excuses(certificate, issued, grace, now))
         };
         Ok(Pruned {
-            records: self.prune_records(is_over)?,
+            records: self.prune_records(grace, is_over)?,
             tokens: self.prune_tokens(|token| token.expires.as_secs() < believed)?,
         })
     }
@@ -62,24 +66,28 @@ impl CaDirectory {
             stored_grace(&*session)?,
         );
         drop(session);
-        let keep = grace.saturating_add(DAY);
         let is_over = |record: &Entry| {
             let (certificate, issued) = (record.certificate(), record.get(COUNT).unwrap_or(0));
+            let keep = grace.max(token_grace(certificate)).saturating_add(DAY);
             (record.has(ENROLMENT) || certificate.is_service())
                 && deadline(certificate, keep) < now.as_secs()
                 && issuing::lifetime(certificate).saturating_add(keep) < uptime.since(issued)
                 && !uptime.has_long_gap_since(issued)
         };
         Ok(Pruned {
-            records: self.prune_records(is_over)?,
+            records: self.prune_records(grace, is_over)?,
             tokens: self
                 .prune_tokens(|token| token.expires < now && token.last_count() < uptime.count)?,
         })
     }
 
-    fn prune_records(&self, is_over: impl Fn(&Entry) -> bool) -> Result<usize, Error> {
+    fn prune_records(
+        &self,
+        grace: Duration,
+        is_over: impl Fn(&Entry) -> bool,
+    ) -> Result<usize, Error> {
         let (session, now) = (self.begin(Lock::None)?, self.now());
-        let (mut expired, mut horizon) = (Vec::new(), None);
+        let (mut expired, mut latest) = (Vec::new(), None);
         records::visit(
             &*session,
             &session.names(ISSUED)?,
@@ -88,8 +96,7 @@ impl CaDirectory {
                     let certificate = entry.certificate();
                     let may_be_admitted = now.as_secs() <= deadline(certificate, SLOW_CLOCK);
                     let serial = certificate.serial_bytes().to_vec();
-                    let expiry = certificate.not_after().as_secs();
-                    horizon = horizon.max(entry.has(ENROLMENT).then_some(expiry));
+                    latest = latest.max(entry.has(ENROLMENT).then(|| horizon(certificate, grace)));
                     expired.push((name, serial, key_name(certificate), may_be_admitted));
                 }
                 Ok(_) => {}
@@ -99,10 +106,10 @@ impl CaDirectory {
         drop(session);
 
         // Or a clock that is set back would make these look like certificates to adopt.
-        if horizon.is_some() {
+        if latest.is_some() {
             let session = self.begin(Lock::Spend)?;
             let mut uptime = Uptime::read(&*session)?;
-            uptime.pruned = uptime.pruned.max(horizon);
+            uptime.pruned = uptime.pruned.max(latest);
             session.commit(vec![uptime.put()])?;
         }
 
@@ -137,6 +144,11 @@ impl CaDirectory {
         }
         Ok(count)
     }
+}
+
+/// Orders certificates as they are pruned: the expiry, put off by what its token adds to `grace`.
+pub(super) fn horizon(certificate: &Certificate, grace: Duration) -> u64 {
+    deadline(certificate, token_grace(certificate).saturating_sub(grace))
 }
 
 pub(super) fn stored_grace(session: &dyn Session) -> Result<Duration, Error> {

@@ -17,7 +17,7 @@ use super::revoking::{Choice, Revoking};
 use super::rotation::REPLACED;
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
-use super::{CaDirectory, MAX_OUTAGE, Refusal, Terms, bars, pruning};
+use super::{CaDirectory, MAX_OUTAGE, Refusal, Terms, bars, pruning, token_grace};
 
 impl CaDirectory {
     /// Has the service adopt the enrolled certificates that are not on record, until it has served
@@ -151,6 +151,10 @@ impl CaDirectory {
             Uptime::read_at(session, now)?,
             pruning::stored_grace(session)?,
         );
+        let (horizon, grace) = (
+            pruning::horizon(holder, grace),
+            grace.max(token_grace(holder)),
+        );
         let may_renew = now <= uptime::deadline(holder, grace)
             || uptime.excuses(holder, uptime.count_at(issued_at(holder)), grace, now);
         let lists = self.standing(session)?;
@@ -159,7 +163,7 @@ impl CaDirectory {
             .into_iter()
             .chain(lists.recent_predecessor(&uptime, terms));
         Ok(may_renew
-            && uptime.pruned < Some(holder.not_after().as_secs())
+            && uptime.pruned < Some(horizon)
             && !holder.is_ca()
             && issuers.any(|issuer| online::is_signed_by(holder, issuer.certificate())))
     }

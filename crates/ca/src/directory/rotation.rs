@@ -17,10 +17,9 @@ use super::entry::Entry;
 use super::lists::{Lists, RETIRED};
 use super::published::{self, ANNOUNCED, entry_name};
 use super::store::{Change, ISSUED, ISSUERS, LINKS, Lock, ROOTS, Session, Store, TOP};
-use super::uptime::Uptime;
-use super::{CaDirectory, Options, Terms, files, kept_key, key_name, records, to_pem};
+use super::uptime::{COUNT, Uptime};
+use super::{CaDirectory, Options, Terms, files, issuing, kept_key, key_name, records, to_pem};
 
-#[doc(hidden)]
 impl CaDirectory {
     /// As a root, vouches for the root in the file `successor`. Writes it and the link to `out`.
     pub fn link(&self, successor: &Path, out: &Path) -> Result<Certificate, Error> {
@@ -127,8 +126,14 @@ impl CaDirectory {
             let cause = "its own key has been replaced; run `weftls ca rotate` here first";
             return Err(Error::invalid(cause).at(self.path.display()));
         }
-        if let Some(last) = last_expiry(&*session, &lists, self.now())?.map(text::time) {
-            let fact = format!("certificates of the old key are valid until {last}");
+        if let Some(last) = last_expiry(&*session, &lists, self.now())? {
+            let mut fact = format!(
+                "certificates of the old key are valid until {}",
+                text::time(last)
+            );
+            if last < self.now() {
+                fact += ", and `ca serve` has not seen that time pass, so the clock may be ahead";
+            }
             if !at_once {
                 return Err(Error::invalid(format!(
                     "{fact}; wait until then, or give --force"
@@ -313,7 +318,8 @@ impl Lists {
     }
 }
 
-/// When the last certificate of a replaced key expires, unless all have.
+/// When the last certificate of a replaced key expires, unless all have. Time that the service has
+/// not seen pass does not count.
 fn last_expiry(
     session: &dyn Session,
     lists: &Lists,
@@ -321,17 +327,24 @@ fn last_expiry(
 ) -> Result<Option<UnixTime>, Error> {
     let replaced = lists.in_use().filter(|(_, issuer)| issuer.has(REPLACED));
     let replaced: Vec<_> = replaced.map(|(_, it)| it.certificate()).collect();
-    let mut last = None;
+    let (uptime, mut last) = (Uptime::read_at(session, now.as_secs())?, None);
+    let has_expired = |record: &Entry| {
+        let leaf = record.certificate();
+        let is_served_out = |issued| issuing::lifetime(leaf) < uptime.since(issued);
+        leaf.not_after().as_secs() < uptime.without_gaps(now.as_secs())
+            || leaf.not_after() < now && record.get(COUNT).is_some_and(is_served_out)
+    };
     records::visit(session, &session.names(ISSUED)?, |_, entry| {
         if let Ok(leaf) = entry.as_ref().map(Entry::certificate)
             && !leaf.is_service()
             && !leaf.is_self_signed()
+            && !entry.as_ref().is_ok_and(has_expired)
             && replaced.iter().any(|it| leaf.looks_issued_by(it))
         {
             last = last.max(Some(leaf.not_after()));
         }
     })?;
-    Ok(last.filter(|last| now <= *last))
+    Ok(last)
 }
 
 fn put_issuer(issuer: &Entry) -> Change {

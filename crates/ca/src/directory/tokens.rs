@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
-use weftls_pki::issue::{Names, text};
+use weftls_pki::issue::{DAY, Mark, Names, text};
 use weftls_pki::{Certificate, Error, PublicKey, Request, online};
 
 use super::entry::Entry;
@@ -15,6 +15,9 @@ use super::records::{self, ENROLMENT};
 use super::store::{self, Change, ISSUED, Lock, SPENT, Session, TOKENS};
 use super::uptime::{COUNT, Uptime};
 use super::{CaDirectory, MAX_OUTAGE, bars, key_name};
+
+/// The longest that a token can let its hosts renew after expiry. Their records are kept that long.
+pub const MAX_TOKEN_GRACE: Duration = DAY.saturating_mul(30);
 
 /// What a CA knows of a token.
 #[derive(Clone, Debug)]
@@ -30,6 +33,8 @@ pub struct TokenRecord {
     pub used: u32,
     /// Whether it has been withdrawn.
     pub withdrawn: bool,
+    /// For how long after their expiry the certificates of its hosts may renew.
+    pub grace: Duration,
     pub(super) names: Names,
     name: String,
     entry: Entry,
@@ -131,6 +136,7 @@ impl TokenRecord {
                 uses: entry.get(USES)?,
                 used: entry.get(USED)?,
                 withdrawn: entry.has(WITHDRAWN),
+                grace: Duration::from_secs(entry.get(GRACE).unwrap_or(0)),
                 names: Names {
                     subject: der(SUBJECT)?,
                     extensions: der(EXTENSIONS)?,
@@ -144,14 +150,21 @@ impl TokenRecord {
 }
 
 impl CaDirectory {
-    /// Lets the token with this hash enrol `uses` keys, with the names of `request`.
+    /// Lets the token with this hash enrol `uses` keys, with the names of `request`. Each
+    /// certificate of those enrolments may renew for `grace` after its expiry.
     pub fn add_token(
         &self,
         hash: &[u8; 32],
         request: &Request,
         expires_in: Duration,
         uses: u32,
+        grace: Duration,
     ) -> Result<(), Error> {
+        if grace > MAX_TOKEN_GRACE {
+            let days = MAX_TOKEN_GRACE.as_secs() / DAY.as_secs();
+            let cause = format!("a token can allow renewal for at most {days} days after expiry");
+            return Err(Error::invalid(cause));
+        }
         let names = Names::of_request(request)?;
         // A constraint or an expired CA should show now, and not on the new host.
         let trial = weftls_pki::PrivateKey::generate(weftls_pki::Algorithm::Ed25519)?;
@@ -165,6 +178,11 @@ impl CaDirectory {
         if let Some(cause) = bars::objection(bars::on(&names), &*session)? {
             return Err(Error::invalid(cause));
         }
+        if !grace.is_zero() && !self.lists(&*session)?.has_version {
+            let cause = "the records have format 1, in which a token cannot allow renewal after \
+                         expiry; run `weftls ca upgrade` once nothing runs 0.1.1 on them";
+            return Err(Error::invalid(cause));
+        }
         let now = self.now().as_secs();
         let expires = now.saturating_add(expires_in.as_secs());
         let mut entry = Entry::default();
@@ -172,6 +190,7 @@ impl CaDirectory {
         entry.set(LAST_COUNT, Some(Uptime::read(&*session)?.after(expires_in)));
         entry.set(USES, Some(uses));
         entry.set(USED, Some(0));
+        entry.set(GRACE, (!grace.is_zero()).then_some(grace.as_secs()));
         entry.set(SUBJECT, Some(hex::encode(names.subject)));
         entry.set(EXTENSIONS, Some(hex::encode(names.extensions)));
         let mut changes = Vec::from_iter(self.remember_root(&*session)?);
@@ -238,6 +257,11 @@ pub fn token_id(hash: &[u8; 32]) -> String {
     hex::encode(&hash[..ID_DIGITS / 2])
 }
 
+/// The grace that `certificate` has from the token of its enrolment.
+pub fn token_grace(certificate: &Certificate) -> Duration {
+    Mark::of(certificate).map_or(Duration::ZERO, |mark| mark.grace.min(MAX_TOKEN_GRACE))
+}
+
 const ID_DIGITS: usize = 16;
 /// The last time that can be printed.
 const END_OF_9999: u64 = 253_402_300_799;
@@ -245,6 +269,7 @@ const EXPIRES: &str = "expires";
 const LAST_COUNT: &str = "last-count";
 const USES: &str = "uses";
 const USED: &str = "used";
+const GRACE: &str = "grace";
 const WITHDRAWN: &str = "withdrawn";
 const SUBJECT: &str = "subject";
 const EXTENSIONS: &str = "extensions";

@@ -30,7 +30,7 @@ pub(super) struct Uptime {
     pub(super) restored: Option<u64>,
     /// The count below which certificates are adopted.
     pub(super) adopts_until: Option<u64>,
-    /// The latest expiry of an enrolled certificate that has been pruned, and so was not lost.
+    /// The latest [horizon](super::pruning::horizon) of an enrolled certificate that has been pruned, and so was not lost.
     pub(super) pruned: Option<u64>,
 }
 

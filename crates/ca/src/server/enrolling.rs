@@ -17,7 +17,9 @@ use weftls_pki::online::RevocationList;
 
 use super::metrics::{Operation, Outcome};
 use super::view::{View, Views};
-use crate::directory::{Applicant, Enrolled, Pod, Refusal, Terms, token_id};
+use crate::directory::{
+    Applicant, Enrolled, MAX_TOKEN_GRACE, Pod, Refusal, Terms, token_grace, token_id,
+};
 use crate::kubernetes::{self, Cluster};
 
 /// The other end of a connection.
@@ -66,12 +68,17 @@ pub(super) struct Desk {
     failures: Throttle<(Option<IpAddr>, Operation)>,
     /// By enrolment.
     quotas: Throttle<String>,
+    /// For those with a grace from their token, whose records are kept for longer.
+    patient_quotas: Throttle<String>,
 }
 
 impl Desk {
     pub(super) fn new(views: Arc<Views>, terms: Terms, kubernetes: Option<Arc<Cluster>>) -> Self {
-        // A record stays until a day after it can no longer renew.
-        let kept = (terms.lifetime.saturating_add(terms.grace)).saturating_add(DAY);
+        let quotas = |grace| {
+            // A record stays until a day after it can no longer renew.
+            let kept = (terms.lifetime.saturating_add(grace)).saturating_add(DAY);
+            Throttle::new(QUOTA, kept.min(DAY * 36_500) / QUOTA)
+        };
         Self {
             views,
             terms,
@@ -79,7 +86,8 @@ impl Desk {
             workers: Arc::new(Semaphore::new(WORKERS)),
             merging: Arc::new(Semaphore::new(1)),
             failures: Throttle::new(FAILURES, FAILURE_INTERVAL),
-            quotas: Throttle::new(QUOTA, kept.min(DAY * 36_500) / QUOTA),
+            quotas: quotas(terms.grace),
+            patient_quotas: quotas(terms.grace.max(MAX_TOKEN_GRACE)),
         }
     }
 
@@ -203,7 +211,11 @@ impl Attempt {
         if view.published.is_retired {
             return Err(Denial::unavailable("this replica's key has been retired"));
         }
-        let has_quota = |account: &str| self.desk.quotas.charge(account.to_owned());
+        let quotas = match &applicant {
+            Applicant::Holder(old) if !token_grace(old).is_zero() => &self.desk.patient_quotas,
+            _ => &self.desk.quotas,
+        };
+        let has_quota = |account: &str| quotas.charge(account.to_owned());
         let terms = self.desk.terms(view);
         let enrolled = view.ca.enrol(&applicant, &request, &terms, has_quota);
         enrolled.map_err(|refusal| match refusal {

@@ -267,7 +267,14 @@ mod tests {
     fn renewing_buys_no_more_seats_or_uploads() {
         let scratch = tempfile::tempdir().unwrap();
         let ca = CaDirectory::create(scratch.path(), &quick("root")).unwrap();
-        (ca.add_token(&[1; 32], &quick("web"), Duration::from_secs(3600), 2)).unwrap();
+        (ca.add_token(
+            &[1; 32],
+            &quick("web"),
+            Duration::from_secs(3600),
+            2,
+            Duration::ZERO,
+        ))
+        .unwrap();
         let [first, other] = [(); 2].map(|()| ask(&ca, Applicant::Token([1; 32])));
         let second = ask(&ca, Applicant::Holder(first.clone()));
         let (room, view) = (room(), view(ca));

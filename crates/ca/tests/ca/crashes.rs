@@ -32,7 +32,10 @@ fn a_token_buys_one_certificate_and_its_key_gets_it() {
     at_each_write(
         |site| {
             let hour = Duration::from_secs(3600);
-            (site.ca().add_token(&[7; 32], &quick("web"), hour, 1)).unwrap();
+            (site
+                .ca()
+                .add_token(&[7; 32], &quick("web"), hour, 1, Duration::ZERO))
+            .unwrap();
             key()
         },
         |site, own| drop(site.ask(&token, own)),
@@ -90,11 +93,11 @@ fn pruning_brings_no_revoked_key_back() {
             site.ca().revoke(&[old], Reason::KeyCompromise).unwrap();
             PrivateKey::from_file(out.join("tls.key")).unwrap()
         },
-        |site, _| drop(site.ca().prune(None)),
+        |site, _| drop(site.ca().prune(None, false)),
         |site, stolen| {
             let applicant = Applicant::vouched(Request::new("other"));
             refused(site.ask(&applicant, &stolen), &["make a new key"]);
-            site.ca().prune(None).unwrap();
+            site.ca().prune(None, false).unwrap();
             assert_eq!(site.ca().records().unwrap().count(), 0);
             refused(site.ask(&applicant, &stolen), &["make a new key"]);
         },

@@ -4,6 +4,7 @@ mod crashes;
 mod directory;
 mod enrolment;
 mod fixtures;
+mod grace;
 #[cfg(feature = "server")]
 mod model;
 mod records;

@@ -120,10 +120,10 @@ fn pruning_spares_what_was_issued_to_files_or_may_still_renew() {
     assert_eq!(ca.prune_enrolled().unwrap().records, 0);
     for days in [3, 1] {
         ca.keep_for(Duration::from_secs(days * DAY as u64)).unwrap();
-        assert_eq!(ca.prune(None).unwrap().records, 0);
+        assert_eq!(ca.prune(None, false).unwrap().records, 0);
     }
     assert!(site.is_listed(&old));
-    assert_eq!(ca.prune(Some(Duration::ZERO)).unwrap().records, 1);
+    assert_eq!(ca.prune(Some(Duration::ZERO), false).unwrap().records, 1);
     ca.refresh_crl(None).unwrap();
     assert!(!site.is_listed(&old));
 }

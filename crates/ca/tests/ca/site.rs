@@ -170,9 +170,17 @@ impl Site {
     }
 
     pub(crate) fn join_as(&self, name: &str) -> Result<Certificate, Refusal> {
+        self.join_with_grace(name, Duration::ZERO)
+    }
+
+    pub(crate) fn join_with_grace(
+        &self,
+        name: &str,
+        grace: Duration,
+    ) -> Result<Certificate, Refusal> {
         let (key, hour) = (key(), Duration::from_secs(HOUR as u64));
         let hash = online::sha256(key.public_key().spki());
-        self.ca().add_token(&hash, &quick(name), hour, 1)?;
+        self.ca().add_token(&hash, &quick(name), hour, 1, grace)?;
         self.ask(&Applicant::Token(hash), &key)
     }
 

@@ -1,5 +1,6 @@
 //! Wrong clocks and outages.
 
+use weftls_ca::CaDirectory;
 use weftls_ca::directory::{Applicant, Selection};
 use weftls_pki::{Certificate, Reason};
 
@@ -21,13 +22,15 @@ fn a_clock_that_is_ahead_deletes_nothing() {
         revoke(&site.ca(), &thief, Reason::Superseded);
         let day = Duration::from_secs(DAY as u64);
         site.ca()
-            .add_token(&[1; 32], &quick("new"), day, 1)
+            .add_token(&[1; 32], &quick("new"), day, 1, Duration::ZERO)
             .unwrap();
 
         site.outage(ahead);
-        assert_eq!(site.ca().prune(None).unwrap(), Default::default());
+        assert_eq!(site.ca().prune(None, false).unwrap(), Default::default());
         site.serve(1);
-        assert_eq!(site.ca().prune(None).unwrap().records, 0);
+        for keep in [None, Some(Duration::ZERO)] {
+            assert_eq!(site.ca().prune(keep, false).unwrap().records, 0);
+        }
         assert_eq!(site.ca().prune_enrolled().unwrap(), Default::default());
         site.step_clock(-ahead);
         site.serve(0);
@@ -92,7 +95,7 @@ fn a_certificate_that_expired_in_an_outage_renews_for_a_day() {
     (site.ca().revoke_selected(&selection, Reason::Unspecified)).unwrap();
     site.renew(&host).unwrap();
     site.serve(23);
-    assert_eq!(site.ca().prune(None).unwrap().records, 0);
+    assert_eq!(site.ca().prune(None, false).unwrap().records, 0);
     site.ca().prune_enrolled().unwrap();
     site.renew(&host).unwrap();
     refused(site.renew(&thief), &["revoked"]);
@@ -187,4 +190,21 @@ fn a_new_key_issues_only_after_its_list_has_had_time_to_spread() {
     assert_eq!(site.renew(&host).unwrap().issuer(), "CN=root");
     site.ca().recover(Duration::MAX).unwrap();
     assert_eq!(site.renew(&host).unwrap().issuer(), "CN=next");
+}
+
+#[test]
+fn a_clock_that_is_ahead_retires_no_key() {
+    let (site, _) = serving();
+    let (next, link) = (site.path("next"), site.path("link.crt"));
+    CaDirectory::create(&next, &quick("next")).unwrap();
+    site.ca().link(&next.join("ca.crt"), &link).unwrap();
+    site.ca().announce(&link).unwrap();
+    site.ca().rotate(&next, Duration::ZERO).unwrap();
+    site.outage(3 * DAY);
+    site.serve(1);
+    refused(site.ca().retire(false), &["the clock may be ahead"]);
+    site.step_clock(-3 * DAY);
+    site.serve(0);
+    site.serve(24);
+    assert_eq!(site.ca().retire(false).unwrap().len(), 1);
 }

@@ -106,14 +106,17 @@ fn describe(record: &Record, state: &str) -> Value {
 pub(super) struct Prune {
     #[command(flatten)]
     dir: Dir,
-    /// Keep records for this long after they expire by this clock [default: while they may still renew]
+    /// Keep records for this long after they expire [default: while they may still renew]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep: Option<Duration>,
+    /// Trust this clock, also for time that `ca serve` has not seen pass
+    #[arg(long)]
+    force: bool,
 }
 
 impl Prune {
     pub(super) fn run(self) -> anyhow::Result<String> {
-        let pruned = self.dir.open()?.prune(self.keep)?;
+        let pruned = self.dir.open()?.prune(self.keep, self.force)?;
         let (records, tokens) = (pruned.records, pruned.tokens);
         Ok(format!(
             "removed {records} record(s) and {tokens} token(s)\n"

@@ -11,6 +11,7 @@ use weftls_pki::Certificate;
 
 use super::options::{Dir, MoreNames, lifetime};
 use super::report::json_array;
+use crate::values::duration;
 use crate::wording::rfc3339;
 
 #[derive(clap::Args)]
@@ -28,6 +29,9 @@ pub(super) struct Create {
     /// How many hosts may join with it
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     uses: u32,
+    /// Let its hosts renew for this long after their certificates have expired, up to 30d
+    #[arg(long, default_value = "0", value_name = "DURATION", value_parser = duration)]
+    renew_after_expiry: Duration,
 }
 
 impl Create {
@@ -35,7 +39,13 @@ impl Create {
         let ca = self.dir.open()?;
         let token = Token::generate(fingerprint(&ca)?)?;
         let request = self.more_names.request(self.name);
-        ca.add_token(&token.hash(), &request, self.expires_in, self.uses)?;
+        ca.add_token(
+            &token.hash(),
+            &request,
+            self.expires_in,
+            self.uses,
+            self.renew_after_expiry,
+        )?;
         Ok([token.expose(), "\n"].concat())
     }
 }
@@ -59,6 +69,7 @@ impl List {
                 "used": token.used,
                 "uses": token.uses,
                 "expires": rfc3339(token.expires).to_string(),
+                "renew_after_expiry_seconds": token.grace.as_secs(),
                 "subject": token.subject(),
                 "names": token.alt_names(),
             })
@@ -66,7 +77,11 @@ impl List {
         let line = |token: &TokenRecord| {
             let (id, used, uses) = (&token.id, token.used, token.uses);
             let (state, expires, subject) = (state(token), rfc3339(token.expires), token.subject());
-            format!("{id}  {state:9}  {used}/{uses} used  {expires}  {subject}\n")
+            let grace = match token.grace.is_zero() {
+                true => String::new(),
+                false => format!("renews {} late  ", humantime::format_duration(token.grace)),
+            };
+            format!("{id}  {state:9}  {used}/{uses} used  {expires}  {grace}{subject}\n")
         };
         Ok(match self.json {
             true => json_array(tokens.iter().map(object)),

@@ -5,10 +5,12 @@
 //!     origin    ENUMERATED { file (0), token (1), vouched (2) },
 //!     enrolment INTEGER OPTIONAL,  -- absent in the first certificate, whose serial number it is
 //!     postdates SEQUENCE OF OCTET STRING (SIZE (8)),
-//!     pod       UTF8String OPTIONAL }  -- the UID of a Kubernetes pod
+//!     pod       UTF8String OPTIONAL,  -- the UID of a Kubernetes pod
+//!     grace     INTEGER DEFAULT 0 }  -- in seconds
 //! ```
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::ledger::BarId;
 use crate::Certificate;
@@ -26,6 +28,8 @@ pub struct Mark {
     pub postdates: BTreeSet<BarId>,
     /// The UID of the Kubernetes pod that holds it.
     pub pod: Option<String>,
+    /// For how long after its expiry it may renew, by the grant of its token.
+    pub grace: Duration,
 }
 
 /// How the holder came by its first certificate.
@@ -66,11 +70,16 @@ impl Mark {
             .map(str::from_utf8)
             .transpose()
             .ok()?;
+        let grace = match fields.element(INTEGER) {
+            Some(seconds) => der::Decode::from_der(seconds.encoded).ok()?,
+            None => 0,
+        };
         Some(Self {
             origin,
             enrolment,
             postdates,
             pod: pod.map(str::to_owned),
+            grace: Duration::from_secs(grace),
         })
     }
 
@@ -85,11 +94,13 @@ impl Mark {
             let enrolment = (self.enrolment.as_ref()).map(|id| asn1::encode(INTEGER, &[id]));
             let ids = (self.postdates.iter()).flat_map(|id| asn1::encode(OCTET_STRING, &[id]));
             let pod = (self.pod.as_ref()).map(|uid| asn1::encode(UTF8_STRING, &[uid.as_bytes()]));
+            let grace = (self.grace.as_secs() > 0).then(|| asn1::integer(self.grace.as_secs()));
             let value = asn1::sequence(&[
                 &[ENUMERATED, 1, self.origin as u8],
                 &enrolment.unwrap_or_default(),
                 &asn1::sequence(&[&ids.collect::<Vec<u8>>()]),
                 &pod.unwrap_or_default(),
+                &grace.unwrap_or_default(),
             ]);
             marked.extend(x509::extension(MARK, false, &value));
         }

@@ -246,3 +246,16 @@ fn require_pq_certifies_no_classical_key() {
         .is_refusal(403, "no ed25519 key");
     ca.serve("").enrol(&token, &body).leaf();
 }
+
+#[test]
+fn a_token_lets_its_own_hosts_renew_late() {
+    let ca = Ca::new(Store::Directory);
+    let service = ca.serve("--valid-for 1s");
+    let gateway = service.join("--name gateway --renew-after-expiry 2d");
+    let other = service.join("--name other");
+    contains(&ca.ca("tokens"), &["renews 2days late  CN=gateway"]);
+    contains(&ca.ca("tokens --json"), &["172800"]);
+    eventually("both expire", || ca.states("other") == ["expired"]);
+    service.try_renew(&other).is_refusal(403, "too long ago");
+    service.renew(&gateway);
+}

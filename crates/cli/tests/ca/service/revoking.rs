@@ -117,7 +117,7 @@ pub(super) fn a_revocation_outlasts_the_grace_and_pruning(store: Store) {
     eventually("it expires again", || {
         ca.states("sleeper") == ["expired"; 2]
     });
-    ca.ca("prune --keep 0s");
+    ca.ca("prune --keep 0s --force");
     assert!(ca.states("sleeper").is_empty());
     lenient.try_renew(&awake).is_refusal(403, "not enrolled");
     lenient.try_renew(&thief).is_refusal(403, "revoked");
