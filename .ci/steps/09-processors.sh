@@ -57,7 +57,7 @@ lula=$(static -p weftls-lula --lib --profile test)
   "$emulate" "$hqc_answers" known_answers "${skip[@]}"
 ) &
 prints 'X25519 on IFMA' 'chosen: avx512-ifma' -- \
-  "$emulate" "$kex" x25519:: --skip graviola --skip intervals --show-output
+  "$emulate" "$kex" x25519:: --skip graviola --skip intervals --skip generated --show-output
 # With SHA-NI beside AVX-512, and without.
 for processor in tigerlake corei7_skylake_x; do
   BOCHS_CPU=$processor prints 'back end: avx512' -- "$emulate" "$hashsig" --show-output

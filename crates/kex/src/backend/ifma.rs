@@ -31,7 +31,7 @@ impl Algorithm for Ifma {
 }
 
 pub(crate) struct Key {
-    ifma: Ifma,
+    pub(crate) ifma: Ifma,
     pub(crate) scalar: SecretBox<StaticPrivateKey>,
 }
 

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 
-use weftls_os::taint;
+use weftls_os::{SecretBox, taint};
 
 use super::*;
+use crate::algorithm::PrivateKey;
 use crate::backend::choose;
 use crate::backend::ifma::Key;
 
@@ -39,16 +40,32 @@ fn where_ifma_is_chosen_a_key_agrees_refuses_zero_and_wipes_its_stack() {
     let careless = bytes_left_deep_in_the_stack(|| _ = black_box(under_test()(&point, &point)));
     assert!(careless > 128);
 
+    // The emulator has no source of random bytes that a static program can use.
+    let Some(&ifma) = Ifma::detect() else {
+        return;
+    };
+    let scalar = [9; 32];
+    let key = || {
+        let scalar = SecretBox::new(StaticPrivateKey::from_array(&scalar));
+        Box::new(Key { ifma, scalar })
+    };
+    let (agreeing, mut secret) = (key(), Vec::with_capacity(32));
+    let left = bytes_left_deep_in_the_stack(|| agreeing.finish(&point, &mut secret).unwrap());
+    // The call that wipes leaves a few words of its own at the bottom.
+    assert!(left < 128, "{left} bytes");
+    assert_eq!(secret, portable::x25519(&scalar, &point));
+    assert_eq!(
+        key().finish(&[0; 32], &mut Vec::new()),
+        Err(crate::Error::InvalidShare)
+    );
+}
+
+#[test]
+fn a_generated_key_is_of_the_chosen_back_end_and_refuses_zero() {
+    let chosen = choose(&crate::part::X25519);
     let key = chosen.generate().unwrap().private;
-    if let Some(Key { scalar, .. }) = (&*key as &dyn Any).downcast_ref() {
-        let expected = portable::x25519(&scalar.as_bytes(), &point);
-        let mut secret = Vec::with_capacity(32);
-        let left = bytes_left_deep_in_the_stack(|| key.finish(&point, &mut secret).unwrap());
-        // The call that wipes leaves a few words of its own at the bottom.
-        assert!(left < 128, "{left} bytes");
-        assert_eq!(secret, expected);
-    }
-    let key = chosen.generate().unwrap().private;
+    let is_ifma = (&*key as &dyn Any).is::<Key>();
+    assert_eq!(is_ifma, chosen.name() == "avx512-ifma");
     assert_eq!(
         key.finish(&[0; 32], &mut Vec::new()),
         Err(crate::Error::InvalidShare)
