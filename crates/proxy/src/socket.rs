@@ -131,14 +131,16 @@ impl Socket {
         Poll::Ready(self.note_read(read, has_ended))
     }
 
-    /// Reads what is not TLS, with no buffer in between.
+    /// Reads what is not TLS, with no buffer in between unless that saves a system call.
     pub(crate) fn poll_read_plaintext(
         &mut self,
         cx: &mut Context<'_>,
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        debug_assert!(self.read_ahead.is_none());
         let room = output.remaining();
+        if room < SMALL_READ || self.read_ahead.is_some() {
+            return Pin::new(self).poll_read(cx, output);
+        }
         let read = ready!(Pin::new(&mut self.wire).poll_read(cx, output));
         let has_ended = read.is_ok() && output.remaining() == room;
         Poll::Ready(self.note_read(read, has_ended))
@@ -309,5 +311,7 @@ impl AsyncWrite for Socket {
 
 /// With less than this written to a socket, its reader cannot be far behind.
 const MUCH: u64 = 32 << 10;
+/// hyper first reads just enough to tell which HTTP a caller speaks.
+const SMALL_READ: usize = 1 << 10;
 /// How long a peer may leave our packets unanswered.
 const VANISHED: Duration = Duration::from_secs(60);
