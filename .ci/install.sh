@@ -1,6 +1,7 @@
 # What CI's steps share: installers, and checks of a command's output. Source this file.
 
-# Where programs are kept between runs.
+# Where programs are kept between runs. Root runs some as another user, who cannot enter its home.
+[ "$(id -u)" != 0 ] || WEFTLS_TOOLS=${WEFTLS_TOOLS:-/var/cache/weftls-ci}
 WEFTLS_TOOLS=${WEFTLS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/weftls-ci}
 
 # The last release, which today's flags, wire formats and files must still agree with.
