@@ -110,7 +110,7 @@ mod tests {
         );
         // Beside another URI, a SPIFFE ID admits nobody.
         assert_eq!(
-            names(billing().uri("urn:a;b=c")),
+            names(billing().uri("urn:a;b=c").danger_any_spiffe_id()),
             r#"Subject="CN=billing";URI="urn:a;b=c";DNS=billing"#
         );
     }
