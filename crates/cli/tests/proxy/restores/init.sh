@@ -11,4 +11,5 @@ cd /tmp
 nc -ll -p 4 -e cat &
 nc -ll -p 2 -e sh -c 'tee up$$.tap | nc 127.0.0.1 3 | tee down$$.tap' &
 echo booted.
-PS1= exec sh
+# An interactive shell would now and then take a child's exit for the end of its input.
+while :; do read -r line && eval "$line"; done
