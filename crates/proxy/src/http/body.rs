@@ -225,21 +225,31 @@ pub(super) enum Download {
 }
 
 /// A response's body, which keeps `T` for as long as it is being sent.
-pub(super) struct ResponseBody<T> {
+pub(super) struct ResponseBody<T: Kept> {
     source: Download,
-    _kept: T,
+    kept: T,
 }
 
-impl<T> ResponseBody<T> {
+pub(super) trait Kept: Unpin {
+    /// Called just before it is dropped, if an HTTP/2 target's response has come whole.
+    fn note_whole(&mut self);
+}
+
+impl<T: Kept> ResponseBody<T> {
     pub(super) fn new(source: Download, kept: T) -> Self {
-        Self {
-            source,
-            _kept: kept,
+        Self { source, kept }
+    }
+}
+
+impl<T: Kept> Drop for ResponseBody<T> {
+    fn drop(&mut self) {
+        if matches!(&self.source, Download::Http2(stream) if stream.is_end_stream()) {
+            self.kept.note_whole();
         }
     }
 }
 
-impl<T: Unpin> Body for ResponseBody<T> {
+impl<T: Kept> Body for ResponseBody<T> {
     type Data = Bytes;
     type Error = Cut;
 

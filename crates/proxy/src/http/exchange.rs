@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 use weftls::internal::Slot;
 
-use super::body::{Download, RequestBody, ResponseBody, Upload};
+use super::body::{Download, Kept, RequestBody, ResponseBody, Upload};
 use super::caller::{Caller, Upgrade};
 use super::conversation::Turn;
 use super::failure::Failure;
@@ -243,6 +243,14 @@ impl Exchange {
                 return Ok(output);
             }
             since = (self.upload.moved_at().filter(|moved| *moved > since)).ok_or(limit)?;
+        }
+    }
+}
+
+impl Kept for Exchange {
+    fn note_whole(&mut self) {
+        if let Some(route) = &mut self.route {
+            route.link.release();
         }
     }
 }

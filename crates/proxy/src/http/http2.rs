@@ -3,16 +3,18 @@
 //! This uses `h2` itself. hyper's client on top of it cannot reset a stream whose upload is waiting
 //! for room, and may report a request as turned away that it then sends.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use h2::client::{Builder, Connection, SendRequest};
 use h2::{Reason, SendStream};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes};
 use hyper::{Request, Response};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::body::{Download, RequestBody, SendError};
 use super::transport::Transport;
@@ -62,10 +64,7 @@ pub(super) async fn send(
         is_unprocessed: true,
         cause: error.to_string(),
     })?;
-    *open = Some(OpenStream::new(
-        Outgoing(stream),
-        (!is_empty).then_some(body),
-    ));
+    *open = Some(OpenStream::new(stream, (!is_empty).then_some(body)));
     let response = response.await.map_err(|error| SendError {
         is_unprocessed: is_turned_away(&error),
         cause: error.to_string(),
@@ -73,45 +72,66 @@ pub(super) async fn send(
     Ok(response.map(Download::Http2))
 }
 
-/// Dropping this cancels the stream, unless it has ended in both directions.
-pub(super) struct OpenStream {
-    _stream: Option<Outgoing>,
-    _upload: Option<AbortOnDropHandle<()>>,
+/// A request's stream. Dropping this cancels it.
+pub(super) enum OpenStream {
+    Sent(Outgoing),
+    /// Tells the task that is sending its body that the response was whole.
+    Sending(oneshot::Sender<()>),
 }
 
 impl OpenStream {
-    fn new(mut stream: Outgoing, body: Option<RequestBody>) -> Self {
+    fn new(stream: SendStream<Bytes>, body: Option<RequestBody>) -> Self {
+        let mut stream = Outgoing {
+            stream,
+            cancels: true,
+        };
         let mut upload = Box::pin(async move {
             if let Some(body) = body
                 && let Err(error) = stream.upload(body).await
             {
-                (stream.0).send_reset(error.reason().unwrap_or(Reason::INTERNAL_ERROR));
+                (stream.stream).send_reset(error.reason().unwrap_or(Reason::INTERNAL_ERROR));
             }
             stream
         });
-        // Most bodies have arrived with their head, and need no task.
-        match upload
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
+        if let Poll::Ready(stream) = (upload.as_mut()).poll(&mut Context::from_waker(Waker::noop()))
         {
-            Poll::Ready(stream) => Self {
-                _stream: Some(stream),
-                _upload: None,
-            },
-            Poll::Pending => Self {
-                _stream: None,
-                _upload: Some(AbortOnDropHandle::new(tokio::spawn(async {
-                    let _stream = upload.await;
-                    pending().await
-                }))),
-            },
+            return Self::Sent(stream);
+        }
+        let (sender, mut answered) = oneshot::channel();
+        tokio::spawn(async move {
+            let stream = tokio::select! {
+                stream = &mut upload => answered.await.ok().map(|()| stream),
+                answered = &mut answered => {
+                    answered.ok()?;
+                    timeout(LATE_UPLOAD, upload).await.ok()
+                }
+            };
+            stream.map(Outgoing::release)
+        });
+        Self::Sending(sender)
+    }
+
+    /// The response was whole. The target may still be reading the request.
+    pub(super) fn release(self) {
+        match self {
+            Self::Sent(stream) => stream.release(),
+            Self::Sending(answered) => _ = answered.send(()),
         }
     }
 }
 
-struct Outgoing(SendStream<Bytes>);
+/// The sending half of a stream.
+pub(super) struct Outgoing {
+    stream: SendStream<Bytes>,
+    /// Whether dropping it resets the stream.
+    cancels: bool,
+}
 
 impl Outgoing {
+    fn release(mut self) {
+        self.cancels = false;
+    }
+
     /// The error is the body's. If the target stops reading, its response says why.
     async fn upload(&mut self, mut body: RequestBody) -> Result<(), h2::Error> {
         while let Some(frame) = body.frame().await {
@@ -119,33 +139,35 @@ impl Outgoing {
             let sent = match frame?.into_data() {
                 Ok(bytes) => self.send_when_there_is_room(bytes, is_last).await,
                 Err(frame) => (frame.into_trailers().ok()).and_then(|trailers| {
-                    self.0.reserve_capacity(0);
-                    self.0.send_trailers(trailers).ok()
+                    self.stream.reserve_capacity(0);
+                    self.stream.send_trailers(trailers).ok()
                 }),
             };
             if is_last || sent.is_none() {
                 return Ok(());
             }
         }
-        let _ = self.0.send_data(Bytes::new(), true);
+        let _ = self.stream.send_data(Bytes::new(), true);
         Ok(())
     }
 
     async fn send_when_there_is_room(&mut self, bytes: Bytes, is_last: bool) -> Option<()> {
         if !bytes.is_empty() {
-            self.0.reserve_capacity(1);
-            while self.0.capacity() == 0 {
-                poll_fn(|cx| self.0.poll_capacity(cx)).await?.ok()?;
+            self.stream.reserve_capacity(1);
+            while self.stream.capacity() == 0 {
+                poll_fn(|cx| self.stream.poll_capacity(cx)).await?.ok()?;
             }
         }
-        self.0.send_data(bytes, is_last).ok()
+        self.stream.send_data(bytes, is_last).ok()
     }
 }
 
 impl Drop for Outgoing {
     fn drop(&mut self) {
         // Left to itself, `h2` would first wait for room to send what it has buffered.
-        self.0.send_reset(Reason::CANCEL);
+        if self.cancels {
+            self.stream.send_reset(Reason::CANCEL);
+        }
     }
 }
 
@@ -157,3 +179,6 @@ fn is_turned_away(error: &h2::Error) -> bool {
     };
     error.is_remote() && error.reason() == Some(reason)
 }
+
+/// How long an upload may go on after its response has ended.
+const LATE_UPLOAD: Duration = Duration::from_secs(60);

@@ -8,8 +8,9 @@ use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use weftls::ConnectionInfo;
 
 use super::body::{Download, RequestBody, SendError};
@@ -37,7 +38,9 @@ struct Facts {
     generation: u64,
     refusal: Arc<OnceLock<String>>,
     is_retired: AtomicBool,
+    has_answered: AtomicBool,
     task: AbortHandle,
+    _in_use: oneshot::Sender<()>,
 }
 
 /// The TLS peer of a connection, and how long its handshake counts.
@@ -87,27 +90,17 @@ impl Link {
                 Box::pin(async { drop(connection.with_upgrades().await) }),
             )
         };
-        let task = match &server {
-            None => tokio::spawn(running),
-            Some(server) => {
-                let (shared, session) = (shared.clone(), server.session.clone());
-                tokio::spawn(async move {
-                    tokio::select! {
-                        biased;
-                        error = session.standing.dismissed() => {
-                            shared.span.in_scope(|| shared.record_dismissal(&session, &error));
-                        }
-                        () = running => {}
-                    }
-                })
-            }
-        };
+        let (in_use, unused) = oneshot::channel();
+        let session = server.as_ref().map(|server| server.session.clone());
+        let task = tokio::spawn(run(running, session, unused, shared.clone()));
         let facts = Arc::new(Facts {
             server,
             generation,
             refusal,
             is_retired: AtomicBool::new(false),
+            has_answered: AtomicBool::new(false),
             task: task.abort_handle(),
+            _in_use: in_use,
         });
         Ok(Self { sender, facts })
     }
@@ -116,7 +109,7 @@ impl Link {
         &mut self,
         request: Request<RequestBody>,
     ) -> Result<Response<Download>, SendError> {
-        match &mut self.sender {
+        let response = match &mut self.sender {
             Sender::Http1(sender) => match sender.try_send_request(request).await {
                 Ok(response) => Ok(response.map(Download::Http1)),
                 Err(error) => Err(SendError {
@@ -130,6 +123,17 @@ impl Link {
                 }),
             },
             Sender::Http2(sender, stream) => http2::send(sender, request, stream).await,
+        }?;
+        self.facts.has_answered.store(true, Ordering::Relaxed);
+        Ok(response)
+    }
+
+    /// Lets an HTTP/2 request finish, now that all of its response has come.
+    pub(super) fn release(&mut self) {
+        if let Sender::Http2(_, stream) = &mut self.sender
+            && let Some(stream) = stream.take()
+        {
+            stream.release();
         }
     }
 
@@ -162,9 +166,9 @@ impl Link {
         self.facts.server.as_ref()
     }
 
-    /// Why the server has turned our certificate down, if it has.
+    /// Why the server has turned our certificate down, if it did so before it served any request.
     pub(super) fn refusal(&self) -> Option<&String> {
-        self.facts.refusal.get()
+        (self.facts.refusal.get()).filter(|_| !self.facts.has_answered.load(Ordering::Relaxed))
     }
 
     /// How many other holds there are on it.
@@ -183,11 +187,6 @@ impl Link {
         has_room && self.facts.generation == generation
     }
 
-    /// Whether HTTP/1.1 is still writing the last request, or reading its response.
-    pub(super) fn is_busy(&self) -> bool {
-        matches!(&self.sender, Sender::Http1(sender) if !sender.is_ready())
-    }
-
     /// Whether it will never take another request.
     pub(super) fn is_spent(&self, now: Instant) -> bool {
         let is_stale =
@@ -196,5 +195,30 @@ impl Link {
             || matches!(&self.sender, Sender::Http2(sender, _) if http2::is_closing(sender))
             || self.facts.is_retired.load(Ordering::Relaxed)
             || self.server().is_some_and(is_stale)
+    }
+}
+
+/// Drives a connection until it ends, its server loses its right, or its close takes too long.
+async fn run(
+    connection: impl Future<Output = ()>,
+    session: Option<Arc<Session>>,
+    unused: oneshot::Receiver<()>,
+    shared: Arc<Shared>,
+) {
+    let dismissed = async {
+        let session = session.as_ref()?;
+        Some((session, session.standing.dismissed().await))
+    };
+    let overdue = async {
+        let _ = unused.await;
+        sleep(shared.limits.close_timeout).await;
+    };
+    tokio::select! {
+        biased;
+        Some((session, error)) = dismissed => {
+            shared.span.in_scope(|| shared.record_dismissal(session, &error));
+        }
+        () = connection => {}
+        () = overdue => {}
     }
 }

@@ -104,11 +104,7 @@ impl Links {
             let (links, now) = (links.upgrade()?, Instant::now());
             let mut table = lock(&links.table);
             table.kept.retain(|_, kept| {
-                let over = kept.extract_if(.., |(link, used)| links.is_over(link, *used, now));
-                // One that never finished writing its last request would not notice being dropped.
-                for (link, _) in over.filter(|(link, _)| link.is_busy()) {
-                    link.abort();
-                }
+                kept.retain(|(link, used)| !links.is_over(link, *used, now));
                 !kept.is_empty()
             });
             table.count = table.kept.values().map(Vec::len).sum();

@@ -267,3 +267,16 @@ async fn a_burst_gets_more_connections_to_a_backend_that_allows_few_streams() {
     }
     assert_eq!(rig.server.metric("target_connections_open"), 30.0);
 }
+
+#[tokio::test]
+async fn an_upload_outlasts_an_early_response() {
+    let mut rig = Rig::new().await;
+    for length in [100_000, 4 << 20] {
+        let (response, mut upload) = rig.send().await;
+        upload.send_data(vec![7; length].into(), true).unwrap();
+        let (mut request, mut respond) = rig.receive().await;
+        respond.send_response(Response::new(()), true).unwrap();
+        let _response = soon(response).await.unwrap();
+        assert!(read(request.body_mut()).await.unwrap() == vec![7; length]);
+    }
+}
