@@ -2,7 +2,7 @@
 //!
 //! They follow the configuration's own text. OpenSSL lets a file return to a section and add to it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::base::{Base, DEFAULT, Setting, shown};
 use crate::console::note;
@@ -82,10 +82,13 @@ impl<'a> Addition<'a> {
         // Each `default_properties` replaces all that came before it.
         names.retain(|name| self.base.value(name, b"default_properties").is_some());
         let name = names.pop().unwrap_or(first);
-        let own = self.base.value(name, b"default_properties");
-        let own = match own.unwrap_or_default().trim_ascii() {
-            [] => "",
-            _ => "${default_properties},",
+        let own = match self.base.setting(name, b"default_properties") {
+            // We have to know whether the value is empty, since any other needs a comma.
+            Some(own) if own.is_from_environment => {
+                bail!("its default_properties come from the environment; write them out")
+            }
+            Some(own) if !own.value.trim_ascii().is_empty() => "${default_properties},",
+            _ => "",
         };
         self.add(name, format!("default_properties = {own}\"{PREFERENCES}\""));
         // That also undoes an earlier `fips_mode`, so one that was in force is set again.

@@ -22,6 +22,8 @@ pub(super) struct Base {
 pub(super) struct Setting {
     pub(super) name: Vec<u8>,
     pub(super) value: Vec<u8>,
+    /// The value rests on `$ENV::`, so a program may see another than we do.
+    pub(super) is_from_environment: bool,
 }
 
 impl Base {
@@ -48,9 +50,13 @@ impl Base {
         self.sections.get(name).map(Vec::as_slice)
     }
 
-    pub(super) fn value(&self, section: &[u8], name: &[u8]) -> Option<&[u8]> {
+    pub(super) fn setting(&self, section: &[u8], name: &[u8]) -> Option<&Setting> {
         let mut settings = self.section(section)?.iter();
-        Some(&settings.find(|setting| setting.name == name)?.value)
+        settings.find(|setting| setting.name == name)
+    }
+
+    pub(super) fn value(&self, section: &[u8], name: &[u8]) -> Option<&[u8]> {
+        Some(&self.setting(section, name)?.value)
     }
 }
 
@@ -62,6 +68,7 @@ struct Reader {
     has_dollar_names: bool,
     include_directory: Option<PathBuf>,
     is_in_directory: bool,
+    is_line_from_environment: bool,
     files: usize,
     lines: usize,
     bytes: usize,
@@ -96,6 +103,7 @@ impl Reader {
         if line.is_empty() {
             return Ok(());
         }
+        self.is_line_from_environment = false;
         self.lines += 1;
         ensure!(self.lines <= MAX_LINES, "more than {MAX_LINES} settings");
         if let Some(header) = line.strip_prefix(b"[") {
@@ -124,7 +132,11 @@ impl Reader {
                 let (name, value) = (name.to_vec(), self.expand(&section, value)?);
                 let settings = self.base.sections.entry(section).or_default();
                 settings.retain(|setting| setting.name != name);
-                settings.push(Setting { name, value });
+                settings.push(Setting {
+                    name,
+                    value,
+                    is_from_environment: self.is_line_from_environment,
+                });
                 Ok(())
             }
         }
@@ -240,7 +252,7 @@ impl Reader {
     }
 
     /// Takes what follows a dollar sign from `text`, and looks it up.
-    fn variable(&self, section: &[u8], text: &mut &[u8]) -> Result<Vec<u8>> {
+    fn variable(&mut self, section: &[u8], text: &mut &[u8]) -> Result<Vec<u8>> {
         let closing = match text.first() {
             Some(b'{') => Some(&b'}'),
             Some(b'(') => Some(&b')'),
@@ -258,6 +270,9 @@ impl Reader {
         );
         let own = |section| self.base.value(section, name).map(<[u8]>::to_vec);
         let is_environment = section == b"ENV";
+        let source = (self.base.setting(section, name)).or(self.base.setting(DEFAULT, name));
+        self.is_line_from_environment |=
+            is_environment || source.is_some_and(|setting| setting.is_from_environment);
         let environment = || env::var_os(OsStr::from_bytes(name)).filter(|_| is_environment);
         let value = own(section).or_else(|| environment().map(OsStringExt::into_vec));
         match value.or_else(|| own(DEFAULT)) {

@@ -108,6 +108,12 @@ fn a_base_that_cannot_be_kept_is_refused() {
     let site = site();
     let ours = std::fs::read_to_string(site.path("default.cnf")).unwrap();
     let doubling = format!("a = a\n{}", "a = $a$a\n".repeat(40));
+    let properties = |value| {
+        format!(
+            "RULES =\nrules = $ENV::RULES\nopenssl_conf = start\n\
+             [start]\nalg_section = algorithms\n[algorithms]\ndefault_properties = {value}"
+        )
+    };
     for (base, cause) in [
         (
             "a = b\nc\n",
@@ -117,6 +123,8 @@ fn a_base_that_cannot_be_kept_is_refused() {
         ("a = $b\n", "the variable \"b\" has no value"),
         ("a\0 \0=\0", "UTF-16"),
         ("openssl_conf = $ENV::UNSET", "the section \"$ENV::UNSET\""),
+        (&properties("$ENV::RULES"), "come from the environment"),
+        (&properties("$rules"), "come from the environment"),
         (".include missing.cnf", "cannot read missing.cnf"),
         (".include base.cnf", "does one include itself?"),
         (&doubling, "the values come to more than"),
