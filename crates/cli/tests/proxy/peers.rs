@@ -21,6 +21,16 @@ fn peer(program: &str) -> PathBuf {
     PathBuf::from(folder).join(program)
 }
 
+fn script(site: &Site, program: &str, name: &str, line: &str) -> Process {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy/peers");
+    let mut command = site.command(peer(program), "");
+    // Python would otherwise leave its cache of `grpc_ends` among the sources.
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    command.arg(format!("{folder}/{name}"));
+    command.args(line.split(' '));
+    Process::spawn(command)
+}
+
 fn go() -> PathBuf {
     std::env::var_os("WEFTLS_GO")
         .expect("WEFTLS_GO is set")

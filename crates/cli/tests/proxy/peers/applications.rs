@@ -91,10 +91,7 @@ require('tls').connect(+process.argv[2], '127.0.0.1', files).end('x').resume();"
 }
 
 fn greeter(site: &Site, line: &str) -> Process {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy/peers/greeter.py");
-    let mut command = site.command(peer("python"), "");
-    command.arg(script).args(line.split(' '));
-    Process::spawn(command)
+    script(site, "python", "greeter.py", line)
 }
 
 /// libpq refuses a key that others can read.

@@ -4,14 +4,9 @@
 """
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
-
-
-def read(folder: str) -> list[bytes]:
-    return [Path(folder, name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
+from grpc_ends import connect, listen
 
 
 def greet(request: bytes, context: grpc.ServicerContext) -> bytes:
@@ -20,25 +15,11 @@ def greet(request: bytes, context: grpc.ServicerContext) -> bytes:
 
 def serve(folder: str | None = None) -> None:
     methods = {"Greet": grpc.unary_unary_rpc_method_handler(greet)}
-    handler = grpc.method_handlers_generic_handler("Greeter", methods)
-    server = grpc.server(ThreadPoolExecutor(1), [handler])
-    if folder is None:
-        port = server.add_insecure_port("127.0.0.1:0")
-    else:
-        roots, key, chain = read(folder)
-        credentials = grpc.ssl_server_credentials([(key, chain)], roots, require_client_auth=True)
-        port = server.add_secure_port("127.0.0.1:0", credentials)
-    server.start()
-    print(f"listening 127.0.0.1:{port}", flush=True)
-    server.wait_for_termination()
+    listen("Greeter", methods, folder)
 
 
 def call(address: str, folder: str | None = None) -> None:
-    options = [("grpc.enable_http_proxy", 0)]
-    if folder is None:
-        channel = grpc.insecure_channel(address, options)
-    else:
-        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(*read(folder)), options)
+    channel = connect(address, folder)
     print(channel.unary_unary("/Greeter/Greet")(b"hello", timeout=50).decode())
 
 

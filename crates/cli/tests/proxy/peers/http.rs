@@ -19,7 +19,7 @@ fn curl_speaks_each_version_to_a_backend_of_either() {
         ("http", "--http2-prior-knowledge", "2", "1.1"),
         ("http2", "--http2-prior-knowledge", "2", "2.0"),
     ] {
-        let backend = script(&site, "node", "mirror.js", module);
+        let backend = script(&site, "node", "http/mirror.js", module);
         let server = server(&site, &backend.announced("listening "));
         let client = site.client(&server.address, HTTP);
         for url in [
@@ -123,10 +123,10 @@ fn grpc_is_the_peer_of_either_route() {
 #[ignore = "needs Node"]
 fn a_websocket_talks_through_a_pair_and_closes_cleanly() {
     let site = Site::new();
-    let backend = script(&site, "node", "mirror.js", "http");
+    let backend = script(&site, "node", "http/mirror.js", "http");
     let server = server(&site, &backend.announced("listening "));
     let client = site.client(&server.address, HTTP);
-    let talk = script(&site, "node", "websocket.js", &client.address).finish();
+    let talk = script(&site, "node", "http/websocket.js", &client.address).finish();
     assert_eq!(talk.success(), format!("{CALLER}\none\ntwo\n1000 true\n"));
 }
 
@@ -139,7 +139,7 @@ fn go_is_the_peer_of_either_route() {
     assert!(build.env("CGO_ENABLED", "0").status().unwrap().success());
     let web = |line: &str| Process::spawn(site.command(site.path("web"), line));
 
-    let backend = script(&site, "node", "mirror.js", "http");
+    let backend = script(&site, "node", "http/mirror.js", "http");
     let server = server(&site, &backend.announced("listening "));
     assert_eq!(
         web(&format!("get {}", server.address)).finish().success(),
@@ -170,14 +170,6 @@ fn fetch(site: &Site, line: &str) -> String {
     let line = format!("-q --noproxy * -sS {} {line}", identity("client"));
     let curl = Process::spawn(site.command(peer("curl"), &line));
     curl.finish().success()
-}
-
-fn script(site: &Site, program: &str, name: &str, line: &str) -> Process {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy/peers/http");
-    let mut command = site.command(peer(program), "");
-    command.arg(format!("{folder}/{name}"));
-    command.args(line.split(' '));
-    Process::spawn(command)
 }
 
 fn calls(site: &Site, line: &str) -> Process {

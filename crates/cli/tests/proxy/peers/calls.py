@@ -6,19 +6,14 @@ The client prints the names of the replicas that answered one channel, and whom 
 
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from queue import Queue
 
 import grpc
+from grpc_ends import connect, listen
 
 PATIENCE = 50
 # More than any flow-control window on the way.
 LARGE = bytes(range(256)) * 8192
-
-
-def read(folder: str) -> list[bytes]:
-    return [Path(folder, name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
 
 
 def serve(name: str, folder: str | None = None) -> None:
@@ -57,17 +52,7 @@ def serve(name: str, folder: str | None = None) -> None:
         "Fail": grpc.unary_stream_rpc_method_handler(fail),
         "Wait": grpc.unary_stream_rpc_method_handler(wait),
     }
-    handler = grpc.method_handlers_generic_handler("Calls", methods)
-    server = grpc.server(ThreadPoolExecutor(8), [handler])
-    if folder is None:
-        port = server.add_insecure_port("127.0.0.1:0")
-    else:
-        roots, key, chain = read(folder)
-        credentials = grpc.ssl_server_credentials([(key, chain)], roots, require_client_auth=True)
-        port = server.add_secure_port("127.0.0.1:0", credentials)
-    server.start()
-    print(f"listening 127.0.0.1:{port}", flush=True)
-    server.wait_for_termination()
+    listen("Calls", methods, folder)
 
 
 def failure(call: Callable[[], object]) -> grpc.Call:
@@ -79,12 +64,7 @@ def failure(call: Callable[[], object]) -> grpc.Call:
 
 
 def check(address: str, folder: str | None = None) -> None:
-    options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
-    if folder is None:
-        channel = grpc.insecure_channel(address, options)
-    else:
-        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(*read(folder)), options)
-
+    channel = connect(address, folder)
     who = channel.unary_unary("/Calls/Who")
     answers = {" ".join(who(b"", PATIENCE).decode().split()) for _ in range(40)}
     assert list(channel.unary_stream("/Calls/Repeat")(LARGE, PATIENCE)) == [LARGE] * 3
