@@ -203,6 +203,7 @@ fn a_peer_that_loses_its_right_loses_its_connections_and_nobody_else_does() {
             ))
         });
         let mut open = peers.each_ref().map(|peer| connect(&peer.address));
+        open.iter_mut().for_each(ping);
         let mut only_first_loses = |lost: usize, cause: &str| {
             assert_reset(&open[lost]);
             host.proxy.log("connection ended", cause);
