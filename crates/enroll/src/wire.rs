@@ -24,6 +24,8 @@ pub(crate) const PKCS10: &str = "application/pkcs10";
 pub const CRLS_ONLY: &str = "application/pkcs7-mime; smime-type=crls-only";
 /// The header in which a host says how long it will wait for a change (RFC 7240).
 pub const PREFER: &str = "prefer";
+/// The header by which a replica says that others may have newer roots and lists.
+pub const STALE: &str = "weftls-stale";
 /// The most that a body may hold. Lists that fit in this fit in a file that can be read back.
 pub const MAX_LISTS_BYTES: usize = 15 << 20;
 

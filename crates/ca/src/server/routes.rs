@@ -1,6 +1,7 @@
 //! The paths of the service, and the HTTP of its replies.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http_body_util::Full;
@@ -82,6 +83,11 @@ impl Query {
         let headers = response.headers_mut();
         headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        let is_cut_off = views.is_cut_off();
+        visit.is_warned.store(is_cut_off, Ordering::Relaxed);
+        if is_cut_off {
+            headers.insert(wire::STALE, HeaderValue::from_static("?1"));
+        }
         response
     }
 }

@@ -1,6 +1,7 @@
 //! Requests that are held until the roots or the lists change (RFC 7240, section 4.3).
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -76,6 +77,8 @@ pub(super) struct Visit {
     /// The serial number of the caller's certificate, if a key in use has signed that.
     serial: Option<String>,
     seat: OnceLock<Seat>,
+    /// Whether the last answer said that this replica is cut off.
+    pub(super) is_warned: AtomicBool,
     /// Rings when the caller gets a seat, and so may no longer be evicted.
     pub(super) seated: Notify,
     /// Rings when the connection should end after the present request.
@@ -95,6 +98,7 @@ impl Visit {
             caller,
             room,
             seat: OnceLock::new(),
+            is_warned: AtomicBool::new(false),
             seated: Notify::new(),
             dismissed: Notify::new(),
         }
@@ -125,8 +129,8 @@ impl Visit {
                 return view;
             }
             // A replica that is cut off would hear of nothing, so its hosts had better try another.
-            let is_cut_off = views.is_cut_off();
-            let deadline = match is_cut_off {
+            // One that stays although it knows has found none.
+            let deadline = match views.is_cut_off() && !self.is_warned.load(Ordering::Relaxed) {
                 true => end.min(Instant::now() + OUTAGE_PATIENCE),
                 false => end,
             };
@@ -134,9 +138,6 @@ impl Visit {
                 Ok(()) = changes.changed() => continue,
                 () = sleep_until(deadline) => {}
                 _ = draining.wait_for(|is_draining| *is_draining) => {}
-            }
-            if is_cut_off {
-                self.dismissed.notify_one();
             }
             return view;
         }
@@ -218,8 +219,8 @@ pub(super) fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
 /// Several processes may share an identity, and a dead connection keeps its seat for a while.
 const SEATS_PER_HOLDER: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// Longer than a store takes to fail over.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(45);
+/// Long enough for a few looks at the store, so that one failure does not send everybody away.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {

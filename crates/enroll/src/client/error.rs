@@ -1,6 +1,7 @@
 //! Why joining or renewing failed.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use weftls::internal::SourceError;
 
@@ -8,6 +9,8 @@ use weftls::internal::SourceError;
 #[derive(Clone, Debug)]
 pub struct Error {
     pub(super) kind: Kind,
+    /// By how much our own clock is known to be behind.
+    pub(super) clock_lag: Duration,
     message: String,
 }
 
@@ -24,7 +27,18 @@ impl Error {
 
     pub(super) fn new(kind: Kind, message: impl Display) -> Self {
         let message = weftls_pki::escape(&message.to_string());
-        Self { kind, message }
+        Self {
+            kind,
+            clock_lag: Duration::ZERO,
+            message,
+        }
+    }
+
+    pub(super) fn clock(clock_lag: Duration, message: impl Display) -> Self {
+        Self {
+            clock_lag,
+            ..Self::new(Kind::Clock, message)
+        }
     }
 
     pub(super) fn local(message: impl Display) -> Self {

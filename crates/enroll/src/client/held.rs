@@ -8,7 +8,7 @@ use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Certificate, Identity, Trust, Usage};
 use zeroize::Zeroizing;
 
-use super::error::{Error, Kind};
+use super::error::Error;
 use super::lists::add_list;
 
 #[derive(Clone)]
@@ -48,13 +48,6 @@ impl Held {
     /// Whether the certificate is within its dates.
     pub(super) fn is_current(&self) -> bool {
         (self.identity.leaf().not_before()..=self.identity.not_after()).contains(&UnixTime::now())
-    }
-
-    /// How long until the first of our roots was made, if the clock says that this is still to come.
-    pub(super) fn clock_lag(&self) -> Duration {
-        let made = self.trusted.roots.iter().map(Certificate::not_before).min();
-        let lag = made.and_then(|made| time(made).duration_since(SystemTime::now()).ok());
-        lag.unwrap_or_default()
     }
 
     /// What to hold on finding `disk`, which another process has written or a backup has restored.
@@ -176,7 +169,10 @@ impl Trusted {
         let cause = format!(
             "the certificate \"{subject}\" {problem} {limit}; check this host's clock and the CA's"
         );
-        Err(Error::new(Kind::Clock, cause))
+        // No clock that is right is from before the first of the roots was made.
+        let made = self.roots.iter().map(Certificate::not_before).min();
+        let lag = made.map_or(0, |made| made.as_secs().saturating_sub(now.as_secs()));
+        Err(Error::clock(Duration::from_secs(lag), cause))
     }
 
     pub(super) fn roots_pem(&self) -> String {

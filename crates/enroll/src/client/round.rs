@@ -217,12 +217,7 @@ impl Agent {
                 self.served = line.served;
                 line.service
             }
-            None => {
-                let anchors = [Anchor::held(held)];
-                let mut service = self.connect(Some(&held.identity), &anchors).await?;
-                service.fetch(&mut self.served).await?;
-                service
-            }
+            None => self.fetch_from_current_replica(held).await?,
         };
         // The connection may outlast a root, which must then vouch for nothing more.
         service.roots = self.take_trust(&service)?.roots;
@@ -230,12 +225,27 @@ impl Agent {
         Ok(())
     }
 
+    /// Tries each address until a replica is not stale. If all are, the last has to do.
+    async fn fetch_from_current_replica(&mut self, held: &Held) -> Result<Service, Error> {
+        let (anchors, mut tried) = ([Anchor::held(held)], 0);
+        loop {
+            let mut service = self.connect(Some(&held.identity), &anchors).await?;
+            service.fetch(&mut self.served).await?;
+            tried += 1;
+            if !self.served.lists.is_stale || tried >= service.replicas {
+                return Ok(service);
+            }
+            self.take_trust(&service)?;
+            self.location.rotate();
+        }
+    }
+
     /// Offers the CA each list that says more than its own do, as after it has been restored.
     async fn offer_lost_lists(&mut self) {
         let Served { authorities, lists } = self.served.clone();
         let is_paused = |(until, tag): &(_, _)| *tag == lists.tag && Instant::now() < *until;
-        let Some(held) = (self.held()).filter(|_| !self.offered.as_ref().is_some_and(is_paused))
-        else {
+        let is_useless = lists.is_stale || self.offered.as_ref().is_some_and(is_paused);
+        let Some(held) = self.held().filter(|_| !is_useless) else {
             return;
         };
         let (served, issuers) = (lists.bundle.lists(), authorities.bundle.certificates());

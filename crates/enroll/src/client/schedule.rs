@@ -94,12 +94,10 @@ impl Schedule {
         };
         let life = held.map_or(WHILE_JOINING, Held::life);
         let wait = match error.kind {
-            _ if self.clock_fault.is_some() => clock_backoff(
-                held.map_or(Duration::MAX, Held::life),
-                held.map_or(Duration::ZERO, Held::clock_lag),
-                held.and_then(overdue),
-                self.failures,
-            ),
+            _ if self.clock_fault.is_some() => match held {
+                Some(held) => clock_backoff(life, error.clock_lag, overdue(held), self.failures),
+                None => joining_clock_backoff(error.clock_lag, self.failures),
+            },
             Kind::Refused | Kind::Throttled => backoff(life, u32::MAX),
             Kind::Unreachable | Kind::Clock => {
                 backoff(life, self.failures).min(LONGEST_OUTAGE_WAIT)
@@ -132,6 +130,15 @@ fn clock_backoff(life: Duration, lag: Duration, overdue: Option<Duration>, steps
     grown.min(last).max(lag).min(longest)
 }
 
+/// Grows by a fifth, so a newcomer waits for a small part of the time that the CA's clock was wrong.
+fn joining_clock_backoff(lag: Duration, steps: u32) -> Duration {
+    let grown = Duration::from_secs_f64(1.2_f64.powf(steps.min(100).into()));
+    grown
+        .min(LONGEST_JOINING_WAIT)
+        .max(lag)
+        .min(LONGEST_CLOCK_WAIT)
+}
+
 /// How long ago the certificate expired, if it has.
 fn overdue(held: &Held) -> Option<Duration> {
     (held.received + held.life()).elapsed().ok()
@@ -141,6 +148,7 @@ fn overdue(held: &Held) -> Option<Duration> {
 const MAX_OUTAGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const LEAST_STEP: Duration = Duration::from_secs(5);
 const LONGEST_CLOCK_WAIT: Duration = Duration::from_secs(3 * 60 * 60);
+const LONGEST_JOINING_WAIT: Duration = Duration::from_secs(60 * 60);
 /// An attempt that reaches nobody costs next to nothing.
 const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -185,7 +193,18 @@ mod tests {
         // With the shortest waits. An attempt takes about 26 KB.
         assert_eq!(attempts(day, day * 20_000, None), 16);
         assert_eq!(attempts(day, Duration::ZERO, Some(day * 8)), 23);
-        assert_eq!(attempts(Duration::MAX, Duration::ZERO, None), 23);
+        assert_eq!(joining_clock_backoff(day * 20_000, 0), LONGEST_CLOCK_WAIT);
+    }
+
+    #[test]
+    fn a_newcomer_waits_for_less_than_half_as_long_as_the_cas_clock_was_wrong() {
+        let mut wrong_for = Duration::from_secs(2);
+        for steps in (0..200).chain([u32::MAX]) {
+            let wait = joining_clock_backoff(Duration::ZERO, steps);
+            assert!(wait <= wrong_for / 2 || wait.as_secs() < 5, "{steps}");
+            wrong_for += wait / 2;
+        }
+        assert_eq!(joining_clock_backoff(Duration::ZERO, 45).as_secs(), 3600);
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl Location {
         mut addresses: Vec<SocketAddr>,
         identity: Option<&Identity>,
     ) -> io::Result<Service> {
-        let mut failure = None;
+        let (mut failure, replicas) = (None, addresses.len());
         loop {
             let dial = |&address| async move { Ok((address, TcpStream::connect(address).await?)) };
             let dialled = within(PATIENCE, race(addresses.iter().map(dial).collect())).await;
@@ -86,6 +86,7 @@ impl Location {
                         chain,
                         opened: UnixTime::now(),
                         roots: Vec::new(),
+                        replicas,
                     });
                 }
                 Err(cause) => failure = Some(cause),
@@ -106,6 +107,8 @@ pub(super) struct Served {
 pub(super) struct Cached {
     pub(super) bundle: Bundle,
     pub(super) tag: Option<HeaderValue>,
+    /// Whether the replica has said that others may have a newer one.
+    pub(super) is_stale: bool,
 }
 
 pub(super) struct Service {
@@ -116,6 +119,8 @@ pub(super) struct Service {
     opened: UnixTime,
     /// The roots that the first anchor leads to.
     pub(super) roots: Vec<Certificate>,
+    /// How many addresses the CA's name has.
+    pub(super) replicas: usize,
 }
 
 impl Service {
@@ -137,7 +142,7 @@ impl Service {
                 anchor.judge(&chain, name, history).map_err(|cause| {
                     let origin = &anchor.origin;
                     match cause.kind {
-                        Kind::Clock => Error::new(cause.kind, format!("{address}: {cause}")),
+                        Kind::Clock => Error::clock(cause.clock_lag, format!("{address}: {cause}")),
                         _ => Error::untrusted(format!(
                             "{address} is not the CA of {origin}: {cause}"
                         )),
@@ -150,13 +155,19 @@ impl Service {
 
         service.roots = match judge(history) {
             Err(doubt) if doubt.kind != Kind::Clock => {
-                // An impostor's answer must not be kept: under the real tag it would stay for good.
                 let mut fresh = Cached::default();
                 let fetched = service.get(wire::HISTORY, &mut fresh, Duration::ZERO).await;
                 fetched.map_err(|error| Error::new(error.kind, format!("{error}; {doubt}")))?;
-                let roots = judge(&fresh.bundle)?;
-                *history = fresh.bundle;
-                roots
+                let verdict = judge(&fresh.bundle);
+                // An impostor's answer is not kept. One that only a clock spoils saves bytes.
+                if verdict
+                    .as_ref()
+                    .err()
+                    .is_none_or(|doubt| doubt.kind == Kind::Clock)
+                {
+                    *history = fresh.bundle;
+                }
+                verdict?
             }
             verdict => verdict?,
         };
@@ -238,6 +249,7 @@ impl Service {
             request = request.header(wire::PREFER, format!("wait={}", wait.as_secs()));
         }
         let reply = self.send(request, Bytes::new(), wait).await?;
+        cached.is_stale = reply.headers().contains_key(wire::STALE);
         if reply.status() == StatusCode::NOT_MODIFIED {
             return Ok(false);
         }

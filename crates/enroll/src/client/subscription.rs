@@ -54,17 +54,24 @@ impl Subscription {
         let poll = interval.unwrap_or(POLL_INTERVAL);
         let pause = match line.filter(|_| holds) {
             Some(mut line) => {
+                let was_stale = line.served.lists.is_stale;
                 let time = due()
-                    .min(patience.wait)
+                    .min(patience.next_wait(was_stale))
                     .min(interval.unwrap_or(Duration::MAX));
                 let started = Instant::now();
                 let waited = line.wait(time).await;
                 patience.record(started.elapsed(), waited.is_err());
+                // All hosts of a replica lose it at the same moment.
+                let spread = poll.min(RECONNECTING).mul_f64(0.1 + 0.9 * fastrand::f64());
                 match waited {
+                    // A new connection may lead to a replica that is current.
+                    Ok(_) if line.served.lists.is_stale => match was_stale {
+                        true => spread.max(time.saturating_sub(started.elapsed())),
+                        false => spread,
+                    },
                     Ok(true) => return Some(line),
                     Ok(false) => poll,
-                    // All hosts of a replica lose it at the same moment.
-                    Err(_) => poll.min(RECONNECTING).mul_f64(0.1 + 0.9 * fastrand::f64()),
+                    Err(_) => spread,
                 }
             }
             // There is a new certificate, with which to open a new line.
@@ -152,9 +159,21 @@ struct State {
 struct Patience {
     wait: Duration,
     was_cut: bool,
+    /// On how many lines in a row the replica was stale.
+    stale_lines: u32,
 }
 
 impl Patience {
+    /// A stale replica is left ever more slowly, since all of them may have lost their store.
+    fn next_wait(&mut self, is_stale: bool) -> Duration {
+        if !is_stale {
+            self.stale_lines = 0;
+            return self.wait;
+        }
+        self.stale_lines = (self.stale_lines + 1).min(3);
+        Duration::from_secs(1 << (2 * self.stale_lines)).min(self.wait)
+    }
+
     fn record(&mut self, waited: Duration, has_failed: bool) {
         if waited < SHORTEST_WAIT {
             return;
@@ -172,6 +191,7 @@ impl Default for Patience {
         Self {
             wait: LONGEST_WAIT,
             was_cut: false,
+            stale_lines: 0,
         }
     }
 }
@@ -188,6 +208,13 @@ const AFTER_RENEWAL: Duration = Duration::from_millis(200);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stale_replicas_are_left_ever_more_slowly() {
+        let mut patience = Patience::default();
+        let waits = [true, true, true, true, false, true].map(|stale| patience.next_wait(stale));
+        assert_eq!(waits, [4, 16, 64, 64, 285, 4].map(Duration::from_secs));
+    }
 
     #[test]
     fn waits_shrink_until_they_fit_between_cuts_but_not_for_one_restart() {

@@ -28,6 +28,26 @@ fn a_revocation_arrives_on_the_connection_that_is_already_open() {
 }
 
 #[test]
+fn a_host_leaves_a_replica_that_has_lost_its_store() {
+    let fleet = Fleet::new("");
+    fleet.shell("ln -s ca mount");
+    let lonely = serve(&fleet.site, "mount", "");
+    fleet.lead_to(&lonely.address);
+    let server = fleet.server("orders", "");
+    fleet.join("billing");
+    lonely.await_metric("ca_waiting_hosts", 1.0);
+
+    let connections = fleet.front.connections();
+    std::os::unix::fs::symlink("ca/ca.crt", fleet.site.path("broken")).unwrap();
+    std::fs::rename(fleet.site.path("broken"), fleet.site.path("mount")).unwrap();
+    eventually("a try", || fleet.front.connections() > connections);
+    assert!(fleet.admits(&server, "billing"));
+    fleet.ca("revoke --name billing");
+    fleet.route.lock().unwrap().target = fleet.service.address.clone();
+    eventually("the revocation", || !fleet.admits(&server, "billing"));
+}
+
+#[test]
 fn a_new_issuers_list_arrives_before_its_certificates() {
     let fleet = Fleet::new("--crl root/ca.crl");
     let (server, client) = fleet.pair("--require-crl");
