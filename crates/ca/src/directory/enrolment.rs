@@ -10,7 +10,7 @@ use weftls_pki::{Algorithm, Certificate, Error, Identity, PublicKey, Request};
 
 use super::entry::Entry;
 use super::lists::Lists;
-use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT, VOUCHED};
+use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT, PARENT, VOUCHED};
 use super::store::{Lock, Session};
 use super::uptime::{self, COUNT, Uptime};
 use super::{CaDirectory, TokenRecord, Workload, bars, issuing, token_grace};
@@ -304,7 +304,9 @@ impl Grant {
         let has_count = record.as_ref().is_some_and(|record| record.has(COUNT));
         let is_late =
             deadline < now || has_count && state.uptime.has_outlasted(old, issued, grace, now);
-        if is_late && !state.uptime.excuses(old, issued, grace, now) {
+        if is_late && !state.uptime.excuses(old, issued, grace, now)
+            || has_count && state.uptime.saw_end_of(old, issued, grace, now)
+        {
             let expiry = text::time(old.not_after());
             let cause =
                 format!("expired at {expiry}, too long ago to renew; join with a new token");
@@ -337,6 +339,7 @@ impl Grant {
         grant.mark.grace = token_grace(old);
         // A restored CA may not know all the revocations that it postdates.
         grant.mark.postdates = Mark::of(old).unwrap_or_default().postdates;
+        grant.record.set(PARENT, Some(old.serial()));
         grant.record.set(ADOPTED, record.get::<String>(ADOPTED));
         for (field, value) in [(LATE, deadline), (LATE_COUNT, state.uptime.count)] {
             (grant.record).set(field, is_late.then_some(value).or(record.get(field)));

@@ -329,6 +329,11 @@ pub(super) fn lifetime(certificate: &Certificate) -> Duration {
     span.checked_sub(BACKDATING).unwrap_or(span)
 }
 
+/// When a certificate was issued, in seconds since 1970.
+pub(super) fn issued_at(certificate: &Certificate) -> u64 {
+    (certificate.not_before().as_secs()).saturating_add(BACKDATING.as_secs())
+}
+
 fn span(certificate: &Certificate) -> u64 {
     (certificate.not_after().as_secs()).saturating_sub(certificate.not_before().as_secs())
 }

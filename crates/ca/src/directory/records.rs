@@ -122,14 +122,16 @@ pub(super) fn name(serial: &[u8]) -> String {
 
 /// The enrolment that a renewal of this record belongs to, as the contents of an INTEGER.
 pub(super) fn enrolment(entry: &Entry) -> Vec<u8> {
-    match entry
-        .get::<String>(ENROLMENT)
-        .and_then(|text| hex::decode(text).ok())
-    {
-        Some(serial) if serial.first() >= Some(&0x80) => [&[0], &serial[..]].concat(),
-        Some(serial) if !serial.is_empty() => serial,
-        _ => entry.certificate().serial_bytes().to_vec(),
-    }
+    serial_in(entry, ENROLMENT).unwrap_or_else(|| entry.certificate().serial_bytes().to_vec())
+}
+
+/// The serial number in a field, as the contents of an INTEGER.
+pub(super) fn serial_in(entry: &Entry, field: &str) -> Option<Vec<u8>> {
+    let serial = hex::decode(entry.get::<String>(field)?).ok()?;
+    Some(match serial.first()? {
+        0x80.. => [&[0], &serial[..]].concat(),
+        _ => serial,
+    })
 }
 
 type Batch = Vec<(String, Result<Entry, Error>)>;
@@ -145,6 +147,8 @@ fn read_batch(session: &dyn Session, names: &[String]) -> Result<Batch, Error> {
 
 /// The field that only records of the online CA have.
 pub(super) const ENROLMENT: &str = "enrolment";
+/// The field of a renewal's record that has the serial number which it was renewed from.
+pub(super) const PARENT: &str = "parent";
 /// The field of a record whose enrolment began with no token.
 pub(super) const VOUCHED: &str = "vouched";
 /// The field of a record that stems from a certificate that was adopted.

@@ -11,6 +11,7 @@ use weftls_pki::online::{self, RevocationList};
 use weftls_pki::{Certificate, Error, Reason};
 
 use super::entry::Entry;
+use super::issuing::issued_at;
 use super::lists::{Lists, spares_key};
 use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT};
 use super::revoking::{Choice, Revoking};
@@ -53,6 +54,7 @@ impl CaDirectory {
             }
         };
         let mut revoking = Revoking::begin(self, &choose, true)?;
+        revoking.supersede_renewals_since(&theirs.revoked)?;
         let lists = &mut revoking.lists;
         for (serial, revocation) in &theirs.revoked {
             if revocation.time.as_secs() > horizon {
@@ -155,14 +157,20 @@ impl CaDirectory {
             pruning::horizon(holder, grace),
             grace.max(token_grace(holder)),
         );
-        let may_renew = now <= uptime::deadline(holder, grace)
-            || uptime.excuses(holder, uptime.count_at(issued_at(holder)), grace, now);
+        let issued = uptime.count_at(issued_at(holder));
+        let may_renew =
+            now <= uptime::deadline(holder, grace) || uptime.excuses(holder, issued, grace, now);
+        // A step back may have removed the gap that dates it, but it is older than the restore.
+        let at_the_latest = uptime
+            .restored
+            .map_or(issued, |restored| restored.min(issued));
         let lists = self.standing(session)?;
         let own = Some(&lists.issuers[0]).filter(|own| !own.has(REPLACED));
         let mut issuers = own
             .into_iter()
             .chain(lists.recent_predecessor(&uptime, terms));
         Ok(may_renew
+            && !uptime.saw_end_of(holder, at_the_latest, grace, now)
             && uptime.pruned < Some(horizon)
             && !holder.is_ca()
             && issuers.any(|issuer| online::is_signed_by(holder, issuer.certificate())))
@@ -211,10 +219,6 @@ impl Uptime {
         self.restored
             .is_some_and(|then| self.since(then) <= MAX_OUTAGE)
     }
-}
-
-fn issued_at(certificate: &Certificate) -> u64 {
-    (certificate.not_before().as_secs()).saturating_add(BACKDATING.as_secs())
 }
 
 /// Numbers follow the clock, and this is more seconds than any clock can be wrong by. It keeps one

@@ -1,6 +1,6 @@
 //! Revoking: finding all that the chosen certificates take down with them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
@@ -9,7 +9,7 @@ use weftls_pki::{Certificate, Error, Reason};
 
 use super::entry::Entry;
 use super::lists::Lists;
-use super::records::{self, ADOPTED, ENROLMENT};
+use super::records::{self, ADOPTED, ENROLMENT, PARENT};
 use super::revocations::{KeyId, key_id};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
 use super::uptime::Uptime;
@@ -279,6 +279,39 @@ impl<'a> Revoking<'a> {
         Ok(covered)
     }
 
+    /// Supersedes all that stems from a renewal which one of the `lost` revocations would have
+    /// prevented. The rest of its enrolment stays, since that has the rightful holder.
+    pub(super) fn supersede_renewals_since(
+        &mut self,
+        lost: &BTreeMap<Vec<u8>, Revocation>,
+    ) -> Result<(), Error> {
+        let (now, resumed) = (self.now.as_secs(), Uptime::read(&*self.session)?.resumed());
+        let revoked_at = |serial: &[u8]| {
+            let is_new = !self.lists.revoked.contains_key(serial);
+            let time = lost.get(serial).filter(|_| is_new)?.time.as_secs();
+            let record = self.survey.records.get(&records::name(serial));
+            // If a wrong clock has dated it, the end of the restore's gap has to do.
+            let is_possible = (record.map_or(0, |found| found.issued)..=now).contains(&time);
+            is_possible.then_some(time).or(resumed.map(|end| end - 1))
+        };
+        let (mut unearned, mut by_parent) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for found in self.survey.records.values() {
+            match found.parent.as_deref() {
+                Some(parent) if revoked_at(parent).is_some_and(|time| time < found.issued) => {
+                    unearned.push(found);
+                }
+                Some(parent) => by_parent.entry(parent).or_default().push(found),
+                None => {}
+            }
+        }
+        let revocation = self.revocation(Reason::Superseded);
+        while let Some(found) = unearned.pop() {
+            self.lists.revoke(&found.serial, revocation);
+            unearned.extend(by_parent.remove(&found.serial[..]).unwrap_or_default());
+        }
+        Ok(())
+    }
+
     pub(super) fn publish(self) -> Result<(), Error> {
         drop(self.survey);
         self.ca
@@ -332,8 +365,10 @@ struct Summary {
     pod: Option<Box<Pod>>,
     key: KeyId,
     enrolment: Vec<u8>,
+    parent: Option<Box<[u8]>>,
     /// Its place in the survey's issuers.
     issuer: Option<usize>,
+    issued: u64,
     not_after: UnixTime,
     /// An enrolled certificate may be able to renew after it has expired.
     is_enrolled: bool,
@@ -362,7 +397,9 @@ impl Survey<'_> {
             pod: Pod::of(entry).map(Box::new),
             key: key_id(certificate.spki()),
             enrolment: records::enrolment(entry),
+            parent: records::serial_in(entry, PARENT).map(Vec::into_boxed_slice),
             issuer: self.issuers.iter().position(has_issued),
+            issued: issuing::issued_at(certificate),
             not_after: certificate.not_after(),
             is_enrolled: entry.has(ENROLMENT),
             is_ca: certificate.is_ca(),

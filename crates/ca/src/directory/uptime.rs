@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use weftls_pki::issue::DAY;
+use weftls_pki::issue::{BACKDATING, DAY};
 use weftls_pki::{Certificate, Error};
 
 use super::entry::Entry;
@@ -26,6 +26,8 @@ pub(super) struct Uptime {
     gaps: Vec<Gap>,
     /// The times that the clock has last gone far back over, until it comes forward again.
     setback: Option<Gap>,
+    /// The latest steps back, of any size.
+    rewinds: Vec<Rewind>,
     /// The count when the CA was last found to have been restored.
     pub(super) restored: Option<u64>,
     /// The count below which certificates are adopted.
@@ -39,6 +41,15 @@ struct Gap {
     times: Range<u64>,
     /// Empty, unless the service ran meanwhile with its clock far out.
     counts: Range<u64>,
+}
+
+/// What the service knew when the clock went back, so that this revives no key.
+#[derive(Clone, PartialEq)]
+struct Rewind {
+    /// The times that it went back over.
+    step: Gap,
+    /// The recent gaps among those.
+    gaps: Vec<Gap>,
 }
 
 impl CaDirectory {
@@ -64,15 +75,13 @@ impl Uptime {
     /// What cannot be read counts as never having served, which deletes nothing and excuses nobody.
     pub(super) fn read(session: &dyn Session) -> Result<Self, Error> {
         let entry = Entry::parse_fields(&session.read(TOP, UPTIME)?.unwrap_or_default());
-        let gaps: String = entry.get("gaps").unwrap_or_default();
+        let text = |field| entry.get::<String>(field).unwrap_or_default();
         Ok(Self {
             count: entry.get("count").unwrap_or(0),
             until: entry.get("until"),
-            gaps: gaps.split(' ').filter_map(Gap::parse).collect(),
-            setback: entry
-                .get::<String>("setback")
-                .as_deref()
-                .and_then(Gap::parse),
+            gaps: Gap::parse_all(&text("gaps")).collect(),
+            setback: Gap::parse(&text("setback")),
+            rewinds: (text("rewinds").split(';').filter_map(Rewind::parse)).collect(),
             restored: entry.get("restored"),
             adopts_until: entry.get("adopts-until"),
             pruned: entry.get("pruned"),
@@ -82,7 +91,8 @@ impl Uptime {
     /// As the next heartbeat would leave it, if that came `now`.
     pub(super) fn read_at(session: &dyn Session, now: u64) -> Result<Self, Error> {
         let mut uptime = Self::read(session)?;
-        if uptime.until.is_some_and(|until| until < now) {
+        let is_off = |until| until < now || is_step_back(until, now);
+        if uptime.until.is_some_and(is_off) {
             uptime.advance(now, 0);
             uptime.until = Some(now);
         }
@@ -90,12 +100,13 @@ impl Uptime {
     }
 
     pub(super) fn put(&self) -> Change {
-        let gaps = self.gaps.iter().map(Gap::to_text);
+        let rewinds: Vec<_> = self.rewinds.iter().map(Rewind::to_text).collect();
         let mut entry = Entry::default();
         entry.set("count", Some(self.count));
         entry.set("until", self.until);
-        entry.set("gaps", Some(gaps.collect::<Vec<_>>().join(" ")));
+        entry.set("gaps", Some(Gap::all_to_text(&self.gaps)));
         entry.set("setback", self.setback.as_ref().map(Gap::to_text));
+        entry.set("rewinds", (!rewinds.is_empty()).then(|| rewinds.join(";")));
         entry.set("restored", self.restored);
         entry.set("adopts-until", self.adopts_until);
         entry.set("pruned", self.pruned);
@@ -142,6 +153,32 @@ impl Uptime {
         self.since(issued).as_secs() > span.saturating_add(slack)
     }
 
+    /// Whether the service had seen the last chance of `certificate` pass before the clock went back.
+    ///
+    /// A step that may only have undone gaps in its life does not count: it may be a correction.
+    pub(super) fn saw_end_of(
+        &self,
+        certificate: &Certificate,
+        issued: u64,
+        grace: Duration,
+        now: u64,
+    ) -> bool {
+        let (start, deadline) = (
+            certificate.not_before().as_secs(),
+            deadline(certificate, grace),
+        );
+        let is_behind = |time: u64, count: u64| {
+            (count.checked_sub(issued)).is_some_and(|age| time < start.saturating_add(age / 1000))
+        };
+        let saw_it = |Rewind { step, gaps }: &Rewind| {
+            let count = step.counts.start;
+            step.times.contains(&deadline)
+                && is_behind(step.times.start, count)
+                && !(gaps.iter()).any(|gap| gap.excuses(certificate, issued, grace, count))
+        };
+        (deadline < now || is_behind(now, self.count)) && self.rewinds.iter().any(saw_it)
+    }
+
     /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
     /// has passed, because that fell in a gap that has only just ended.
     pub(super) fn excuses(
@@ -151,20 +188,14 @@ impl Uptime {
         grace: Duration,
         now: u64,
     ) -> bool {
-        let (life, deadline) = (issuing::lifetime(certificate), deadline(certificate, grace));
-        let excuses = |gap: &Gap| {
-            // Hosts need a moment to find that the service is back.
-            let end = gap
-                .times
-                .end
-                .saturating_add(gap.length().min(life.as_secs() / 100));
-            // A clock that was set back and corrected leaves a gap over time that was served.
-            let age = gap.counts.start.checked_sub(issued);
-            (gap.times.start..end).contains(&deadline)
-                && age.is_some_and(|age| age <= millis(life.saturating_add(grace)))
-                && self.since(gap.counts.end) <= life.min(DAY)
-        };
-        now.saturating_sub(deadline) <= MAX_OUTAGE.as_secs() && self.gaps.iter().any(excuses)
+        let excuses = |gap: &Gap| gap.excuses(certificate, issued, grace, self.count);
+        now.saturating_sub(deadline(certificate, grace)) <= MAX_OUTAGE.as_secs()
+            && self.gaps.iter().any(excuses)
+    }
+
+    /// When the latest gap ended.
+    pub(super) fn resumed(&self) -> Option<u64> {
+        self.gaps.last().map(|gap| gap.times.end)
     }
 
     /// The count to put on record for a certificate that was issued at `time`, and then lost.
@@ -187,6 +218,9 @@ impl Uptime {
         let expected = (self.until.unwrap_or(now)).saturating_add((count - self.count) / 1000);
         self.count = count;
 
+        if is_step_back(expected, now) {
+            self.note_rewind(now..expected);
+        }
         self.note_correction(expected, now);
         for gap in &mut self.gaps {
             gap.times.end = gap.times.end.min(now);
@@ -202,6 +236,15 @@ impl Uptime {
         if let Some(shortest) = shortest.filter(|_| self.gaps.len() > MAX_GAPS) {
             self.gaps.remove(shortest);
         }
+    }
+
+    fn note_rewind(&mut self, times: Range<u64>) {
+        let matters = |gap: &&Gap| times.start < gap.times.end && self.since(gap.counts.end) <= DAY;
+        let gaps = self.gaps.iter().filter(matters).cloned().collect();
+        let counts = self.count..self.count;
+        let step = Gap { times, counts };
+        self.rewinds.push(Rewind { step, gaps });
+        (self.rewinds).drain(..self.rewinds.len().saturating_sub(MAX_REWINDS));
     }
 
     /// No host accepts the certificate of a service whose clock is far out. So when one large step
@@ -227,7 +270,42 @@ impl Uptime {
     }
 }
 
+impl Rewind {
+    fn parse(text: &str) -> Option<Self> {
+        let mut gaps = Gap::parse_all(text);
+        Some(Self {
+            step: gaps.next()?,
+            gaps: gaps.collect(),
+        })
+    }
+
+    fn to_text(&self) -> String {
+        Gap::all_to_text([&self.step].into_iter().chain(&self.gaps))
+    }
+}
+
 impl Gap {
+    /// Whether the last chance of `certificate` fell in it, and at `count` it has only just ended.
+    fn excuses(&self, certificate: &Certificate, issued: u64, grace: Duration, count: u64) -> bool {
+        let life = issuing::lifetime(certificate);
+        // Hosts need a moment to find that the service is back.
+        let end = (self.times.end).saturating_add(self.length().min(life.as_secs() / 100));
+        // A clock that was set back and corrected leaves a gap over time that was served.
+        let age = self.counts.start.checked_sub(issued);
+        (self.times.start..end).contains(&deadline(certificate, grace))
+            && age.is_some_and(|age| age <= millis(life.saturating_add(grace)))
+            && count.saturating_sub(self.counts.end) <= millis(life.min(DAY))
+    }
+
+    fn parse_all(text: &str) -> impl Iterator<Item = Self> {
+        text.split(' ').filter_map(Self::parse)
+    }
+
+    fn all_to_text<'a>(gaps: impl IntoIterator<Item = &'a Self>) -> String {
+        let texts: Vec<_> = gaps.into_iter().map(Self::to_text).collect();
+        texts.join(" ")
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split(',').map(|number| number.parse().ok());
         let mut range = || Some(numbers.next()??..numbers.next()??);
@@ -255,6 +333,11 @@ pub(super) fn deadline(certificate: &Certificate, grace: Duration) -> u64 {
     (certificate.not_after().as_secs()).saturating_add(grace.as_secs())
 }
 
+/// By more than peers' clocks may differ.
+fn is_step_back(expected: u64, now: u64) -> bool {
+    expected.saturating_sub(now) > BACKDATING.as_secs()
+}
+
 fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
@@ -264,4 +347,5 @@ pub(super) const COUNT: &str = "count";
 /// A clock that is wrong by this many seconds makes the service's certificate invalid for hosts.
 const FAR_OUT: u64 = 12 * HOUR;
 const MAX_GAPS: usize = 64;
+const MAX_REWINDS: usize = 16;
 const HOUR: u64 = 60 * 60;

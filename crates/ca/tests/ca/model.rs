@@ -6,7 +6,7 @@
 //! - A host that has seen someone revoked never admits any of their certificates again.
 //! - Once the hosts have called, the CA knows all that they know, and they hold just its lists.
 //! - Good hosts always renew, and admit one another while they require lists.
-//! - A key that expired while the CA served ends up with no certificate that works.
+//! - A key that expired while the CA served, or was superseded, ends up with nothing that works.
 
 use std::collections::BTreeSet;
 
@@ -233,27 +233,32 @@ impl Fleet {
         for outcast in self
             .outcasts
             .iter()
-            .filter(|outcast| outcast.fate == Fate::Dead)
+            .filter(|outcast| matches!(outcast.fate, Fate::Dead | Fate::Superseded))
         {
             for gained in &outcast.certificates[1..] {
                 refused(self.judge(&self.hosts[0].trust, gained), &["revoked"]);
             }
         }
         self.outcasts_gain_nothing();
-        // What a dead key gained is only superseded, and a second restore would let that renew.
-        (self.outcasts)
-            .retain(|outcast| outcast.fate != Fate::Dead || outcast.certificates.len() == 1);
+        for outcast in &mut self.outcasts {
+            // From here on, what a dead key has gained is like any other superseded certificate.
+            if outcast.fate == Fate::Dead && outcast.certificates.len() > 1 {
+                outcast.certificates.remove(0);
+                outcast.fate = Fate::Superseded;
+                outcast.refused_by = self.hosts.iter().map(|host| host.name.clone()).collect();
+            }
+        }
     }
 
     /// Hosts refuse the service meanwhile, but thieves do not.
     fn wrong_clock(&mut self) {
         let step = [-3 * DAY, 3 * DAY, 400 * DAY][self.random.usize(..3)];
         self.log.push(format!("set the clock {} d out", step / DAY));
-        // A clock that is behind leaves only the time served, which tells nothing of outages.
-        let resumed = self.resumed;
+        // A step back into a key's life cannot be told from the correction of an outage in it.
+        let (resumed, then) = (self.resumed, self.now().saturating_add_signed(step));
         self.outcasts.retain(|outcast| {
-            let is_unbroken = resumed < outcast.expiry() - DAY as u64 + MARGIN;
-            step > 0 || is_unbroken || matches!(outcast.fate, Fate::Revoked | Fate::Superseded)
+            let life = outcast.expiry() - DAY as u64 - MARGIN..outcast.expiry() + MARGIN;
+            outcast.fate != Fate::Dead || resumed < life.start || !life.contains(&then)
         });
         self.site.step_clock(step);
         self.site.serve(self.random.u32(..2));
@@ -380,7 +385,12 @@ impl Fleet {
                 continue;
             }
             if outcast.refused_by.contains(name) {
-                for certificate in &outcast.certificates {
+                // Nothing links a superseded certificate to its renewals, until the CA lists those.
+                let known = match outcast.fate {
+                    Fate::Superseded => &outcast.certificates[..1],
+                    _ => &outcast.certificates,
+                };
+                for certificate in known {
                     let verdict = self.judge(trust, certificate);
                     assert!(verdict.is_err(), "{name} readmits {}", outcast.name);
                 }
@@ -422,7 +432,7 @@ impl Fleet {
                 certificates,
                 ..
             } = &self.outcasts[place];
-            if matches!(fate, Fate::Revoked | Fate::Dead)
+            if *fate != Fate::Discarded
                 && let Ok(gained) = self.ask(&certificates[certificates.len() - 1])
             {
                 self.log.push(format!("  {name}, {fate:?}, renews"));

@@ -53,6 +53,50 @@ fn a_list_that_is_handed_back_brings_back_revocations_bars_and_lifts() {
 }
 
 #[test]
+fn what_a_superseded_certificate_got_from_a_restored_ca_is_revoked() {
+    for clock_error in [0, -3 * DAY, 3 * DAY] {
+        let site = Site::new();
+        site.serve(0);
+        let [old] = join(&site, ["host"]);
+        let (host, backup) = (site.renew(&old).unwrap(), site.backup());
+        site.serve(1);
+        site.step_clock(clock_error);
+        revoke(&site.ca(), &old, Reason::Superseded);
+        site.step_clock(-clock_error);
+        let held = site.list();
+
+        site.outage(HOUR);
+        site.restore(&backup);
+        site.serve(0);
+        let first = site.renew(&old).unwrap();
+        let (second, host) = (site.renew(&first).unwrap(), site.renew(&host).unwrap());
+        site.ca().merge_list(&host, &held).unwrap();
+        for unearned in [&old, &first, &second] {
+            refused(site.judge(unearned), &["revoked"]);
+            refused(site.renew(unearned), &["revoked"]);
+        }
+        site.judge(&site.renew(&host).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn a_lost_key_that_the_restored_ca_saw_expire_is_not_adopted_when_the_clock_goes_back() {
+    let site = Site::new();
+    site.serve(0);
+    let backup = site.backup();
+    let [discarded] = join(&site, ["discarded"]);
+    site.outage(10 * HOUR);
+    site.restore(&backup);
+    site.ca().recover(WEEK).unwrap();
+    site.serve(15);
+    for step in [-3 * DAY, 3 * DAY] {
+        site.step_clock(step);
+        site.serve(1);
+        refused(site.renew(&discarded), &["not enrolled"]);
+    }
+}
+
+#[test]
 fn a_list_with_nothing_but_a_higher_number_is_overtaken() {
     let site = Site::new();
     let ([host], backup) = (join(&site, ["host"]), site.backup());

@@ -143,6 +143,54 @@ fn a_clock_that_was_set_and_corrected_revives_no_key() {
 }
 
 #[test]
+fn a_clock_that_goes_back_revives_no_key_that_the_service_saw_expire() {
+    for (outage, served, back) in [(0, 23, 6), (0, 23, 72), (10, 13, 12), (10, 13, 72)] {
+        let (site, dead) = serving();
+        site.serve(2);
+        site.outage(outage * HOUR);
+        site.serve(0);
+        site.serve(served - 2);
+        let living = site.join_as("living").unwrap();
+        site.serve(2);
+        for step in [-back, back, -back, back] {
+            site.step_clock(step * HOUR);
+            refused(site.renew(&dead), &["too long ago"]);
+            site.serve(0);
+            refused(site.renew(&dead), &["too long ago"]);
+            site.renew(&living).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_key_that_expired_only_by_a_clock_that_was_ahead_renews_once_that_is_corrected() {
+    for steps in [&[-10][..], &[-80, 70]] {
+        let (site, host) = serving();
+        site.serve(2);
+        site.step_clock(10 * HOUR);
+        site.serve(13);
+        refused(site.renew(&host), &["too long ago"]);
+        for step in steps {
+            site.step_clock(step * HOUR);
+            site.serve(0);
+        }
+        site.renew(&host).unwrap();
+    }
+}
+
+#[test]
+fn a_clock_that_goes_back_takes_no_credit_from_an_outage() {
+    let (site, host) = serving();
+    site.outage(2 * DAY);
+    site.serve(1);
+    for step in [-5 * DAY, 5 * DAY] {
+        site.step_clock(step);
+        site.serve(0);
+    }
+    site.renew(&host).unwrap();
+}
+
+#[test]
 fn days_with_a_clock_far_out_count_as_an_outage() {
     for step in [30 * DAY, -5 * DAY] {
         let (site, host) = serving();
