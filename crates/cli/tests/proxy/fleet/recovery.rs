@@ -34,6 +34,37 @@ fn a_host_outlasts_the_lists_of_a_restored_ca_and_hands_its_own_back() {
 }
 
 #[test]
+fn the_steps_for_a_stolen_key_undo_a_forged_list_and_cost_no_token() {
+    let fleet = Fleet::new("--crl root/ca.crl");
+    fleet.shell("cp -a ca backup");
+    let (server, client) = fleet.pair("");
+    fleet.shell("rm orders.token billing.token && cp -a ca stolen && cp ca/ca.crt old.crt");
+    let run = |line| fleet.site.run(line).success();
+    run("ca revoke --dir stolen --name billing");
+    let impostor = serve(&fleet.site, "stolen", "");
+    fleet.lead_to(&impostor.address);
+    eventually("the forgery", || !fleet.admits(&server, "billing"));
+    fleet.lead_to(&fleet.service.address);
+    fleet.service.log("merged a revocation list", "orders");
+
+    fleet.service.process.signal(Signal::KILL);
+    fleet.shell("rm -r ca/ca.crl ca/revocations ca/bars && cp backup/ca.crl ca");
+    run("ca intermediate --dir root --name issuer-2 --out issuer-2");
+    fleet.ca("rotate --to issuer-2 --notice 0s");
+    run("ca revoke --dir root --cert old.crt");
+    let rotated = serve(&fleet.site, "ca", "--crl root/ca.crl");
+    fleet.lead_to(&rotated.address);
+    for (proxy, name) in [(&server, "orders"), (&client, "billing")] {
+        eventually("a renewal", || {
+            proxy.reload();
+            fleet.certificate(name).issuer() == "CN=issuer-2"
+        });
+    }
+    eventually("traffic", || works(&client));
+    assert!(fleet.ca("bar").is_empty() && !fleet.ca("list").contains("revoked"));
+}
+
+#[test]
 fn a_restored_directory_takes_nothing_from_a_running_host() {
     let fleet = Fleet::new("");
     fleet.join("thief");
