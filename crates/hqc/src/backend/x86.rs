@@ -9,6 +9,7 @@ use crate::ring::{Factor, Term, toom};
 use crate::support::{Flags, Support};
 use crate::variant::{Level, Variant};
 
+mod bits;
 mod clmul;
 mod fft;
 mod field;
