@@ -44,7 +44,7 @@ macro_rules! on {
 
 /// The kernels that do not multiply polynomials, on the token that `$token` derives from `$this`.
 macro_rules! other_kernels {
-    ($this:ident => $token:expr, $field:ident, $permute:expr) => {
+    ($this:ident => $token:expr, $field:ident, $permute:expr, $scatter:ident) => {
         fn permute(&$this, state: &mut [u64; 25]) {
             $permute($token, state);
         }
@@ -58,7 +58,7 @@ macro_rules! other_kernels {
         }
 
         fn scatter(&$this, level: Level, support: &Support, vector: &mut [u64]) {
-            on!($token, sample::scatter($token, level, support, vector));
+            on!($token, sample::$scatter($token, level, support, vector));
         }
 
         fn decode_reed_muller(&$this, variant: Variant, vector: &[u64], symbols: &mut Symbols) {
@@ -95,7 +95,7 @@ impl Avx512 {
 }
 
 impl Kernels for Avx2 {
-    other_kernels!(self => *self, Shuffles, Avx2::permute_one);
+    other_kernels!(self => *self, Shuffles, Avx2::permute_one, scatter_by_shuffles);
 
     fn name(&self) -> &'static str {
         "avx2"
@@ -111,7 +111,7 @@ impl Kernels for Avx2 {
 }
 
 impl Kernels for Vpclmul {
-    other_kernels!(self => self.avx2(), Shuffles, Avx2::permute_one);
+    other_kernels!(self => self.avx2(), Shuffles, Avx2::permute_one, scatter_by_shuffles);
 
     fn name(&self) -> &'static str {
         "avx2-vpclmul"
@@ -128,7 +128,7 @@ impl Kernels for Vpclmul {
 
 /// HQC-5's product just fits the FFT. The others just miss a power of two, and stay with Toom-Cook.
 impl Kernels for Avx512 {
-    other_kernels!(self => *self, Gfni, Avx512::permute_one);
+    other_kernels!(self => *self, Gfni, Avx512::permute_one, scatter_by_matrices);
 
     fn name(&self) -> &'static str {
         "avx512"

@@ -18,6 +18,9 @@ impl Avx512 {
             let identity = _mm512_set1_epi64(0x8040_2010_0804_0201_u64 as i64);
             _mm512_gf2p8affine_epi64_epi8::<0>(identity, _mm512_shuffle_epi8(a, reversal))
         }
+        pub(super) fn pick_bytes(self, a: __m512i, sources: __m512i) -> __m512i {
+            _mm512_permutexvar_epi8(sources, a)
+        }
         pub(super) fn permute_bytes(self, a: __m512i, b: __m512i, sources: &[u8]) -> __m512i {
             _mm512_permutex2var_epi8(a, self.load(sources), b)
         }

@@ -1,6 +1,9 @@
 //! Fixed-weight sampling in vector registers.
 
+use std::arch::x86_64::__m512i;
+
 use super::simd::Simd;
+use super::token::Avx512;
 use crate::Level;
 use crate::secret::wipe;
 use crate::support::{Flags, Support};
@@ -29,6 +32,69 @@ pub(super) fn find_recurrences<S: Simd>(s: S, support: &Support, recurs: &mut Fl
     }
 }
 
+/// Places eight positions with each product by a bit matrix.
+///
+/// As in [`scatter_by_shuffles`], each output byte gets flags that say which of the positions fall
+/// in it. Column `p` of the matrix holds the bit of position `p`, if that is in the same register.
+#[inline(always)]
+pub(super) fn scatter_by_matrices(s: Avx512, _: Level, support: &Support, vector: &mut [u64]) {
+    const OCTETS: usize = 4;
+    for positions in
+        support.positions[..support.weight.next_multiple_of(8 * OCTETS)].chunks(8 * OCTETS)
+    {
+        let positions = s.load16(positions);
+        // A matrix has its rows from the highest bit down.
+        let bits = digit_flags(s, s.xor(positions, s.splat16(7)), 0, 7);
+        let bytes = digit_flags(s, positions, 3, 7);
+        let words = digit_flags(s, positions, 6, 7);
+        let registers = digit_flags(s, positions, 9, 7);
+        let mut rows = [[0; 64]; 2];
+        s.store(&mut rows[0], digit_flags(s, positions, 12, 15));
+        s.store(
+            &mut rows[1],
+            digit_flags(s, s.xor(positions, s.splat16(8 << 12)), 12, 15),
+        );
+
+        let (mut places, mut matrices) = ([positions; OCTETS], [[0; 8]; OCTETS]);
+        for octet in 0..OCTETS {
+            places[octet] = both_digits(s, octet, bytes, words);
+            s.store64(&mut matrices[octet], both_digits(s, octet, bits, registers));
+        }
+        for (row, words) in vector.as_chunks_mut::<64>().0.iter_mut().enumerate() {
+            let mut here = places;
+            for (octet, flags) in here.iter_mut().enumerate() {
+                *flags = s.and(*flags, s.splat8(rows[row / 8][8 * octet + row % 8]));
+            }
+            for (k, words) in words.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+                let mut register = s.load64(words);
+                for (flags, matrices) in here.iter().zip(&matrices) {
+                    register = s.xor(register, s.affine(*flags, matrices[k]));
+                }
+                s.store64(words, register);
+            }
+        }
+    }
+}
+
+/// Gives each eight positions a word. Bit `p` of its byte `v` says whether the digit
+/// `position >> start & mask` of the `p`th of them is `v`.
+#[inline(always)]
+fn digit_flags(s: Avx512, positions: __m512i, start: usize, mask: u8) -> __m512i {
+    let shifted = s.shift_right16(positions, start);
+    let digits = s.and(s.unzip(shifted, shifted)[0], s.splat8(mask));
+    let powers = s.load_lanes([&[0x8040_2010_0804_0201, 0]; 4]);
+    s.transpose_bits(s.shuffle(powers, digits))
+}
+
+/// Byte `8 j + i` flags the positions of one octet whose `low` digit is `i` and `high` digit is `j`.
+#[inline(always)]
+fn both_digits(s: Avx512, octet: usize, low: __m512i, high: __m512i) -> __m512i {
+    let (counting, first) = (s.load(&const { counting8() }), s.splat8(8 * octet as u8));
+    let i = s.or(first, s.and(counting, s.splat8(7)));
+    let j = s.or(first, s.and(s.shift_right16(counting, 3), s.splat8(7)));
+    s.and(s.pick_bytes(low, i), s.pick_bytes(high, j))
+}
+
 /// Places four positions with each byte shuffle.
 ///
 /// The vector is cut into rows of eight registers, so a position is a row, a register, a byte and a
@@ -36,7 +102,12 @@ pub(super) fn find_recurrences<S: Simd>(s: S, support: &Support, recurs: &mut Fl
 /// register and byte. It selects from a table of the 16 sums of their bits, from which positions in
 /// other rows are left out.
 #[inline(always)]
-pub(super) fn scatter<S: Simd>(s: S, level: Level, support: &Support, vector: &mut [u64]) {
+pub(super) fn scatter_by_shuffles<S: Simd>(
+    s: S,
+    level: Level,
+    support: &Support,
+    vector: &mut [u64],
+) {
     const BATCH: usize = 6;
     let zero = s.splat8(0);
     let nibbles = s.and(s.load(&const { counting8() }), s.splat8(15));
