@@ -49,37 +49,39 @@ pub(crate) fn keys_vartime(
     mut ahead: &[[u8; 3]],
     stream: &mut Stream,
 ) -> [Words; 2] {
-    let mut next = || {
-        let [low, middle, high] = match ahead.split_off_first() {
-            Some(bytes) => *bytes,
-            None => *stream.read(),
-        };
-        u32::from_le_bytes([low, middle, high, 0])
+    let mut read = |candidates: &mut [[u8; 3]]| {
+        let (early, late) = candidates.split_at_mut(ahead.len().min(candidates.len()));
+        early.copy_from_slice(&ahead[..early.len()]);
+        ahead = &ahead[early.len()..];
+        stream.squeeze(late.as_flattened_mut());
     };
-    std::array::from_fn(|_| key_vartime(params, &mut next))
+    std::array::from_fn(|_| key_vartime(params, &mut read))
 }
 
 /// Fills the support from its end, so that a duplicate is an entry that recurs later.
-fn key_vartime(params: Params, next: &mut impl FnMut() -> u32) -> Words {
+fn key_vartime(params: Params, read: &mut impl FnMut(&mut [[u8; 3]])) -> Words {
     let (level, masks) = (params.level(), Masks::new());
     let n = level.ring_bits() as u32;
     let reciprocal = level.pick(RECIPROCALS);
     let threshold = (reciprocal >> 8) * n;
     let mut support = Support::unfilled(params.key_weight());
-    let mut recurs = [0; MAX_WEIGHT];
+    let (mut candidates, mut recurs) = ([[0; 3]; MAX_WEIGHT], [0; MAX_WEIGHT]);
+    let mut too_large = [0; MAX_WEIGHT];
     let mut missing = support.weight;
     while missing > 0 {
-        for position in support.positions[..missing].iter_mut().rev() {
-            let candidate = next();
+        read(&mut candidates[..missing]);
+        for (i, &[low, middle, high]) in candidates[..missing].iter().rev().enumerate() {
+            let candidate = u32::from_le_bytes([low, middle, high, 0]);
             // Barrett reduction: the quotient is at most one too small.
             let quotient = (u64::from(candidate).wrapping_mul(reciprocal.into()) >> 32) as u32;
             let rest = candidate.wrapping_sub(quotient.wrapping_mul(n));
-            let reduced = rest.wrapping_sub(n & !masks.less(rest, n) as u32);
-            *position = reduced as u16 | (UNUSED & !masks.less(candidate, threshold) as u16);
+            let reduced = rest.wrapping_sub(n & !masks.narrow_less(rest, n));
+            too_large[i] = !masks.narrow_less(candidate, threshold) as u16;
+            support.positions[i] = reduced as u16 | (UNUSED & too_large[i]);
         }
         params.kernels().find_recurrences(&support, &mut recurs);
-        for (flag, &position) in recurs.iter_mut().zip(&support.positions[..missing]) {
-            *flag |= masks.equal(position.into(), UNUSED.into()) as u16;
+        for (flag, too_large) in recurs.iter_mut().zip(too_large) {
+            *flag |= too_large;
         }
         if !declassify(recurs[..missing].iter().fold(0, |any, flag| any | flag)) {
             break;
@@ -91,6 +93,7 @@ fn key_vartime(params: Params, next: &mut impl FnMut() -> u32) -> Words {
             }
         }
     }
+    wipe(&mut candidates, [0; 3]);
     support.to_vector(params)
 }
 

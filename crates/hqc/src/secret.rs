@@ -118,6 +118,12 @@ impl Masks {
         self.top_bit(u64::from(a).wrapping_sub(b.into()))
     }
 
+    /// The same for values below 2^31. It suits vector registers, which may lack a 64-bit signed shift.
+    #[inline(always)]
+    pub(crate) fn narrow_less(self, a: u32, b: u32) -> u32 {
+        (a.wrapping_sub(b) as i32).wrapping_shr(self.sign_shift) as u32
+    }
+
     /// All ones if `a == b`, else zero.
     #[inline(always)]
     pub(crate) fn equal(self, a: u32, b: u32) -> u64 {
