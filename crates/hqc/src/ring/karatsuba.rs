@@ -29,7 +29,7 @@ pub(crate) trait Clmul: Copy {
 }
 
 /// Multiplies `left[i]` by `right[i]` for each lane, and writes the products one after another.
-/// `registers` is scratch space of seven times the size.
+/// `registers` is scratch space of six times the size.
 #[inline(always)]
 pub(super) fn multiply_lanes<C: Clmul, S: Size>(
     c: C,
@@ -69,7 +69,7 @@ fn gather<C: Clmul>(c: C, operands: &[&[u64]; 4], registers: &mut [C::Register])
 pub(super) trait Size {
     const LEN: usize;
 
-    /// `product` gets `2 LEN` digits. `scratch` needs `3 LEN`.
+    /// `product` gets `2 LEN` digits. `scratch` needs as many.
     fn multiply<C: Clmul>(
         c: C,
         a: &[C::Register],

@@ -39,13 +39,13 @@ pub(crate) fn multiply_add<C: Clmul>(c: C, level: Level, common: &Factor, terms:
     }
     match level {
         Level::Hqc1 => {
-            on_stack::<C, Size24, { 7 * 24 }, { words(Level::Hqc1) }>(c, level, common, terms)
+            on_stack::<C, Size24, { 6 * 24 }, { words(Level::Hqc1) }>(c, level, common, terms)
         }
         Level::Hqc3 => {
-            on_stack::<C, Size48, { 7 * 48 }, { words(Level::Hqc3) }>(c, level, common, terms)
+            on_stack::<C, Size48, { 6 * 48 }, { words(Level::Hqc3) }>(c, level, common, terms)
         }
         Level::Hqc5 => {
-            on_stack::<C, Size52, { 7 * 52 }, { words(Level::Hqc5) }>(c, level, common, terms)
+            on_stack::<C, Size52, { 6 * 52 }, { words(Level::Hqc5) }>(c, level, common, terms)
         }
     }
 }
@@ -61,21 +61,26 @@ fn on_stack<C: Clmul, Leaf: Size, const REGISTERS: usize, const WORDS: usize>(
     #[repr(align(64))]
     struct Aligned<T>(T);
 
-    let mut words = Aligned([0; WORDS]);
-    let mut registers = [c.zero(); REGISTERS];
-    multiply(
-        c,
-        level,
-        common,
-        terms,
-        &mut words.0,
-        &mut |left, right, products| {
-            karatsuba::multiply_lanes::<C, Leaf>(c, left, right, products, &mut registers);
+    c.outlined(
+        #[inline(always)]
+        || {
+            let mut words = Aligned([0; WORDS]);
+            let mut registers = [c.zero(); REGISTERS];
+            multiply(
+                c,
+                level,
+                common,
+                terms,
+                &mut words.0,
+                &mut |left, right, products| {
+                    karatsuba::multiply_lanes::<C, Leaf>(c, left, right, products, &mut registers);
+                },
+            );
+            wipe(&mut registers, c.zero());
+            wipe(&mut words.0, 0);
+            zeroize::zeroize_stack::<4096>();
         },
     );
-    wipe(&mut registers, c.zero());
-    wipe(&mut words.0, 0);
-    zeroize::zeroize_stack::<4096>();
 }
 
 type MultiplyLanes<'a> = dyn FnMut(&[&[u64]; 4], &[&[u64]; 4], &mut [u64]) + 'a;
