@@ -54,16 +54,24 @@ fn across_registers<const FORWARD: bool>(s: Avx512, bits: &mut [u64]) {
 /// Converts each 256-bit coefficient of that expansion.
 #[inline(always)]
 fn within_registers<const FORWARD: bool>(s: Avx512, bits: &mut [u64]) {
-    for words in bits.as_chunks_mut::<8>().0 {
-        let mut register = s.load64(words);
-        steps!(FORWARD, divide_register(s, &mut register):
+    // Each step waits for the last, so several registers go side by side.
+    for words in bits.as_chunks_mut::<{ 8 * ABREAST }>().0 {
+        let mut registers = [s.splat8(0); ABREAST];
+        for (i, register) in registers.iter_mut().enumerate() {
+            *register = s.load64(&words[8 * i..]);
+        }
+        steps!(FORWARD, divide_registers(s, &mut registers):
             (7, 3) (6, 2) (5, 1) (4, 0)
             (7, 5) (6, 4) (7, 6) (5, 4)
             (3, 1) (2, 0) (3, 2) (1, 0)
         );
-        s.store64(words, register);
+        for (i, register) in registers.iter().enumerate() {
+            s.store64(&mut words[8 * i..], *register);
+        }
     }
 }
+
+const ABREAST: usize = 4;
 
 /// The top `D` bits of the upper half wrap round to its bottom. Then the upper half, moved up by
 /// `D`, is added to the lower.
@@ -71,9 +79,9 @@ fn within_registers<const FORWARD: bool>(s: Avx512, bits: &mut [u64]) {
 fn divide_blocks<const FORWARD: bool, const H: usize, const D: usize>(s: Avx512, bits: &mut [u64]) {
     if H < 512 {
         for words in bits.as_chunks_mut::<8>().0 {
-            let mut register = s.load64(words);
-            divide_register::<FORWARD, H, D>(s, &mut register);
-            s.store64(words, register);
+            let mut registers = [s.load64(words)];
+            divide_registers::<FORWARD, H, D>(s, &mut registers);
+            s.store64(words, registers[0]);
         }
         return;
     }
@@ -121,9 +129,9 @@ fn shift_up<const D: usize>(s: Avx512, below: __m512i, register: __m512i) -> __m
 
 /// The same division for blocks that fit a register. Both of its additions move bits down by `H - D`.
 #[inline(always)]
-fn divide_register<const FORWARD: bool, const H: usize, const D: usize>(
+fn divide_registers<const FORWARD: bool, const H: usize, const D: usize>(
     s: Avx512,
-    register: &mut __m512i,
+    registers: &mut [__m512i],
 ) {
     let wrapped = s.load64(&const { mask(2 * H, H, H + D) });
     let added = s.load64(&const { mask(2 * H, D, H) });
@@ -132,19 +140,21 @@ fn divide_register<const FORWARD: bool, const H: usize, const D: usize>(
     } else {
         [added, wrapped]
     } {
-        let moved = if 2 * H <= 64 {
-            s.shift_words_down(*register, H - D)
-        } else if D.is_multiple_of(8) {
-            s.permute_bytes(*register, *register, &const { bytes_from((H - D) / 8) })
-        } else {
-            let above = s.words_from(*register, *register, H / 64);
-            s.funnel_up(
-                s.words_from(*register, *register, (H / 64).saturating_sub(1)),
-                above,
-                D,
-            )
-        };
-        *register = s.xor(*register, s.and(moved, targets));
+        for register in registers.iter_mut() {
+            let moved = if 2 * H <= 64 {
+                s.shift_words_down(*register, H - D)
+            } else if D.is_multiple_of(8) {
+                s.permute_bytes(*register, *register, &const { bytes_from((H - D) / 8) })
+            } else {
+                let above = s.words_from(*register, *register, H / 64);
+                s.funnel_up(
+                    s.words_from(*register, *register, (H / 64).saturating_sub(1)),
+                    above,
+                    D,
+                )
+            };
+            *register = s.xor(*register, s.and(moved, targets));
+        }
     }
 }
 
