@@ -230,6 +230,10 @@ impl Shared {
             }
             Err(cut) => cut,
         };
+        // A tunnel may have heard of the dismissal first, and closed under this stream.
+        if standing.is_dismissed() {
+            return self.record_dismissal(session, &standing.dismissed().await);
+        }
         let refusal = match &cut {
             Cut::Encrypted(error) => handshake::late_refusal(error),
             _ => None,
