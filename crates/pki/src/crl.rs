@@ -114,6 +114,7 @@ impl Crl {
             verdicts: Default::default(),
         };
 
+        let mut revoked = Vec::new();
         let mut entries = fields.enter(SEQUENCE).unwrap_or(Reader(&[]));
         while !entries.is_empty() {
             let mut entry = entries.enter(SEQUENCE)?;
@@ -132,9 +133,10 @@ impl Crl {
                     _ => {}
                 }
             }
-            crl.revoked
-                .insert(serial.to_vec(), Revocation { time, reason });
+            revoked.push((serial.to_vec(), Revocation { time, reason }));
         }
+        // Several times quicker than inserting each.
+        crl.revoked = revoked.into_iter().collect();
 
         let mut extensions = match fields.contents(explicit(0)) {
             Some(list) => Reader::sequence(list)?,
