@@ -251,6 +251,25 @@ fn prehashing_a_large_file_needs_under_16_mib() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn verifying_a_large_file_needs_under_16_mib_without_prehashing_too() {
+    let folder = Folder::new();
+    let image = File::create(folder.path("image")).unwrap();
+    image.set_len((32 << 20) + 1).unwrap();
+    succeeded(
+        folder
+            .command("lula sign --key key --in image")
+            .output()
+            .unwrap(),
+    );
+    let verify = "lula verify --pub pub --in image";
+    succeeded(folder.limited("-d 16384", verify));
+
+    image.set_len(32 << 20).unwrap();
+    folder.fails(verify, 1, "does not match");
+}
+
+#[test]
 fn a_fill_shares_its_file_and_resumes_after_kill_9() {
     let folder = Folder::new();
     // The limit only ends the process if this test fails before it is killed.

@@ -64,9 +64,13 @@ impl<'a> Message<'a> {
 
     /// `U`, after which the message is no longer needed.
     pub(crate) fn digest(&self, public: &VerifyingKey, randomizer: &Node) -> [u8; 32] {
-        let mut hash = Sha256::new_with_prefix(randomizer).chain_update(public.to_bytes());
-        self.parts().into_iter().for_each(|part| hash.update(part));
-        hash.finalize().into()
+        self.open_digest(public, randomizer).finalize().into()
+    }
+
+    /// The hash that gives `U`, ready for more of the body.
+    pub(crate) fn open_digest(&self, public: &VerifyingKey, randomizer: &Node) -> Sha256 {
+        let hash = Sha256::new_with_prefix(randomizer).chain_update(public.to_bytes());
+        self.parts().into_iter().fold(hash, Sha256::chain_update)
     }
 
     fn parts(&self) -> [&[u8]; 4] {

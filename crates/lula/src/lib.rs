@@ -55,6 +55,7 @@ pub use public::VerifyingKey;
 pub use set::Set;
 pub use signature;
 pub use traits::Signature;
+pub use verify::Verification;
 
 /// The length of every hash value.
 const N: usize = 16;

@@ -1,5 +1,6 @@
 //! Verification. Nothing here allocates.
 
+use sha2::{Digest, Sha256};
 use weftls_hashsig::{Address, Hasher, Kind};
 
 use crate::digest::{Message, Position, Selection};
@@ -15,7 +16,17 @@ impl VerifyingKey {
         context: &[u8],
         signature: &[u8],
     ) -> Result<(), Error> {
-        self.verify_message(&Message::pure(self.set, message, context)?, signature)
+        self.start(&Message::pure(self.set, message, context)?, signature)?
+            .finish()
+    }
+
+    /// Starts the same check for a message that comes in pieces, and so need not fit in memory.
+    pub fn verification<'a>(
+        &'a self,
+        context: &[u8],
+        signature: &'a [u8],
+    ) -> Result<Verification<'a>, Error> {
+        self.start(&Message::pure(self.set, &[], context)?, signature)
     }
 
     /// Checks a signature from [`SigningKey::sign_prehashed`](crate::SigningKey::sign_prehashed).
@@ -25,16 +36,21 @@ impl VerifyingKey {
         context: &[u8],
         signature: &[u8],
     ) -> Result<(), Error> {
-        self.verify_message(&Message::prehashed(self.set, sha256, context)?, signature)
+        self.start(&Message::prehashed(self.set, sha256, context)?, signature)?
+            .finish()
     }
 
-    fn verify_message(&self, message: &Message<'_>, signature: &[u8]) -> Result<(), Error> {
+    fn start<'a>(
+        &'a self,
+        message: &Message<'_>,
+        signature: &'a [u8],
+    ) -> Result<Verification<'a>, Error> {
         check_len("the signature", signature, self.set.signature_len())?;
-        let digest = message.digest(self, &to_node(signature));
-        match self.accepts(&self.hasher(), &digest, signature) {
-            true => Ok(()),
-            false => Err(Error::InvalidSignature),
-        }
+        Ok(Verification {
+            key: self,
+            signature,
+            hash: message.open_digest(self, &to_node(signature)),
+        })
     }
 
     /// Whether a signature of the right length signs the message whose `U` is `digest`.
@@ -62,6 +78,34 @@ impl VerifyingKey {
 
     pub(crate) fn hasher(&self) -> Hasher {
         Hasher::with_label(&self.seed, &self.set.params().label)
+    }
+}
+
+/// The check of one signature, from [`VerifyingKey::verification`].
+#[derive(Debug)]
+#[must_use = "nothing has been verified until `finish` succeeds"]
+pub struct Verification<'a> {
+    key: &'a VerifyingKey,
+    signature: &'a [u8],
+    hash: Sha256,
+}
+
+impl Verification<'_> {
+    /// Takes the next piece of the message.
+    pub fn update(&mut self, piece: &[u8]) {
+        self.hash.update(piece);
+    }
+
+    /// Fails unless the signature is that of all the pieces together.
+    pub fn finish(self) -> Result<(), Error> {
+        let digest = self.hash.finalize().into();
+        match self
+            .key
+            .accepts(&self.key.hasher(), &digest, self.signature)
+        {
+            true => Ok(()),
+            false => Err(Error::InvalidSignature),
+        }
     }
 }
 

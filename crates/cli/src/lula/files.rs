@@ -17,52 +17,70 @@ use crate::values::usage;
 /// The largest message that is held in memory.
 const MAX_WHOLE: u64 = 1 << 30;
 
-pub(super) enum Input {
+/// A message that has been opened.
+pub(super) struct Input {
+    name: String,
+    reader: Box<dyn Read>,
+    /// Zero for a pipe.
+    known_len: u64,
+}
+
+impl Input {
+    pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
+        let Some(path) = named(path) else {
+            return Ok(Self {
+                name: "standard input".into(),
+                reader: Box::new(io::stdin()),
+                known_len: 0,
+            });
+        };
+        let opened = File::open(path).and_then(|file| {
+            Ok(Self {
+                name: path.display().to_string(),
+                known_len: file.metadata()?.len(),
+                reader: Box::new(file),
+            })
+        });
+        opened.with_context(|| format!("cannot read {}", path.display()))
+    }
+
     /// A private copy, because signing reads the message twice and it must not change in between.
-    Whole(Vec<u8>),
-    Sha256([u8; 32]),
+    pub(super) fn whole(self) -> anyhow::Result<Vec<u8>> {
+        let read = || {
+            let mut message = Vec::new();
+            if self.known_len <= MAX_WHOLE {
+                message.try_reserve_exact(self.known_len as usize)?;
+                if self.reader.take(MAX_WHOLE + 1).read_to_end(&mut message)? as u64 <= MAX_WHOLE {
+                    return Ok(message);
+                }
+            }
+            Err(io::Error::other("more than 1 GiB needs --prehash"))
+        };
+        read().with_context(|| format!("cannot read {}", self.name))
+    }
+
+    pub(super) fn sha256(self) -> anyhow::Result<[u8; 32]> {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        self.for_each_piece(|piece| hash.update(piece))?;
+        Ok(hash.finish().as_ref().try_into().expect("it has 32 bytes"))
+    }
+
+    pub(super) fn for_each_piece(mut self, mut take: impl FnMut(&[u8])) -> anyhow::Result<()> {
+        let mut buffer = vec![0; 1 << 16];
+        loop {
+            match self.reader.read(&mut buffer) {
+                Ok(0) => return Ok(()),
+                Ok(len) => take(&buffer[..len]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error).context(format!("cannot read {}", self.name)),
+            }
+        }
+    }
 }
 
 /// The path, unless it stands for standard input or output.
 pub(super) fn named(path: &Path) -> Option<&Path> {
     (path != Path::new("-")).then_some(path)
-}
-
-pub(super) fn read_input(path: &Path, prehash: bool) -> anyhow::Result<Input> {
-    let read = |reader: &mut dyn Read, known_len: u64| match prehash {
-        true => sha256(reader).map(Input::Sha256),
-        false => whole(reader, known_len).map(Input::Whole),
-    };
-    match named(path) {
-        None => read(&mut io::stdin(), 0).context("cannot read standard input"),
-        Some(path) => File::open(path)
-            .and_then(|file| read(&mut &file, file.metadata()?.len()))
-            .with_context(|| format!("cannot read {}", path.display())),
-    }
-}
-
-fn whole(reader: &mut dyn Read, known_len: u64) -> io::Result<Vec<u8>> {
-    let mut message = Vec::new();
-    if known_len <= MAX_WHOLE {
-        message.try_reserve_exact(known_len as usize)?;
-        if reader.take(MAX_WHOLE + 1).read_to_end(&mut message)? as u64 <= MAX_WHOLE {
-            return Ok(message);
-        }
-    }
-    Err(io::Error::other("more than 1 GiB needs --prehash"))
-}
-
-fn sha256(reader: &mut dyn Read) -> io::Result<[u8; 32]> {
-    let mut hash = digest::Context::new(&digest::SHA256);
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match reader.read(&mut buffer) {
-            Ok(0) => return Ok(hash.finish().as_ref().try_into().expect("it has 32 bytes")),
-            Ok(len) => hash.update(&buffer[..len]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
 }
 
 /// Writes raw bytes to standard output, to a pipe or device, or atomically to a file.

@@ -52,15 +52,18 @@ impl Sign {
             key.prepare()?;
         }
         let context = self.messages.context.as_bytes();
-        let outcome = self
-            .messages
-            .for_each(&jobs, self.work.threads, |job, input| {
-                let signature = match input {
-                    Input::Whole(message) => key.sign_with_context(&message, context),
-                    Input::Sha256(digest) => key.sign_prehashed(&digest, context),
-                }?;
-                files::write(&job.signature, signature.as_ref())
-            });
+        let one_large_file = Mutex::new(());
+        let outcome = for_each(&jobs, self.work.threads, |job| {
+            let signature = if self.messages.prehash {
+                key.sign_prehashed(&Input::open(job.input)?.sha256()?, context)
+            } else {
+                let is_small = |found: fs::Metadata| found.is_file() && found.len() <= LARGE;
+                let is_light = fs::metadata(job.input).is_ok_and(is_small);
+                let _turn = (!is_light).then(|| weftls_os::sync::lock(&one_large_file));
+                key.sign_with_context(&Input::open(job.input)?.whole()?, context)
+            };
+            files::write(&job.signature, signature?.as_ref())
+        });
         warn_about_cache(&key);
         outcome
     }
@@ -90,17 +93,24 @@ impl Verify {
         let key = self.read_key()?;
         self.messages.check_suits(key.set())?;
         let context = self.messages.context.as_bytes();
-        self.messages.for_each(&jobs, self.threads, |job, input| {
-            let signature = file::read(&job.signature)?;
-            match input {
-                Input::Whole(message) => key.verify_with_context(&message, context, &signature),
-                Input::Sha256(digest) => key.verify_prehashed(&digest, context, &signature),
+        for_each(&jobs, self.threads, |job| {
+            let (input, signature) = (Input::open(job.input)?, file::read(&job.signature)?);
+            let explain = |error| {
+                let error = match error {
+                    Error::InvalidSignature => {
+                        anyhow!("{error} (--prehash must be as when signing)")
+                    }
+                    _ => error.into(),
+                };
+                error.context(job.signature.display().to_string())
+            };
+            if self.messages.prehash {
+                return (key.verify_prehashed(&input.sha256()?, context, &signature))
+                    .map_err(explain);
             }
-            .map_err(|error| match error {
-                Error::InvalidSignature => anyhow!("{error} (--prehash must be as when signing)"),
-                _ => error.into(),
-            })
-            .with_context(|| job.signature.display().to_string())
+            let mut verification = key.verification(context, &signature).map_err(explain)?;
+            input.for_each_piece(|piece| verification.update(piece))?;
+            verification.finish().map_err(explain)
         })?;
         console::confirm(match jobs.len() {
             1 => "the signature is valid",
@@ -176,44 +186,36 @@ impl Messages {
             false => Ok(()),
         }
     }
+}
 
-    /// Reads each file and does `work` on it. A failure is reported, and stops no other file.
-    fn for_each(
-        &self,
-        jobs: &[Job<'_>],
-        threads: Option<NonZeroUsize>,
-        work: impl Fn(&Job<'_>, Input) -> anyhow::Result<()> + Sync,
-    ) -> anyhow::Result<()> {
-        let one_large_file = Mutex::new(());
-        let run = |job: &Job<'_>| {
-            let is_small = |found: fs::Metadata| found.is_file() && found.len() <= LARGE;
-            let is_light = self.prehash || fs::metadata(job.input).is_ok_and(is_small);
-            let _turn = (!is_light).then(|| weftls_os::sync::lock(&one_large_file));
-            work(job, files::read_input(job.input, self.prehash)?)
-        };
-        if let [only] = jobs {
-            return run(only);
-        }
-        let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let worker = || {
-            while let Some(job) = jobs.get(next.fetch_add(1, Relaxed)) {
-                if let Err(error) = run(job) {
-                    failures.fetch_add(1, Relaxed);
-                    console::note(format_args!("weftls: {error:#}"));
-                }
-            }
-        };
-        thread::scope(|scope| {
-            for _ in 1..threads_or_cores(threads).get().min(jobs.len()) {
-                // A thread that cannot start leaves its share to the others.
-                let _ = thread::Builder::new().spawn_scoped(scope, worker);
-            }
-            worker();
-        });
-        let failures = failures.into_inner();
-        ensure!(failures == 0, "{failures} of {} files failed", jobs.len());
-        Ok(())
+/// Does `run` for each file. A failure is reported, and stops no other file.
+fn for_each(
+    jobs: &[Job<'_>],
+    threads: Option<NonZeroUsize>,
+    run: impl Fn(&Job<'_>) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<()> {
+    if let [only] = jobs {
+        return run(only);
     }
+    let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let worker = || {
+        while let Some(job) = jobs.get(next.fetch_add(1, Relaxed)) {
+            if let Err(error) = run(job) {
+                failures.fetch_add(1, Relaxed);
+                console::note(format_args!("weftls: {error:#}"));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads_or_cores(threads).get().min(jobs.len()) {
+            // A thread that cannot start leaves its share to the others.
+            let _ = thread::Builder::new().spawn_scoped(scope, worker);
+        }
+        worker();
+    });
+    let failures = failures.into_inner();
+    ensure!(failures == 0, "{failures} of {} files failed", jobs.len());
+    Ok(())
 }
 
 fn context(text: &str) -> Result<String, Error> {
