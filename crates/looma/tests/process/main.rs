@@ -1,6 +1,7 @@
 //! Tests of what takes `unsafe` to observe: forks, restores and allocation.
 
 mod clones;
+mod counting;
 mod fork;
 mod memory;
 #[path = "../../../os/tests/support/process.rs"]

@@ -5,9 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustls::NamedGroup;
-use rustls::client::{
-    ClientSessionMemoryCache, ClientSessionStore, Tls12ClientSessionValue, Tls13ClientSessionValue,
-};
+use rustls::client::{ClientSessionStore, Tls12ClientSessionValue, Tls13ClientSessionValue};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::time_provider::TimeProvider;
 use weftls_os::sync::lock;
@@ -28,7 +26,8 @@ pub(crate) struct ClientSessions {
 
 struct Store {
     judge: Judge,
-    group_hints: ClientSessionMemoryCache,
+    /// Not in rustls's own cache, which would take 100 KiB of each configuration from the start.
+    group_hints: Mutex<HashMap<ServerName<'static>, NamedGroup>>,
     servers: Mutex<HashMap<ServerName<'static>, Server>>,
 }
 
@@ -51,8 +50,7 @@ impl ClientSessions {
     pub(crate) fn new(shared: Arc<Shared>, time: Arc<dyn TimeProvider>) -> Self {
         let store = Store {
             judge: Judge { shared, time },
-            // rustls divides this size by its own number of tickets for each name.
-            group_hints: ClientSessionMemoryCache::new(MAX_NAMES * TICKETS_FOR_EACH_NAME),
+            group_hints: Mutex::default(),
             servers: Mutex::default(),
         };
         Self {
@@ -157,12 +155,16 @@ impl ClientSessions {
 
 impl ClientSessionStore for ClientSessions {
     fn set_kx_hint(&self, name: ServerName<'static>, group: NamedGroup) {
-        self.store.group_hints.set_kx_hint(name, group);
+        let mut hints = lock(&self.store.group_hints);
+        if hints.len() >= MAX_NAMES && !hints.contains_key(&name) {
+            hints.clear();
+        }
+        hints.insert(name, group);
     }
 
     /// rustls calls this before each first hello, and tells nobody else the server's name in time.
     fn kx_hint(&self, name: &ServerName<'_>) -> Option<NamedGroup> {
-        let hint = self.store.group_hints.kx_hint(name);
+        let hint = lock(&self.store.group_hints).get(name).copied();
         if self.shared().policy.looma == Looma::Hybrid {
             Draft::start(name, hint);
         }

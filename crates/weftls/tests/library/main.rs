@@ -5,6 +5,8 @@ mod authentication;
 mod chains;
 mod clock;
 mod close_timeout;
+#[path = "../../../looma/tests/process/counting.rs"]
+mod counting;
 mod drift;
 mod groups;
 mod hybrid;

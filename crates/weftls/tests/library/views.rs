@@ -56,3 +56,13 @@ fn a_view_presents_only_what_its_own_policy_allows() {
     assert!(keys.view().require(Require::PqKex).build().is_ok());
     assert!(keys.view().build().is_err());
 }
+
+#[test]
+fn a_view_and_its_configurations_take_under_8_kib() {
+    let keys = Pki::new().builder("server").build().unwrap();
+    let before = crate::counting::BYTES.get();
+    let view = only("client", &keys).build().unwrap();
+    let _configurations = (view.client_config(), view.server_config());
+    let used = crate::counting::BYTES.get() - before;
+    assert!(used < 8 << 10, "{used} bytes");
+}
