@@ -91,6 +91,7 @@ impl Bench {
             );
             let peer = format!("haproxy-server-{buffer}-{mode:?}");
             let (accepting, dialling) = match role {
+                _ if mode == Mode::Plaintext => (String::new(), String::new()),
                 "server" => (format!("{tls} ca-verify-file {name}/ca.crt"), String::new()),
                 _ => (
                     String::new(),
@@ -98,7 +99,7 @@ impl Bench {
                 ),
             };
             let mode_settings = match mode {
-                Mode::Tcp => "mode tcp",
+                Mode::Plaintext | Mode::Tcp => "mode tcp",
                 Mode::Http1 | Mode::Http2 => "mode http\n http-reuse always",
             };
             let version = if mode == Mode::Http2 { "proto h2" } else { "" };
@@ -149,6 +150,8 @@ impl Bench {
 /// What an HAProxy pair speaks. In HTTP, it shares its connections among all callers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
+    /// TCP with no TLS at all, which is the limit for any pair that copies bytes.
+    Plaintext,
     Tcp,
     Http1,
     Http2,

@@ -31,8 +31,10 @@ pub(crate) async fn run(
         true => rival(16 << 10, Mode::Http2)?,
         false => ("weftls --quic", bench.weftls(&["--quic"])?),
     };
+    let plaintext = (!http).then(|| bench.haproxy(haproxy, 128 << 10, Mode::Plaintext));
+    let plaintext = plaintext.transpose()?.map(|pair| ("HAProxy, no TLS", pair));
     let mut bulk = vec![&ours, &large];
-    bulk.extend((!http).then_some(&third));
+    bulk.extend(plaintext.iter().flat_map(|plaintext| [&third, plaintext]));
     let grpc = http.then(|| (GRPC_CALLS, vec![&ours, &third]));
     let loads = [
         (NEW_CONNECTIONS, vec![&ours, &small]),
@@ -44,8 +46,9 @@ pub(crate) async fn run(
         println!("\n{}", load.title);
         let rates = compare(&load, &pairs, rounds, seconds).await?;
         println!("  weftls / HAProxy: {:.2}", rates[0] / rates[1]);
-        if let Some(quic) = rates.get(2) {
-            println!("  QUIC / TCP: {:.2}", quic / rates[0]);
+        if let [tcp, _, quic, plaintext] = rates[..] {
+            println!("  weftls / HAProxy with no TLS: {:.2}", tcp / plaintext);
+            println!("  QUIC / TCP: {:.2}", quic / tcp);
         }
     }
     Ok(())
@@ -71,7 +74,7 @@ async fn compare(
         let total = samples.iter().sum::<f64>() * f64::from(seconds);
         let cpu = (pair.cpu()? - before).as_secs_f64() * 1e6 / total;
         let (rate, unit) = (median(samples), load.unit());
-        println!("  {name:14}{rate:7.0} {unit} a second, {cpu:6.1} µs of the pair's CPU for each");
+        println!("  {name:16}{rate:7.0} {unit} a second, {cpu:6.1} µs of the pair's CPU for each");
         rates.push(rate);
     }
     Ok(rates)

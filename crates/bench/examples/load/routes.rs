@@ -54,6 +54,12 @@ pub(crate) async fn run(bench: &Bench, count: usize) -> Result<()> {
         tokio::try_join!(editing, calling)?;
     }
     println!("{EDITS} reloads changed every route under load, and no connection failed");
+
+    for [_, entry] in pairs {
+        traffic::call(*entry).await?;
+    }
+    let resident = host.resident_kib()? / 1024.0;
+    println!("then, each used once more: {resident:.1} MiB resident");
     Ok(())
 }
 
