@@ -73,7 +73,7 @@ pub async fn within<T, E: From<io::Error>>(
     })
 }
 
-/// Runs `work` on a thread of its own, so that the caller needs no runtime and may be inside one.
+/// Runs `work` on a runtime of its own. The caller needs none, and may be inside one.
 pub fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> io::Result<T> {
     let run = || {
         let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -83,6 +83,9 @@ pub fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> io::Result<T> 
         runtime.shutdown_background();
         Ok(outcome)
     };
+    if tokio::runtime::Handle::try_current().is_err() {
+        return run();
+    }
     thread::scope(|scope| {
         let finished = thread::Builder::new().spawn_scoped(scope, run)?.join();
         finished.unwrap_or_else(|cause| panic::resume_unwind(cause))

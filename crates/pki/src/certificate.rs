@@ -3,6 +3,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use once_cell::race::OnceBool;
 use rustls_pki_types::{CertificateDer, UnixTime};
 
 use crate::name::{COMMON_NAME, ORGANIZATIONAL_UNIT};
@@ -31,6 +32,7 @@ struct Inner {
     organizational_units: Vec<String>,
     alt_names: AltNames,
     vouched: Vouched,
+    is_self_signed: OnceBool,
 }
 
 /// Which of a leaf's names its CAs may give.
@@ -62,6 +64,7 @@ impl Certificate {
             alt_names: AltNames::parse(cert.extensions.alt_names).ok_or_else(x509::malformed)?,
             der: der.to_vec().into(),
             vouched,
+            is_self_signed: OnceBool::new(),
         };
         if vouched != Vouched::All {
             inner.common_name = None;
@@ -186,10 +189,12 @@ impl Certificate {
     ///
     /// The signature is checked only where key identifiers do not tell.
     pub fn is_self_signed(&self) -> bool {
-        let cert = self.fields();
-        let ids = (cert.extensions.authority_key_id).zip(cert.extensions.subject_key_id);
-        let can_check = ids.is_none() && self.signature_algorithm().is_some();
-        cert.is_self_signed() && (!can_check || self.public_key().has_signed(&cert.signed))
+        self.0.is_self_signed.get_or_init(|| {
+            let cert = self.fields();
+            let ids = (cert.extensions.authority_key_id).zip(cert.extensions.subject_key_id);
+            let can_check = ids.is_none() && self.signature_algorithm().is_some();
+            cert.is_self_signed() && (!can_check || self.public_key().has_signed(&cert.signed))
+        })
     }
 
     /// The first second in which it is valid.

@@ -4,6 +4,7 @@ mod encrypted;
 mod envelope;
 mod fn_dsa;
 mod lula;
+mod ml_dsa;
 mod private;
 mod public;
 mod random;
@@ -23,7 +24,7 @@ pub(crate) use public::{split_spki, verifiers};
 
 use crate::{Algorithm, asn1};
 
-/// A secret key of an algorithm that rustls lacks.
+/// A secret key that rustls does not load.
 trait Secret: Send + Sync {
     fn public_key(&self) -> Vec<u8>;
     fn sign(&self, message: &[u8]) -> Option<Vec<u8>>;
@@ -49,7 +50,7 @@ impl SigningKey for AddedKey {
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {
-        // Only TLS 1.2 asks. rustls answers the same for ML-DSA.
+        // Only TLS 1.2 asks. rustls answers the same for its own ML-DSA keys.
         SignatureAlgorithm::Unknown(0)
     }
 }

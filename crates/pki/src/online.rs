@@ -8,7 +8,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 pub use self::bundle::Bundle;
 use crate::asn1::{self, OID, Reader};
 pub use crate::crl::RevocationList;
-use crate::{Certificate, Error, PrivateKey, csr};
+use crate::identity::chain_of;
+use crate::{Certificate, Error, Identity, PrivateKey, csr};
 
 /// The SHA-256 of `bytes`.
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {
@@ -36,6 +37,12 @@ pub fn is_signed_by(certificate: &Certificate, issuer: &Certificate) -> bool {
 /// A signing request, in DER, that proves `key` and leaves all names to the CA.
 pub fn nameless_request(key: &PrivateKey) -> Result<Vec<u8>, Error> {
     key.sign_x509(&csr::body(&asn1::sequence(&[]), key.public_key(), &[]))
+}
+
+/// Pairs a chain with a key that is already loaded.
+pub fn identity(chain: &[Certificate], key: &PrivateKey) -> Result<Identity, Error> {
+    let chain = chain_of(chain, "memory", |public| public == key.public_key())?;
+    Identity::assemble(chain, key.signing_key(), Some(key.clone()))
 }
 
 /// Whether the extended key usage names `purpose` itself.

@@ -337,18 +337,16 @@ impl Agent {
                 (self.served.authorities.bundle.chain_of(leaf)?, trusted)
             }
         };
-        let issuer =
-            (chain[1..].iter().chain(&trusted.roots)).find(|ca| online::is_signed_by(leaf, ca));
+        let root = || (trusted.roots.iter()).find(|root| online::is_signed_by(leaf, root));
+        let issuer = chain.get(1).or_else(root);
         let issuer = issuer.ok_or_else(|| {
             let name = leaf.issuer();
             Error::untrusted(format!(
                 "the CA issued under \"{name}\", which we do not trust"
             ))
         })?;
-        let pem: String = chain.iter().map(Certificate::to_pem).collect();
-        let (pem, key) = (pem.as_bytes(), key.to_pem());
         let held = Held {
-            identity: Identity::from_bytes("the new chain", pem, "the new key", key.as_bytes())?,
+            identity: online::identity(&chain, key)?,
             received: SystemTime::now(),
             issuer: online::key_hash(issuer),
             token,

@@ -10,7 +10,7 @@ use rustls_pki_types::PrivateKeyDer;
 use zeroize::Zeroizing;
 
 use super::envelope::{unwrap, wrap};
-use super::{AddedKey, Passphrase, PublicKey, fn_dsa, lula, slh_dsa};
+use super::{AddedKey, Passphrase, PublicKey, fn_dsa, lula, ml_dsa, slh_dsa};
 use crate::algorithm::Family;
 use crate::asn1::{self, INTEGER, OCTET_STRING, OID, Reader, explicit, implicit};
 use crate::pem::{self, Block, Kind};
@@ -172,7 +172,8 @@ impl PrivateKey {
         };
         let added = |secret| Arc::new(AddedKey { algorithm, secret }) as Arc<dyn SigningKey>;
         let signing_key = match algorithm.family() {
-            Family::MlDsa | Family::Classical => {
+            Family::MlDsa => ml_dsa::load(algorithm, &pkcs8).map(added),
+            Family::Classical => {
                 any_supported_type(&PrivateKeyDer::Pkcs8(pkcs8.as_slice().into())).ok()
             }
             Family::FnDsa => fn_dsa::load(secret).map(added),
@@ -248,10 +249,10 @@ fn generate(algorithm: Algorithm) -> Option<Secret> {
 /// Takes the three forms of RFC 9881 and the untagged ones that came before it, and gives PKCS#8
 /// with the seed alone if there is one.
 fn normalise_ml_dsa(algorithm: Algorithm, secret: &[u8]) -> Result<Secret, Error> {
-    let (parameters, expanded_len, public_len) = match algorithm {
-        Algorithm::MlDsa44 => (&signature::ML_DSA_44_SIGNING, 2560, 1312),
-        Algorithm::MlDsa65 => (&signature::ML_DSA_65_SIGNING, 4032, 1952),
-        _ => (&signature::ML_DSA_87_SIGNING, 4896, 2592),
+    let (expanded_len, public_len) = match algorithm {
+        Algorithm::MlDsa44 => (2560, 1312),
+        Algorithm::MlDsa65 => (4032, 1952),
+        _ => (4896, 2592),
     };
     if secret.len() == ML_DSA_SEED_LEN {
         return Ok(wrap_ml_dsa(algorithm, implicit(0), secret));
@@ -273,7 +274,7 @@ fn normalise_ml_dsa(algorithm: Algorithm, secret: &[u8]) -> Result<Secret, Error
     let both = || {
         let mut both = Reader::sequence(secret)?;
         let (seed, expanded) = (both.contents(OCTET_STRING)?, both.contents(OCTET_STRING)?);
-        let key = PqdsaKeyPair::from_seed(parameters, seed).ok()?;
+        let key = PqdsaKeyPair::from_seed(ml_dsa::parameters(algorithm), seed).ok()?;
         Some((seed, expanded, key.private_key().as_raw_bytes().ok()?))
     };
     let (seed, expanded, derived) = both().ok_or_else(|| damaged(algorithm))?;
