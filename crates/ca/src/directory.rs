@@ -12,6 +12,7 @@ mod issuing;
 mod lists;
 mod moving;
 mod outside;
+mod parallel;
 mod pods;
 mod pruning;
 mod published;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use base64ct::{Base64, Encoding};
 use weftls_pki::online::{self, Bundle};
 use weftls_pki::{Certificate, Error, ErrorKind};
@@ -31,16 +32,20 @@ pub const MAX_LISTS_BYTES: usize = 15 << 20;
 
 /// The body of an EST message: base64, in the lines of 64 that OpenSSL expects.
 pub fn encode(der: &[u8]) -> String {
-    (der.chunks(48)
-        .map(|line| Base64::encode_string(line) + "\n"))
-    .collect()
+    let mut text = String::with_capacity(der.len().div_ceil(48) * 65);
+    for line in der.chunks(48) {
+        BASE64_STANDARD.encode_string(line, &mut text);
+        text.push('\n');
+    }
+    text
 }
 
 /// The DER in the body of an EST message. White space may stand anywhere.
 pub fn decode(body: &[u8]) -> Result<Vec<u8>, Error> {
-    let text = body.iter().filter(|byte| !byte.is_ascii_whitespace());
-    let text: String = text.copied().map(char::from).collect();
-    Base64::decode_vec(&text).map_err(|_| invalid("the body is not base64"))
+    // No body is secret, so this need not be the slower decoder that tokens get.
+    let mut text = Vec::with_capacity(body.len());
+    (body.split(u8::is_ascii_whitespace)).for_each(|word| text.extend_from_slice(word));
+    (BASE64_STANDARD.decode(text)).map_err(|_| invalid("the body is not base64"))
 }
 
 /// The DER in the body of a request, which may also be PEM, as `openssl req` writes by default.

@@ -120,6 +120,14 @@ impl Staged {
 
     /// Gives it its name.
     pub fn commit(self) -> Result<(), Error> {
+        let directory = parent(&self.path).to_owned();
+        self.rename()?;
+        sync_directory(&directory);
+        Ok(())
+    }
+
+    /// Gives it its name, which a crash can undo until [`sync_directory`] has been called.
+    pub fn rename(self) -> Result<(), Error> {
         let renamed = match self.existing {
             Existing::Refuse => self.temporary.persist_noclobber(&self.path),
             Existing::Replace => self.temporary.persist(&self.path),
@@ -127,11 +135,13 @@ impl Staged {
         renamed.map_err(|failure| match failure.error.kind() {
             io::ErrorKind::AlreadyExists => exists(&self.path),
             _ => Error::io("write", &self.path, failure.error),
-        })?;
-        // A failure is ignored: the file is in place, and some file systems cannot sync a directory.
-        let _ = File::open(parent(&self.path)).and_then(|directory| directory.sync_all());
-        Ok(())
+        })
     }
+}
+
+/// Makes the names in a directory last. A failure is ignored, since some file systems cannot.
+pub fn sync_directory(path: &Path) {
+    let _ = File::open(path).and_then(|directory| directory.sync_all());
 }
 
 /// The file that `path` stands for, or `path` itself if there is none.

@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use rustls_pki_types::CertificateDer;
-use rustls_pki_types::pem::PemObject;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use weftls_pki::issue::text;
 use weftls_pki::{Certificate, Error};
 
@@ -28,23 +27,33 @@ impl Entry {
 
     /// It has at least one certificate, leaf first.
     pub(super) fn parse(place: &str, bytes: &[u8]) -> Result<Self, Error> {
-        // The reader of people's files takes ten times as long, and says what is wrong.
-        let as_written = CertificateDer::pem_slice_iter(bytes)
-            .map(|der| Certificate::from_der(&der.ok()?).ok())
-            .collect::<Option<Vec<_>>>();
+        if let Some(entry) = Self::as_written(bytes) {
+            return Ok(entry);
+        }
+        // The reader of people's files is far slower, and says what is wrong.
         Ok(Self {
-            certificates: match as_written {
-                Some(certificates) if certificates.len() == 1 => certificates,
-                _ => Certificate::all_in(place, bytes)?,
-            },
+            certificates: Certificate::all_in(place, bytes)?,
+            ..Self::parse_fields(bytes)
+        })
+    }
+
+    /// Reads an entry with one certificate, if nothing has touched it since [`put`](Self::put).
+    pub(super) fn as_written(bytes: &[u8]) -> Option<Self> {
+        let lines = bytes[end_of_fields(bytes)..]
+            .strip_prefix(b"-----BEGIN CERTIFICATE-----\n")?
+            .strip_suffix(b"-----END CERTIFICATE-----\n")?;
+        let mut text = Vec::with_capacity(lines.len());
+        for line in lines.chunks(65) {
+            text.extend_from_slice(line.strip_suffix(b"\n")?);
+        }
+        Some(Self {
+            certificates: vec![Certificate::from_der(&BASE64_STANDARD.decode(text).ok()?).ok()?],
             ..Self::parse_fields(bytes)
         })
     }
 
     pub(super) fn parse_fields(bytes: &[u8]) -> Self {
-        // No field has two dashes in a row, and the certificates need not be decoded twice.
-        let end = bytes.windows(2).position(|pair| pair == b"--");
-        let text = text::decode(&bytes[..end.unwrap_or(bytes.len())]);
+        let text = text::decode(&bytes[..end_of_fields(bytes)]);
         let fields = text.lines().filter_map(|line| line.split_once(':'));
         Self {
             fields: (fields.map(|(name, value)| (name.into(), value.trim().into()))).collect(),
@@ -96,4 +105,9 @@ impl Entry {
             .collect();
         Change::put(folder, name, text)
     }
+}
+
+/// No field has two dashes in a row.
+fn end_of_fields(bytes: &[u8]) -> usize {
+    (bytes.windows(2).position(|pair| pair == b"--")).unwrap_or(bytes.len())
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use weftls_pki::Error;
 use weftls_pki::file::{self, Access, Existing, Staged};
 
-use super::store::{Change, Lock, Session, Store};
+use super::parallel;
+use super::store::{Change, Found, Lock, REVOKED_KEYS, Session, Store};
 
 #[derive(Debug)]
 pub(super) struct Files {
@@ -86,6 +87,11 @@ impl Session for Held<'_> {
         }
     }
 
+    fn read_many(&self, folder: &str, names: &[String]) -> Result<Vec<Found>, Error> {
+        let read = |name: &String| Some((name.clone(), self.read(folder, name).transpose()?));
+        Ok(parallel::map(names, read).into_iter().flatten().collect())
+    }
+
     fn stamp(&self, folder: &str, name: &str) -> Result<Option<String>, Error> {
         stamp(&self.path.join(folder).join(name))
     }
@@ -93,15 +99,28 @@ impl Session for Held<'_> {
     /// Leaves out hidden files, which is what unfinished writes are.
     fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
         let path = self.path.join(folder);
-        match fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-            Ok(entries) => Ok((entries.iter())
-                .filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .filter_map(|entry| entry.file_name().into_string().ok())
-                .filter(|name| !name.starts_with('.'))
-                .collect()),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            Err(cause) => Err(Error::io("read", &path, cause)),
+        let failed = |cause| Error::io("read", &path, cause);
+        let entries = match fs::read_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(failed)?,
+        };
+        let mut names = Vec::new();
+        for entry in entries {
+            let entry = entry.map_err(failed)?;
+            #[cfg(unix)]
+            let inode = std::os::unix::fs::DirEntryExt::ino(&entry);
+            #[cfg(not(unix))]
+            let inode = 0;
+            if let Ok(name) = entry.file_name().into_string()
+                && !name.starts_with('.')
+                && !entry.file_type().is_ok_and(|kind| kind.is_dir())
+            {
+                names.push((inode, name));
+            }
         }
+        // That is roughly their order on the disk, in which they are much quicker to read.
+        names.sort_unstable();
+        Ok(names.into_iter().map(|(_, name)| name).collect())
     }
 
     fn place(&self, folder: &str, name: &str) -> String {
@@ -109,19 +128,28 @@ impl Session for Held<'_> {
     }
 
     fn commit(self: Box<Self>, changes: Vec<Change>) -> Result<(), Error> {
-        let mut steps = Vec::new();
-        for change in changes {
-            let path = self.path.join(change.folder).join(change.name);
-            let stage = |contents: Vec<u8>| {
-                create_folder(self.path, change.folder)?;
-                Staged::new(&path, &contents, Access::Public, Existing::Replace)
-            };
-            steps.push((change.contents.map(stage).transpose()?, path));
+        let path = |change: &Change| self.path.join(change.folder).join(&change.name);
+        let stage = |(change, contents): &(&Change, &[u8])| {
+            create_folder(self.path, change.folder)?;
+            Staged::new(&path(change), contents, Access::Public, Existing::Replace)
+        };
+        let puts: Vec<_> = (changes.iter())
+            .filter_map(|change| Some((change, change.contents.as_deref()?)))
+            .collect();
+        // Writes that wait for the disk together take little longer than one.
+        let staged = parallel::map_in_shares(&puts, puts.len().div_ceil(WRITERS).max(4), stage);
+        let mut staged = (staged.into_iter().collect::<Result<Vec<_>, Error>>()?).into_iter();
+        // Revoked keys come by the thousand, and their order among themselves does not matter.
+        let is_key = |change: &Change| change.folder == REVOKED_KEYS && change.contents.is_some();
+        for (place, change) in changes.iter().enumerate() {
+            let may_lag = is_key(change) && changes.get(place + 1).is_some_and(is_key);
+            match change.contents.as_ref().and_then(|_| staged.next()) {
+                Some(file) if may_lag => file.rename()?,
+                Some(file) => file.commit()?,
+                None => remove(&path(change))?,
+            }
         }
-        steps.into_iter().try_for_each(|step| match step {
-            (Some(staged), _) => staged.commit(),
-            (None, path) => remove(&path),
-        })
+        Ok(())
     }
 }
 
@@ -143,7 +171,7 @@ pub(super) fn create_folder(directory: &Path, folder: &str) -> Result<(), Error>
     if !path.is_dir() {
         file::create_directory(&path)?;
         give_to_owner(&path, directory);
-        let _ = File::open(directory).and_then(|directory| directory.sync_all());
+        file::sync_directory(directory);
     }
     Ok(())
 }
@@ -188,6 +216,7 @@ fn metadata(path: &Path) -> Result<Option<fs::Metadata>, Error> {
     }
 }
 
+const WRITERS: usize = 16;
 /// Room for the record of as many revocations as a list can hold.
 const MAX_ENTRY: u64 = 64 << 20;
 /// The file whose presence says that the records are elsewhere.

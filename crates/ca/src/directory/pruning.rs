@@ -117,7 +117,8 @@ impl CaDirectory {
         let (mut count, mut unlisted) = (0, Vec::new());
         for batch in expired.chunks(AT_A_TIME) {
             let session = self.begin(Lock::Issue)?;
-            let (lists, mut changes) = (self.standing(&*session)?, Vec::new());
+            let lists = self.standing(&*session)?;
+            let (mut changes, mut removals) = (Vec::new(), Vec::new());
             for (name, serial, key, may_be_admitted) in batch {
                 if let Some(revocation) = lists.revoked.get(serial) {
                     // A date in the future would make later revocations look pruned.
@@ -127,12 +128,13 @@ impl CaDirectory {
                     if !spares_key(revocation) {
                         changes.push(Change::put(REVOKED_KEYS, key, text::serial(serial) + "\n"));
                     }
-                    changes.push(Change::remove(REVOKED, hex::encode_upper(serial)));
+                    removals.push(Change::remove(REVOKED, hex::encode_upper(serial)));
                     unlisted.push(serial);
                 }
-                changes.push(Change::remove(ISSUED, name));
+                removals.push(Change::remove(ISSUED, name));
                 count += 1;
             }
+            changes.extend(removals);
             session.commit(changes)?;
         }
         if !unlisted.is_empty() {

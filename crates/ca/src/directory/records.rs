@@ -4,8 +4,8 @@ use rustls_pki_types::UnixTime;
 use weftls_pki::{Certificate, Error};
 
 use super::entry::Entry;
-use super::store::{BATCH, Change, ISSUED, Lock, Session};
-use super::{CaDirectory, Pod};
+use super::store::{BATCH, Change, Found, ISSUED, Lock, Session};
+use super::{CaDirectory, Pod, parallel};
 
 /// A certificate that a [`CaDirectory`] has issued.
 #[derive(Clone, Debug)]
@@ -137,12 +137,14 @@ pub(super) fn serial_in(entry: &Entry, field: &str) -> Option<Vec<u8>> {
 type Batch = Vec<(String, Result<Entry, Error>)>;
 
 fn read_batch(session: &dyn Session, names: &[String]) -> Result<Batch, Error> {
-    let parse = |(name, bytes): (String, Result<Vec<u8>, Error>)| {
-        let entry = bytes.and_then(|bytes| Entry::parse(&session.place(ISSUED, &name), &bytes));
+    let found = session.read_many(ISSUED, names)?;
+    let quick = parallel::map(&found, |(_, bytes)| Entry::as_written(bytes.as_ref().ok()?));
+    let finish = |((name, bytes), quick): (Found, Option<Entry>)| {
+        let careful = || Entry::parse(&session.place(ISSUED, &name), &bytes?);
+        let entry = quick.map_or_else(careful, Ok);
         (name, entry)
     };
-    let found = session.read_many(ISSUED, names)?;
-    Ok(found.into_iter().map(parse).collect())
+    Ok(found.into_iter().zip(quick).map(finish).collect())
 }
 
 /// The field that only records of the online CA have.

@@ -50,7 +50,7 @@ pub trait Session {
     fn commit(self: Box<Self>, changes: Vec<Change>) -> Result<(), Error>;
 }
 
-type Found = (String, Result<Vec<u8>, Error>);
+pub(super) type Found = (String, Result<Vec<u8>, Error>);
 
 /// Writes or removes one entry.
 #[derive(Debug)]

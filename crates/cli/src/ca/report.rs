@@ -12,6 +12,10 @@ pub(super) fn wrote(directory: &Path, files: &[&str]) -> String {
 
 /// An array with one object on each line.
 pub(super) fn json_array(rows: impl Iterator<Item = impl std::fmt::Display>) -> String {
-    let rows = Vec::from_iter(rows.map(|row| format!("\n  {row}")));
-    weftls_pki::escape_json(&format!("[{}\n]\n", rows.join(",")))
+    let mut text = String::from("[");
+    for (place, row) in rows.enumerate() {
+        text += if place == 0 { "\n  " } else { ",\n  " };
+        text += &weftls_pki::escape_json(&row.to_string());
+    }
+    text + "\n]\n"
 }

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use weftls_pki::file::{self, Access, Existing, Staged, sync_directory};
 use weftls_pki::online::{self, RevocationList};
-use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust, file};
+use weftls_pki::{Algorithm, Certificate, Identity, PrivateKey, Trust};
 
 use super::error::Error;
 use super::held::{Held, Trusted};
@@ -222,18 +223,19 @@ impl Directory {
             let path = folder.join(name);
             // Starting from the old file keeps its mode and owner, and often saves the write.
             let old = fs::canonicalize(self.0.join(name));
-            match old.and_then(|old| fs::hard_link(old, &path)) {
-                Ok(()) if *file::read(&path)? == contents => {}
-                Ok(()) => file::replace(&path, contents)?,
-                Err(_) if name == KEY => file::create_secret(&path, contents)?,
-                Err(_) => file::create(&path, contents)?,
-            }
+            let (access, existing) = match old.and_then(|old| fs::hard_link(old, &path)) {
+                Ok(()) if *file::read(&path)? == contents => continue,
+                Ok(()) => (Access::Public, Existing::Replace),
+                Err(_) if name == KEY => (Access::Secret, Existing::Refuse),
+                Err(_) => (Access::Public, Existing::Refuse),
+            };
+            Staged::new(&path, contents, access, existing)?.rename()?;
         }
-        sync(&folder);
-        sync(&self.0);
+        sync_directory(&folder);
+        sync_directory(&self.0);
         let linked = self.link(CURRENT, &generation);
         linked.map_err(|cause| self.cannot_write(cause))?;
-        sync(&self.0);
+        sync_directory(&self.0);
         Ok(())
     }
 
@@ -298,11 +300,6 @@ fn target(name: &str) -> PathBuf {
 
 fn unique_name() -> PathBuf {
     format!("{SCRATCH}{:016x}", fastrand::u64(..)).into()
-}
-
-/// Not every file system can sync a directory.
-fn sync(directory: &Path) {
-    let _ = File::open(directory).and_then(|directory| directory.sync_all());
 }
 
 pub(super) const CERTIFICATE: &str = "tls.crt";
