@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -13,12 +13,17 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    #[allow(dead_code, reason = "`tools` may be the only feature that is off")]
     pub(crate) fn run<T>(self) -> Result<T> {
         // No flag can come before the command, and each feature has the name of its command.
         let command = env::args_os().nth(1).unwrap_or_default();
-        bail!(
-            "the command `{0}` was left out of this build: build it with `--features {0}`",
-            command.display()
-        )
+        let command = command.to_string_lossy();
+        Err(error(&command, &command))
     }
+}
+
+pub(crate) fn error(command: &str, feature: &str) -> Error {
+    anyhow!(
+        "the command `{command}` was left out of this build: build it with `--features {feature}`"
+    )
 }

@@ -36,11 +36,11 @@ impl LogArgs {
         let format = self.log_format;
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
-            // Trace lines skip the queue, so that a one-time key is logged before its signature is
+            // These lines skip the queue, so that a one-time key is logged before its signature is
             // sent, even if the process is then killed.
             .with_writer(
                 (move || Enqueue(format))
-                    .with_max_level(Level::DEBUG)
+                    .with_filter(|metadata| metadata.target() != SPENT_KEYS)
                     .or_else(|| Unqueued),
             )
             .log_internal_errors(false);
@@ -57,10 +57,13 @@ impl LogArgs {
             Severity::Info => LevelFilter::INFO,
             Severity::Debug | Severity::Trace => LevelFilter::DEBUG,
         };
-        let mut filter = Targets::new().with_default(level);
-        if let Severity::Trace = self.log_level {
-            filter = filter.with_target("weftls::signing", Level::TRACE);
-        }
+        let spent_keys = match self.log_level {
+            Severity::Trace => LevelFilter::DEBUG,
+            _ => LevelFilter::OFF,
+        };
+        let filter = Targets::new()
+            .with_default(level)
+            .with_target(SPENT_KEYS, spent_keys);
         let subscriber = tracing_subscriber::registry()
             .with(lines)
             .with(Throttle::default())
@@ -107,10 +110,9 @@ struct Throttle(Mutex<HashMap<Identifier, Window>>);
 impl<S: Subscriber> Layer<S> for Throttle {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let budget = match *event.metadata().level() {
-            // The CA limits the failures that it logs, and every certificate must be on record.
-            _ if event.metadata().target() == "audit" => return true,
+            // The CA limits the failures that it logs, and every certificate and key must be on record.
+            _ if matches!(event.metadata().target(), "audit" | SPENT_KEYS) => return true,
             Level::ERROR | Level::WARN => WARNINGS_PER_SECOND,
-            Level::TRACE => return true,
             _ => LINES_PER_SECOND,
         };
         let mut windows = lock(&self.0);
@@ -272,6 +274,9 @@ fn report_dropped() -> bool {
     }
     count > 0
 }
+
+/// The target of the library's event for each one-time key.
+const SPENT_KEYS: &str = "weftls::signing::audit";
 
 const LINES_PER_SECOND: u32 = 1000;
 const WARNINGS_PER_SECOND: u32 = 20;

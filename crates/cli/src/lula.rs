@@ -12,6 +12,7 @@ use weftls_pki::{Passphrase, file};
 use self::files::Lock;
 use self::signatures::{Sign, Verify};
 use crate::console::{self, print};
+use crate::tools::{self, Tool};
 
 mod files;
 mod progress;
@@ -26,31 +27,31 @@ pub(crate) struct Args {
 #[derive(Subcommand)]
 enum Command {
     /// Make a key pair. LULA is not standardised
-    Keygen(Keygen),
+    Keygen(Tool<Keygen>),
     /// Copy a private key under a passphrase
-    Encrypt(Encrypt),
+    Encrypt(Tool<Encrypt>),
     /// Build a key's cache ahead of time; run it again to resume or repair
-    Fill(Fill),
+    Fill(Tool<Fill>),
     /// Sign files
-    Sign(Sign),
+    Sign(Tool<Sign>),
     /// Check the signatures of files
     Verify(Verify),
     /// Describe a key, and check its cache
-    Status(Status),
+    Status(Tool<Status>),
     /// Print a public key as PEM, as raw bytes or as C
-    Pubkey(Pubkey),
+    Pubkey(Tool<Pubkey>),
 }
 
 impl Args {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self.command {
-            Command::Keygen(args) => args.run(),
-            Command::Encrypt(args) => args.run(),
-            Command::Fill(args) => args.run(),
-            Command::Sign(args) => args.run(),
+            Command::Keygen(args) => tools::run(args, Keygen::run),
+            Command::Encrypt(args) => tools::run(args, Encrypt::run),
+            Command::Fill(args) => tools::run(args, Fill::run),
+            Command::Sign(args) => tools::run(args, Sign::run),
             Command::Verify(args) => args.run(),
-            Command::Status(args) => args.run(),
-            Command::Pubkey(args) => args.run(),
+            Command::Status(args) => tools::run(args, Status::run),
+            Command::Pubkey(args) => tools::run(args, Pubkey::run),
         }
     }
 }

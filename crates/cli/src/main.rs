@@ -20,6 +20,7 @@ use self::left_out as ca;
 use self::left_out as demo;
 #[cfg(not(feature = "keydist"))]
 use self::left_out as keydist;
+use self::tools::Tool;
 
 #[cfg(feature = "ca")]
 mod ca;
@@ -33,7 +34,8 @@ mod keydist;
     feature = "bench",
     feature = "ca",
     feature = "demo",
-    feature = "keydist"
+    feature = "keydist",
+    feature = "tools"
 )))]
 mod left_out;
 mod logging;
@@ -43,10 +45,15 @@ mod openssl_config;
 mod passwords;
 mod probe;
 mod proxy;
+mod tools;
 mod trust;
 mod values;
 mod verify;
 mod wording;
+
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Post-quantum mutual TLS: a proxy, a CA, a key service and a file signer
 #[derive(Parser)]
@@ -78,22 +85,22 @@ enum Command {
     #[command(hide = cfg!(not(feature = "keydist")))]
     Keydist(keydist::Args),
     /// Describe a key, certificate, chain, request or revocation list
-    Inspect(inspect::Args),
+    Inspect(Tool<inspect::Args>),
     /// Check a certificate chain and say why it fails
-    Verify(verify::Args),
+    Verify(Tool<verify::Args>),
     /// Encapsulate and decapsulate secrets with HQC
-    Kem(kem::Args),
+    Kem(Tool<kem::Args>),
     /// Sign and verify files with LULA
     Lula(lula::Args),
     /// Print an openssl.cnf that loads the OpenSSL provider
-    OpensslConfig(openssl_config::Args),
+    OpensslConfig(Tool<openssl_config::Args>),
     /// Measure this build on this machine
     #[command(hide = cfg!(not(feature = "bench")))]
     Bench(bench::Args),
     /// Print a completion script for a shell
-    Completions(manual::CompletionsArgs),
+    Completions(Tool<manual::CompletionsArgs>),
     /// Print or write the manual pages
-    Man(manual::ManArgs),
+    Man(Tool<manual::ManArgs>),
 }
 
 fn main() -> ExitCode {
@@ -130,13 +137,13 @@ fn run() -> anyhow::Result<()> {
         Command::Run(args) => args.run(),
         Command::Probe(args) => args.run(),
         Command::Keydist(args) => args.run(),
-        Command::Inspect(args) => args.run(),
-        Command::Verify(args) => args.run(),
-        Command::Kem(args) => args.run(),
+        Command::Inspect(args) => tools::run(args, inspect::Args::run),
+        Command::Verify(args) => tools::run(args, verify::Args::run),
+        Command::Kem(args) => tools::run(args, kem::Args::run),
         Command::Lula(args) => args.run(),
-        Command::OpensslConfig(args) => args.run(),
+        Command::OpensslConfig(args) => tools::run(args, openssl_config::Args::run),
         Command::Bench(args) => args.run().and_then(|report: String| console::print(report)),
-        Command::Completions(args) => args.run(Cli::command()),
-        Command::Man(args) => args.run(Cli::command()),
+        Command::Completions(args) => tools::run(args, |args| args.run(Cli::command())),
+        Command::Man(args) => tools::run(args, |args| args.run(Cli::command())),
     }
 }

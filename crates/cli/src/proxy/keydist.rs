@@ -12,17 +12,17 @@ use weftls_proxy::{Address, Supervisor};
 #[command(next_help_heading = "KeyDist")]
 pub(crate) struct KeydistArgs {
     /// Publish our one-time keys to, and prefetch our peers' from, this HOST:PORT; repeatable
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = address, hide = !IS_BUILT)]
     keydist: Vec<String>,
     /// The DNS name, IP address or URI that its certificate must carry
-    #[arg(long, default_value = "keydist", value_name = "NAME", requires = "keydist", value_parser = name)]
+    #[arg(long, default_value = "keydist", value_name = "NAME", requires = "keydist", value_parser = name, hide = !IS_BUILT)]
     keydist_name: String,
 }
 
 impl KeydistArgs {
     /// Starts a client if the flags ask for one. It follows `names` from the start.
     pub(crate) fn attach(&self, endpoint: &Endpoint, names: Vec<String>) -> Result<Option<Client>> {
-        if self.keydist.is_empty() {
+        if !IS_BUILT || self.keydist.is_empty() {
             return Ok(None);
         }
         let mut builder = Client::builder(endpoint).server_name(&self.keydist_name);
@@ -46,6 +46,9 @@ impl KeydistArgs {
 }
 
 fn address(text: &str) -> Result<String> {
+    if !IS_BUILT {
+        bail!("KeyDist was left out of this build: build it with `--features keydist`");
+    }
     match text.parse()? {
         Address::Ip(address) if !address.ip().is_unspecified() => Ok(address.to_string()),
         Address::Name(host, port) if ServerName::try_from(&*host).is_ok() => {
@@ -61,3 +64,5 @@ fn name(text: &str) -> Result<String> {
         false => bail!("that is not a DNS name, an IP address or a URI"),
     }
 }
+
+const IS_BUILT: bool = cfg!(feature = "keydist");

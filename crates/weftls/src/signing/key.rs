@@ -134,10 +134,10 @@ impl LoomaSigner {
         let (signature, tier) = signer.sign_for(message, &recipient)?;
         // With these events a fleet can check that no key signs twice. They are read from the
         // signature, so that the record is of what the peer gets.
-        if tracing::enabled!(target: AUDIT, tracing::Level::TRACE)
+        if tracing::enabled!(target: AUDIT, tracing::Level::DEBUG)
             && let Some((batch, index)) = key_spent_by(&signature, signer.set())
         {
-            tracing::trace!(target: AUDIT, %batch, index, "one-time key spent");
+            tracing::debug!(target: AUDIT, %batch, index, "one-time key spent");
         }
         Ok((signature, tier))
     }
