@@ -17,7 +17,7 @@ use super::records::{self, ADOPTED, ENROLMENT, LATE, LATE_COUNT};
 use super::revoking::{Choice, Revoking};
 use super::rotation::REPLACED;
 use super::store::{Lock, Session};
-use super::uptime::{self, COUNT, Uptime};
+use super::uptime::{self, COUNT, Restore, Uptime};
 use super::{CaDirectory, MAX_OUTAGE, Refusal, Terms, bars, pruning, token_grace};
 
 impl CaDirectory {
@@ -26,7 +26,7 @@ impl CaDirectory {
     pub fn recover(&self, period: Duration) -> Result<(), Error> {
         let session = self.begin(Lock::Spend)?;
         let mut uptime = Uptime::read(&*session)?;
-        uptime.restored = Some(uptime.count);
+        uptime.add_restore(self.now().as_secs());
         uptime.adopts_until = Some(uptime.after(period));
         session.commit(vec![uptime.put()])
     }
@@ -54,7 +54,7 @@ impl CaDirectory {
             }
         };
         let mut revoking = Revoking::begin(self, &choose, true)?;
-        revoking.supersede_renewals_since(&theirs.revoked)?;
+        revoking.supersede_renewals_since(list)?;
         let lists = &mut revoking.lists;
         for (serial, revocation) in &theirs.revoked {
             if revocation.time.as_secs() > horizon {
@@ -161,9 +161,9 @@ impl CaDirectory {
         let may_renew =
             now <= uptime::deadline(holder, grace) || uptime.excuses(holder, issued, grace, now);
         // A step back may have removed the gap that dates it, but it is older than the restore.
-        let at_the_latest = uptime
-            .restored
-            .map_or(issued, |restored| restored.min(issued));
+        let at_the_latest = (uptime.restore_after(issued_at(holder)))
+            .or(uptime.restores.last())
+            .map_or(issued, |restore| restore.count.min(issued));
         let lists = self.standing(session)?;
         let own = Some(&lists.issuers[0]).filter(|own| !own.has(REPLACED));
         let mut issuers = own
@@ -197,7 +197,9 @@ impl CaDirectory {
         let mut revoking = Revoking::begin(self, &choose, served.is_some())?;
         let mut uptime = Uptime::read_at(&*revoking.session, now)?;
         uptime.served_at(time);
-        uptime.restored = Some(uptime.count);
+        if uptime.restore_after(time).is_none() {
+            uptime.add_restore(now.max(time));
+        }
         revoking.changes.push(uptime.put());
         match revoking.cover(Reason::Superseded)?.is_empty() {
             true => revoking.session.commit(revoking.changes)?,
@@ -216,8 +218,16 @@ impl CaDirectory {
 impl Uptime {
     /// Whether the records are known to lack certificates that may still be in use.
     pub(super) fn was_restored(&self) -> bool {
-        self.restored
-            .is_some_and(|then| self.since(then) <= MAX_OUTAGE)
+        self.recent_restores().next().is_some()
+    }
+
+    /// The one that has lost what was issued at `time`. The same restore may be announced again.
+    fn restore_after(&self, time: u64) -> Option<&Restore> {
+        self.recent_restores().find(|restore| time <= restore.time)
+    }
+
+    fn recent_restores(&self) -> impl Iterator<Item = &Restore> {
+        (self.restores.iter()).filter(|restore| self.since(restore.count) <= MAX_OUTAGE)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
 use weftls_pki::issue::{Mark, Revocation, text};
+use weftls_pki::online::RevocationList;
 use weftls_pki::{Certificate, Error, Reason};
 
 use super::entry::Entry;
@@ -12,7 +13,7 @@ use super::lists::Lists;
 use super::records::{self, ADOPTED, ENROLMENT, PARENT};
 use super::revocations::{KeyId, key_id};
 use super::store::{Change, ISSUED, Lock, REVOKED_BY, Session};
-use super::uptime::Uptime;
+use super::uptime::{COUNT, Restore, Uptime};
 use super::{Bar, CaDirectory, Pod, issuing};
 
 /// Which certificates to revoke.
@@ -251,6 +252,11 @@ impl<'a> Revoking<'a> {
     pub(super) fn cover(&mut self, reason: Reason) -> Result<Vec<Covered>, Error> {
         let (revocation, alone) = (self.revocation(reason), reason == Reason::Superseded);
         let own_key = key_id(self.ca.certificate().spki());
+        if alone && self.lists.is_upgraded {
+            // Should this be lost, the list will show which restores came before it, by no clock.
+            let restores = Uptime::read(&*self.session)?.restores;
+            (self.lists.ledger.enrolments).extend(restores.iter().map(Restore::tag));
+        }
         let mut covered = Vec::new();
         for (name, found) in self.survey.covered(self.now, alone) {
             if found.key == own_key {
@@ -279,25 +285,29 @@ impl<'a> Revoking<'a> {
         Ok(covered)
     }
 
-    /// Supersedes all that stems from a renewal which one of the `lost` revocations would have
+    /// Supersedes all that stems from a renewal which a revocation on the `lost` list would have
     /// prevented. The rest of its enrolment stays, since that has the rightful holder.
-    pub(super) fn supersede_renewals_since(
-        &mut self,
-        lost: &BTreeMap<Vec<u8>, Revocation>,
-    ) -> Result<(), Error> {
-        let (now, resumed) = (self.now.as_secs(), Uptime::read(&*self.session)?.resumed());
-        let revoked_at = |serial: &[u8]| {
-            let is_new = !self.lists.revoked.contains_key(serial);
-            let time = lost.get(serial).filter(|_| is_new)?.time.as_secs();
-            let record = self.survey.records.get(&records::name(serial));
-            // If a wrong clock has dated it, the end of the restore's gap has to do.
-            let is_possible = (record.map_or(0, |found| found.issued)..=now).contains(&time);
-            is_possible.then_some(time).or(resumed.map(|end| end - 1))
+    pub(super) fn supersede_renewals_since(&mut self, lost: &RevocationList) -> Result<(), Error> {
+        let lost = lost.contents();
+        let uptime = Uptime::read_at(&*self.session, self.now.as_secs())?;
+        let later_restore = lost.ledger.as_ref().and_then(|ledger| {
+            (uptime.restores.iter()).find(|restore| !ledger.enrolments.contains(&restore.tag()))
+        });
+        let is_unearned = |found: &Summary, parent: &[u8]| {
+            let is_new = !self.lists.revoked.contains_key(parent);
+            let Some(revocation) = lost.revoked.get(parent).filter(|_| is_new) else {
+                return false;
+            };
+            // Until a restore is known there are only dates, and a wrong clock may have given them.
+            let (time, parent) = (revocation.time.as_secs(), records::name(parent));
+            let is_possible = (self.survey.records.get(&parent)).is_none_or(|it| it.issued <= time);
+            later_restore.is_some_and(|restore| restore.count <= found.count)
+                || is_possible && uptime.has_gap_between(time, found.issued)
         };
         let (mut unearned, mut by_parent) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for found in self.survey.records.values() {
             match found.parent.as_deref() {
-                Some(parent) if revoked_at(parent).is_some_and(|time| time < found.issued) => {
+                Some(parent) if is_unearned(found, parent) => {
                     unearned.push(found);
                 }
                 Some(parent) => by_parent.entry(parent).or_default().push(found),
@@ -369,6 +379,7 @@ struct Summary {
     /// Its place in the survey's issuers.
     issuer: Option<usize>,
     issued: u64,
+    count: u64,
     not_after: UnixTime,
     /// An enrolled certificate may be able to renew after it has expired.
     is_enrolled: bool,
@@ -400,6 +411,7 @@ impl Survey<'_> {
             parent: records::serial_in(entry, PARENT).map(Vec::into_boxed_slice),
             issuer: self.issuers.iter().position(has_issued),
             issued: issuing::issued_at(certificate),
+            count: entry.get(COUNT).unwrap_or(0),
             not_after: certificate.not_after(),
             is_enrolled: entry.has(ENROLMENT),
             is_ca: certificate.is_ca(),

@@ -28,8 +28,8 @@ pub(super) struct Uptime {
     setback: Option<Gap>,
     /// The latest steps back, of any size.
     rewinds: Vec<Rewind>,
-    /// The count when the CA was last found to have been restored.
-    pub(super) restored: Option<u64>,
+    /// The latest restores that have been announced or found, the oldest first.
+    pub(super) restores: Vec<Restore>,
     /// The count below which certificates are adopted.
     pub(super) adopts_until: Option<u64>,
     /// The latest [horizon](super::pruning::horizon) of an enrolled certificate that has been pruned, and so was not lost.
@@ -50,6 +50,13 @@ struct Rewind {
     step: Gap,
     /// The recent gaps among those.
     gaps: Vec<Gap>,
+}
+
+/// The moment at which a restore became known. Whatever is issued later has at least this count.
+#[derive(Clone, PartialEq)]
+pub(super) struct Restore {
+    pub(super) count: u64,
+    pub(super) time: u64,
 }
 
 impl CaDirectory {
@@ -82,7 +89,7 @@ impl Uptime {
             gaps: Gap::parse_all(&text("gaps")).collect(),
             setback: Gap::parse(&text("setback")),
             rewinds: (text("rewinds").split(';').filter_map(Rewind::parse)).collect(),
-            restored: entry.get("restored"),
+            restores: (text("restores").split(' ').filter_map(Restore::parse)).collect(),
             adopts_until: entry.get("adopts-until"),
             pruned: entry.get("pruned"),
         })
@@ -101,13 +108,14 @@ impl Uptime {
 
     pub(super) fn put(&self) -> Change {
         let rewinds: Vec<_> = self.rewinds.iter().map(Rewind::to_text).collect();
+        let restores: Vec<_> = self.restores.iter().map(Restore::to_text).collect();
         let mut entry = Entry::default();
         entry.set("count", Some(self.count));
         entry.set("until", self.until);
         entry.set("gaps", Some(Gap::all_to_text(&self.gaps)));
         entry.set("setback", self.setback.as_ref().map(Gap::to_text));
         entry.set("rewinds", (!rewinds.is_empty()).then(|| rewinds.join(";")));
-        entry.set("restored", self.restored);
+        entry.set("restores", Some(restores.join(" ")));
         entry.set("adopts-until", self.adopts_until);
         entry.set("pruned", self.pruned);
         entry.put(TOP, UPTIME)
@@ -193,9 +201,18 @@ impl Uptime {
             && self.gaps.iter().any(excuses)
     }
 
-    /// When the latest gap ended.
-    pub(super) fn resumed(&self) -> Option<u64> {
-        self.gaps.last().map(|gap| gap.times.end)
+    /// Whether the service has been away at some time between `first` and `last`.
+    pub(super) fn has_gap_between(&self, first: u64, last: u64) -> bool {
+        let is_between = |gap: &Gap| first < gap.times.end && gap.times.start <= last;
+        first < last && self.gaps.iter().any(is_between)
+    }
+
+    /// The count moves on, so that it tells what was issued before from what is issued after.
+    pub(super) fn add_restore(&mut self, time: u64) {
+        self.count = self.count.saturating_add(1);
+        let count = self.count;
+        self.restores.push(Restore { count, time });
+        (self.restores).drain(..self.restores.len().saturating_sub(MAX_RESTORES));
     }
 
     /// The count to put on record for a certificate that was issued at `time`, and then lost.
@@ -267,6 +284,30 @@ impl Uptime {
             let (times, counts) = (now..expected, count..count);
             self.setback = Some(Gap { times, counts });
         }
+    }
+}
+
+impl Restore {
+    /// Stands for it among the ledger's enrolments. It is longer than our serial numbers.
+    pub(super) fn tag(&self) -> Vec<u8> {
+        [
+            &[1],
+            &self.count.to_be_bytes()[..],
+            &self.time.to_be_bytes(),
+        ]
+        .concat()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (count, time) = text.split_once(',')?;
+        Some(Self {
+            count: count.parse().ok()?,
+            time: time.parse().ok()?,
+        })
+    }
+
+    fn to_text(&self) -> String {
+        format!("{},{}", self.count, self.time)
     }
 }
 
@@ -348,4 +389,5 @@ pub(super) const COUNT: &str = "count";
 const FAR_OUT: u64 = 12 * HOUR;
 const MAX_GAPS: usize = 64;
 const MAX_REWINDS: usize = 16;
+const MAX_RESTORES: usize = 16;
 const HOUR: u64 = 60 * 60;

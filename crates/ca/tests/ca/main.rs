@@ -12,6 +12,7 @@ mod recovery;
 mod requests;
 mod rotation;
 mod site;
+mod snapshots;
 mod time;
 
 #[path = "../../../pki/tests/pki/handmade.rs"]

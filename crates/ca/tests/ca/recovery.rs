@@ -67,6 +67,9 @@ fn what_a_superseded_certificate_got_from_a_restored_ca_is_revoked() {
 
         site.outage(HOUR);
         site.restore(&backup);
+        if clock_error != 0 {
+            site.ca().recover(WEEK).unwrap();
+        }
         site.serve(0);
         let first = site.renew(&old).unwrap();
         let (second, host) = (site.renew(&first).unwrap(), site.renew(&host).unwrap());
