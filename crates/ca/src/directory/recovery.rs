@@ -31,15 +31,22 @@ impl CaDirectory {
         session.commit(vec![uptime.put()])
     }
 
-    /// Takes in a list that `holder` has handed back, and signs one that supersedes it. Returns
-    /// whether it had anything new. The holder must have signed with the certificate's own key.
-    pub fn merge_list(&self, holder: &Certificate, list: &RevocationList) -> Result<bool, Refusal> {
+    /// Whether a list that `holder` has handed back may be merged, and has anything new. The holder
+    /// must have signed with the certificate's own key.
+    pub fn has_lost(&self, holder: &Certificate, list: &RevocationList) -> Result<bool, Refusal> {
         let known = self.standing(&*self.begin(Lock::None)?)?;
         self.check_handed_back(&known, holder, list)?;
-        if known.signed_by(0).any(|own| own.supersedes(list)) {
+        Ok(!known.signed_by(0).any(|own| own.supersedes(list)))
+    }
+
+    /// Takes in a list if the CA [has lost](Self::has_lost) it, and signs one that supersedes it.
+    /// Returns whether it had. A failure may leave a part of the list in force.
+    pub fn merge_list(&self, holder: &Certificate, list: &RevocationList) -> Result<bool, Refusal> {
+        if !self.has_lost(holder, list)? {
             return Ok(false);
         }
 
+        let known = self.standing(&*self.begin(Lock::None)?)?;
         let (theirs, horizon) = (list.contents(), known.ledger.pruned_through);
         let ledger = theirs.ledger.clone().unwrap_or_default();
         let choose = |record: &Entry| {

@@ -17,6 +17,7 @@ use weftls_pki::online::RevocationList;
 
 use super::metrics::{Operation, Outcome};
 use super::view::{View, Views};
+use crate::CaDirectory;
 use crate::directory::{
     Applicant, Enrolled, MAX_TOKEN_GRACE, Pod, Refusal, Terms, token_grace, token_id,
 };
@@ -128,19 +129,8 @@ impl Desk {
         };
         let (ca, remote) = (self.views.latest().await.ca.clone(), caller.remote());
         let work = tokio::task::spawn_blocking(move || {
-            let (_turn, who) = (turn, name_holder(&holder));
-            match ca.merge_list(&holder, &list) {
-                Ok(false) => Ok(()),
-                Ok(true) => {
-                    warn!(target: "audit", remote, who, "merged a revocation list that this CA had lost");
-                    Ok(())
-                }
-                Err(Refusal::Failed(error)) => {
-                    warn!(remote, who, error, "cannot merge a revocation list");
-                    Err(Denial::unavailable(TRY_LATER))
-                }
-                Err(refusal) => Err(Denial::new(StatusCode::FORBIDDEN, refusal)),
-            }
+            let _turn = turn;
+            merge(&ca, &holder, &list, &remote)
         });
         (work.await).unwrap_or_else(|_| Err(Denial::unavailable(TRY_LATER)))
     }
@@ -322,6 +312,31 @@ impl Attempt {
     }
 }
 
+fn merge(
+    ca: &CaDirectory,
+    holder: &Certificate,
+    list: &RevocationList,
+    remote: &str,
+) -> Result<(), Denial> {
+    let who = name_holder(holder);
+    let merged = ca.has_lost(holder, list).and_then(|is_lost| {
+        if is_lost {
+            // Beforehand, since the list may be forged, and a merge that fails may leave a part.
+            warn!(target: "audit", remote, who, "merging a revocation list that this CA had lost");
+            ca.merge_list(holder, list)?;
+        }
+        Ok(())
+    });
+    match merged {
+        Ok(()) => Ok(()),
+        Err(Refusal::Failed(error)) => {
+            warn!(remote, who, error, "cannot merge a revocation list");
+            Err(Denial::unavailable(TRY_LATER))
+        }
+        Err(refusal) => Err(Denial::new(StatusCode::FORBIDDEN, refusal)),
+    }
+}
+
 fn name_holder(holder: &Certificate) -> String {
     format!("serial {:.42}, {:.256}", holder.serial(), holder.subject())
 }
@@ -338,3 +353,49 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_CERTIFICATE: &str = "present the current certificate in the TLS handshake";
 const TRY_LATER: &str = "the CA cannot issue just now; its log says why";
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use weftls_pki::{Algorithm, Reason, Request, file::Existing};
+
+    use super::*;
+    use crate::directory::Bar;
+
+    #[test]
+    fn a_list_that_is_merged_only_in_part_is_in_the_audit_log() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [own, stolen, log] = ["own", "stolen", "log"].map(|name| scratch.path().join(name));
+        let quick = |name: &str| Request::new(name).algorithm(Algorithm::Ed25519);
+        let issue = |ca: &CaDirectory, name: &str| {
+            (ca.issue(&quick(name), scratch.path().join(name), Existing::Refuse)).unwrap()
+        };
+        let ca = CaDirectory::create(&own, &quick("root")).unwrap();
+        let hour = Duration::from_secs(3600);
+        (ca.add_token(&[1; 32], &quick("new"), hour, 1, Duration::ZERO)).unwrap();
+        let host = issue(&ca, "host");
+
+        fs::create_dir(&stolen).unwrap();
+        for name in ["ca.crt", "ca.key"] {
+            fs::copy(own.join(name), stolen.join(name)).unwrap();
+        }
+        let forger = CaDirectory::open(&stolen).unwrap();
+        let padding = Vec::from_iter((0..20).map(|n| issue(&forger, &format!("padding-{n}"))));
+        forger.revoke(&padding, Reason::Superseded).unwrap();
+        forger.bar(&Bar::Name("victim".into())).unwrap();
+
+        let audited = |signer: &CaDirectory| {
+            let list = signer.published().unwrap().lists.swap_remove(0);
+            let logger = tracing_subscriber::fmt().with_writer(File::create(&log).unwrap());
+            let merging = || merge(&ca, &host, &list, "unix");
+            let outcome = tracing::subscriber::with_default(logger.finish(), merging);
+            let lines = fs::read_to_string(&log).unwrap();
+            (outcome.is_ok(), lines.matches("audit").count())
+        };
+        assert_eq!(audited(&ca), (true, 0));
+        let (is_whole, lines) = audited(&forger);
+        assert!(!is_whole && ca.bars().unwrap().len() == 1);
+        assert_eq!(lines, 1);
+    }
+}

@@ -45,7 +45,7 @@ fn the_steps_for_a_stolen_key_undo_a_forged_list_and_cost_no_token() {
     fleet.lead_to(&impostor.address);
     eventually("the forgery", || !fleet.admits(&server, "billing"));
     fleet.lead_to(&fleet.service.address);
-    fleet.service.log("merged a revocation list", "orders");
+    fleet.service.log("merging a revocation list", "orders");
 
     fleet.service.process.signal(Signal::KILL);
     fleet.shell("rm -r ca/ca.crl ca/revocations ca/bars && cp backup/ca.crl ca");
