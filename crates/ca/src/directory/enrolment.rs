@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls_pki_types::UnixTime;
-use weftls_pki::issue::{Csr, Mark, Names, Origin, text};
+use weftls_pki::issue::{BACKDATING, Csr, Mark, Names, Origin, text};
 use weftls_pki::{Algorithm, Certificate, Error, Identity, PublicKey, Request};
 
 use super::entry::Entry;
@@ -256,6 +256,12 @@ impl Grant {
         }
         if token.expires < state.now {
             return Err(refuse(&format!("expired at {}", text::time(token.expires))));
+        }
+        // The backdating is longer than the count lagged by when the token was made.
+        if (token.last_count()).is_some_and(|last| state.uptime.since(last) > BACKDATING) {
+            return Err(refuse(
+                "has expired, although the CA's clock says otherwise",
+            ));
         }
         let earlier = token.bought_by(session, key)?;
         let earlier = earlier.filter(|earlier| state.now <= earlier.not_after());

@@ -10,7 +10,7 @@ use super::lists::spares_key;
 use super::records::{self, ENROLMENT};
 use super::store::{Change, GRACE, ISSUED, Lock, REVOKED, REVOKED_KEYS, Session, TOP};
 use super::uptime::{COUNT, Uptime, deadline};
-use super::{CaDirectory, issuing, key_name, token_grace};
+use super::{CaDirectory, MAX_OUTAGE, TokenRecord, issuing, key_name, token_grace};
 
 /// How much a pruning removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,10 +74,14 @@ impl CaDirectory {
                 && issuing::lifetime(certificate).saturating_add(keep) < uptime.since(issued)
                 && !uptime.has_long_gap_since(issued)
         };
+        let has_expired = |token: &TokenRecord| {
+            let is_served_out = (token.last_count())
+                .map_or(uptime.since(0) > MAX_OUTAGE, |last| last < uptime.count);
+            token.expires < now && is_served_out
+        };
         Ok(Pruned {
             records: self.prune_records(grace, is_over)?,
-            tokens: self
-                .prune_tokens(|token| token.expires < now && token.last_count() < uptime.count)?,
+            tokens: self.prune_tokens(has_expired)?,
         })
     }
 

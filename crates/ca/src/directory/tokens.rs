@@ -14,7 +14,7 @@ use super::entry::Entry;
 use super::records::{self, ENROLMENT};
 use super::store::{self, Change, ISSUED, Lock, SPENT, Session, TOKENS};
 use super::uptime::{COUNT, Uptime};
-use super::{CaDirectory, MAX_OUTAGE, bars, key_name};
+use super::{CaDirectory, bars, key_name};
 
 /// The longest that a token can let its hosts renew after expiry. Their records are kept that long.
 pub const MAX_TOKEN_GRACE: Duration = DAY.saturating_mul(30);
@@ -77,8 +77,8 @@ impl TokenRecord {
 
     /// The count of time served by which it has expired, whatever the clock says. One of format 1
     /// does not tell.
-    pub(super) fn last_count(&self) -> u64 {
-        (self.entry.get(LAST_COUNT)).unwrap_or_else(|| Uptime::default().after(MAX_OUTAGE))
+    pub(super) fn last_count(&self) -> Option<u64> {
+        self.entry.get(LAST_COUNT)
     }
 
     /// What a crash left undone of the last use.

@@ -1,6 +1,6 @@
 //! Restores that come with a wrong clock, or one after another.
 
-use weftls_ca::directory::Terms;
+use weftls_ca::directory::{Applicant, Terms};
 use weftls_pki::online::RevocationList;
 use weftls_pki::{Certificate, Reason};
 
@@ -167,4 +167,27 @@ fn an_earlier_recovery_does_not_age_what_a_later_restore_has_lost() {
     site.ca().recover(WEEK).unwrap();
     site.serve(0);
     site.renew(&lost).unwrap();
+}
+
+#[test]
+fn a_clock_that_is_behind_neither_revives_nor_extends_a_token() {
+    let site = Site::new();
+    site.serve(0);
+    let hour = Duration::from_secs(HOUR as u64);
+    for (hash, life) in [(1, hour), (2, 3 * hour)] {
+        (site.ca())
+            .add_token(&[hash; 32], &quick("new"), life, 9, Duration::ZERO)
+            .unwrap();
+    }
+    let join = |hash| site.ask(&Applicant::Token([hash; 32]), &key());
+    site.serve(2);
+    site.step_clock(-3 * DAY);
+    refused(join(1), &["expired"]);
+    // The count was up to a heartbeat behind when the token was made, so it gets some slack.
+    site.serve(1);
+    let served = 3 * hour + Duration::from_secs(60);
+    site.ca().heartbeat(Some(served), hour).unwrap();
+    join(2).unwrap();
+    site.serve(1);
+    refused(join(2), &["expired"]);
 }
