@@ -106,6 +106,7 @@ impl Server {
             cluster.watch();
         }
         self.upkeep.start();
+        self.desk.views.watch();
         let waiting = self.desk.views.metrics.waiting.clone();
         Reception {
             desk: self.desk.clone(),

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -153,6 +154,16 @@ impl Views {
         self.current()
     }
 
+    /// Has a thread find out when the store hangs, since a look that never ends reports no fault.
+    pub(super) fn watch(self: &Arc<Self>) {
+        let views = Arc::downgrade(self);
+        thread::spawn(move || {
+            while views.upgrade().map(|views| views.time_a_look()).is_some() {
+                thread::sleep(PATIENCE);
+            }
+        });
+    }
+
     /// Catches up with everything. Returns what is wrong with a file; the store's faults are in
     /// [`fault`](Self::fault). This blocks.
     pub(super) fn update(&self) -> Result<(), Error> {
@@ -208,12 +219,32 @@ impl Views {
                 let _ = thread::Builder::new().spawn(move || log_changes(&old, &new));
             }
         });
+        self.report_reading(changed.err());
+        reopened.map(drop)
+    }
+
+    fn time_a_look(&self) {
+        let (looking, ended) = mpsc::channel::<()>();
+        let look = move || {
+            let _looking = looking;
+            let _ = self.follow_store(&mut self.looked.blocking_lock());
+        };
+        thread::scope(|scope| {
+            let _ = thread::Builder::new().spawn_scoped(scope, look);
+            if ended.recv_timeout(HANG) == Err(RecvTimeoutError::Timeout) {
+                let cause = format!("the store has given no answer for {HANG:?}");
+                self.report_reading(Some(Error::new(ErrorKind::Invalid, cause)));
+                self.metrics.store_up.set(0);
+            }
+        });
+    }
+
+    fn report_reading(&self, fault: Option<Error>) {
         let was_cut_off = self.is_cut_off();
-        report(&self.read_fault, "read", changed.err());
+        report(&self.read_fault, "read", fault);
         if self.is_cut_off() != was_cut_off {
             self.current.send_modify(|_| {});
         }
-        reopened.map(drop)
     }
 
     /// A file that cannot be read keeps the lists that it had.
@@ -285,3 +316,32 @@ fn report(kept: &Mutex<Option<String>>, action: &str, found: Option<Error>) {
 }
 
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A look that takes this long is a fault. PostgreSQL's own limit is lower, and tells more.
+const HANG: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 15 });
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+    use weftls_pki::{Algorithm, Request};
+
+    use super::*;
+    use crate::server::{Server, Settings};
+
+    #[tokio::test]
+    async fn a_store_that_hangs_is_a_fault_until_it_answers() {
+        let scratch = tempfile::tempdir().unwrap();
+        let names = Request::new("ca").algorithm(Algorithm::Ed25519);
+        let ca = CaDirectory::create(scratch.path(), &names).unwrap();
+        let server = Server::new(ca, Settings::new(names)).unwrap();
+        let (views, mut changes) = (&server.desk.views, server.desk.views.changes());
+        let mut news = async || timeout(30 * PATIENCE, changes.changed()).await.unwrap();
+
+        let endless_look = views.looked.lock().await;
+        server.start(1);
+        news().await.unwrap();
+        assert!(views.is_cut_off() && server.fault().unwrap().contains("no answer"));
+        drop(endless_look);
+        news().await.unwrap();
+        assert!(!views.is_cut_off() && server.fault().is_none());
+    }
+}
