@@ -67,7 +67,7 @@ impl Subscription {
                     // A new connection may lead to a replica that is current.
                     Ok(_) if line.served.lists.is_stale => match was_stale {
                         true => spread.max(time.saturating_sub(started.elapsed())),
-                        false => spread,
+                        false => return Some(line),
                     },
                     Ok(true) => return Some(line),
                     Ok(false) => poll,
@@ -170,8 +170,14 @@ impl Patience {
             self.stale_lines = 0;
             return self.wait;
         }
-        self.stale_lines = (self.stale_lines + 1).min(3);
-        Duration::from_secs(1 << (2 * self.stale_lines)).min(self.wait)
+        self.stale_lines = self.stale_lines.saturating_add(1);
+        let seconds = match self.stale_lines {
+            // In a failover all hosts hear at once, and many need not leave at all.
+            1 => fastrand::u64(5..=15),
+            2 => 16,
+            _ => 64,
+        };
+        Duration::from_secs(seconds).min(self.wait)
     }
 
     fn record(&mut self, waited: Duration, has_failed: bool) {
@@ -212,8 +218,14 @@ mod tests {
     #[test]
     fn stale_replicas_are_left_ever_more_slowly() {
         let mut patience = Patience::default();
-        let waits = [true, true, true, true, false, true].map(|stale| patience.next_wait(stale));
-        assert_eq!(waits, [4, 16, 64, 64, 285, 4].map(Duration::from_secs));
+        let mut first_waits = std::collections::BTreeSet::new();
+        fastrand::seed(1);
+        for _ in 0..100 {
+            first_waits.insert(patience.next_wait(true).as_secs());
+            let waits = [true, true, true, false].map(|stale| patience.next_wait(stale));
+            assert_eq!(waits, [16, 64, 64, 285].map(Duration::from_secs));
+        }
+        assert!(first_waits.into_iter().eq(5..=15));
     }
 
     #[test]

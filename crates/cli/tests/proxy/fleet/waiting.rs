@@ -48,6 +48,24 @@ fn a_host_leaves_a_replica_that_has_lost_its_store() {
 }
 
 #[test]
+fn a_short_outage_of_the_store_costs_no_handshake() {
+    let fleet = Fleet::new("");
+    fleet.join("billing");
+    let server = fleet.server("orders", "");
+    fleet.service.await_metric("ca_waiting_hosts", 1.0);
+    let connections = fleet.front.connections();
+
+    fleet.site.write("ca/moved", "");
+    fleet.service.log("cannot read the store", "");
+    // The replica tells its hosts after a second.
+    thread::sleep(Duration::from_millis(1500));
+    std::fs::remove_file(fleet.site.path("ca/moved")).unwrap();
+    fleet.ca("revoke --name billing");
+    eventually("the revocation", || !fleet.admits(&server, "billing"));
+    assert_eq!(fleet.front.connections(), connections);
+}
+
+#[test]
 fn a_new_issuers_list_arrives_before_its_certificates() {
     let fleet = Fleet::new("--crl root/ca.crl");
     let (server, client) = fleet.pair("--require-crl");
