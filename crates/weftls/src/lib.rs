@@ -118,6 +118,7 @@ mod shared;
 mod signing;
 #[cfg(feature = "tokio")]
 mod source;
+mod stock;
 #[cfg(feature = "tokio")]
 mod stream;
 mod subscribers;

@@ -10,7 +10,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Method, Request, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weftls::rustls::crypto::aws_lc_rs;
+use weftls::internal::stock_provider;
 use weftls::rustls::pki_types::ServerName;
 use weftls::rustls::{ClientConfig, RootCertStore};
 use weftls::tokio_rustls::TlsConnector;
@@ -203,7 +203,7 @@ impl Source {
                 .collect(),
             None => rustls_native_certs::load_native_certs().certs,
         });
-        let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        let config = ClientConfig::builder_with_provider(Arc::new(stock_provider()))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();

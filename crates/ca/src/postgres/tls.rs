@@ -4,11 +4,11 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use weftls::internal::stock_provider;
 use weftls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
 use weftls::rustls::client::{WebPkiServerVerifier, verify_server_name};
-use weftls::rustls::crypto::aws_lc_rs;
 use weftls::rustls::pki_types::pem::PemObject;
 use weftls::rustls::pki_types::{
     CertificateDer, CertificateRevocationListDer, ServerName, UnixTime,
@@ -88,7 +88,7 @@ impl Tls {
 
     /// Reads the files each time, because certificates are renewed while a CA runs.
     pub(super) fn config(&self) -> Result<ClientConfig, Failure> {
-        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        let builder = ClientConfig::builder_with_provider(stock_provider().into())
             .with_protocol_versions(self.versions)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self.verifier()?));
@@ -131,7 +131,7 @@ impl Tls {
                 )?);
             }
         }
-        let provider = aws_lc_rs::default_provider().into();
+        let provider = stock_provider().into();
         let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider);
         Ok(Verifier {
             chains: chains.with_crls(crls).build()?,

@@ -15,7 +15,7 @@ use redis::{
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::{info, warn};
-use weftls::rustls::crypto::aws_lc_rs;
+use weftls::internal::stock_provider;
 use weftls_looma::{BatchId, InstanceId, OwnerId};
 use weftls_os::sync::lock;
 
@@ -105,7 +105,7 @@ impl Redis {
             ConnectionAddr::TcpTls { .. } => {
                 // `redis` asks rustls for the process's default provider, and rustls panics if it
                 // has two to choose from. This changes nothing once the program has chosen.
-                let _ = aws_lc_rs::default_provider().install_default();
+                let _ = stock_provider().install_default();
                 redis::Client::build_with_tls(info, tls)
             }
             _ if tls.root_cert.is_none() && tls.client_tls.is_none() => redis::Client::open(info),

@@ -9,7 +9,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use weftls::quic::quinn::{self, ConnectionId, ConnectionIdGenerator, EndpointConfig};
-use weftls::rustls::crypto::{SecureRandom, aws_lc_rs};
 
 use super::{endpoint, udp_socket};
 use crate::address::Address;
@@ -60,12 +59,7 @@ impl Port {
         let seat = seat.transpose()?;
         if let Some(seat) = seat.clone() {
             steer_by_connection_id(&socket, seat.number.slot);
-            config.cid_generator(move || {
-                Box::new(Ids(
-                    seat.clone(),
-                    aws_lc_rs::default_provider().secure_random,
-                ))
-            });
+            config.cid_generator(move || Box::new(Ids(seat.clone())));
         }
         Ok(Self {
             socket: endpoint(socket, config)?,
@@ -96,12 +90,12 @@ impl Seat {
     }
 }
 
-struct Ids(Arc<Seat>, &'static dyn SecureRandom);
+struct Ids(Arc<Seat>);
 
 impl ConnectionIdGenerator for Ids {
     fn generate_cid(&mut self) -> ConnectionId {
         let mut id = [0; ID_LENGTH];
-        (self.1.fill(&mut id)).expect("aws-lc aborts rather than fail to give random bytes");
+        weftls_os::fill_random(&mut id).expect("quinn needs the kernel's random bytes too");
         id[0] = id[0] & !1 | self.0.number.slot;
         ConnectionId::new(&id)
     }

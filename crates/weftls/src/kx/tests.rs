@@ -27,6 +27,20 @@ fn every_group_is_here_and_is_found_by_its_name_and_code() {
 }
 
 #[test]
+fn the_stock_provider_keeps_the_groups_and_versions_of_rustls() {
+    let ours = crate::stock::stock_provider().kx_groups;
+    let theirs = rustls::crypto::aws_lc_rs::default_provider().kx_groups;
+    assert_eq!(ours.len(), theirs.len());
+    for (ours, theirs) in std::iter::zip(ours, theirs) {
+        agree(ours, theirs);
+        agree(theirs, ours);
+        let allowed =
+            [ours, theirs].map(|group| group.usable_for_version(ProtocolVersion::TLSv1_2));
+        assert_eq!(allowed[0], allowed[1]);
+    }
+}
+
+#[test]
 fn standard_groups_agree_with_rustls() {
     use kx_group::*;
     let stock = [
