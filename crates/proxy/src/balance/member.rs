@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 use tracing::{Instrument, info, warn};
 use weftls_os::sync::lock;
 
@@ -62,6 +63,8 @@ pub(super) struct Member<T> {
     /// choice to make about those, so they are not checked in the background.
     has_rivals: AtomicBool,
     is_watched: AtomicBool,
+    /// Ends a long pause between checks.
+    demand: watch::Sender<()>,
     /// Whether a check is owed to it, even if it has served a caller since.
     needs_check: AtomicBool,
     /// Whether it has broken a connection or left one unanswered, and answered none since. Few
@@ -81,6 +84,7 @@ impl<T: Target> Member<T> {
             proven: AtomicBool::new(false),
             has_rivals: AtomicBool::new(false),
             is_watched: AtomicBool::new(false),
+            demand: watch::Sender::default(),
             needs_check: AtomicBool::new(false),
             has_disappointed: AtomicBool::new(false),
             last_attempt: AtomicU64::new(0),
@@ -146,9 +150,11 @@ impl<T: Target> Member<T> {
         outcome.is_ok()
     }
 
+    /// Every caller passes here.
     pub(super) fn set_has_rivals(self: &Arc<Self>, has_rivals: bool) {
         self.has_rivals.store(has_rivals, Relaxed);
         if has_rivals && self.is_set_aside() {
+            self.demand.send_replace(());
             self.watch(FIRST_PAUSE);
         }
     }
@@ -198,8 +204,11 @@ impl<T: Target> Member<T> {
     }
 
     async fn check_until_back(member: Weak<Self>, mut pause: Duration) -> Option<()> {
+        let mut demand = member.upgrade()?.demand.subscribe();
         loop {
-            sleep(pause).await;
+            sleep(pause.min(PAUSE_IN_DEMAND)).await;
+            // Checks cost a metered link, so they grow rare while nobody calls.
+            let _ = timeout(pause.saturating_sub(PAUSE_IN_DEMAND), demand.changed()).await;
             let member = member.upgrade()?;
             let is_due = member.needs_check.swap(false, Relaxed) || !member.is_proven();
             if !is_due || !member.has_rivals() {
@@ -221,6 +230,7 @@ impl<T: Target> Member<T> {
 
     fn check_soon(self: &Arc<Self>) {
         self.needs_check.store(true, Relaxed);
+        self.demand.send_replace(());
         self.watch(Duration::ZERO);
     }
 }
@@ -306,4 +316,5 @@ impl Report {
 }
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const PAUSE_IN_DEMAND: Duration = Duration::from_secs(4);
+const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 60 * 60);

@@ -133,9 +133,26 @@ async fn a_failing_target_costs_one_short_wait_and_comes_back() {
         sleep(Duration::from_secs(60)).await;
         assert!(pool.reports()[0].fault.is_some());
         world.lock().unwrap().health.insert(0, WORKS);
+        assert_eq!(calls(&pool, 1).await.0, [1]);
         sleep(2 * TIMEOUT).await;
         assert_eq!(calls(&pool, 2).await.0, [0, 1]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn checks_grow_rare_without_callers_and_return_with_them() {
+    let (pool, _) = pool(&[Health::Refuses, WORKS]);
+    let failures = || pool.reports()[0].failures;
+    calls(&pool, 1).await;
+    sleep(Duration::from_secs(24 * 60 * 60)).await;
+    let idle = failures();
+    assert!((10..=20).contains(&idle), "{idle}");
+
+    for _ in 0..60 {
+        calls(&pool, 1).await;
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert!((15..=16).contains(&(failures() - idle)), "{}", failures());
 }
 
 #[tokio::test(start_paused = true)]
