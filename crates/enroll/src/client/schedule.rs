@@ -14,8 +14,8 @@ pub(super) struct Schedule {
     retry_at: Option<Instant>,
     /// Whether it was a request for a certificate that failed. Other rounds then leave that out.
     backing_off: bool,
-    /// Whether the last round failed for a certificate's dates.
-    doubts_clock: bool,
+    /// Since when rounds have failed for a certificate's dates.
+    doubts_clock: Option<Instant>,
     /// Set if no round can succeed until a clock is corrected.
     clock_fault: Option<Error>,
     /// The two clocks at one moment, to notice when the wall clock is stepped.
@@ -29,7 +29,7 @@ impl Schedule {
             failures: 0,
             retry_at: None,
             backing_off: false,
-            doubts_clock: false,
+            doubts_clock: None,
             clock_fault: None,
             clocks: (Instant::now(), SystemTime::now()),
         }
@@ -75,15 +75,18 @@ impl Schedule {
 
     /// How long until the next call of [`notice_step`](Self::notice_step).
     pub(super) fn step_period(&self) -> Duration {
-        Duration::from_secs(if self.doubts_clock { 1 } else { 60 })
+        // A clock is most often set soon after a start.
+        let soon = |since: Instant| (since.elapsed().as_secs() / 30).clamp(1, 10);
+        Duration::from_secs(self.doubts_clock.map_or(60, soon))
     }
 
     /// `asked` is whether the round wanted a certificate and was allowed to ask for it.
     pub(super) fn record(&mut self, held: Option<&Held>, asked: bool, outcome: &Result<(), Error>) {
         self.renew_at = held.map(Held::renew_at);
-        self.doubts_clock = (outcome.as_ref()).is_err_and(|error| error.kind == Kind::Clock);
+        let is_clock = (outcome.as_ref()).is_err_and(|error| error.kind == Kind::Clock);
+        self.doubts_clock = is_clock.then(|| self.doubts_clock.unwrap_or_else(Instant::now));
         // If our own certificate is within its dates, the CA's clock is the likelier to be wrong.
-        let is_hopeless = self.doubts_clock && !held.is_some_and(Held::is_current);
+        let is_hopeless = is_clock && !held.is_some_and(Held::is_current);
         self.clock_fault = outcome.clone().err().filter(|_| is_hopeless);
         if !asked && !self.may_ask() && self.clock_fault.is_none() {
             return;
