@@ -39,6 +39,7 @@ pub(super) fn find_recurrences<S: Simd>(s: S, support: &Support, recurs: &mut Fl
 #[inline(always)]
 pub(super) fn scatter_by_matrices(s: Avx512, _: Level, support: &Support, vector: &mut [u64]) {
     const OCTETS: usize = 4;
+    let (mut rows, mut matrices) = ([[0; 64]; 2], [[0; 8]; OCTETS]);
     for positions in
         support.positions[..support.weight.next_multiple_of(8 * OCTETS)].chunks(8 * OCTETS)
     {
@@ -48,14 +49,13 @@ pub(super) fn scatter_by_matrices(s: Avx512, _: Level, support: &Support, vector
         let bytes = digit_flags(s, positions, 3, 7);
         let words = digit_flags(s, positions, 6, 7);
         let registers = digit_flags(s, positions, 9, 7);
-        let mut rows = [[0; 64]; 2];
         s.store(&mut rows[0], digit_flags(s, positions, 12, 15));
         s.store(
             &mut rows[1],
             digit_flags(s, s.xor(positions, s.splat16(8 << 12)), 12, 15),
         );
 
-        let (mut places, mut matrices) = ([positions; OCTETS], [[0; 8]; OCTETS]);
+        let mut places = [positions; OCTETS];
         for octet in 0..OCTETS {
             places[octet] = both_digits(s, octet, bytes, words);
             s.store64(&mut matrices[octet], both_digits(s, octet, bits, registers));
@@ -74,6 +74,8 @@ pub(super) fn scatter_by_matrices(s: Avx512, _: Level, support: &Support, vector
             }
         }
     }
+    wipe(&mut rows, [0; 64]);
+    wipe(&mut matrices, [0; 8]);
 }
 
 /// Gives each eight positions a word. Bit `p` of its byte `v` says whether the digit
