@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::encoding::AsRawBytes;
 use aws_lc_rs::signature::{KeyPair, PqdsaKeyPair};
+use once_cell::race::OnceBox;
+use weftls_looma::OwnerId;
 use weftls_os::ForkLocal;
 use zeroize::Zeroizing;
 
@@ -83,6 +85,7 @@ impl Key {
             material: Arc::new(Material {
                 kind: kind.clone(),
                 spki: kind.level.spki(public),
+                id: OnceBox::new(),
                 private: private.map(copy),
                 seed: seed.map(copy),
                 stock: ForkLocal::empty(),
@@ -138,7 +141,7 @@ impl Key {
 
     pub(crate) fn ask_for_permit(&self, threshold: u32) -> Option<Permit> {
         let private = self.material.private.as_ref()?;
-        Permit::ask(self.level(), self.spki(), private, threshold)
+        Permit::ask(self.level(), self.id(), private, threshold)
     }
 
     pub(crate) fn take_permit(&self) -> Option<Permit> {
@@ -176,6 +179,12 @@ impl Key {
         &self.material.spki
     }
 
+    /// The SHA-256 of [`Self::spki`]. Our own key and an issuer's are asked for it in every handshake.
+    pub(crate) fn id(&self) -> OwnerId {
+        let hash = || Box::new(OwnerId::from_spki(self.spki()));
+        *self.material.id.get_or_init(hash)
+    }
+
     pub(crate) fn has(&self, selection: Selection) -> bool {
         !selection.private() || self.material.private.is_some() || self.material.seed.is_some()
     }
@@ -211,6 +220,7 @@ impl Key {
 struct Material {
     kind: MlDsa,
     spki: Box<[u8]>,
+    id: OnceBox<OwnerId>,
     private: Option<Zeroizing<Vec<u8>>>,
     seed: Option<Zeroizing<Vec<u8>>>,
     stock: ForkLocal<Option<Arc<StockKey>>>,

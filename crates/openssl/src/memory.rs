@@ -16,9 +16,9 @@ pub(crate) struct Fact([u8; 32]);
 
 impl Fact {
     /// `None` unless the message is a DER sequence, as all that X.509 signs is.
-    pub(crate) fn about(spki: &[u8], message: &[u8], signature: &[u8]) -> Option<Self> {
+    pub(crate) fn about(key_id: &[u8], message: &[u8], signature: &[u8]) -> Option<Self> {
         let mut hash = (message.first() == Some(&0x30)).then(Sha256::new)?;
-        for part in [spki, message, signature] {
+        for part in [key_id, message, signature] {
             hash.update((part.len() as u64).to_be_bytes());
             hash.update(part);
         }

@@ -148,8 +148,8 @@ impl Operation {
     fn verify_plain(&self, key: &Key, message: &[u8], signature: &[u8]) -> bool {
         let (settings, level) = (&self.provider.settings, key.level());
         let name = level.name.to_string_lossy();
-        let fact =
-            (settings.remembered_chains).then(|| Fact::about(key.spki(), message, signature));
+        let fact = (settings.remembered_chains)
+            .then(|| Fact::about(key.id().as_bytes(), message, signature));
         let fact = fact.flatten();
         if fact.is_some_and(Fact::is_known) {
             settings.log(format_args!("remembered {name}"));

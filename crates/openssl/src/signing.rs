@@ -26,13 +26,12 @@ impl Permit {
     /// handshakes get permits once its first batch is ready. With a threshold of zero they wait for it.
     pub(crate) fn ask(
         level: &'static Level,
-        spki: &[u8],
+        id: OwnerId,
         private: &[u8],
         threshold: u32,
     ) -> Option<Self> {
         // Where no key may be prepared, a signer would only cost two idle threads.
         weftls_os::clones::generation()?;
-        let id = OwnerId::from_spki(spki);
         let start = || {
             start_sweeper()?;
             with_room(|| Running::start(level, id, private))?

@@ -39,6 +39,7 @@ pub(super) fn expect_context(provider: &Arc<Provider>, function: *const c_void) 
                 Some(on_free_context),
             )?,
             libssls_callback: OnceBox::new(),
+            veto: handshake::veto().collect(),
         }))
     };
     HOOKS.get_or_try_init(|| install().ok_or(())).ok()?;
@@ -51,6 +52,8 @@ struct Hooks {
     /// Holds an `Arc<Provider>` in each context that we have hooked.
     context_slot: c_int,
     libssls_callback: OnceBox<SecurityCallback>,
+    /// libssl asks about schemes well over a hundred times in a handshake.
+    veto: Vec<u16>,
 }
 
 impl Hooks {
@@ -154,7 +157,7 @@ unsafe extern "C" fn security_callback(
             Some(question == LIST_SCHEME && handshake::lists_signal(provider, &mut connection))
         });
     }
-    if scheme.is_some_and(|scheme| handshake::veto().any(|code| code == scheme)) {
+    if scheme.is_some_and(|scheme| hooks.veto.contains(&scheme)) {
         return 0;
     }
     guard(|| match question {
