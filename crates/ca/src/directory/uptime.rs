@@ -238,14 +238,14 @@ impl Uptime {
         if is_step_back(expected, now) {
             self.note_rewind(now..expected);
         }
-        self.note_correction(expected, now);
+        let lost_to_setback = self.note_correction(expected, now);
         for gap in &mut self.gaps {
             gap.times.end = gap.times.end.min(now);
         }
-        self.gaps.push(Gap {
+        self.gaps.push(lost_to_setback.unwrap_or(Gap {
             times: expected..now,
             counts: count..count,
-        });
+        }));
 
         let is_recent = |gap: &Gap| count.saturating_sub(gap.counts.end) <= millis(MAX_OUTAGE);
         (self.gaps).retain(|gap| !gap.times.is_empty() && is_recent(gap));
@@ -266,24 +266,34 @@ impl Uptime {
 
     /// No host accepts the certificate of a service whose clock is far out. So when one large step
     /// undoes another, the time between them becomes a gap.
-    fn note_correction(&mut self, expected: u64, now: u64) {
+    ///
+    /// After a step forward it is returned, since that step only passes over time that was served.
+    fn note_correction(&mut self, expected: u64, now: u64) -> Option<Gap> {
         let (step, count) = (expected.abs_diff(now), self.count);
         if step < FAR_OUT {
-            return;
+            return None;
         }
         let is_undone = |first: &Gap| first.length().abs_diff(step) <= HOUR;
         if expected < now {
-            let setback = self.setback.take_if(|setback| is_undone(setback));
-            self.gaps.extend(setback.map(|setback| Gap {
+            let setback = self.setback.take_if(|setback| is_undone(setback))?;
+            // The step back had cut these short.
+            let rewind = self.rewinds.iter().find(|rewind| rewind.step == setback);
+            for whole in rewind.into_iter().flat_map(|rewind| &rewind.gaps) {
+                self.gaps.retain(|gap| gap.times.start != whole.times.start);
+                self.gaps.push(whole.clone());
+            }
+            return Some(Gap {
                 times: setback.times.end..now,
                 counts: setback.counts.start..count,
-            }));
-        } else if let Some(gap) = self.gaps.iter_mut().rfind(|gap| is_undone(gap)) {
+            });
+        }
+        if let Some(gap) = self.gaps.iter_mut().rfind(|gap| is_undone(gap)) {
             (gap.times.end, gap.counts.end) = (now, count);
         } else {
             let (times, counts) = (now..expected, count..count);
             self.setback = Some(Gap { times, counts });
         }
+        None
     }
 }
 

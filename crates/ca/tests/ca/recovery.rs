@@ -92,10 +92,10 @@ fn a_lost_key_that_the_restored_ca_saw_expire_is_not_adopted_when_the_clock_goes
     site.restore(&backup);
     site.ca().recover(WEEK).unwrap();
     site.serve(15);
-    for step in [-3 * DAY, 3 * DAY] {
+    for (step, cause) in [(-3 * DAY, "not enrolled"), (3 * DAY, "too long ago")] {
         site.step_clock(step);
         site.serve(1);
-        refused(site.renew(&discarded), &["not enrolled"]);
+        refused(site.renew(&discarded), &[cause]);
     }
 }
 
@@ -244,7 +244,7 @@ fn a_clock_that_is_behind_revives_no_key_whether_or_not_it_was_pruned() {
         let [discarded] = join(&site, ["discarded"]);
         site.serve(hours);
         site.ca().prune_enrolled().unwrap();
-        for step in [-3 * DAY, 3 * DAY] {
+        for (step, cause) in [(-3 * DAY, cause), (3 * DAY, "too long ago")] {
             site.step_clock(step);
             site.serve(0);
             refused(site.renew(&discarded), &[cause]);

@@ -140,11 +140,11 @@ fn news_of_a_restore_that_comes_again_revives_no_lost_key() {
             false => site.ca().witness(&host, &Terms::default()).unwrap(),
         }
         site.serve(15);
-        for step in [-3 * DAY, 3 * DAY] {
+        for (step, cause) in [(-3 * DAY, "not enrolled"), (3 * DAY, "too long ago")] {
             site.step_clock(step);
             site.serve(1);
             site.ca().recover(WEEK).unwrap();
-            refused(site.renew(&discarded), &["not enrolled"]);
+            refused(site.renew(&discarded), &[cause]);
         }
         site.renew(&host).unwrap();
     }

@@ -143,6 +143,16 @@ fn a_clock_that_was_set_and_corrected_revives_no_key() {
 }
 
 #[test]
+fn a_clock_that_goes_back_a_second_time_revives_no_key() {
+    let (site, host) = serving();
+    for (step, hours) in [(-3 * DAY, 0), (3 * DAY, 3 * 24 + 12), (-3 * DAY, 0)] {
+        site.step_clock(step);
+        site.serve(hours);
+    }
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
 fn a_clock_that_goes_back_revives_no_key_that_the_service_saw_expire() {
     for (outage, served, back) in [(0, 23, 6), (0, 23, 72), (10, 13, 12), (10, 13, 72)] {
         let (site, dead) = serving();
