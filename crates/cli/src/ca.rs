@@ -23,6 +23,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Make a root: writes DIR/ca.crt and DIR/ca.key
     Init(init::Init),

@@ -63,7 +63,10 @@ struct Cli {
     command: Command,
 }
 
+// Building the arguments of every command would take a third of a short run. A command that was
+// left out has to be built, to hide itself.
 #[derive(Subcommand)]
+#[cfg_attr(feature = "tools", command(defer = true))]
 enum Command {
     /// Send requests through five services on loopback and compare handshakes
     #[command(hide = cfg!(not(feature = "demo")))]
