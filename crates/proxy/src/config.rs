@@ -193,6 +193,7 @@ impl Route {
     pub(crate) fn endpoint(&self, keys: &Endpoint) -> Result<Endpoint, weftls::Error> {
         match self.protocol {
             Protocol::Tcp => self.policy.build(keys.view().announce_close_timeout(true)),
+            #[cfg(feature = "http")]
             Protocol::Http => Ok(self
                 .policy
                 .build(keys.view())?

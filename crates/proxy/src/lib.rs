@@ -9,6 +9,8 @@
 //! health and metrics. Logs go to [`tracing`].
 
 #![forbid(unsafe_code)]
+// Some limits and counters serve only HTTP routes.
+#![cfg_attr(not(feature = "http"), allow(unused))]
 
 pub use crate::access::{InvalidPattern, Rule, UriPattern};
 pub use crate::address::{Address, InvalidAddress};
@@ -35,6 +37,7 @@ mod client;
 mod config;
 mod handover;
 mod handshake;
+#[cfg(feature = "http")]
 mod http;
 mod leg;
 mod limits;

@@ -11,6 +11,7 @@ use crate::accept::Incoming;
 use crate::balance::Report;
 use crate::client::Servers;
 use crate::config::Role;
+#[cfg(feature = "http")]
 use crate::http::{self, Router};
 use crate::server::Backends;
 use crate::shared::{Protocol, Shared};
@@ -24,12 +25,13 @@ pub(crate) struct Serving {
 impl Serving {
     pub(crate) fn new(shared: Shared, role: &Role, protocol: Protocol) -> Self {
         let shared = Arc::new(shared);
-        let work = match role {
-            _ if protocol == Protocol::Http => Work::Http(Arc::new(Router::new(role, &shared))),
-            Role::Server(backends) | Role::QuicServer(backends) => {
+        let work = match (protocol, role) {
+            #[cfg(feature = "http")]
+            (Protocol::Http, _) => Work::Http(Arc::new(Router::new(role, &shared))),
+            (Protocol::Tcp, Role::Server(backends) | Role::QuicServer(backends)) => {
                 Work::Server(Arc::new(Backends::new(backends, &shared.limits)))
             }
-            Role::Client(servers) | Role::ExposedClient(servers) => {
+            (Protocol::Tcp, Role::Client(servers) | Role::ExposedClient(servers)) => {
                 Work::Client(Arc::new(Servers::new(servers, &shared)))
             }
         };
@@ -44,6 +46,7 @@ impl Serving {
                 tokio::spawn(backends.serve(shared, incoming).instrument(span))
             }
             Work::Client(servers) => tokio::spawn(servers.serve(shared, incoming).instrument(span)),
+            #[cfg(feature = "http")]
             Work::Http(router) => {
                 let mut latest = latest.clone();
                 latest.mark_unchanged();
@@ -59,6 +62,7 @@ impl Serving {
         match &self.work {
             Work::Server(backends) => backends.pool.check().instrument(span).await,
             Work::Client(servers) => servers.pool.check().instrument(span).await,
+            #[cfg(feature = "http")]
             Work::Http(router) => router.pool.check().instrument(span).await,
             Work::Handler(_) => Ok(()),
         }
@@ -68,12 +72,14 @@ impl Serving {
         match &self.work {
             Work::Server(backends) => backends.pool.reports(),
             Work::Client(servers) => servers.pool.reports(),
+            #[cfg(feature = "http")]
             Work::Http(router) => router.pool.reports(),
             Work::Handler(_) => Vec::new(),
         }
     }
 }
 
+#[cfg(feature = "http")]
 impl http::Revision for Serving {
     fn router(&self) -> Option<&Arc<Router>> {
         match &self.work {
@@ -94,6 +100,7 @@ impl fmt::Debug for Serving {
 pub(crate) enum Work {
     Server(Arc<Backends>),
     Client(Arc<Servers>),
+    #[cfg(feature = "http")]
     Http(Arc<Router>),
     Handler(Arc<dyn Fn(Arc<Shared>, Incoming) -> Handling + Send + Sync>),
 }

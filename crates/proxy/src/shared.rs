@@ -51,6 +51,7 @@ pub enum Protocol {
     /// Each connection, whose bytes it passes on as they are.
     Tcp,
     /// Each HTTP request. It sets ALPN by itself, and does not go with QUIC or a PROXY header.
+    #[cfg(feature = "http")]
     Http,
 }
 

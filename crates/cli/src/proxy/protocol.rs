@@ -39,6 +39,7 @@ impl ProtocolArgs {
         if self.protocol == Name::Tcp {
             return Ok(route);
         }
+        route.protocol = http()?;
         let conflict = if quic {
             "--quic: its connections are kept and shared without a tunnel"
         } else if proxy_protocol {
@@ -47,7 +48,6 @@ impl ProtocolArgs {
             "--alpn: it offers h2 and http/1.1 by itself"
         } else {
             let response_timeout = Some(self.response_timeout).filter(|time| !time.is_zero());
-            route.protocol = Protocol::Http;
             route.limits =
                 (route.limits.idle_timeout(self.idle_timeout)).response_timeout(response_timeout);
             return Ok(route);
@@ -56,4 +56,16 @@ impl ProtocolArgs {
             "--protocol http does not go with {conflict}"
         )))
     }
+}
+
+#[cfg(feature = "http")]
+fn http() -> Result<Protocol> {
+    Ok(Protocol::Http)
+}
+
+#[cfg(not(feature = "http"))]
+fn http() -> Result<Protocol> {
+    Err(usage(
+        "HTTP routes were left out of this build: build it with `--features http`",
+    ))
 }
