@@ -45,7 +45,7 @@ debian() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
-# conda NAME SPEC...: makes sure that $WEFTLS_TOOLS/NAME holds these conda-forge packages.
+# conda NAME [OPTION...] SPEC...: makes sure that $WEFTLS_TOOLS/NAME holds these conda-forge packages.
 conda() {
   local prefix=$WEFTLS_TOOLS/$1
   shift
@@ -95,6 +95,28 @@ kernel() {
   rm -rf "$folder.part" && mkdir -p "$folder.part"
   (cd "$folder.part" && apt-get download -qq "$package" && dpkg -x ./*.deb . && rm ./*.deb)
   mv "$folder.part" "$folder"
+}
+
+# aarch64: compilers for that processor, and its emulator.
+aarch64() {
+  debian qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  conda rust-aarch64 rust=1.94 rust-std-aarch64-unknown-linux-gnu=1.94
+}
+
+# for_aarch64 COMMAND...: runs the command with that Rust compiler. It would make the host's build
+# scripts stale, so it has a folder of its own.
+for_aarch64() {
+  PATH=$WEFTLS_TOOLS/rust-aarch64/bin:$PATH CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/aarch64 "$@"
+}
+
+# arm64_package: prints its path. Only the cryptography is optimised, as in the tests.
+arm64_package() {
+  DPKG_DEB_COMPRESSOR_TYPE=none for_aarch64 deploy/debian/cross.sh dev
+}
+
+# small_build: the binary for gateways.
+small_build() {
+  cargo build --profile small --no-default-features --locked
 }
 
 # kubernetes: etcd and an API server. Sets WEFTLS_KUBERNETES.

@@ -18,7 +18,7 @@ light weftls 'clap|redis|quinn|axum|tonic|hyper'
 light weftls-keydist 'redis|httpdate|h2|prometheus' --no-default-features
 light weftls-enroll '.*postgres|weftls-proxy'
 light weftls-ca '.*postgres|hyper|tokio' --no-default-features
-light weftls-cli '.*postgres|jsonwebtoken|plotters|redis|weftls-bench' --no-default-features
+light weftls-cli '.*postgres|plotters|redis|weftls-bench' --no-default-features
 cargo clippy -p weftls-ca --no-default-features --features server --locked -- -D warnings
 cargo clippy -p weftls-keydist --no-default-features --features server --locked -- -D warnings
 

@@ -21,15 +21,12 @@ passes agrees_on_a_cortex_m_within_4_kib_of_code_and_2_kib_of_stack cargo test -
 [ -n "${WEFTLS_THOROUGH:-}" ] && skip=() || skip=(--skip response_files)
 
 echo "-- aarch64, accelerated and portable"
-debian qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-conda rust-aarch64 rust=1.94 rust-std-aarch64-unknown-linux-gnu=1.94
-# Another compiler would make the host's build scripts stale, so it has a folder of its own.
+aarch64
 # Each of these tests goes through every back end. The rest of LULA's take too long.
-PATH=$WEFTLS_TOOLS/rust-aarch64/bin:$PATH CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/aarch64 \
-  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
   CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu' \
   prints 'back end: neon' 'HQC on neon' 'HQC on portable' 'tiny_on_every_back_end ... ok' -- \
-  cargo test --release --target aarch64-unknown-linux-gnu --tests \
+  for_aarch64 cargo test --release --target aarch64-unknown-linux-gnu --tests \
   -p weftls-hashsig -p weftls-hqc -p weftls-lula -- --show-output "${skip[@]}" \
   --skip tests::cache --skip tests::faults --skip tests::formats --skip tests::refusals \
   --skip tests::secrets --skip tests::vectors::q40 --skip tests::vectors::lula_i

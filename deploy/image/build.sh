@@ -10,8 +10,9 @@ name=${1:?usage: $0 NAME [BINARY]}
 here=$(realpath "$(dirname "$0")")
 binary=${2:-}
 if [ -z "$binary" ]; then
-  cargo build --release --locked --manifest-path "$here/../../Cargo.toml"
-  binary=${CARGO_TARGET_DIR:-$here/../../target}/release/weftls
+  cd "$here/../.." # where Cargo finds .cargo/config.toml
+  cargo build --release --locked
+  binary=${CARGO_TARGET_DIR:-target}/release/weftls
 fi
 
 umask 022
