@@ -63,10 +63,9 @@ struct Cli {
     command: Command,
 }
 
-// Building the arguments of every command would take a third of a short run. A command that was
-// left out has to be built, to hide itself.
+// Building the arguments of every command would take a third of a short run.
 #[derive(Subcommand)]
-#[cfg_attr(feature = "tools", command(defer = true))]
+#[command(defer = true)]
 enum Command {
     /// Send requests through five services on loopback and compare handshakes
     #[command(hide = cfg!(not(feature = "demo")))]
@@ -88,21 +87,27 @@ enum Command {
     #[command(hide = cfg!(not(feature = "keydist")))]
     Keydist(keydist::Args),
     /// Describe a key, certificate, chain, request or revocation list
+    #[command(hide = cfg!(not(feature = "tools")))]
     Inspect(Tool<inspect::Args>),
     /// Check a certificate chain and say why it fails
+    #[command(hide = cfg!(not(feature = "tools")))]
     Verify(Tool<verify::Args>),
     /// Encapsulate and decapsulate secrets with HQC
+    #[command(hide = cfg!(not(feature = "tools")))]
     Kem(Tool<kem::Args>),
     /// Sign and verify files with LULA
     Lula(lula::Args),
     /// Print an openssl.cnf that loads the OpenSSL provider
+    #[command(hide = cfg!(not(feature = "tools")))]
     OpensslConfig(Tool<openssl_config::Args>),
     /// Measure this build on this machine
     #[command(hide = cfg!(not(feature = "bench")))]
     Bench(bench::Args),
     /// Print a completion script for a shell
+    #[command(hide = cfg!(not(feature = "tools")))]
     Completions(Tool<manual::CompletionsArgs>),
     /// Print or write the manual pages
+    #[command(hide = cfg!(not(feature = "tools")))]
     Man(Tool<manual::ManArgs>),
 }
 
