@@ -132,3 +132,18 @@ static RSA: [(&str, &RsaParameters); 6] = [
     ("PS512", &signature::RSA_PSS_2048_8192_SHA512),
 ];
 const MAX_KEYS: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_with_a_critical_extension_is_not_read() {
+        let is_read = |header: &str| {
+            let header = Base64UrlUnpadded::encode_string(header.as_bytes());
+            Jwt::parse(&format!("{header}.e30.AAAA")).is_some()
+        };
+        assert!(is_read(r#"{"alg": "ES256"}"#));
+        assert!(!is_read(r#"{"alg": "ES256", "crit": ["b64"]}"#));
+    }
+}

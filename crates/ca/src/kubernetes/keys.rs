@@ -132,4 +132,13 @@ mod tests {
             Err(Error::Unavailable("down".into()))
         );
     }
+
+    #[test]
+    fn strangers_with_unknown_keys_cause_no_flood_of_requests() {
+        let mut cache = loaded(Duration::ZERO);
+        cache.update(Err(Error::Unavailable("down".into())));
+        // Far enough ahead for any machine.
+        cache.tried = cache.tried.map(|time| time + USABLE);
+        assert!(!cache.should_load(Some("b")));
+    }
 }

@@ -203,3 +203,84 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 static BOTH: [&SupportedProtocolVersion; 2] = [&TLS13, &TLS12];
 const VERSIONS: [&str; 4] = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use weftls_pki::{Algorithm, Authority, Request};
+
+    use super::super::url::Url;
+    use super::*;
+
+    fn classical(name: &str) -> Request {
+        Request::new(name).algorithm(Algorithm::EcdsaP256)
+    }
+
+    /// The verdict on `leaf` as the certificate of `host`, so many days from now.
+    fn judge(
+        settings: &str,
+        root: &Certificate,
+        leaf: &Certificate,
+        host: &'static str,
+        days: i64,
+    ) -> Result<(), rustls::Error> {
+        let url = format!("postgres://{host}?{settings}");
+        let url = Url::parse(&url, Some(std::slice::from_ref(root))).unwrap();
+        let verifier = url.tls.unwrap().verifier().unwrap();
+        let seconds = UnixTime::now()
+            .as_secs()
+            .saturating_add_signed(days * 86_400);
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let name = host.try_into().unwrap();
+        (verifier.verify_server_cert(leaf.der(), &[], &name, &[], now)).map(drop)
+    }
+
+    #[test]
+    fn a_root_that_is_the_servers_own_certificate_needs_its_dates_and_its_name() {
+        let server = Authority::new_root(&classical("db")).unwrap();
+        let judge = |host, days| judge("", server.root(), server.root(), host, days);
+        assert_eq!(judge("db", 0), Ok(()));
+        assert!(judge("other", 0).is_err());
+        assert_eq!(judge("db", -1), Err(CertificateError::NotValidYet.into()));
+        assert_eq!(judge("db", 40_000), Err(CertificateError::Expired.into()));
+    }
+
+    #[test]
+    fn a_server_on_the_list_in_sslcrl_is_refused() {
+        let ca = Authority::new_root(&classical("root")).unwrap();
+        let [kept, stolen] = [(); 2].map(|()| ca.issue(&classical("db")).unwrap());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, ca.crl(&[stolen.leaf()]).unwrap()).unwrap();
+        let settings = format!("sslcrl={}", file.path().display());
+        let verdict = |root, server: &Identity| judge(&settings, root, server.leaf(), "db", 0);
+        assert_eq!(verdict(ca.root(), &kept), Ok(()));
+        assert_eq!(
+            verdict(ca.root(), &stolen),
+            Err(CertificateError::Revoked.into())
+        );
+        // Naming it as a root does not get it past the list.
+        assert!(verdict(stolen.leaf(), &stolen).is_err());
+    }
+
+    #[test]
+    fn settings_reach_the_handshake() {
+        let tls = |settings: &str| {
+            let url = Url::parse(&format!("postgres://db?{settings}"), None);
+            url.unwrap().tls.unwrap()
+        };
+        assert!(matches!(tls("sslrootcert=system").roots, Roots::System));
+        let root = Authority::new_root(&classical("root")).unwrap();
+        for (settings, sends_name) in [("", true), ("sslsni=0", false)] {
+            let roots = Roots::Given(root.chain().to_vec());
+            let config = Tls {
+                roots,
+                ..tls(settings)
+            }
+            .config()
+            .unwrap();
+            assert_eq!(config.enable_sni, sends_name);
+            assert_eq!(config.alpn_protocols, [b"postgresql"]);
+        }
+    }
+}

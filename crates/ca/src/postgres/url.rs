@@ -331,7 +331,11 @@ mod tests {
             let is_demanded = mode == "require" || mode.starts_with("verify");
             assert_eq!(has_tls(format!("[::1]?sslmode={mode}")), is_demanded);
         }
-        assert!(has_tls("localhost?sslrootcert=system".into()));
+        for setting in ["sslrootcert=system", "sslcert=a", "channel_binding=require"] {
+            assert!(has_tls(format!("localhost?{setting}")), "{setting}");
+        }
+        assert!(!has_tls("localhost,%2Frun".into()));
+        assert!(has_tls("%2Frun?hostaddr=10.0.0.1".into()));
     }
 
     #[test]
@@ -351,6 +355,10 @@ mod tests {
             ("db?gssencmode=require", "gssencmode"),
             ("db?require_auth=scram-sha-256", "require_auth"),
             ("a,b,c?port=1,2", "different lengths"),
+            ("a,b?hostaddr=::1", "different lengths"),
+            ("a?hostaddr=::1,::2", "different lengths"),
+            ("db?sslkey=hush", "needs sslcert"),
+            ("db?client_encoding=hush", "client_encoding"),
             ("me:hush@/ca", "hosts"),
         ] {
             let error = parse(url).err().expect(url);

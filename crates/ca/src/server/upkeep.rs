@@ -244,3 +244,111 @@ const MAX_DELAY: Duration = Duration::from_secs(2);
 const SIGNING_PAUSE: Duration = Duration::from_secs(2);
 const FIRST_PRUNING: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(60 * 60);
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicI64, Ordering};
+
+    use rustls_pki_types::UnixTime;
+    use weftls_pki::Algorithm;
+
+    use super::super::metrics::Metrics;
+    use super::*;
+    use crate::CaDirectory;
+    use crate::directory::{Clock, Options};
+
+    /// The upkeep of a root that is valid for ten days on either side, with a clock of its own.
+    struct Site {
+        upkeep: Upkeep,
+        ahead: Arc<AtomicI64>,
+        _scratch: tempfile::TempDir,
+    }
+
+    impl Site {
+        fn new() -> Self {
+            let (scratch, ahead) = (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(0)));
+            let (start, shared) = (UnixTime::now().as_secs(), ahead.clone());
+            let at = move |hours: i64| {
+                let seconds = start.saturating_add_signed(hours * 3600);
+                UnixTime::since_unix_epoch(Duration::from_secs(seconds))
+            };
+            let names = Request::new("ca").algorithm(Algorithm::Ed25519);
+            let options = Options {
+                clock: Clock::new(move || at(shared.load(Ordering::Relaxed))),
+                ..Options::default()
+            };
+            let root = names.clone().valid_between(at(-240), at(240));
+            let ca = CaDirectory::create_with(scratch.path(), &root, options).unwrap();
+            let views = Views::new(ca, Vec::new(), Metrics::new()).unwrap();
+            Self {
+                upkeep: Upkeep::new(views.into(), names, Terms::default()).unwrap(),
+                ahead,
+                _scratch: scratch,
+            }
+        }
+
+        fn refresh_at(&self, hours: i64) {
+            self.ahead.store(hours, Ordering::Relaxed);
+            self.upkeep.refresh(false).unwrap();
+        }
+
+        fn ca(&self) -> Arc<CaDirectory> {
+            self.upkeep.views.current().ca.clone()
+        }
+
+        /// Makes the last heartbeat `seconds` older, and returns the time served after a refresh.
+        fn served_after(&self, seconds: u64, hours: i64) -> Duration {
+            if let Some((then, _)) = &mut *lock(&self.upkeep.heartbeat) {
+                *then -= Duration::from_secs(seconds);
+            }
+            self.refresh_at(hours);
+            self.ca().heartbeat(None, HOUR).unwrap()
+        }
+    }
+
+    #[test]
+    fn the_services_certificate_is_renewed_at_half_its_life_or_when_the_clock_goes_back() {
+        let site = Site::new();
+        for (hours, records) in [(0, 1), (11, 1), (13, 2), (13, 2), (12, 3)] {
+            site.refresh_at(hours);
+            assert_eq!(site.ca().records().unwrap().count(), records, "{hours}");
+        }
+    }
+
+    #[test]
+    fn time_is_served_only_without_a_break_and_while_the_ca_is_valid() {
+        let site = Site::new();
+        site.upkeep.start();
+        let served = site.served_after(60, 0);
+        assert!(served.as_secs() >= 60);
+        // As when the process was stopped.
+        assert_eq!(site.served_after(200, 0), served);
+        assert_eq!(site.served_after(60, 241), served);
+    }
+
+    #[test]
+    fn no_list_is_signed_by_a_clock_at_which_the_ca_is_invalid() {
+        let site = Site::new();
+        let first = site.ca().published().unwrap().lists;
+        for (hours, is_signed) in [(0, false), (-241, false), (-1, true)] {
+            site.refresh_at(hours);
+            assert_eq!(site.ca().published().unwrap().lists != first, is_signed);
+        }
+    }
+
+    #[test]
+    fn the_service_prunes_and_then_waits_an_hour() {
+        let site = Site::new();
+        let (ca, names) = (site.ca(), Request::new("web"));
+        (ca.add_token(&[1; 32], &names, HOUR, 1, Duration::ZERO)).unwrap();
+        ca.heartbeat(Some(2 * HOUR), HOUR).unwrap();
+        let started = Instant::now();
+        *lock(&site.upkeep.next_pruning) = started;
+        site.refresh_at(2);
+        assert!(*lock(&site.upkeep.next_pruning) >= started + HOUR);
+        while !ca.tokens().unwrap().is_empty() {
+            assert!(started.elapsed().as_secs() < 60, "it was never pruned");
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}

@@ -330,7 +330,7 @@ mod tests {
     #[tokio::test]
     async fn a_store_that_hangs_is_a_fault_until_it_answers() {
         let scratch = tempfile::tempdir().unwrap();
-        let names = Request::new("ca").algorithm(Algorithm::Ed25519);
+        let names = quick("ca");
         let ca = CaDirectory::create(scratch.path(), &names).unwrap();
         let server = Server::new(ca, Settings::new(names)).unwrap();
         let (views, mut changes) = (&server.desk.views, server.desk.views.changes());
@@ -343,5 +343,51 @@ mod tests {
         drop(endless_look);
         news().await.unwrap();
         assert!(!views.is_cut_off() && server.fault().is_none());
+    }
+
+    fn quick(name: &str) -> Request {
+        Request::new(name).algorithm(Algorithm::Ed25519)
+    }
+
+    #[test]
+    fn a_ca_that_has_expired_says_so() {
+        let scratch = tempfile::tempdir().unwrap();
+        let at = |seconds| UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let root = quick("root").valid_between(at(1_600_000_000), at(1_700_000_000));
+        let ca = CaDirectory::create(scratch.path(), &root).unwrap();
+        let views = Views::new(ca, Vec::new(), Metrics::new()).unwrap();
+        views.update().unwrap();
+        assert!(views.fault().unwrap().contains("has expired"));
+        assert_eq!(views.metrics.expiry.get(), 1_700_000_000);
+    }
+
+    #[test]
+    fn the_gauges_follow_the_store() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (path, out) = (scratch.path().join("ca"), scratch.path().join("web"));
+        let ca = CaDirectory::create(&path, &quick("root")).unwrap();
+        let leaf = ca
+            .issue(&quick("web"), out, file::Existing::Refuse)
+            .unwrap();
+        ca.revoke(&[leaf], Default::default()).unwrap();
+        let views = Views::new(ca, Vec::new(), Metrics::new()).unwrap();
+        let gauges = || {
+            views.update().unwrap();
+            (views.metrics.store_up.get(), views.metrics.revoked.get())
+        };
+        assert_eq!(gauges(), (1, 1));
+
+        std::fs::remove_dir_all(path.join("issued")).unwrap();
+        std::fs::write(path.join("issued"), "").unwrap();
+        views.doubt_writes();
+        assert_eq!(gauges(), (0, 1));
+    }
+
+    /// Reading a pipe a second time would hang the service.
+    #[test]
+    fn the_lists_of_others_come_from_regular_files() {
+        let scratch = tempfile::tempdir().unwrap();
+        let error = read_lists(&scratch.path().to_owned()).unwrap_err();
+        assert!(error.to_string().contains("again and again"));
     }
 }

@@ -341,4 +341,54 @@ mod tests {
         assert!(lock(&room.seats).by_holder.is_empty());
         assert_eq!(take("a").len(), 8);
     }
+
+    #[test]
+    fn a_replaced_key_that_its_root_has_revoked_makes_no_members() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [top, own, next] = ["root", "own", "next"].map(|name| scratch.path().join(name));
+        let root = CaDirectory::create(&top, &quick("root")).unwrap();
+        let old = root.intermediate(&quick("own"), &own).unwrap();
+        root.intermediate(&quick("next"), &next).unwrap();
+        let open = || CaDirectory::open(&own).unwrap();
+        let leaf = || ask(&open(), Applicant::vouched(quick("web")));
+        let early = leaf();
+        old.heartbeat(None, LONGEST_WAIT).unwrap();
+        open().rotate(&next, LONGEST_WAIT).unwrap();
+        old.heartbeat(Some(LONGEST_WAIT), LONGEST_WAIT).unwrap();
+        let leaves = [early, leaf()];
+
+        let members = || {
+            let views = Views::new(open(), vec![top.join("ca.crl")], Metrics::new());
+            let view = views.unwrap().current();
+            (leaves.each_ref()).map(|leaf| visit(leaf, &room(), &view).is_member(&view))
+        };
+        assert_eq!(members(), [true, true]);
+        (root.revoke(&[old.certificate().clone()], Default::default())).unwrap();
+        assert_eq!(members(), [false, true]);
+    }
+
+    #[tokio::test]
+    async fn an_expired_host_gets_no_seat_and_a_revoked_one_is_sent_away() {
+        let scratch = tempfile::tempdir().unwrap();
+        let at = |seconds| UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let (start, path) = (at(1_600_000_000), scratch.path().join("ca"));
+        let root = quick("root").valid_between(start, at(4_000_000_000));
+        let ca = CaDirectory::create(&path, &root).unwrap();
+        let request = quick("old").valid_between(start, at(1_700_000_000));
+        let out = scratch.path().join("old");
+        let expired = ca.issue(&request, out, weftls_pki::file::Existing::Refuse);
+        let leaf = ask(&ca, Applicant::vouched(quick("web")));
+        let (room, latest) = (room(), || view(CaDirectory::open(&path).unwrap()));
+        assert!(!visit(&expired.unwrap(), &room, &latest()).take_seat(&latest()));
+
+        let seated = visit(&leaf, &room, &latest());
+        assert!(seated.take_seat(&latest()));
+        let is_dismissed = || {
+            seated.review(&latest());
+            tokio::time::timeout(Duration::ZERO, seated.dismissed.notified())
+        };
+        assert!(is_dismissed().await.is_err());
+        ca.revoke(&[leaf], Default::default()).unwrap();
+        assert!(is_dismissed().await.is_ok());
+    }
 }

@@ -78,3 +78,12 @@ fn the_grace_has_a_cap_and_needs_the_second_format() {
     site.join_with_grace("a", MAX_TOKEN_GRACE).unwrap();
     assert_eq!(site.ca().tokens().unwrap()[0].grace, MAX_TOKEN_GRACE);
 }
+
+#[test]
+fn a_grace_that_ends_in_an_outage_is_excused() {
+    let (site, gateway) = serving();
+    site.serve(7 * 24);
+    site.outage(2 * DAY);
+    site.serve(0);
+    site.renew(&gateway).unwrap();
+}

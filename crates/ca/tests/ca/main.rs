@@ -4,9 +4,13 @@ mod crashes;
 mod directory;
 mod enrolment;
 mod fixtures;
+mod formats;
 mod grace;
+mod ledger;
 #[cfg(feature = "server")]
 mod model;
+mod moving;
+mod pruning;
 mod records;
 mod recovery;
 mod requests;

@@ -317,22 +317,24 @@ fn a_certificate_whose_name_is_revoked_and_lifted_while_it_is_signed_is_withheld
 
 #[test]
 fn a_lost_certificate_undoes_no_renewal_that_an_earlier_outage_excused() {
-    let site = Site::new();
-    site.serve(0);
-    let [host] = join(&site, ["host"]);
-    site.outage(DAY + HOUR);
-    site.serve(0);
-    let host = site.renew(&host).unwrap();
-    site.serve(1);
-    let backup = site.backup();
-    let [lost] = join(&site, ["lost"]);
-    site.restore(&backup);
-    for step in [-3 * DAY, 3 * DAY + HOUR] {
-        site.step_clock(step);
+    for steps in [&[][..], &[-3 * DAY, 3 * DAY + HOUR]] {
+        let site = Site::new();
         site.serve(0);
+        let [host] = join(&site, ["host"]);
+        site.outage(DAY + HOUR);
+        site.serve(0);
+        let host = site.renew(&host).unwrap();
+        site.serve(1);
+        let backup = site.backup();
+        let [lost] = join(&site, ["lost"]);
+        site.restore(&backup);
+        for step in steps {
+            site.step_clock(*step);
+            site.serve(0);
+        }
+        site.ca().witness(&lost, &Terms::default()).unwrap();
+        site.judge(&host).unwrap();
     }
-    site.ca().witness(&lost, &Terms::default()).unwrap();
-    site.judge(&host).unwrap();
 }
 
 #[test]
@@ -444,4 +446,100 @@ fn a_shared_store_keeps_the_first_format_until_it_is_upgraded() {
     assert!(site.ca().upgrade().unwrap() && !site.ca().upgrade().unwrap());
     revoke_name(&site, "web");
     refused(site.judge(&lost), &["revoked with its name"]);
+}
+
+#[test]
+fn a_list_proves_until_when_the_ca_served_and_an_older_certificate_does_not_undo_that() {
+    let site = Site::new();
+    site.serve(0);
+    let [discarded] = join(&site, ["discarded"]);
+    site.serve(10);
+    let ([host], backup) = (join(&site, ["host"]), site.backup());
+    site.serve(1);
+    let [lost] = join(&site, ["lost"]);
+    // Just after the first has expired.
+    site.serve(13);
+    site.step_clock(120);
+    site.ca().refresh_crl(None).unwrap();
+    let held = site.list();
+
+    site.outage(DAY);
+    site.restore(&backup);
+    site.serve(0);
+    let [unearned, host] = [&discarded, &host].map(|old| site.renew(old).unwrap());
+    assert!(site.ca().merge_list(&host, &held).unwrap());
+    refused(site.judge(&unearned), &["revoked"]);
+    site.judge(&host).unwrap();
+
+    site.ca().witness(&lost, &Terms::default()).unwrap();
+    refused(site.renew(&discarded), &["too long ago"]);
+}
+
+#[test]
+fn a_renewal_stays_later_than_a_revocation_of_its_name_that_the_ca_has_lost() {
+    let site = Site::new();
+    let (_, backup) = (join(&site, ["web"]), site.backup());
+    revoke_name(&site, "web");
+    site.ca().lift(&named("web")).unwrap();
+    let ([second], held) = (join(&site, ["web"]), site.list());
+
+    site.restore(&backup);
+    site.ca().recover(WEEK).unwrap();
+    let renewed = site.renew(&second).unwrap();
+    site.ca().merge_list(&renewed, &held).unwrap();
+    site.judge(&renewed).unwrap();
+}
+
+#[test]
+fn what_stems_from_an_adoption_is_found_after_the_adopted_record_has_gone() {
+    let site = Site::new();
+    site.serve(0);
+    let backup = site.backup();
+    let [mut host] = join(&site, ["host"]);
+    site.restore(&backup);
+    site.ca().recover(WEEK).unwrap();
+    for _ in 0..4 {
+        site.serve(17);
+        host = site.renew(&host).unwrap();
+    }
+    assert_eq!(site.ca().prune_enrolled().unwrap().records, 2);
+
+    let [proper] = join(&site, ["proper"]);
+    for record in site.ca().records().unwrap().map(Result::unwrap) {
+        assert_eq!(record.is_adopted(), *record.certificate() != proper);
+    }
+    let ca = site.ca();
+    (ca.revoke_selected(&Selection::Adopted, Reason::KeyCompromise)).unwrap();
+    refused(site.renew(&host), &["revoked"]);
+}
+
+#[test]
+fn a_ca_below_hands_back_no_list() {
+    let site = Site::new();
+    let below = site.ca().intermediate(&quick("below"), site.path("below"));
+    let merged = (site.ca()).merge_list(below.unwrap().certificate(), &site.list());
+    refused(merged, &["not from this CA"]);
+}
+
+#[test]
+fn a_week_after_a_restore_an_unknown_name_is_a_mistake_again() {
+    let site = Site::new();
+    site.serve(0);
+    site.ca().recover(WEEK).unwrap();
+    revoke_name(&site, "lost");
+    site.serve(7 * 24 + 1);
+    let slip = Selection::Named(named("slip"));
+    let revoked = site.ca().revoke_selected(&slip, Reason::Unspecified);
+    refused(revoked, &["no record of"]);
+}
+
+#[test]
+fn a_certificate_with_no_record_takes_its_enrolment_down() {
+    let site = Site::new();
+    let ([first], backup) = (join(&site, ["web"]), site.backup());
+    let [stolen, sibling] = [(); 2].map(|()| site.renew(&first).unwrap());
+    site.restore(&backup);
+    revoke(&site.ca(), &stolen, Reason::KeyCompromise);
+    assert!(site.is_listed(&first));
+    refused(site.judge(&sibling), &["revoked with its enrolment"]);
 }

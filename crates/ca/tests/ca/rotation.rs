@@ -3,6 +3,7 @@
 use std::fs;
 
 use weftls_ca::CaDirectory;
+use weftls_ca::directory::Selection;
 use weftls_pki::{Certificate, Error, Reason};
 
 use super::handmade::*;
@@ -124,4 +125,86 @@ fn a_root_is_not_served_once_it_has_expired() {
     let published = ca.published().unwrap();
     assert_eq!(published.current.roots(), ca.chain());
     assert!(published.history.certificates().contains(&expired));
+}
+
+#[test]
+fn retiring_deletes_the_old_key() {
+    let site = Site::new();
+    let (ca, leaf) = (site.ca(), site.issue(&site.ca(), "web"));
+    let old_key = fs::read(site.path("ca/ca.key")).unwrap();
+    let is_kept = || {
+        let mut files = fs::read_dir(site.path("ca/keys")).unwrap();
+        files.any(|file| fs::read(file.unwrap().path()).unwrap() == old_key)
+    };
+    let (next, link) = (site.path("next"), site.path("link.crt"));
+    CaDirectory::create(&next, &quick("next")).unwrap();
+    ca.link(&next.join("ca.crt"), &link).unwrap();
+    ca.announce(&link).unwrap();
+    rotate(&site, &ca, "next").unwrap();
+    assert!(is_kept());
+
+    site.step_clock(2 * DAY);
+    site.ca().retire(false).unwrap();
+    assert!(!is_kept());
+
+    // Its root has gone with it, so peers refuse its leaves without a list.
+    revoke(&site.ca(), &leaf, Reason::Unspecified);
+    let ca = site.ca();
+    assert!(ca.records().unwrap().all(|it| !it.unwrap().is_unlisted()));
+}
+
+#[test]
+fn a_revocation_that_no_list_can_carry_says_so() {
+    let site = Site::new();
+    let (ca, leaf) = (site.ca(), site.join());
+    ca.intermediate(&quick("next"), site.path("next")).unwrap();
+    rotate(&site, &ca, "next").unwrap();
+    let (ca, newer) = (site.ca(), site.join());
+    ca.retire(true).unwrap();
+    revoke(&ca, &newer, Reason::Unspecified);
+
+    let selection = Selection::Serial(leaf.serial());
+    let revoke = || ca.revoke_selected(&selection, Reason::Unspecified);
+    refused(revoke(), &["peers still admit", "CN=root"]);
+    for record in ca.records().unwrap().map(Result::unwrap) {
+        assert_eq!(record.is_unlisted(), *record.certificate() == leaf);
+    }
+    site.step_clock(2 * DAY);
+    revoke().unwrap();
+}
+
+#[test]
+fn a_new_root_waits_out_its_notice_which_a_second_announcement_does_not_restart() {
+    let site = Site::new();
+    let (ca, next, link) = (site.ca(), site.path("next"), site.path("link.crt"));
+    CaDirectory::create(&next, &quick("next")).unwrap();
+    ca.link(&next.join("ca.crt"), &link).unwrap();
+    let before = ca.published().unwrap();
+    let root = ca.announce(&link).unwrap();
+    assert!(!ca.is_current(&before).unwrap());
+    let served = ca.published().unwrap().current;
+    assert!(served.vouched_roots(ca.chain()).contains(&root));
+
+    let notice = Duration::from_secs(2 * HOUR as u64);
+    site.step_clock(HOUR);
+    refused(ca.rotate(&next, notice), &["may not have reached everyone"]);
+    site.step_clock(HOUR);
+    ca.announce(&link).unwrap();
+    ca.rotate(&next, notice).unwrap();
+}
+
+#[test]
+fn what_is_served_is_read_again_when_a_certificate_in_it_expires() {
+    let site = Site::new();
+    let (ca, next, link) = (site.ca(), site.path("next"), site.path("link.crt"));
+    let brief = quick("next").valid_for(Duration::from_secs(DAY as u64));
+    CaDirectory::create(&next, &brief).unwrap();
+    ca.link(&next.join("ca.crt"), &link).unwrap();
+    ca.announce(&link).unwrap();
+    for step in [2 * DAY, -2 * DAY] {
+        let published = ca.published().unwrap();
+        assert!(ca.is_current(&published).unwrap());
+        site.step_clock(step);
+        assert!(!ca.is_current(&published).unwrap());
+    }
 }

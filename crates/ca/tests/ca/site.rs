@@ -141,6 +141,11 @@ impl Site {
         entries.insert((String::new(), name.into()), contents.into());
     }
 
+    pub(crate) fn get(&self, name: &str) -> String {
+        let entries = &self.store.0.lock().unwrap().entries;
+        String::from_utf8(entries[&(String::new(), name.into())].clone()).unwrap()
+    }
+
     /// The list of the CA's own key.
     pub(crate) fn list(&self) -> online::RevocationList {
         self.ca().published().unwrap().lists.swap_remove(0)
@@ -259,6 +264,14 @@ impl Site {
 
     pub(crate) fn renew(&self, old: &Certificate) -> Result<Certificate, Refusal> {
         self.ask(&Applicant::Holder(old.clone()), &key())
+    }
+
+    pub(crate) fn renew_for(&self, old: &Certificate, lifetime: i64) -> Certificate {
+        let request = online::nameless_request(&key()).unwrap();
+        let (applicant, mut terms) = (Applicant::Holder(old.clone()), Terms::default());
+        terms.lifetime = Duration::from_secs(lifetime as u64);
+        let enrolled = self.ca().enrol(&applicant, &request, &terms, |_| true);
+        enrolled.unwrap().certificate
     }
 
     pub(crate) fn is_listed(&self, certificate: &Certificate) -> bool {

@@ -266,3 +266,127 @@ fn a_clock_that_is_ahead_retires_no_key() {
     site.serve(24);
     assert_eq!(site.ca().retire(false).unwrap().len(), 1);
 }
+
+#[test]
+fn a_clock_that_is_behind_revives_no_renewal_and_kills_none() {
+    let (site, mut host) = serving();
+    for _ in 0..3 {
+        site.serve(16);
+        host = site.renew(&host).unwrap();
+    }
+    // It is now before the certificate's start, so the host's clock cannot have gone back too.
+    site.step_clock(-3 * DAY);
+    site.serve(23);
+    site.renew(&host).unwrap();
+    site.serve(2);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn a_certificate_that_expires_just_after_an_outage_is_excused_too() {
+    let (site, host) = serving();
+    site.outage(DAY - 600);
+    site.serve(2);
+    site.renew(&host).unwrap();
+}
+
+#[test]
+fn an_outage_excuses_a_long_life_for_only_a_day() {
+    let (site, host) = serving();
+    let host = site.renew_for(&host, 3 * DAY);
+    site.outage(4 * DAY);
+    site.serve(23);
+    site.renew(&host).unwrap();
+    site.serve(2);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn a_clock_that_is_behind_for_hours_and_then_corrected_revives_no_key() {
+    let (site, host) = serving();
+    site.serve(23);
+    // Too little for hosts to refuse the service, so all of this time is served.
+    site.step_clock(-10 * HOUR);
+    site.serve(3);
+    site.step_clock(10 * HOUR);
+    site.serve(0);
+    refused(site.renew(&host), &["too long ago"]);
+}
+
+#[test]
+fn many_restarts_and_steps_neither_grow_the_record_nor_push_out_a_long_outage() {
+    let (site, host) = serving();
+    site.outage(2 * DAY);
+    let flap = |times| {
+        for _ in 0..times {
+            for seconds in [1200, -600] {
+                site.outage(seconds);
+                site.serve(0);
+            }
+        }
+        site.get("uptime").matches(',').count()
+    };
+    assert_eq!(flap(80), flap(1));
+    site.renew(&host).unwrap();
+}
+
+fn rotate_with_notice(site: &Site) {
+    let next = site.path("next");
+    site.ca().intermediate(&quick("next"), &next).unwrap();
+    site.ca().rotate(&next, Duration::MAX).unwrap();
+}
+
+#[test]
+fn the_notice_lasts_a_third_of_a_short_life_and_ends_with_the_old_key() {
+    let (site, host) = serving();
+    rotate_with_notice(&site);
+    let minute = Duration::from_secs(60);
+    site.ca().heartbeat(Some(2 * minute), minute).unwrap();
+    assert_eq!(site.renew_for(&host, 420).issuer(), "CN=root");
+    assert_eq!(site.renew_for(&host, 300).issuer(), "CN=next");
+
+    // Another replica may still have the key.
+    assert!(site.ca().published().unwrap().predecessor.is_some());
+    site.ca().retire(true).unwrap();
+    assert!(site.ca().published().unwrap().predecessor.is_none());
+}
+
+#[test]
+fn a_key_that_is_about_to_expire_issues_nothing_during_the_notice() {
+    let site = Site::new();
+    let root = site.in_files();
+    let brief = quick("brief").valid_for(Duration::from_secs(540));
+    root.intermediate(&brief, site.path("brief")).unwrap();
+    root.intermediate(&quick("next"), site.path("next"))
+        .unwrap();
+    let open = || CaDirectory::open(site.path("brief")).unwrap();
+    open().heartbeat(None, Duration::from_secs(60)).unwrap();
+    open().rotate(&site.path("next"), Duration::MAX).unwrap();
+
+    let request = weftls_pki::online::nameless_request(&key()).unwrap();
+    let applicant = Applicant::vouched(quick("web"));
+    let enrolled = open().enrol(&applicant, &request, &Default::default(), |_| true);
+    assert_eq!(enrolled.unwrap().certificate.issuer(), "CN=next");
+}
+
+#[test]
+fn a_key_retires_once_its_leaves_have_expired_by_the_clock_and_in_truth() {
+    for (step, hours) in [(0, 25), (3 * DAY, 25), (-10 * HOUR, 35)] {
+        let (site, host) = serving();
+        let (next, link) = (site.path("next"), site.path("link.crt"));
+        CaDirectory::create(&next, &quick("next")).unwrap();
+        let ca = site.ca();
+        let service = ca.service_identity(&quick("ca"), Duration::from_secs(9 * DAY as u64));
+        ca.record_service(service.unwrap().leaf()).unwrap();
+        ca.link(&next.join("ca.crt"), &link).unwrap();
+        ca.announce(&link).unwrap();
+        ca.rotate(&next, Duration::ZERO).unwrap();
+        site.renew_for(&host, 9 * DAY);
+
+        site.outage(step);
+        site.serve(hours - 2);
+        refused(site.ca().retire(false), &["are valid until"]);
+        site.serve(2);
+        assert_eq!(site.ca().retire(false).unwrap().len(), 1);
+    }
+}

@@ -314,3 +314,82 @@ const JOINING: &str = ".joining-";
 /// Also how `weftls_pki::file` names its temporary files.
 const SCRATCH: &str = ".weftls-";
 const VERSION: u32 = 1;
+
+#[cfg(test)]
+mod tests {
+    use super::super::held::tests::{host, root};
+    use super::*;
+
+    fn saved() -> (tempfile::TempDir, Directory, Held) {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = Directory::new(scratch.path().to_owned());
+        let held = host(&root("root"), -1, 1);
+        directory.save(&held).unwrap();
+        (scratch, directory, held)
+    }
+
+    #[test]
+    fn what_was_saved_is_read_back_and_a_key_alone_is_not_taken_for_nothing() {
+        let (scratch, directory, held) = saved();
+        let read = directory.load().unwrap().unwrap();
+        assert!(read == held && (read.received, &read.token) == (held.received, &held.token));
+
+        fs::write(scratch.path().join(LISTS), "").unwrap();
+        assert_eq!(directory.load().unwrap().unwrap().trusted.lists, []);
+        for name in [CERTIFICATE, KEY] {
+            fs::remove_file(scratch.path().join(name)).unwrap();
+            assert!(directory.load().is_err() && directory.stamp().is_none());
+            symlink(target(name), scratch.path().join(name)).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_certificate_that_something_else_wrote_has_no_token_on_record() {
+        let (scratch, directory, _) = saved();
+        let other = host(&root("other"), -1, 1);
+        fs::write(scratch.path().join(CERTIFICATE), other.identity.chain_pem()).unwrap();
+        fs::write(scratch.path().join(KEY), other.key_pem()).unwrap();
+        fs::write(scratch.path().join(ROOTS), other.trusted.roots_pem()).unwrap();
+        let read = directory.load().unwrap().unwrap();
+        assert_eq!((read.token, read.issuer), (None, other.issuer));
+    }
+
+    /// A crash may come between this step and the rest of the save.
+    #[test]
+    fn making_the_links_changes_nothing_that_a_reader_sees() {
+        for has_plain_files in [true, false] {
+            let (scratch, directory, held) = saved();
+            let path = |name| scratch.path().join(name);
+            let generation = fs::canonicalize(path(CURRENT)).unwrap();
+            fs::remove_file(path(CURRENT)).unwrap();
+            match has_plain_files {
+                true => (PUBLIC_NAMES.iter())
+                    .for_each(|name| fs::rename(generation.join(name), path(name)).unwrap()),
+                false => fs::rename(generation, path(CURRENT)).unwrap(),
+            }
+            directory.make_links().unwrap();
+            assert!(directory.has_links() && directory.load().unwrap() == Some(held));
+        }
+    }
+
+    /// The CA repeats a lost reply only for the same key.
+    #[test]
+    fn the_key_for_a_new_token_outlasts_saves_that_bring_no_new_key() {
+        let (_scratch, directory, held) = saved();
+        let token = Token::generate("ab".repeat(32).parse().unwrap()).unwrap();
+        let key = || directory.joining_key(&token, Algorithm::Ed25519).unwrap();
+        let first = key();
+        directory.save(&held).unwrap();
+        assert!(key().public_key() == first.public_key());
+        directory.save(&host(&root("other"), -1, 1)).unwrap();
+        assert!(key().public_key() != first.public_key());
+    }
+
+    #[test]
+    fn a_lock_is_not_waited_for_for_ever() {
+        let (_scratch, directory, _) = saved();
+        let _held = directory.lock(Duration::ZERO).unwrap();
+        let error = directory.lock(Duration::ZERO).unwrap_err();
+        assert!(error.to_string().contains("locked"));
+    }
+}

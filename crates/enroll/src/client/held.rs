@@ -201,8 +201,107 @@ pub(super) fn time(time: UnixTime) -> SystemTime {
 const LEAST_AGE: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use weftls_pki::{Algorithm, Authority, Request};
+
+    use super::super::error::Kind;
     use super::*;
+
+    fn at(hours: i64) -> UnixTime {
+        let seconds = UnixTime::now()
+            .as_secs()
+            .saturating_add_signed(hours * 3600);
+        UnixTime::since_unix_epoch(Duration::from_secs(seconds))
+    }
+
+    fn between(name: &str, start: i64, end: i64) -> Request {
+        let request = Request::new(name).algorithm(Algorithm::Ed25519);
+        request.valid_between(at(start), at(end))
+    }
+
+    pub(in crate::client) fn root(name: &str) -> Authority {
+        Authority::new_root(&between(name, -100, 100)).unwrap()
+    }
+
+    /// With a certificate that is valid between these hours from now, and an empty list.
+    pub(in crate::client) fn host(ca: &Authority, start: i64, end: i64) -> Held {
+        Held {
+            identity: ca.issue(&between("host", start, end)).unwrap(),
+            received: time(at(start)),
+            issuer: online::key_hash(ca.certificate()),
+            token: Some("token".into()),
+            trusted: trusting(&[ca], 1, &[]),
+        }
+    }
+
+    /// Those roots, and the list of the first.
+    fn trusting(cas: &[&Authority], number: u64, revoked: &[&Held]) -> Trusted {
+        let revocation = weftls_pki::issue::Revocation {
+            time: at(0),
+            reason: 0,
+        };
+        let entry = |held: &&Held| (held.identity.leaf().serial_bytes().to_vec(), revocation);
+        let revoked = revoked.iter().map(entry).collect();
+        let pem = cas[0]
+            .sign_crl(number, at(0), None, &revoked, None)
+            .unwrap();
+        let lists = RevocationList::all_in("list", pem.as_bytes()).unwrap();
+        Trusted::new(
+            cas.iter().map(|ca| ca.root().clone()).collect(),
+            lists,
+            None,
+        )
+        .unwrap()
+    }
+
+    fn takes(ours: &Held, disk: &Held) -> bool {
+        ours.combine(disk, &[]).unwrap().identity.leaf() == disk.identity.leaf()
+    }
+
+    #[test]
+    fn an_identity_on_disk_is_taken_only_if_it_is_newer_and_works() {
+        let (ca, other) = (root("ours"), root("other"));
+        let mut ours = host(&ca, -3, 9);
+        for fleet in [&ca, &other] {
+            assert!(takes(&ours, &host(fleet, -2, 9)));
+            assert!(!takes(&ours, &host(fleet, -4, 9)));
+            assert!(!takes(&ours, &host(fleet, -2, -1)));
+        }
+        let revoked = host(&ca, -2, 9);
+        ours.trusted = trusting(&[&ca, &other], 2, &[&revoked]);
+        assert!(!takes(&ours, &revoked));
+    }
+
+    #[test]
+    fn the_roots_go_with_the_newer_lists() {
+        let (ca, retired) = (root("ours"), root("retired"));
+        let (mut old, mut new) = (host(&ca, -1, 9), host(&ca, -2, 9));
+        old.trusted = trusting(&[&ca, &retired], 1, &[]);
+        new.trusted = trusting(&[&ca], 2, &[]);
+        for (ours, disk) in [(&old, &new), (&new, &old)] {
+            let Trusted { roots, lists, .. } = ours.combine(disk, &[]).unwrap().trusted;
+            assert_eq!((&roots, &lists), (&new.trusted.roots, &new.trusted.lists));
+        }
+        let fewer = Trusted::new(
+            new.trusted.roots,
+            old.trusted.lists.clone(),
+            Some(&old.trusted),
+        );
+        assert_eq!(fewer.unwrap().roots, ca.chain());
+    }
+
+    #[test]
+    fn only_a_chain_that_is_otherwise_good_is_blamed_on_a_clock() {
+        let (ca, stranger) = (root("ours"), root("stranger"));
+        let (ours, mut theirs) = (host(&ca, -1, 1), host(&stranger, -1, 1));
+        theirs.trusted = ours.trusted.clone();
+        for hours in [-2, 2] {
+            let error = ours.verify(at(hours)).unwrap_err();
+            assert_eq!((error.kind, error.clock_lag), (Kind::Clock, Duration::ZERO));
+            assert_eq!(theirs.verify(at(hours)).unwrap_err().kind, Kind::Untrusted);
+        }
+        assert!(ours.is_current() && !host(&ca, -2, -1).is_current());
+    }
 
     #[test]
     fn renewal_scales_with_the_life() {

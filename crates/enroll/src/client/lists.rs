@@ -111,4 +111,51 @@ mod tests {
         assert_eq!((lists.len(), warnings.len()), (MAX_LISTS, 0));
         assert!(lists.contains(&served[0]));
     }
+
+    fn list(ca: &Authority, number: u64, hours_ago: u64) -> RevocationList {
+        let then = Duration::from_secs(UnixTime::now().as_secs() - hours_ago * 3600);
+        let (then, life) = (UnixTime::since_unix_epoch(then), Some(HOUR));
+        let pem = ca.sign_crl(number, then, life, &[].into(), None).unwrap();
+        RevocationList::all_in("list", pem.as_bytes())
+            .unwrap()
+            .remove(0)
+    }
+
+    #[test]
+    fn a_list_replaces_only_an_older_one_from_its_own_key() {
+        let [ca, stranger] =
+            [(); 2].map(|()| Authority::generate("ca", Algorithm::Ed25519).unwrap());
+        let [old, new, forged] =
+            [(&ca, 1), (&ca, 2), (&stranger, 3)].map(|(ca, number)| [list(ca, number, 0)]);
+        let merge = |held: &[_], served: &[_]| {
+            let (lists, warnings) = merge_lists(held, served, ca.chain(), HOUR);
+            (lists, warnings.len())
+        };
+        assert_eq!(merge(&old, &new), (new.to_vec(), 0));
+        assert_eq!(merge(&new, &old), (new.to_vec(), 1));
+        assert_eq!(merge(&old, &forged), (old.to_vec(), 1));
+
+        // Of two whose signer is not known, neither can be told to be the newer.
+        let mut lists = old.to_vec();
+        for list in [&new, &old] {
+            add_list(&mut lists, &list[0], &[]);
+        }
+        assert_eq!(lists, [old, new].concat());
+    }
+
+    #[test]
+    fn the_list_of_a_retired_key_outlasts_its_certificates() {
+        let ca = Authority::generate("ca", Algorithm::Ed25519).unwrap();
+        let kept = |hours_ago, issuers| {
+            merge_lists(&[list(&ca, 1, hours_ago)], &[], issuers, 24 * HOUR)
+                .0
+                .len()
+        };
+        assert_eq!(
+            [kept(47, &[]), kept(49, &[]), kept(49, ca.chain())],
+            [1, 0, 1]
+        );
+    }
+
+    const HOUR: Duration = Duration::from_secs(3600);
 }

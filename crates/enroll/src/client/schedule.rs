@@ -160,6 +160,7 @@ const WHILE_JOINING: Duration = Duration::from_secs(300);
 
 #[cfg(test)]
 mod tests {
+    use super::super::held::tests::{host, root};
     use super::*;
 
     #[test]
@@ -231,6 +232,29 @@ mod tests {
             schedule.clocks.1 = step(schedule.clocks.1, LONGEST_WAIT);
             assert!(schedule.notice_step() && schedule.clock_fault().is_none());
             assert!(schedule.may_ask());
+        }
+    }
+
+    #[test]
+    fn waits_grow_while_the_ca_is_out_of_reach() {
+        let (mut schedule, started) = (Schedule::new(), Instant::now());
+        for _ in 0..7 {
+            schedule.record(None, false, &Err(Error::new(Kind::Unreachable, "down")));
+        }
+        assert!(schedule.retry_at.unwrap() >= started + Duration::from_secs(5));
+        assert!(schedule.is_failing() && schedule.clock_fault().is_none());
+        schedule.record(None, false, &Ok(()));
+        assert!(!schedule.is_failing());
+    }
+
+    #[test]
+    fn a_host_whose_certificate_is_valid_goes_on_asking_a_ca_with_a_wrong_clock() {
+        let ca = root("root");
+        for (end, is_hopeless) in [(1, false), (-1, true)] {
+            let (mut schedule, held) = (Schedule::new(), host(&ca, -2, end));
+            schedule.record(Some(&held), false, &Err(Error::new(Kind::Clock, "not yet")));
+            assert_eq!(schedule.clock_fault.is_some(), is_hopeless);
+            assert_eq!(overdue(&held).is_some(), is_hopeless);
         }
     }
 }

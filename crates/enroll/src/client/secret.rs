@@ -141,6 +141,10 @@ mod tests {
             "hunter2",
             "-----BEGIN PRIVATE KEY-----\nhunter2",
             "weftls1.hunter2",
+            "hunter2.a.b",
+            "eyhunter2",
+            "eyhunter2.a.b/c",
+            &format!("eyhunter2.a.{}", "b".repeat(MAX_FILE)),
         ] {
             let error = Secret::parse(text.as_bytes()).unwrap_err();
             assert!(!error.to_string().contains("hunter2"));

@@ -98,3 +98,59 @@ fn an_intermediate_cannot_replace_the_roots() {
     let vouched = sent(&[own, forged.root(), &link]).vouched_roots(&alone);
     assert_eq!(vouched, alone);
 }
+
+#[test]
+fn a_bundle_is_signed_data_of_a_bounded_size() {
+    let ca = Authority::generate("root", Algorithm::Ed25519).unwrap();
+    let lists = online::RevocationList::all_in("crl", ca.crl(&[]).unwrap().as_bytes()).unwrap();
+    let with = |count| Bundle::of_lists(vec![lists[0].clone(); count]).to_der();
+    assert_eq!(Bundle::from_der(&with(768)).unwrap().lists().len(), 768);
+    refused(Bundle::from_der(&with(769)), &["more than 768"]);
+
+    let mut enveloped = with(1);
+    let signed_data = enveloped.windows(3).position(|it| it == [1, 7, 2]).unwrap();
+    enveloped[signed_data + 2] = 3;
+    refused(Bundle::from_der(&enveloped), &["PKCS#7"]);
+}
+
+#[test]
+fn a_chain_has_every_intermediate_and_no_root_or_link_and_ends() {
+    let top = root("root");
+    let upper = top.intermediate(&Request::new("upper")).unwrap();
+    let lower = upper.intermediate(&Request::new("lower")).unwrap();
+    let identity = leaf(&lower, "leaf");
+    let expected = [identity.leaf(), lower.certificate(), upper.certificate()];
+    let link = upper.link_issuer(lower.certificate()).unwrap();
+    let bundle = sent(&[top.root(), expected[1], expected[2], &link]);
+    let chain = bundle.chain_of(identity.leaf()).unwrap();
+    assert_eq!(Vec::from_iter(&chain), expected);
+    refused(sent(&[&link]).chain_of(identity.leaf()), &["is unknown"]);
+
+    let [a, b] = ["a", "b"].map(Party::uncertified);
+    let circle = [
+        a.certify(&b, &[ca(None)]),
+        b.certify(&a, &[ca(None)]),
+        a.issue("leaf", &[]),
+    ];
+    let [b, a, leaf] = circle.map(|it| Certificate::from_der(&it.der).unwrap());
+    assert_eq!(sent(&[&a, &b]).chain_of(&leaf).unwrap().len(), 7);
+}
+
+#[test]
+fn a_list_names_only_a_serial_number_of_its_own_issuer() {
+    let [own, other] = ["own", "other"].map(|name| Party::root(name, &[ca(None)]));
+    let names = |issuer: &Party, revokes| {
+        let list = online::RevocationList::from_der(&own.list(&own.name, revokes, &[])).unwrap();
+        list.names(&Certificate::from_der(&issuer.issue("leaf", &[]).der).unwrap())
+    };
+    assert!(names(&own, true) && !names(&own, false) && !names(&other, true));
+}
+
+/// RFC 5280, section 5.1.2.6.
+#[test]
+fn a_list_with_no_entries_has_no_empty_sequence_for_them() {
+    let ca = Authority::generate("root", Algorithm::Ed25519).unwrap();
+    let der = to_der(&ca.crl(&[]).unwrap());
+    // They would stand between the second time and the extensions.
+    assert!(!der.windows(4).any(|it| it == b"Z\x30\x00\xa0"));
+}

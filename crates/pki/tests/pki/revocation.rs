@@ -242,10 +242,18 @@ fn a_required_list_must_cover_the_certificate() {
     for (scope, covers) in [
         (vec![0x81, 1, 0xff], true),
         (vec![0x82, 1, 0xff], false),
+        (vec![0x82, 1, 0], true),
         (vec![0x83, 2, 6, 0x40], false),
         (vec![0x85, 1, 0xff], false),
         (place("http://ca/1"), true),
         (place("http://ca/2"), false),
+        (
+            element(
+                0xa0,
+                &element(0xa0, &["http://ca/2", "http://ca/1"].map(uri).concat()),
+            ),
+            true,
+        ),
     ] {
         let scope = extension(ISSUING_DISTRIBUTION_POINT, true, &sequence(&[&scope]));
         let trust = trusting(&[&top]).with_crl_bytes("ca.crl", &top.list(&top.name, false, &scope));
@@ -260,4 +268,15 @@ fn a_required_list_must_cover_the_certificate() {
     let trust = with(trusting(&[&top]), &lists.concat()).require_crl(true);
     let outcome = check(&trust, &middle.issue("leaf", &[]), &[middle]);
     refused(outcome, &["\"CN=root\" has no"]);
+}
+
+#[test]
+fn the_next_update_is_that_of_the_list_which_is_due_first() {
+    let (ca, now) = (root("root"), UnixTime::now());
+    let list = |hours: u64| {
+        let life = Some(Duration::from_secs(hours * 3600));
+        ca.sign_crl(1, now, life, &[].into(), None).unwrap()
+    };
+    let trust = with(ca.trust(), &(list(2) + &list(1) + &list(3)));
+    assert_eq!(trust.next_crl_update(), Some(unix(now.as_secs() + 3600)));
 }

@@ -259,3 +259,22 @@ fn a_token_lets_its_own_hosts_renew_late() {
     service.try_renew(&other).is_refusal(403, "too long ago");
     service.renew(&gateway);
 }
+
+#[test]
+fn each_path_names_the_methods_that_it_takes() {
+    let ca = Ca::new(Store::Directory);
+    let service = ca.serve("");
+    for (method, path, allowed) in [
+        ("GET", wire::ENROLL, "POST"),
+        ("PUT", wire::CRLS, "GET, HEAD, POST"),
+        ("POST", wire::CACERTS, "GET, HEAD"),
+    ] {
+        let reply = service.send(None, &format!("{method} {path} HTTP/1.1"), b"");
+        reply.is_refusal(405, allowed);
+        contains(&reply.head, &[&format!("allow: {allowed}")]);
+    }
+    // A cache must not hold back a revocation, and a sound replica must not send hosts away.
+    let reply = service.send(None, &format!("GET {} HTTP/1.1", wire::CRLS), b"");
+    contains(&reply.head, &["cache-control: no-cache"]);
+    assert!(!reply.head.contains(wire::STALE));
+}

@@ -197,3 +197,34 @@ fn the_library_keeps_an_endpoint_up_to_date() {
     let refusal = poll(|| accept().err()).unwrap();
     assert_contains(&refusal.to_string(), &["revoked"]);
 }
+
+#[test]
+fn the_library_waits_for_a_ca_that_is_down_but_not_for_one_that_refuses() {
+    let fleet = Fleet::new("");
+    fleet.token("web", "");
+    let open = |name: &str| {
+        let builder = Client::builder(fleet.front.address(), fleet.site.path(name));
+        let builder = builder.interval(std::time::Duration::from_secs(7));
+        (builder.token_file(fleet.site.path("web.token")).open()).unwrap()
+    };
+    let join = |name| {
+        let client = open(name);
+        thread::spawn(move || client.join_patiently().map(|()| client))
+    };
+    fleet.set_down(true);
+    let joining = join("first");
+    eventually("a second attempt", || fleet.front.connections() > 1);
+    fleet.set_down(false);
+    let client = joining.join().unwrap().unwrap();
+    assert!(client.identity().is_some());
+    assert_eq!(client.pause().as_secs(), 7);
+
+    let joining = join("second");
+    eventually("the refusal", || joining.is_finished());
+    assert!(joining.join().unwrap().unwrap_err().is_refusal());
+
+    // A host that has joined starts without the CA.
+    fleet.set_down(true);
+    let builder = Client::builder(fleet.front.address(), fleet.site.path("first"));
+    builder.start().unwrap();
+}

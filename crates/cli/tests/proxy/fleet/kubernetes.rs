@@ -63,7 +63,7 @@ fn every_claim_and_the_signature_are_checked() {
         jwks(&[("one", &key), ("shared", &published_secret)]),
     );
     let mut limited = settings(Source::file(site.path("jwks")));
-    limited.namespaces = vec!["shop".into()];
+    limited.namespaces = vec!["other".into(), "shop".into()];
     let cluster = Cluster::new(limited).unwrap();
     let with = |changes| key.token("one", changes);
     for good in [json!({"aud": "weftls"}), json!({"nbf": at(30).as_secs()})] {
@@ -89,6 +89,10 @@ fn every_claim_and_the_signature_are_checked() {
         (with(json!({"exp": "soon"})), "malformed"),
         (
             with(json!({"kubernetes.io": {"pod": {"name": "a\nb", "uid": "c"}}})),
+            "malformed pod",
+        ),
+        (
+            with(json!({"kubernetes.io": {"pod": {"name": "a", "uid": "b\nc"}}})),
             "malformed pod",
         ),
         (
@@ -187,7 +191,7 @@ fn keys_at_a_url_follow_the_issuer_and_outlast_an_outage() {
     assert!(cluster.check(&renewed).is_ok());
     for wrong in [
         "http://cluster.test/a",
-        "https://me:a@cluster.test",
+        "https://me:a@cluster.test:443",
         "https://cluster.test:a",
         "cluster.test",
     ] {
