@@ -190,7 +190,7 @@ impl<T: Target> Pool<T> {
         // A short timeout still has to leave room for a second try.
         let head_start = HEAD_START.max(3 * usual).min(self.connect_timeout / 2);
         // Checks in the background have the whole timeout, so a slow target still comes back.
-        let limit = match members.first()?.is_set_aside() {
+        let limit = match members.first()?.has_just_failed(self.connect_timeout) {
             true => self.connect_timeout.min(4 * head_start),
             false => self.connect_timeout,
         };

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, info, warn};
 use weftls_os::sync::lock;
 
@@ -55,8 +55,8 @@ pub(crate) enum Standing {
 
 pub(super) struct Member<T> {
     pub(super) target: Arc<T>,
-    /// Why it is set aside.
-    fault: Mutex<Option<String>>,
+    /// Why it is set aside, and when that was last seen.
+    fault: Mutex<Option<(String, Instant)>>,
     /// Whether it has worked since it was new, or last failed or looked as if it had.
     proven: AtomicBool,
     /// False for a route's only target, and for one that the route no longer has. There is no
@@ -128,7 +128,8 @@ impl<T: Target> Member<T> {
     pub(super) fn failed(self: &Arc<Self>, cause: String) {
         self.failures.fetch_add(1, Relaxed);
         self.proven.store(false, Relaxed);
-        let was_working = lock(&self.fault).replace(cause.clone()).is_none();
+        let fault = (cause.clone(), Instant::now());
+        let was_working = lock(&self.fault).replace(fault).is_none();
         if was_working && self.has_rivals() {
             let address = self.target.address().to_string();
             warn!(address, error = cause, "target set aside");
@@ -172,7 +173,13 @@ impl<T: Target> Member<T> {
     }
 
     pub(super) fn fault(&self) -> Option<String> {
-        lock(&self.fault).clone()
+        lock(&self.fault).as_ref().map(|(cause, _)| cause.clone())
+    }
+
+    /// Whether its fault is as recent as the checks keep it while there are callers.
+    pub(super) fn has_just_failed(&self, connect_timeout: Duration) -> bool {
+        let is_recent = |seen: &Instant| seen.elapsed() <= PAUSE_IN_DEMAND + connect_timeout;
+        (lock(&self.fault).as_ref()).is_some_and(|(_, seen)| is_recent(seen))
     }
 
     pub(super) fn report(&self, target: &Address) -> Report {

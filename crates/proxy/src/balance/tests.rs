@@ -171,6 +171,16 @@ async fn with_every_target_down_each_cause_is_named_and_later_callers_fail_quick
 }
 
 #[tokio::test(start_paused = true)]
+async fn faults_from_long_ago_cut_no_caller_short() {
+    let (pool, world) = pool(&[Health::Refuses; 2]);
+    assert!(connect(&pool).await.is_none());
+    sleep(Duration::from_secs(3600)).await;
+    let slow = Health::Takes(Duration::from_secs(3));
+    world.lock().unwrap().health = [(0, slow), (1, slow)].into();
+    assert!(connect(&pool).await.is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn targets_that_are_all_slow_are_not_set_aside() {
     let (pool, _) = pool(&[Health::Takes(Duration::from_secs(2)); 2]);
     assert_eq!(calls(&pool, 10).await.0.len(), 10);
