@@ -26,6 +26,8 @@ pub(super) struct Uptime {
     gaps: Vec<Gap>,
     /// The times that the clock has last gone far back over, until it comes forward again.
     setback: Option<Gap>,
+    /// The latest steps forward that undid one, each with the counts for which the clock was behind.
+    corrections: Vec<Gap>,
     /// The latest steps back, of any size.
     rewinds: Vec<Rewind>,
     /// The latest restores that have been announced or found, the oldest first.
@@ -88,6 +90,7 @@ impl Uptime {
             until: entry.get("until"),
             gaps: Gap::parse_all(&text("gaps")).collect(),
             setback: Gap::parse(&text("setback")),
+            corrections: Gap::parse_all(&text("corrections")).collect(),
             rewinds: (text("rewinds").split(';').filter_map(Rewind::parse)).collect(),
             restores: (text("restores").split(' ').filter_map(Restore::parse)).collect(),
             adopts_until: entry.get("adopts-until"),
@@ -114,6 +117,8 @@ impl Uptime {
         entry.set("until", self.until);
         entry.set("gaps", Some(Gap::all_to_text(&self.gaps)));
         entry.set("setback", self.setback.as_ref().map(Gap::to_text));
+        let corrections = Some(Gap::all_to_text(&self.corrections));
+        entry.set("corrections", corrections.filter(|text| !text.is_empty()));
         entry.set("rewinds", (!rewinds.is_empty()).then(|| rewinds.join(";")));
         entry.set("restores", Some(restores.join(" ")));
         entry.set("adopts-until", self.adopts_until);
@@ -188,7 +193,8 @@ impl Uptime {
     }
 
     /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
-    /// has passed, because that fell in a gap that has only just ended.
+    /// has passed, because that fell in a gap that has only just ended, or a clock that was behind
+    /// gave it its dates.
     pub(super) fn excuses(
         &self,
         certificate: &Certificate,
@@ -197,8 +203,16 @@ impl Uptime {
         now: u64,
     ) -> bool {
         let excuses = |gap: &Gap| gap.excuses(certificate, issued, grace, self.count);
-        now.saturating_sub(deadline(certificate, grace)) <= MAX_OUTAGE.as_secs()
-            && self.gaps.iter().any(excuses)
+        let is_within_cap = |time: u64| now.saturating_sub(time) <= MAX_OUTAGE.as_secs();
+        let misdated_it = |Gap { times, counts }: &Gap| {
+            let step = Gap {
+                times: times.clone(),
+                counts: counts.end..counts.end,
+            };
+            counts.start <= issued && is_within_cap(times.end) && excuses(&step)
+        };
+        is_within_cap(deadline(certificate, grace)) && self.gaps.iter().any(excuses)
+            || self.corrections.iter().any(misdated_it)
     }
 
     /// Whether the service has been away at some time between `first` and `last`.
@@ -211,8 +225,7 @@ impl Uptime {
     pub(super) fn add_restore(&mut self, time: u64) {
         self.count = self.count.saturating_add(1);
         let count = self.count;
-        self.restores.push(Restore { count, time });
-        (self.restores).drain(..self.restores.len().saturating_sub(MAX_RESTORES));
+        keep_latest(&mut self.restores, Restore { count, time });
     }
 
     /// The count to put on record for a certificate that was issued at `time`, and then lost.
@@ -260,8 +273,7 @@ impl Uptime {
         let gaps = self.gaps.iter().filter(matters).cloned().collect();
         let counts = self.count..self.count;
         let step = Gap { times, counts };
-        self.rewinds.push(Rewind { step, gaps });
-        (self.rewinds).drain(..self.rewinds.len().saturating_sub(MAX_REWINDS));
+        keep_latest(&mut self.rewinds, Rewind { step, gaps });
     }
 
     /// No host accepts the certificate of a service whose clock is far out. So when one large step
@@ -282,10 +294,14 @@ impl Uptime {
                 self.gaps.retain(|gap| gap.times.start != whole.times.start);
                 self.gaps.push(whole.clone());
             }
-            return Some(Gap {
-                times: setback.times.end..now,
-                counts: setback.counts.start..count,
-            });
+            let counts = setback.counts.start..count;
+            let correction = Gap {
+                times: expected..now,
+                counts: counts.clone(),
+            };
+            keep_latest(&mut self.corrections, correction);
+            let times = setback.times.end..now;
+            return Some(Gap { times, counts });
         }
         if let Some(gap) = self.gaps.iter_mut().rfind(|gap| is_undone(gap)) {
             (gap.times.end, gap.counts.end) = (now, count);
@@ -389,6 +405,11 @@ fn is_step_back(expected: u64, now: u64) -> bool {
     expected.saturating_sub(now) > BACKDATING.as_secs()
 }
 
+fn keep_latest<T>(events: &mut Vec<T>, event: T) {
+    events.push(event);
+    events.drain(..events.len().saturating_sub(MAX_EVENTS));
+}
+
 fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
@@ -398,6 +419,5 @@ pub(super) const COUNT: &str = "count";
 /// A clock that is wrong by this many seconds makes the service's certificate invalid for hosts.
 const FAR_OUT: u64 = 12 * HOUR;
 const MAX_GAPS: usize = 64;
-const MAX_REWINDS: usize = 16;
-const MAX_RESTORES: usize = 16;
+const MAX_EVENTS: usize = 16;
 const HOUR: u64 = 60 * 60;

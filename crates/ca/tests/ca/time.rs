@@ -143,9 +143,59 @@ fn a_clock_that_was_set_and_corrected_revives_no_key() {
 }
 
 #[test]
+fn a_host_whose_clock_went_back_with_the_cas_renews_once_both_are_corrected() {
+    for (back, times) in [(3 * DAY, 1), (3 * DAY, 2), (30 * DAY, 1)] {
+        let (site, host) = serving();
+        site.serve(2);
+        site.step_clock(-back);
+        site.serve(0);
+        let misdated = site.renew(&host).unwrap();
+        site.serve(1);
+        for step in [back, -back].into_iter().cycle().take(2 * times - 1) {
+            site.step_clock(step);
+            site.serve(0);
+        }
+        site.ca().prune_enrolled().unwrap();
+        site.renew(&misdated).unwrap();
+        site.serve(25);
+        refused(site.renew(&misdated), &["too long ago"]);
+    }
+}
+
+#[test]
+fn a_misdated_key_gains_nothing_from_the_correction_once_it_is_dead_or_past_the_cap() {
+    for (served, outage) in [(25, 0), (1, 8 * DAY)] {
+        let (site, host) = serving();
+        site.step_clock(-3 * DAY);
+        site.serve(0);
+        let misdated = site.renew(&host).unwrap();
+        site.serve(served);
+        site.step_clock(3 * DAY);
+        site.serve(0);
+        site.outage(outage);
+        site.serve(0);
+        refused(site.renew(&misdated), &["too long ago"]);
+    }
+}
+
+#[test]
+fn an_outage_as_long_as_an_old_step_back_excuses_as_any_other() {
+    let site = Site::new();
+    site.serve(0);
+    site.step_clock(-2 * DAY);
+    site.serve(0);
+    site.serve(3 * 24);
+    let host = site.join_as("host").unwrap();
+    site.serve(2);
+    site.outage(2 * DAY);
+    site.serve(0);
+    site.renew(&host).unwrap();
+}
+
+#[test]
 fn a_clock_that_goes_back_a_second_time_revives_no_key() {
     let (site, host) = serving();
-    for (step, hours) in [(-3 * DAY, 0), (3 * DAY, 3 * 24 + 12), (-3 * DAY, 0)] {
+    for (step, hours) in [(-3 * DAY, 0), (3 * DAY, 4 * 24 + 6), (-3 * DAY, 0)] {
         site.step_clock(step);
         site.serve(hours);
     }
