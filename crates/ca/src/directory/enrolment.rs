@@ -310,9 +310,10 @@ impl Grant {
         let has_count = record.as_ref().is_some_and(|record| record.has(COUNT));
         let is_late =
             deadline < now || has_count && state.uptime.has_outlasted(old, issued, grace, now);
-        if is_late && !state.uptime.excuses(old, issued, grace, now)
-            || has_count && state.uptime.saw_end_of(old, issued, grace, now)
-        {
+        let is_excused = state.uptime.excuses(old, issued, grace, now)
+            || (record.as_ref())
+                .is_some_and(|record| state.uptime.has_misdated(record, grace, now));
+        if is_late && !is_excused || has_count && state.uptime.saw_end_of(old, issued, grace, now) {
             let expiry = text::time(old.not_after());
             let cause =
                 format!("expired at {expiry}, too long ago to renew; join with a new token");

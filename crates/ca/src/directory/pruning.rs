@@ -48,8 +48,11 @@ impl CaDirectory {
         let is_over = |record: &Entry| {
             let (certificate, issued) = (record.certificate(), record.get(COUNT).unwrap_or(0));
             let grace = keep.unwrap_or(grace).max(token_grace(certificate));
-            deadline(certificate, grace) < believed
-                && (keep.is_some() || !uptime.excuses(certificate, issued, grace, now))
+            let is_excused = || {
+                uptime.excuses(certificate, issued, grace, now)
+                    || uptime.has_misdated(record, grace, now)
+            };
+            deadline(certificate, grace) < believed && (keep.is_some() || !is_excused())
         };
         Ok(Pruned {
             records: self.prune_records(grace, is_over)?,

@@ -193,8 +193,7 @@ impl Uptime {
     }
 
     /// Whether `certificate`, issued at the count `issued`, may renew although its last chance
-    /// has passed, because that fell in a gap that has only just ended, or a clock that was behind
-    /// gave it its dates.
+    /// has passed, because that fell in a gap that has only just ended.
     pub(super) fn excuses(
         &self,
         certificate: &Certificate,
@@ -203,16 +202,27 @@ impl Uptime {
         now: u64,
     ) -> bool {
         let excuses = |gap: &Gap| gap.excuses(certificate, issued, grace, self.count);
-        let is_within_cap = |time: u64| now.saturating_sub(time) <= MAX_OUTAGE.as_secs();
-        let misdated_it = |Gap { times, counts }: &Gap| {
+        now.saturating_sub(deadline(certificate, grace)) <= MAX_OUTAGE.as_secs()
+            && self.gaps.iter().any(excuses)
+    }
+
+    /// Whether a clock that was behind gave the certificate of `record` its dates, and the
+    /// correction has only just ended its last chance.
+    ///
+    /// Dates cannot tell it from an older one, so only the count on its record does.
+    pub(super) fn has_misdated(&self, record: &Entry, grace: Duration, now: u64) -> bool {
+        let Some(issued) = record.get(COUNT) else {
+            return false;
+        };
+        self.corrections.iter().any(|Gap { times, counts }| {
             let step = Gap {
                 times: times.clone(),
                 counts: counts.end..counts.end,
             };
-            counts.start <= issued && is_within_cap(times.end) && excuses(&step)
-        };
-        is_within_cap(deadline(certificate, grace)) && self.gaps.iter().any(excuses)
-            || self.corrections.iter().any(misdated_it)
+            counts.start <= issued
+                && now.saturating_sub(times.end) <= MAX_OUTAGE.as_secs()
+                && step.excuses(record.certificate(), issued, grace, self.count)
+        })
     }
 
     /// Whether the service has been away at some time between `first` and `last`.

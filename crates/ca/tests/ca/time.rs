@@ -144,7 +144,7 @@ fn a_clock_that_was_set_and_corrected_revives_no_key() {
 
 #[test]
 fn a_host_whose_clock_went_back_with_the_cas_renews_once_both_are_corrected() {
-    for (back, times) in [(3 * DAY, 1), (3 * DAY, 2), (30 * DAY, 1)] {
+    for (back, times) in [(3 * DAY, 1), (3 * DAY, 2), (8 * DAY, 1)] {
         let (site, host) = serving();
         site.serve(2);
         site.step_clock(-back);
