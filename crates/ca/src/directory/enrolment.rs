@@ -166,6 +166,11 @@ impl CaDirectory {
             }
         };
 
+        // The step has misdated this certificate, and may be undone before the next heartbeat.
+        if state.uptime.went_back_to(state.now.as_secs()) {
+            self.heartbeat(None, Duration::ZERO)?;
+        }
+
         // A revocation, or another use of the token, may have come in between.
         let session = self.begin(match applicant {
             Applicant::Token(_) => Lock::Spend,

@@ -24,7 +24,7 @@ pub(super) struct Uptime {
     /// The time by which a replica that is still serving will have written again.
     until: Option<u64>,
     gaps: Vec<Gap>,
-    /// The times that the clock has last gone far back over, until it comes forward again.
+    /// The times that the clock has last gone far back over, while that may yet be undone.
     setback: Option<Gap>,
     /// The latest steps forward that undid one, each with the counts for which the clock was behind.
     corrections: Vec<Gap>,
@@ -130,6 +130,10 @@ impl Uptime {
         self.until.is_some()
     }
 
+    pub(super) fn went_back_to(&self, now: u64) -> bool {
+        (self.rewinds.last()).is_some_and(|rewind| rewind.step.times.start == now)
+    }
+
     /// The time served since the count was `then`.
     pub(super) fn since(&self, then: u64) -> Duration {
         Duration::from_millis(self.count.saturating_sub(then))
@@ -211,7 +215,9 @@ impl Uptime {
     ///
     /// Dates cannot tell it from an older one, so only the count on its record does.
     pub(super) fn has_misdated(&self, record: &Entry, grace: Duration, now: u64) -> bool {
-        let Some(issued) = record.get(COUNT) else {
+        // The time since a backup may have the length of a step back, and pass for its correction.
+        let restored = self.restores.last().map_or(0, |restore| restore.count);
+        let Some(issued) = record.get(COUNT).filter(|issued| restored <= *issued) else {
             return false;
         };
         self.corrections.iter().any(|Gap { times, counts }| {
@@ -272,6 +278,7 @@ impl Uptime {
 
         let is_recent = |gap: &Gap| count.saturating_sub(gap.counts.end) <= millis(MAX_OUTAGE);
         (self.gaps).retain(|gap| !gap.times.is_empty() && is_recent(gap));
+        self.setback = self.setback.take().filter(is_recent);
         let shortest = (0..self.gaps.len()).min_by_key(|&place| self.gaps[place].length());
         if let Some(shortest) = shortest.filter(|_| self.gaps.len() > MAX_GAPS) {
             self.gaps.remove(shortest);

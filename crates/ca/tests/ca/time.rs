@@ -163,6 +163,37 @@ fn a_host_whose_clock_went_back_with_the_cas_renews_once_both_are_corrected() {
 }
 
 #[test]
+fn a_host_that_renews_between_a_step_back_and_the_next_heartbeat_renews_again() {
+    for served in [None, Some(1)] {
+        let (site, host) = serving();
+        site.serve(2);
+        site.step_clock(-3 * DAY);
+        let misdated = site.renew(&host).unwrap();
+        served.inspect(|&hours| site.serve(hours));
+        site.step_clock(3 * DAY);
+        site.renew(&misdated).unwrap();
+    }
+}
+
+#[test]
+fn neither_a_restore_nor_a_much_later_outage_is_taken_for_a_correction() {
+    for (served, is_restored) in [(0, true), (8 * 24, false)] {
+        let site = Site::new();
+        site.step_clock(30 * DAY);
+        site.serve(0);
+        site.step_clock(-30 * DAY);
+        site.serve(served);
+        let host = site.join_as("later").unwrap();
+        site.outage(30 * DAY);
+        site.serve(0);
+        if is_restored {
+            site.ca().recover(Duration::from_secs(60)).unwrap();
+        }
+        refused(site.renew(&host), &["too long ago"]);
+    }
+}
+
+#[test]
 fn a_misdated_key_gains_nothing_from_the_correction_once_it_is_dead_or_past_the_cap() {
     for (served, outage) in [(25, 0), (1, 8 * DAY)] {
         let (site, host) = serving();
