@@ -15,9 +15,10 @@ use weftls_os::sync::lock;
 use self::error::Cause;
 pub use self::error::LoadError;
 pub use self::files::CredentialFiles;
-use self::files::Version;
+use self::files::{Parts, Version};
 pub use self::source::Feed;
 use self::validity::Dates;
+pub(crate) use self::validity::time;
 
 mod error;
 mod expiry;
@@ -27,7 +28,8 @@ mod validity;
 
 /// An endpoint, and the files that its credentials come from.
 ///
-/// The files are applied together or not at all, and only if their contents have changed.
+/// The files are applied together or not at all, and only if their contents have changed. While
+/// they do not load, what a source yields is still applied, beside what they last held.
 #[derive(Clone, Debug)]
 pub struct Reloader(Arc<Inner>);
 
@@ -39,12 +41,13 @@ impl Reloader {
     ) -> Result<Self, LoadError> {
         // One pass only, so that a key may come through a pipe.
         let contents = files.read()?;
-        let (credentials, dates) = files.parse(&contents)?;
+        let hasher = RandomState::new();
+        let version = contents.version(&hasher);
+        let parts = files.parts(contents)?;
+        let (credentials, dates) = files.assemble(&parts, version.supplied.as_deref())?;
         let endpoint = build(credentials).map_err(|error| files.blame(error))?;
         dates.log_warnings();
-        let hasher = RandomState::new();
-        let loaded = Mutex::new(contents.version(&hasher));
-        drop(contents);
+        let loaded = Mutex::new(Loaded::new(&files, version, parts));
         Ok(Self(Arc::new(Inner {
             in_use: Mutex::new(InUse {
                 files: Arc::new(files),
@@ -205,13 +208,28 @@ struct InUse {
     through: Endpoint,
 }
 
+/// The contents in use.
+#[derive(Debug)]
+struct Loaded {
+    version: Version,
+    /// Kept only beside a source.
+    parts: Option<Parts>,
+}
+
+impl Loaded {
+    fn new(files: &CredentialFiles, version: Version, parts: Parts) -> Self {
+        let parts = files.source().map(|_| parts);
+        Self { version, parts }
+    }
+}
+
 #[derive(Debug)]
 struct Inner {
     in_use: Mutex<InUse>,
     endpoint: Endpoint,
     hasher: RandomState,
-    /// That of the contents in use. Held throughout a reload, to keep them in order.
-    loaded: Mutex<Version>,
+    /// Held throughout a reload, to keep them in order.
+    loaded: Mutex<Loaded>,
     record: Mutex<Record>,
     failed: Notify,
     changes: watch::Sender<()>,
@@ -223,17 +241,20 @@ impl Inner {
         let mut loaded = lock(&self.loaded);
         let in_use = self.in_use().clone();
         let outcome = self.apply(&in_use, &mut loaded, false);
+        let applied = match &outcome {
+            Ok(dates) => dates.clone(),
+            Err(_) => self.apply_source_alone(&in_use, &mut loaded),
+        };
         let mut record = self.record();
-        match &outcome {
-            Ok(Some(dates)) => {
-                info!("credentials reloaded");
-                dates.log_warnings();
-                record.dates = dates.clone();
-                record.applied += 1;
-                self.changes.send_replace(());
-            }
-            Ok(None) => {}
-            Err(_) => self.failed.notify_waiters(),
+        if let Some(dates) = applied {
+            info!("credentials reloaded");
+            dates.log_warnings();
+            record.dates = dates;
+            record.applied += 1;
+            self.changes.send_replace(());
+        }
+        if outcome.is_err() {
+            self.failed.notify_waiters();
         }
         let is_unchanged = matches!(outcome, Ok(None));
         // Beside a source, a look at the files is half of a reload, and the refresh is counted.
@@ -272,22 +293,38 @@ impl Inner {
     fn apply(
         &self,
         in_use: &InUse,
-        loaded: &mut Version,
+        loaded: &mut Loaded,
         always: bool,
     ) -> Result<Option<Dates>, LoadError> {
-        let InUse { files, through } = in_use;
-        let contents = files.read_settled()?;
+        let contents = in_use.files.read_settled()?;
         let found = contents.version(&self.hasher);
-        if found == *loaded && !always {
+        if found == loaded.version && !always {
             return Ok(None);
         }
-        let (credentials, dates) = files.parse(&contents)?;
+        let parts = in_use.files.parts(contents)?;
+        let dates = self.install(in_use, &parts, &found)?;
+        *loaded = Loaded::new(&in_use.files, found, parts);
+        Ok(Some(dates))
+    }
+
+    /// A file that does not load must hold back no revocation and no renewal.
+    fn apply_source_alone(&self, in_use: &InUse, loaded: &mut Loaded) -> Option<Dates> {
+        let mut found = loaded.version.clone();
+        found.supplied = in_use.files.supplied();
+        let parts = loaded.parts.as_ref().filter(|_| found != loaded.version)?;
+        let dates = self.install(in_use, parts, &found).ok()?;
+        loaded.version = found;
+        Some(dates)
+    }
+
+    fn install(&self, in_use: &InUse, parts: &Parts, found: &Version) -> Result<Dates, LoadError> {
+        let InUse { files, through } = in_use;
+        let (credentials, dates) = files.assemble(parts, found.supplied.as_deref())?;
         let serving = self.record().dates.clone();
         dates.check_replacing(&serving)?;
         let reloaded = through.reload(credentials);
         reloaded.map_err(|error| files.blame(error))?;
-        *loaded = found;
-        Ok(Some(dates))
+        Ok(dates)
     }
 
     fn in_use(&self) -> MutexGuard<'_, InUse> {

@@ -1,6 +1,7 @@
 //! The files that credentials come from, read as one set.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -101,7 +102,8 @@ impl CredentialFiles {
 
     /// Reads the roots and the revocation lists.
     pub fn read_trust(&self) -> Result<Trust, pki::Error> {
-        self.parse_trust(&self.read()?)
+        let Contents { files, supplied } = self.read()?;
+        self.parse_trust(&files, supplied.as_deref())
     }
 
     /// Adds a chain and its key, which may be the same file.
@@ -127,31 +129,39 @@ impl CredentialFiles {
         (self.source()).is_some_and(|source| source.credentials().is_none())
     }
 
+    pub(super) fn supplied(&self) -> Option<Arc<Credentials>> {
+        self.source()?.credentials()
+    }
+
     /// Reads each file once, following links afresh.
-    pub(super) fn read(&self) -> Result<Contents<'_>, pki::Error> {
-        let supplied = self.source().and_then(|source| source.credentials());
-        let mut files = BTreeMap::new();
+    pub(super) fn read(&self) -> Result<Contents, pki::Error> {
+        let supplied = self.supplied();
+        let mut files = Files::new();
         for path in self.paths() {
-            if !files.contains_key(path.as_path()) {
-                files.insert(path.as_path(), weftls_pki::file::read(path)?);
+            if !files.contains_key(path) {
+                files.insert(path.clone(), weftls_pki::file::read(path)?);
             }
         }
         Ok(Contents { files, supplied })
     }
 
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
+        identities.chain(self.trust_paths())
+    }
+
+    fn trust_paths(&self) -> impl Iterator<Item = &PathBuf> {
         let roots = match &self.base {
             Base::Roots(path) => Some(path),
             Base::Source(_) => None,
         };
-        let identities = self.identities.iter().flat_map(|(cert, key)| [cert, key]);
         let partners = self.partners.iter().map(|(_, path)| path);
         let bundles = roots.into_iter().chain(&self.extra_roots).chain(partners);
-        identities.chain(bundles).chain(&self.crls)
+        bundles.chain(&self.crls)
     }
 
     /// Reads until two passes agree, so that a swap between two files cannot mix old with new.
-    pub(super) fn read_settled(&self) -> Result<Contents<'_>, LoadError> {
+    pub(super) fn read_settled(&self) -> Result<Contents, LoadError> {
         let mut contents = self.read()?;
         for _ in 0..MAX_PASSES {
             let again = self.read()?;
@@ -163,22 +173,31 @@ impl CredentialFiles {
         Err(Cause::Unsettled.into())
     }
 
-    pub(super) fn parse(
+    /// Parses the identities, and drops the bytes of their keys.
+    pub(super) fn parts(&self, Contents { mut files, .. }: Contents) -> Result<Parts, pki::Error> {
+        let mut identities = Vec::new();
+        for (cert, key) in &self.identities {
+            let identity =
+                Identity::from_bytes(&name(cert), &files[cert], &name(key), &files[key])?;
+            identities.push((name(cert), identity));
+        }
+        files.retain(|path, _| self.trust_paths().any(|trusted| trusted == path));
+        Ok(Parts { files, identities })
+    }
+
+    pub(super) fn assemble(
         &self,
-        contents: &Contents<'_>,
+        parts: &Parts,
+        supplied: Option<&Credentials>,
     ) -> Result<(Credentials, Dates), pki::Error> {
-        let trust = self.parse_trust(contents)?;
+        let trust = self.parse_trust(&parts.files, supplied)?;
         let trust = trust.on_missing_crl(|warning| warn!(warning, "{CHECK_TRUST}"));
         let mut named = Vec::new();
-        if let Some((source, supplied)) = self.source().zip(contents.supplied.as_ref()) {
+        if let Some((source, supplied)) = self.source().zip(supplied) {
             let identities = supplied.identities().iter();
             named.extend(identities.map(|identity| (source.to_string(), identity.clone())));
         }
-        for (cert, key) in &self.identities {
-            let [cert_bytes, key_bytes] = [cert, key].map(|path| contents.of(path));
-            let identity = Identity::from_bytes(&name(cert), cert_bytes, &name(key), key_bytes)?;
-            named.push((name(cert), identity));
-        }
+        named.extend_from_slice(&parts.identities);
         let mut credentials = Credentials::new(trust.clone());
         let mut identities = Vec::new();
         for (name, identity) in named {
@@ -195,9 +214,13 @@ impl CredentialFiles {
         Ok((credentials, dates))
     }
 
-    fn parse_trust(&self, contents: &Contents<'_>) -> Result<Trust, pki::Error> {
-        let bundle = |path: &Path| Trust::from_bytes(&name(path), contents.of(path));
-        let mut trust = match (&self.base, &contents.supplied) {
+    fn parse_trust(
+        &self,
+        files: &Files,
+        supplied: Option<&Credentials>,
+    ) -> Result<Trust, pki::Error> {
+        let bundle = |path: &Path| Trust::from_bytes(&name(path), &files[path]);
+        let mut trust = match (&self.base, supplied) {
             (Base::Roots(path), _) => bundle(path)?,
             (Base::Source(_), Some(supplied)) => supplied.trust().clone(),
             (Base::Source(source), None) => {
@@ -207,7 +230,7 @@ impl CredentialFiles {
         };
         trust = trust.require_crl(self.require_crl);
         for path in &self.extra_roots {
-            trust = trust.with_root_bytes(&name(path), contents.of(path))?;
+            trust = trust.with_root_bytes(&name(path), &files[path])?;
         }
         if let Some(domain) = &self.trust_domain {
             trust = trust.for_trust_domain(domain)?;
@@ -216,7 +239,7 @@ impl CredentialFiles {
             trust = trust.federate(domain, bundle(path)?)?;
         }
         for path in &self.crls {
-            trust = trust.with_crl_bytes(&name(path), contents.of(path))?;
+            trust = trust.with_crl_bytes(&name(path), &files[path])?;
         }
         Ok(trust)
     }
@@ -241,13 +264,28 @@ enum Base {
     Source(Arc<dyn CredentialSource>),
 }
 
+type Files = BTreeMap<PathBuf, Zeroizing<Vec<u8>>>;
+
+/// What the files give to a set of credentials.
+pub(super) struct Parts {
+    /// Those of roots and revocation lists.
+    files: Files,
+    identities: Vec<(String, Identity)>,
+}
+
+impl fmt::Debug for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.files.keys()).finish()
+    }
+}
+
 /// The files, and what the source yields, at one moment.
-pub(super) struct Contents<'a> {
-    files: BTreeMap<&'a Path, Zeroizing<Vec<u8>>>,
+pub(super) struct Contents {
+    files: Files,
     supplied: Option<Arc<Credentials>>,
 }
 
-impl Contents<'_> {
+impl Contents {
     /// A keyed hash, so that no copy of a key's file has to be kept for comparison.
     pub(super) fn version(&self, hasher: &RandomState) -> Version {
         let files: Vec<_> = self.files.values().map(|bytes| bytes.as_slice()).collect();
@@ -256,17 +294,13 @@ impl Contents<'_> {
             supplied: self.supplied.clone(),
         }
     }
-
-    fn of(&self, path: &Path) -> &[u8] {
-        &self.files[path]
-    }
 }
 
 /// Tells whether [`Contents`] have changed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Version {
     files: u64,
-    supplied: Option<Arc<Credentials>>,
+    pub(super) supplied: Option<Arc<Credentials>>,
 }
 
 impl PartialEq for Version {

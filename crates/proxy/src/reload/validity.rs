@@ -141,7 +141,7 @@ fn revocation(identity: &Identity, trust: &Trust) -> Option<ChainError> {
     refusals.into_iter().flatten().find(ChainError::is_revoked)
 }
 
-pub(super) fn time(time: UnixTime) -> SystemTime {
+pub(crate) fn time(time: UnixTime) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(time.as_secs())
 }
 

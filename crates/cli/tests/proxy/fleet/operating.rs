@@ -154,3 +154,35 @@ fn further_roots_count_while_they_are_in_their_file_and_cacert_does_not() {
         assert_eq!(fleet.roots("orders"), ["CN=root-1"]);
     }
 }
+
+#[test]
+fn a_file_that_does_not_load_holds_back_no_revocation_and_no_new_certificate() {
+    let fleet = Fleet::new("");
+    fleet
+        .site
+        .write("extra.crt", fleet.site.read("client/ca.crt"));
+    let both = fleet.site.read("root/ca.crt") + &fleet.site.read("client/ca.crt");
+    fleet.site.write("both.crt", both);
+    let server = fleet.server("orders", "--extra-cacert extra.crt");
+    let keys = "--cert client/tls.crt --key client/tls.key --cacert both.crt";
+
+    for (name, damage) in [("billing", "echo junk >"), ("web", "rm")] {
+        fleet.join(name);
+        assert!(fleet.admits(&server, name));
+        fleet.shell(&format!("{damage} extra.crt"));
+        fleet.ca(&format!("revoke --name {name}"));
+        eventually("the revocation", || !fleet.admits(&server, name));
+    }
+    fleet.ca("revoke --cert hosts/orders/tls.crt");
+    eventually("it is not ready", || server.status().0 == 503);
+    fleet.token("orders", "");
+    server.process.signal(Signal::HUP);
+    eventually("it is ready", || server.status().0 == 200);
+
+    assert_contains(
+        &server.status().1["reload_error"].to_string(),
+        &["extra.crt"],
+    );
+    let probed = fleet.site.run(&format!("probe {} {keys}", server.address));
+    assert_eq!(probed.code, Some(0));
+}
