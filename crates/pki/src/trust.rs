@@ -250,6 +250,12 @@ impl Trust {
         warnings
     }
 
+    /// When the first root became valid. Before that, no chain verifies.
+    pub fn first_root_start(&self) -> Option<UnixTime> {
+        let roots = self.bundles().flat_map(|bundle| &bundle.certificates);
+        roots.map(|root| root.not_before()).min()
+    }
+
     /// When the first CA in a bundle expires. Of several certificates for one key, the last counts.
     pub fn first_root_expiry(&self) -> Option<UnixTime> {
         let mut by_key = std::collections::HashMap::new();

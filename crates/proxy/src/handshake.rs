@@ -2,9 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use humantime::format_duration;
+use humantime::{format_duration, format_rfc3339_seconds};
 use tracing::{info, warn};
 use weftls::pki::Certificate;
 use weftls::rustls::{self, AlertDescription};
@@ -63,6 +63,9 @@ pub enum ConnectError {
     /// None of the server's addresses took a connection.
     #[error("{0}")]
     Unreachable(Unreachable),
+    /// No certificate could verify by our clock, so the server was not called.
+    #[error("by this clock, no trusted root is valid until {}", format_rfc3339_seconds(*.0))]
+    Clock(SystemTime),
     /// The handshake failed.
     #[error("{}{}", .0, remedy(.0))]
     Handshake(HandshakeError),
@@ -112,7 +115,11 @@ impl ConnectError {
             Self::Evicted => "evicted",
             Self::Handshake(error) if error.is_denied() => "denied",
             Self::Handshake(error) if error.unmet_requirement().is_some() => "policy",
-            Self::Handshake(_) | Self::Rejected(_) | Self::Dropped(_) | Self::HungUp => "failed",
+            Self::Clock(_)
+            | Self::Handshake(_)
+            | Self::Rejected(_)
+            | Self::Dropped(_)
+            | Self::HungUp => "failed",
         };
         metrics.handshake_failed(result);
         let error = self.to_string();

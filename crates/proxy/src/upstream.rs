@@ -9,11 +9,13 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
-use weftls::rustls::pki_types::ServerName;
+use weftls::internal::first_root_start;
+use weftls::rustls::pki_types::{ServerName, UnixTime};
 use weftls::{ConnectionInfo, Endpoint};
 
 use crate::address::Address;
 use crate::handshake::{ConnectError, late_refusal};
+use crate::reload::time;
 use crate::socket::Socket;
 
 /// The TLS server that a client proxy or a probe connects to.
@@ -54,6 +56,7 @@ impl Upstream {
         endpoint: &Endpoint,
         limit: Duration,
     ) -> Result<(TlsStream<Socket>, ConnectionInfo), ConnectError> {
+        check_clock(endpoint)?;
         let attempt = async || {
             let socket = Socket::dial(&self.address).await;
             let socket = socket.map_err(ConnectError::Dial)?;
@@ -71,6 +74,12 @@ impl Upstream {
         let outcome = timeout(limit, attempts).await;
         outcome.unwrap_or(Err(ConnectError::Timeout(limit)))
     }
+}
+
+/// A handshake that is bound to fail is not worth its bytes, as on a gateway that starts at 1970.
+pub(crate) fn check_clock(endpoint: &Endpoint) -> Result<(), ConnectError> {
+    let start = first_root_start(endpoint).filter(|start| UnixTime::now() < *start);
+    start.map_or(Ok(()), |start| Err(ConnectError::Clock(time(start))))
 }
 
 /// Fails if the server breaks off a new connection within `patience`. Nothing is sent or consumed.

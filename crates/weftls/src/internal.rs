@@ -9,3 +9,8 @@ pub use crate::source::{CredentialSource, Follower, SourceError};
 pub use crate::stock::stock_provider;
 pub use crate::subscribers::Subscriber;
 pub use weftls_looma::Endorsement;
+
+/// [`Trust::first_root_start`](crate::pki::Trust::first_root_start) for the roots in use.
+pub fn first_root_start(endpoint: &crate::Endpoint) -> Option<rustls::pki_types::UnixTime> {
+    endpoint.shared.loaded.load().trust.first_root_start()
+}

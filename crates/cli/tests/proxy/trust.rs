@@ -152,3 +152,23 @@ fn the_expiry_metric_is_when_peers_begin_to_refuse() {
     let as_server = site.run(&format!("{verify} --usage server")).failure();
     assert_contains(&as_server, &["cannot identify an endpoint"]);
 }
+
+#[test]
+fn a_client_whose_clock_is_from_before_every_root_does_not_call_the_server() {
+    let (site, backend) = (Site::new(), Backend::echo());
+    let later = named("root").valid_between(at(3600), at(7200));
+    let later = Authority::new_root(&later).unwrap().certificate().to_pem();
+    let roots = site.read("client/ca.crt");
+    for flags in ["", "--quic"] {
+        let server = site.server(&backend, &format!("--allow-all {flags}"));
+        site.write("client/ca.crt", &later);
+        let client = site.client(&server.address, flags);
+        assert!(!echo(&client.address, b"hello").is_ok_and(|reply| reply == b"hello"));
+        client.log("handshake failed", "no trusted root is valid until");
+
+        site.write("client/ca.crt", later.clone() + &roots);
+        client.reload();
+        assert_eq!(echo(&client.address, b"hello").unwrap(), b"hello");
+        assert_eq!(server.metric("handshakes_total"), 1.0);
+    }
+}

@@ -24,7 +24,7 @@ use crate::address::Address;
 use crate::balance::{HANG_UP_PATIENCE, Lease, Target, Watched};
 use crate::handshake::{ConnectError, Session, late_refusal};
 use crate::shared::Shared;
-use crate::upstream::Upstream;
+use crate::upstream::{Upstream, check_clock};
 
 /// Keeps one tunnel to the server for new streams, and replaces it when it stops serving.
 pub(crate) struct Client {
@@ -304,6 +304,7 @@ impl Dialler {
         let Address::Ip(address) = self.upstream.address else {
             return Err(ConnectError::Dial(io::ErrorKind::InvalidInput.into()));
         };
+        check_clock(&self.endpoint)?;
         let mut socket = bind(source_for(address)).map_err(ConnectError::Dial)?;
         socket.set_default_client_config(self.config.clone());
         let name = self.upstream.server_name.to_str();
