@@ -50,7 +50,7 @@ pub(crate) fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<Trans
     let keep_alive = keep_alive.unwrap_or(KEEP_ALIVE);
     let idle_timeout = 3 * keep_alive.max(KEEP_ALIVE);
     let mut discovery = MtuDiscoveryConfig::default();
-    discovery.upper_bound(MAX_DATAGRAM);
+    discovery.upper_bound(MAX_DATAGRAM).interval(PROBE_INTERVAL);
     let mut config = weftls::quic::transport_config();
     config
         .max_concurrent_bidi_streams(streams.into())
@@ -117,4 +117,6 @@ const SEND_BUFFER: u64 = 32 << 20;
 /// Jumbo frames and loopback carry datagrams this large, and quinn finds out whether a path does.
 /// It hands the kernel ten at a time, which together must be under 64 KiB.
 const MAX_DATAGRAM: u16 = 6500;
+/// Each search for a larger size costs some 9 KB. A path that shrinks is noticed without one.
+const PROBE_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
 const SOCKET_BUFFER: usize = 4 << 20;
