@@ -16,7 +16,7 @@ use crate::stock;
 mod chain;
 mod fleet;
 
-/// The arguments of `weftls demo`.
+/// Send requests through five services on loopback and compare handshakes
 #[derive(clap::Args)]
 pub struct Args {
     /// Requests to send through each chain

@@ -21,7 +21,7 @@ mod report;
 mod signature;
 mod stock;
 
-/// The arguments of `weftls bench`.
+/// Measure this build on this machine
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON instead of a table

@@ -155,3 +155,20 @@ fn run() -> anyhow::Result<()> {
         Command::Man(args) => tools::run(args, |args| args.run(Cli::command())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Arguments are added late, so a doc comment on their struct replaces the command's own.
+    #[test]
+    fn each_command_describes_itself_as_its_parent_lists_it() {
+        let mut commands = vec![Cli::command()];
+        while let Some(listed) = commands.pop() {
+            let mut built = listed.clone();
+            built.build();
+            assert_eq!(built.get_about(), listed.get_about());
+            commands.extend(listed.get_subcommands().cloned());
+        }
+    }
+}

@@ -39,9 +39,10 @@ impl Sign {
         let jobs = self.messages.jobs("--out", self.out.as_deref())?;
         let read = jobs.iter().map(|job| ("--in", files::named(job.input)));
         let read = read.chain([("--key", Some(&*self.key)), self.lock.flag()]);
+        let signature = self.out.as_ref().map_or("a signature", |_| "--out");
         let written = jobs
             .iter()
-            .map(|job| ("--out", files::named(&job.signature)));
+            .map(|job| (signature, files::named(&job.signature)));
         files::check_distinct(read, written.chain([("--cache", self.cache.as_deref())]))?;
 
         let options = self.work.options(self.cache.as_deref());

@@ -8,7 +8,7 @@ use weftls_proxy::{Address, Policy, Rule, Upstream, UriPattern};
 
 use crate::values::usage;
 
-/// Which clients a server admits. One flag is required, so that nobody is admitted by oversight.
+// One flag is required, so that nobody is admitted by oversight.
 #[derive(clap::Args)]
 #[group(required = true)]
 #[command(next_help_heading = "Access (repeatable; any match admits)")]
@@ -58,7 +58,6 @@ impl AllowArgs {
     }
 }
 
-/// Which server a client accepts.
 #[derive(clap::Args)]
 #[command(next_help_heading = "The server's identity (--verify-* repeat; any match admits)")]
 pub(crate) struct VerifyArgs {
