@@ -229,7 +229,7 @@ impl Uptime {
     }
 
     /// The one that has lost what was issued at `time`. The same restore may be announced again.
-    fn restore_after(&self, time: u64) -> Option<&Restore> {
+    pub(super) fn restore_after(&self, time: u64) -> Option<&Restore> {
         self.recent_restores().find(|restore| time <= restore.time)
     }
 

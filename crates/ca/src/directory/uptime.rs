@@ -4,6 +4,7 @@
 //! has served. It comes from their monotonic clocks, and never runs ahead of real time. Where the
 //! wall clock has moved on further than the count there is a gap: an outage, a restore, or a step.
 
+use std::mem::replace;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -215,18 +216,19 @@ impl Uptime {
     ///
     /// Dates cannot tell it from an older one, so only the count on its record does.
     pub(super) fn has_misdated(&self, record: &Entry, grace: Duration, now: u64) -> bool {
-        // The time since a backup may have the length of a step back, and pass for its correction.
-        let restored = self.restores.last().map_or(0, |restore| restore.count);
-        let Some(issued) = record.get(COUNT).filter(|issued| restored <= *issued) else {
+        let Some(issued) = record.get(COUNT) else {
             return false;
         };
+        // The time since a backup may have passed for a correction, so it is capped as an outage.
+        let is_restored = (self.restores.last()).is_some_and(|restore| issued < restore.count);
+        let expiry = is_restored.then(|| deadline(record.certificate(), grace));
         self.corrections.iter().any(|Gap { times, counts }| {
             let step = Gap {
                 times: times.clone(),
                 counts: counts.end..counts.end,
             };
             counts.start <= issued
-                && now.saturating_sub(times.end) <= MAX_OUTAGE.as_secs()
+                && now.saturating_sub(expiry.unwrap_or(times.end)) <= MAX_OUTAGE.as_secs()
                 && step.excuses(record.certificate(), issued, grace, self.count)
         })
     }
@@ -253,10 +255,16 @@ impl Uptime {
     /// Takes in proof that the CA served at `time`, after the backup that it was restored from.
     /// Returns the times that had been taken for an outage and were none, and since which count.
     pub(super) fn served_at(&mut self, time: u64) -> Option<(Range<u64>, u64)> {
-        let gap =
-            (self.gaps.iter_mut()).find(|gap| gap.times.start < time && time <= gap.times.end)?;
-        let start = std::mem::replace(&mut gap.times.start, time);
-        Some((start..time, gap.counts.start))
+        let holds = |gap: &&mut Gap| gap.times.start < time && time <= gap.times.end;
+        // A correction that came after the restore was known is a real one.
+        let known = (self.restore_after(time)).map_or(u64::MAX, |restore| restore.count);
+        let correction = (self.corrections.iter_mut().filter(holds))
+            .rfind(|correction| correction.counts.end < known);
+        let (start, count) = (self.gaps.iter_mut().find(holds).into_iter())
+            .chain(correction)
+            .map(|gap| (replace(&mut gap.times.start, time), gap.counts.start))
+            .min()?;
+        Some((start..time, count))
     }
 
     fn advance(&mut self, now: u64, count: u64) {

@@ -150,6 +150,43 @@ fn news_of_a_restore_that_comes_again_revives_no_lost_key() {
     }
 }
 
+/// A CA whose clock has gone back by `days` for good.
+fn set_back(days: i64) -> Site {
+    let site = Site::new();
+    site.step_clock(days * DAY);
+    site.serve(0);
+    site.step_clock(-days * DAY);
+    site.serve(0);
+    site
+}
+
+#[test]
+fn a_restore_that_passed_for_a_correction_lets_no_expired_key_keep_a_renewal() {
+    let site = set_back(3);
+    let expired = site.join_as("expired").unwrap();
+    let backup = site.backup();
+    site.serve(60);
+    let later = site.join_as("later").unwrap();
+    site.outage(12 * HOUR);
+    site.restore(&backup);
+    site.serve(0);
+    let unearned = site.renew(&expired).unwrap();
+    site.ca().witness(&later, &Terms::default()).unwrap();
+    refused(site.renew(&unearned), &["revoked"]);
+    refused(site.renew(&expired), &["too long ago"]);
+}
+
+#[test]
+fn a_recovery_that_passed_for_a_correction_costs_no_host_its_renewal() {
+    let site = set_back(3);
+    site.serve(48);
+    let host = site.join_as("host").unwrap();
+    site.outage(3 * DAY);
+    site.ca().recover(WEEK).unwrap();
+    site.serve(0);
+    site.renew(&host).unwrap();
+}
+
 #[test]
 fn an_earlier_recovery_does_not_age_what_a_later_restore_has_lost() {
     let site = Site::new();
