@@ -31,6 +31,18 @@ fn a_list_that_lacks_only_a_bar_or_a_lift_supersedes_none_that_has_it() {
 }
 
 #[test]
+fn revoking_a_name_bars_it_unless_its_certificates_are_only_superseded() {
+    for reason in [Reason::Superseded, Reason::KeyCompromise] {
+        let site = Site::new();
+        let old = site.join_as("web").unwrap();
+        let named = Selection::Named(web());
+        site.ca().revoke_selected(&named, reason).unwrap();
+        assert!(site.is_listed(&old));
+        assert_eq!(site.ca().lift(&web()).is_ok(), reason != Reason::Superseded);
+    }
+}
+
+#[test]
 fn the_ledger_outlasts_the_loss_of_the_list_or_of_the_record() {
     for lost in ["ca/ca.crl", "ca/revocations"] {
         let site = Site::new();

@@ -329,6 +329,25 @@ mod tests {
     }
 
     #[test]
+    fn a_joining_key_stays_until_a_new_key_is_saved() {
+        let (scratch, directory, held) = saved();
+        let joining = scratch.path().join(format!("{JOINING}0.key"));
+        fs::write(&joining, "").unwrap();
+        directory.save(&held).unwrap();
+        assert!(joining.exists());
+
+        let (joined, obstacle) = (host(&root("root"), -1, 1), scratch.path().join(LISTS));
+        fs::remove_file(&obstacle).unwrap();
+        fs::create_dir_all(obstacle.join("full")).unwrap();
+        assert!(directory.save(&joined).is_err());
+        assert!(joining.exists());
+
+        fs::remove_dir_all(obstacle).unwrap();
+        directory.save(&joined).unwrap();
+        assert!(!joining.exists());
+    }
+
+    #[test]
     fn what_was_saved_is_read_back_and_a_key_alone_is_not_taken_for_nothing() {
         let (scratch, directory, held) = saved();
         let read = directory.load().unwrap().unwrap();

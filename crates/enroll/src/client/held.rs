@@ -304,6 +304,16 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_certificate_is_renewed_late_in_its_life_or_once_peers_would_refuse_it() {
+        let ca = root("ours");
+        let mut young = host(&ca, -1, 9);
+        assert!(!young.needs_renewal());
+        assert!(host(&ca, -9, 1).needs_renewal());
+        young.trusted = trusting(&[&root("other")], 1, &[]);
+        assert!(young.needs_renewal());
+    }
+
+    #[test]
     fn renewal_scales_with_the_life() {
         let day = Duration::from_secs(86_400);
         let ages = [0.0, 1.0].map(|jitter| renewal_age(day, jitter).as_secs_f64().round());
