@@ -9,7 +9,9 @@ released
 
 # These need something else, or run only on request.
 elsewhere=(cortex_m in_postgresql by_its_authors as_root in_a_guest on_request)
-cargo test --workspace --exclude weftls-openssl --tests -- --ignored "${elsewhere[@]/#/--skip=}"
+# The provider's have their own step. Excluding its package would build the rest again with other features.
+elsewhere+=({applications,configuration,libssl,operators,with_weftls}::)
+cargo test --workspace --tests -- --ignored "${elsewhere[@]/#/--skip=}"
 
 shared vectors/lula-i.json
 passes lula_i_signature_by_its_authors cargo test --workspace --lib -- --ignored
