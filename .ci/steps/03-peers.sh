@@ -10,7 +10,7 @@ released
 # These need something else, or run only on request.
 elsewhere=(cortex_m in_postgresql by_its_authors as_root in_a_guest on_request)
 # The provider's have their own step. Excluding its package would build the rest again with other features.
-elsewhere+=({applications,configuration,libssl,operators,with_weftls}::)
+elsewhere+=({configuration,libssl,operators,unmodified,with_weftls}::)
 cargo test --workspace --tests -- --ignored "${elsewhere[@]/#/--skip=}"
 
 shared vectors/lula-i.json

@@ -5,12 +5,12 @@
 
 #![cfg(target_os = "linux")]
 
-mod applications;
 mod configuration;
 mod libssl;
 mod operators;
 mod servers;
 mod site;
+mod unmodified;
 mod with_weftls;
 
 use std::collections::HashSet;
