@@ -212,14 +212,13 @@ impl Views {
         let is_current = ca.is_current(&old.published);
         let read =
             is_current.and_then(|is_current| (!is_current).then(|| ca.published()).transpose());
-        let changed = read.map(|published| {
-            if let Some(published) = published {
-                let new = self.show(View::new(ca, published, old.above.clone()));
-                // It reads a record for each new revocation, and nobody should wait for that.
-                let _ = thread::Builder::new().spawn(move || log_changes(&old, &new));
-            }
-        });
-        self.report_reading(changed.err());
+        // First, or what has just been read might go out marked as stale.
+        self.report_reading(read.as_ref().err().cloned());
+        if let Ok(Some(published)) = read {
+            let new = self.show(View::new(ca, published, old.above.clone()));
+            // It reads a record for each new revocation, and nobody should wait for that.
+            let _ = thread::Builder::new().spawn(move || log_changes(&old, &new));
+        }
         reopened.map(drop)
     }
 

@@ -54,7 +54,7 @@ impl Subscription {
         let poll = interval.unwrap_or(POLL_INTERVAL);
         let pause = match line.filter(|_| holds) {
             Some(mut line) => {
-                let was_stale = line.served.lists.is_stale;
+                let (was_stale, tag) = (line.served.lists.is_stale, line.served.lists.tag.clone());
                 let time = due()
                     .min(patience.next_wait(was_stale))
                     .min(interval.unwrap_or(Duration::MAX));
@@ -64,6 +64,7 @@ impl Subscription {
                 // All hosts of a replica lose it at the same moment.
                 let spread = poll.min(RECONNECTING).mul_f64(0.1 + 0.9 * fastrand::f64());
                 match waited {
+                    Ok(_) if line.served.lists.tag != tag => return Some(line),
                     // A new connection may lead to a replica that is current.
                     Ok(_) if line.served.lists.is_stale => match was_stale {
                         true => spread.max(time.saturating_sub(started.elapsed())),

@@ -66,6 +66,22 @@ fn a_short_outage_of_the_store_costs_no_handshake() {
 }
 
 #[test]
+fn news_from_a_replica_that_has_lost_its_store_is_taken_at_once() {
+    let fleet = Fleet::new("--crl root/ca.crl");
+    let _server = fleet.server("orders", "");
+    fleet.service.await_metric("ca_waiting_hosts", 1.0);
+    let lists = || fleet.site.read("hosts/orders/ca.crl");
+    let (connections, old) = (fleet.front.connections(), lists());
+
+    fleet.site.write("ca/moved", "");
+    fleet.service.log("cannot read the store", "");
+    thread::sleep(Duration::from_millis(1500));
+    fleet.site.run("ca crl --dir root").success();
+    eventually("the root's new list", || lists() != old);
+    assert_eq!(fleet.front.connections(), connections);
+}
+
+#[test]
 fn a_new_issuers_list_arrives_before_its_certificates() {
     let fleet = Fleet::new("--crl root/ca.crl");
     let (server, client) = fleet.pair("--require-crl");
