@@ -21,5 +21,7 @@ for name in as_root_a_link_is_followed_only_to_what_its_owner_could_write \
   as_root_a_replaced_file_is_never_opened_to_another_group; do
   passes "$name" cargo test --workspace --test pki -- --ignored
 done
+passes as_root_a_command_leaves_its_locks_folders_and_keys_to_the_owner_of_the_ca \
+  cargo test --workspace --test ca -- --ignored
 passes as_root_a_machine_without_a_signal_prepares_keys_only_if_declared \
   cargo test --workspace --test proxy -- --ignored
