@@ -37,6 +37,16 @@ struct Route {
     opened: Vec<TcpStream>,
 }
 
+impl Route {
+    fn to(target: &str) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            target: target.to_owned(),
+            cut: Box::new(|| false),
+            opened: Vec::new(),
+        }))
+    }
+}
+
 impl Fleet {
     fn new(flags: &str) -> Self {
         Self::at(Site::new(), flags)
@@ -47,11 +57,7 @@ impl Fleet {
         let intermediate = "ca intermediate --dir root --name issuer-1 --out ca";
         site.run(intermediate).success();
         let service = serve(&site, "ca", flags);
-        let route = Arc::new(Mutex::new(Route {
-            target: service.address.clone(),
-            cut: Box::new(|| false),
-            opened: Vec::new(),
-        }));
+        let route = Route::to(&service.address);
         let shared = route.clone();
         Self {
             front: Backend::new(move |near| relay(&near, &shared)),

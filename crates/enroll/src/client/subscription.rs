@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use tokio::runtime::{self, Runtime};
 use tokio::sync::{Notify, watch};
@@ -61,6 +61,8 @@ impl Subscription {
                 let started = Instant::now();
                 let waited = line.wait(time).await;
                 patience.record(started.elapsed(), waited.is_err());
+                let was_refused =
+                    mem::replace(&mut patience.was_refused, matches!(waited, Ok(false)));
                 // All hosts of a replica lose it at the same moment.
                 let spread = poll.min(RECONNECTING).mul_f64(0.1 + 0.9 * fastrand::f64());
                 match waited {
@@ -71,8 +73,9 @@ impl Subscription {
                         false => return Some(line),
                     },
                     Ok(true) => return Some(line),
-                    Ok(false) => poll,
-                    Err(_) => spread,
+                    // One early answer proves nothing: a replica that stops gives one too.
+                    Ok(false) if was_refused => poll,
+                    Ok(false) | Err(_) => spread,
                 }
             }
             // There is a new certificate, with which to open a new line.
@@ -160,6 +163,8 @@ struct State {
 struct Patience {
     wait: Duration,
     was_cut: bool,
+    /// Whether the last wait was answered early, with no news.
+    was_refused: bool,
     /// On how many lines in a row the replica was stale.
     stale_lines: u32,
 }
@@ -198,6 +203,7 @@ impl Default for Patience {
         Self {
             wait: LONGEST_WAIT,
             was_cut: false,
+            was_refused: false,
             stale_lines: 0,
         }
     }

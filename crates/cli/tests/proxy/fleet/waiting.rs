@@ -106,8 +106,28 @@ fn hosts_that_wait_leave_room_for_a_newcomer_and_are_not_evicted() {
     fleet.service.await_metric("ca_waiting_hosts", 2.0);
     let _strangers = [(); 2].map(|()| connect(&fleet.service.address));
     let third = fleet.server("third", "");
-    third.await_metric(r#"reloads_total{result="unchanged"}"#, 1.0);
+    third.await_metric(r#"reloads_total{result="unchanged"}"#, 2.0);
     assert_eq!(fleet.service.metric("ca_waiting_hosts"), 2.0);
+}
+
+#[test]
+fn a_host_that_is_turned_away_once_soon_asks_again() {
+    let fleet = Fleet::new("--max-concurrent-conns 4 --max-pending-handshakes 2");
+    fleet.join("third");
+    let _pair = fleet.pair("");
+    fleet.service.await_metric("ca_waiting_hosts", 2.0);
+
+    let free = serve(&fleet.site, "ca", "");
+    let (first, later) = (Mutex::new(Some(fleet.route)), Route::to(&free.address));
+    let front = Backend::new(move |near| {
+        let first = first.lock().unwrap().take();
+        relay(&near, first.as_ref().unwrap_or(&later))
+    });
+    let host = format!("--ca {} --identity hosts/third", front.address());
+    let line = format!("client --target 127.0.0.1:1 {host} --timed-reload 5m");
+    let _third = fleet.site.start(&line);
+    free.await_metric("ca_waiting_hosts", 1.0);
+    assert_eq!(front.connections(), 2);
 }
 
 #[test]
