@@ -36,6 +36,8 @@ fn a_revocation_reaches_a_proxy_that_cannot_write_and_no_older_list_undoes_it() 
     let revoke = "ca revoke --dir ca --name billing";
     fleet.site.run(revoke).success();
     eventually("the revocation", || !works(&client));
+    // That connection may have been admitted and then ended. This one is refused.
+    assert!(!works(&client));
     server.log("handshake failed", "revoked");
     server.log("cannot reload", "cannot write");
     client.log("cannot reload", "403");
