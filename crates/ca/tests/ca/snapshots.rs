@@ -162,18 +162,23 @@ fn set_back(days: i64) -> Site {
 
 #[test]
 fn a_restore_that_passed_for_a_correction_lets_no_expired_key_keep_a_renewal() {
-    let site = set_back(3);
-    let expired = site.join_as("expired").unwrap();
-    let backup = site.backup();
-    site.serve(60);
-    let later = site.join_as("later").unwrap();
-    site.outage(12 * HOUR);
-    site.restore(&backup);
-    site.serve(0);
-    let unearned = site.renew(&expired).unwrap();
-    site.ca().witness(&later, &Terms::default()).unwrap();
-    refused(site.renew(&unearned), &["revoked"]);
-    refused(site.renew(&expired), &["too long ago"]);
+    for recoveries in 0..3 {
+        let site = set_back(3);
+        let expired = site.join_as("expired").unwrap();
+        let backup = site.backup();
+        site.serve(60);
+        let later = site.join_as("later").unwrap();
+        site.outage(12 * HOUR);
+        site.restore(&backup);
+        for _ in 0..recoveries {
+            site.ca().recover(WEEK).unwrap();
+        }
+        site.serve(0);
+        let unearned = site.renew(&expired).unwrap();
+        site.ca().witness(&later, &Terms::default()).unwrap();
+        refused(site.renew(&unearned), &["revoked"]);
+        refused(site.renew(&expired), &["too long ago"]);
+    }
 }
 
 #[test]
