@@ -47,7 +47,7 @@ struct Query {
 }
 
 impl Query {
-    fn of(request: &Request<Incoming>) -> Option<Self> {
+    fn of<B>(request: &Request<B>) -> Option<Self> {
         let (choose, media_type): (fn(&View) -> &Document, _) = match request.uri().path() {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => return None,
             wire::CACERTS => (|view| &view.cacerts, CERTS_ONLY),
@@ -84,9 +84,16 @@ impl Query {
         headers.extend(HeaderValue::from_str(tag).map(|tag| (header::ETAG, tag)));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
         let is_cut_off = views.is_cut_off();
-        visit.is_warned.store(is_cut_off, Ordering::Relaxed);
         if is_cut_off {
             headers.insert(wire::STALE, HeaderValue::from_static("?1"));
+        }
+        // Hosts heed that mark only on the lists.
+        if self.media_type == CRLS_ONLY {
+            visit.is_warned.store(is_cut_off, Ordering::Relaxed);
+        }
+        // The connection may not have heard yet, and would take another request.
+        if *visit.room.draining.borrow() {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
@@ -249,3 +256,46 @@ const MAX_BODY: usize = 128 << 10;
 /// Enough for that at 10 kbit/s.
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const LONG_BODY_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::watch;
+    use weftls_pki::{Algorithm, Request};
+
+    use super::super::metrics::Metrics;
+    use super::super::waiting::Room;
+    use super::*;
+    use crate::CaDirectory;
+
+    #[tokio::test]
+    async fn only_the_lists_warn_a_host_and_a_replica_that_stops_says_so() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = Request::new("root").algorithm(Algorithm::Ed25519);
+        let ca = CaDirectory::create(scratch.path(), &root).unwrap();
+        let views = Arc::new(Views::new(ca, Vec::new(), Metrics::new()).unwrap());
+        let drain = watch::Sender::new(false);
+        let room = Arc::new(Room::new(1, Default::default(), drain.subscribe()));
+        let (source, certificate) = (None, None);
+        let visit = Visit::new(
+            Caller {
+                source,
+                certificate,
+            },
+            room,
+            &views.current(),
+        );
+        let get = async |path| {
+            let query = Query::of(&hyper::Request::get(path).body(()).unwrap());
+            let reply = query.unwrap().answer(&views, &visit).await;
+            let has = |name| reply.headers().contains_key(name);
+            let is_warned = visit.is_warned.load(Ordering::Relaxed);
+            (has(wire::STALE), is_warned, has("connection"))
+        };
+
+        std::fs::write(scratch.path().join("moved"), "").unwrap();
+        assert_eq!(get(wire::CACERTS).await, (true, false, false));
+        assert_eq!(get(wire::CRLS).await, (true, true, false));
+        drain.send_replace(true);
+        assert_eq!(get(wire::CACERTS).await, (true, true, true));
+    }
+}

@@ -77,7 +77,7 @@ pub(super) struct Visit {
     /// The serial number of the caller's certificate, if a key in use has signed that.
     serial: Option<String>,
     seat: OnceLock<Seat>,
-    /// Whether the last answer said that this replica is cut off.
+    /// Whether the last answer about the lists said that this replica is cut off.
     pub(super) is_warned: AtomicBool,
     /// Rings when the caller gets a seat, and so may no longer be evicted.
     pub(super) seated: Notify,
