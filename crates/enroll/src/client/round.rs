@@ -130,8 +130,10 @@ impl Agent {
     ) -> (bool, Result<(), Error>) {
         let mut outcome = Ok(());
         let mut wanted = is_forced || self.needs_certificate();
-        // A renewal fetches too.
-        if let Some(held) = (self.held()).filter(|_| line.is_some() || !(wanted && may_ask)) {
+        // A renewal fetches too, but one that fails again would leave no line to hear revocations on.
+        let has_failed = (self.failure.as_ref()).is_some_and(|error| error.kind != Kind::Clock);
+        let needs_fetch = line.is_some() || has_failed || !(wanted && may_ask);
+        if let Some(held) = self.held().filter(|_| needs_fetch) {
             outcome = self.fetch(&held, line).await;
             // The news may be that our certificate, or its issuer, has been revoked.
             wanted |= self.needs_certificate();

@@ -131,6 +131,21 @@ fn a_host_that_is_turned_away_once_soon_asks_again() {
 }
 
 #[test]
+fn a_host_that_cannot_renew_waits_for_news_all_the_same() {
+    let fleet = Fleet::new("");
+    fleet.join("orders");
+    let path = "hosts/orders/current/state.json";
+    let mut state: serde_json::Value = serde_json::from_str(&fleet.site.read(path)).unwrap();
+    state["received_ms"] = 0.into();
+    fleet.site.write(path, state.to_string());
+    fleet.shell("mv ca/issued issued && touch ca/issued");
+
+    let server = fleet.server("orders", "");
+    server.log("cannot reload", "503");
+    fleet.service.await_metric("ca_waiting_hosts", 1.0);
+}
+
+#[test]
 fn a_revoked_host_may_not_wait() {
     let fleet = Fleet::new("");
     let _server = fleet.server("orders", "");
