@@ -127,7 +127,9 @@ kubernetes() {
 
 # install_unoptimised ROOT ARGUMENT...: `cargo install`, reusing the dependencies that the tests have built.
 install_unoptimised() {
-  cargo install --quiet --debug --locked --target-dir "${CARGO_TARGET_DIR:-target}" --root "$@"
+  # It would not read this configuration, and without it aws-lc and all that needs it are built again.
+  cargo install --config .cargo/config.toml --quiet --debug --locked \
+    --target-dir "${CARGO_TARGET_DIR:-target}" --root "$@"
 }
 
 # released: the last release's binary. Sets WEFTLS_RELEASED.
