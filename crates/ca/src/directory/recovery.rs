@@ -24,10 +24,9 @@ impl CaDirectory {
     /// Has the service adopt the enrolled certificates that are not on record, until it has served
     /// for `period` more.
     pub fn recover(&self, period: Duration) -> Result<(), Error> {
-        let (session, now) = (self.begin(Lock::Spend)?, self.now().as_secs());
-        // The gap since the backup must come before the restore, also if no replica has seen it yet.
-        let mut uptime = Uptime::read_at(&*session, now)?;
-        uptime.add_restore(now);
+        let session = self.begin(Lock::Spend)?;
+        let mut uptime = Uptime::read(&*session)?;
+        uptime.add_restore(self.now().as_secs());
         uptime.adopts_until = Some(uptime.after(period));
         session.commit(vec![uptime.put()])
     }

@@ -256,10 +256,10 @@ impl Uptime {
     /// Returns the times that had been taken for an outage and were none, and since which count.
     pub(super) fn served_at(&mut self, time: u64) -> Option<(Range<u64>, u64)> {
         let holds = |gap: &&mut Gap| gap.times.start < time && time <= gap.times.end;
-        // A correction that came after the restore was known is a real one.
+        // A correction is a real one if the service had run since the restore was known.
         let known = (self.restore_after(time)).map_or(u64::MAX, |restore| restore.count);
         let correction = (self.corrections.iter_mut().filter(holds))
-            .rfind(|correction| correction.counts.end < known);
+            .rfind(|correction| correction.counts.end.saturating_sub(known) < 1000);
         let (start, count) = (self.gaps.iter_mut().find(holds).into_iter())
             .chain(correction)
             .map(|gap| (replace(&mut gap.times.start, time), gap.counts.start))

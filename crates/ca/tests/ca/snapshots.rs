@@ -182,6 +182,26 @@ fn a_restore_that_passed_for_a_correction_lets_no_expired_key_keep_a_renewal() {
 }
 
 #[test]
+fn a_recovery_on_a_slow_clock_lets_no_expired_key_keep_a_renewal() {
+    let site = Site::new();
+    site.serve(0);
+    let expired = site.join_as("expired").unwrap();
+    let backup = site.backup();
+    site.serve(60);
+    let later = site.join_as("later").unwrap();
+    site.outage(HOUR);
+    site.restore(&backup);
+    site.step_clock(-30 * HOUR);
+    site.ca().recover(WEEK).unwrap();
+    site.step_clock(30 * HOUR);
+    site.serve(0);
+    let unearned = site.renew(&expired).unwrap();
+    site.ca().witness(&later, &Terms::default()).unwrap();
+    refused(site.renew(&unearned), &["revoked"]);
+    refused(site.renew(&expired), &["too long ago"]);
+}
+
+#[test]
 fn a_recovery_that_passed_for_a_correction_costs_no_host_its_renewal() {
     let site = set_back(3);
     site.serve(48);
