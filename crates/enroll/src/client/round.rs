@@ -512,7 +512,7 @@ impl Agent {
 }
 
 /// Longer than another process waits for a CA that does not answer.
-const LOCK_PATIENCE: Duration = Duration::from_secs(45);
+const LOCK_PATIENCE: Duration = Duration::from_secs(75);
 /// Longer than another process takes to save.
 const HASTE: Duration = Duration::from_secs(2);
 const OFFER_PAUSE: Duration = Duration::from_secs(60 * 60);
