@@ -21,6 +21,7 @@ echo "$bytes bytes"
 ((bytes <= 8000000))
 is_a_gateway small "$small"
 fails '--features ca' "$small" ca init --dir other
+prints 'left out' -- "$small" help ca
 fails '--features tools' "$small" lula keygen --key other.key --pub other.pub
 prints '--features http' -- sh -c '! "$@"' - "$small" client "${hub[@]}" --listen unix:http.sock --target "$hub_tcp" --protocol http
 start idle "$small" client --ca "$ca" --identity small --listen unix:idle.sock --target "$hub_tcp" \

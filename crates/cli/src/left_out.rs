@@ -6,7 +6,10 @@ use std::ffi::OsString;
 use anyhow::{Error, Result, anyhow};
 
 #[derive(clap::Args)]
-#[command(disable_help_flag = true)]
+#[command(
+    disable_help_flag = true,
+    override_help = "This command was left out of this build."
+)]
 pub(crate) struct Args {
     #[arg(allow_hyphen_values = true, hide = true)]
     _ignored: Vec<OsString>,
