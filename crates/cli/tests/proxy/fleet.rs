@@ -57,6 +57,8 @@ impl Fleet {
         let intermediate = "ca intermediate --dir root --name issuer-1 --out ca";
         site.run(intermediate).success();
         let service = serve(&site, "ca", flags);
+        // Until then a file comes and goes there, which would fail a copy.
+        service.await_metric("ca_store_up", 1.0);
         let route = Route::to(&service.address);
         let shared = route.clone();
         Self {

@@ -256,6 +256,7 @@ fn a_token_lets_its_own_hosts_renew_late() {
     contains(&ca.ca("tokens"), &["renews 2days late  CN=gateway"]);
     contains(&ca.ca("tokens --json"), &["172800"]);
     eventually("both expire", || ca.states("other") == ["expired"]);
+    service.outlast_stalls();
     service.try_renew(&other).is_refusal(403, "too long ago");
     service.renew(&gateway);
 }

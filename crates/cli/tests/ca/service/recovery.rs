@@ -36,6 +36,7 @@ pub(super) fn hosts_go_on_after_a_restore(store: Store) {
     let ca = Ca::new(store);
     let service = ca.serve("");
     let (host, thief) = (service.join("--name web"), service.join("--name thief"));
+    service.process.await_metric("ca_store_up", 1.0);
     let restore = back_up(&ca);
     let (host, thief) = (service.renew(&host), service.renew(&thief));
     let newcomer = service.join("--name new");
@@ -71,6 +72,7 @@ pub(super) fn hosts_come_back_after_an_outage(store: Store) {
     eventually("it expires while the CA serves", || {
         has_expired("discarded")
     });
+    service.outlast_stalls();
     // This one lives long enough for a busy machine to stop the service before, and start it after.
     let host = ca.serve("--valid-for 8s").join("--name web");
     drop(service);

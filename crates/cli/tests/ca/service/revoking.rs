@@ -104,6 +104,7 @@ pub(super) fn a_revocation_outlasts_the_grace_and_pruning(store: Store) {
     );
     let thief = lenient.renew(&stolen);
     eventually("all expire", || ca.states("stolen") == ["expired"; 2]);
+    lenient.outlast_stalls();
     ca.serve("")
         .try_renew(&sleeper)
         .is_refusal(403, "too long ago");

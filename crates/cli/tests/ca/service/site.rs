@@ -117,6 +117,13 @@ impl Service<'_> {
             .bundle()
     }
 
+    /// A stall counts as an outage, and excuses an expiry until the service has run for a lifetime.
+    pub(super) fn outlast_stalls(&self) {
+        let rounds = || self.process.metric("reloads_total");
+        let before = rounds();
+        eventually("over a second is served", || rounds() > before + 6.0);
+    }
+
     /// The body is a signing request as [`request`] makes it, or anything else.
     pub(super) fn enrol(&self, token: &str, body: &[u8]) -> Reply {
         let head = format!(

@@ -86,6 +86,7 @@ fn a_hung_ca_holds_up_neither_the_routes_nor_the_files() {
     fleet.site.write("extra", fleet.site.read("client/ca.crt"));
     server.process.signal(Signal::HUP);
     server.log("credentials reloaded", "");
+    server.log("configuration reloaded", "");
     assert!(!fleet.admits(&server, "billing"));
 }
 

@@ -12,7 +12,9 @@ fn proxies_join_and_renew_with_no_reload_interval_or_signal() {
         eventually("a renewal", || proxy.logs("certificate received").len() > 1);
     }
     let first = server.logs("certificate received").remove(0);
-    assert_ne!(first["serial"], fleet.certificate("orders").serial());
+    eventually("it is saved", || {
+        first["serial"] != fleet.certificate("orders").serial()
+    });
     let applied = r#"reloads_total{result="ok"}"#;
     eventually("it is served", || server.metric(applied) > 0.0);
     eventually("traffic", || works(&client));

@@ -44,8 +44,11 @@ fn the_steps_for_a_stolen_key_undo_a_forged_list_and_cost_no_token() {
     let impostor = serve(&fleet.site, "stolen", "");
     fleet.lead_to(&impostor.address);
     eventually("the forgery", || !fleet.admits(&server, "billing"));
+    // Either host could hand the list back.
+    client.process.signal(Signal::STOP);
     fleet.lead_to(&fleet.service.address);
     fleet.service.log("merging a revocation list", "orders");
+    client.process.signal(Signal::CONT);
 
     fleet.service.process.signal(Signal::KILL);
     fleet.shell("rm -r ca/ca.crl ca/revocations ca/bars && cp backup/ca.crl ca");

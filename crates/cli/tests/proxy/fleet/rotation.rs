@@ -44,9 +44,9 @@ fn hosts_renew_at_once_when_the_root_revokes_their_intermediate() {
     for proxy in [&server, &client] {
         eventually("a renewal", || proxy.logs("certificate received").len() > 1);
     }
+    let refused = poll(|| fleet.site.probe(&server.address, "stolen", "").err());
+    assert_contains(&refused.unwrap(), &["revoked"]);
     eventually("traffic", || works(&client));
-    let refused = fleet.site.probe(&server.address, "stolen", "");
-    assert_contains(&refused.unwrap_err(), &["revoked"]);
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn hosts_that_wait_leave_room_for_a_newcomer_and_are_not_evicted() {
     fleet.service.await_metric("ca_waiting_hosts", 2.0);
     let _strangers = [(); 2].map(|()| connect(&fleet.service.address));
     let third = fleet.server("third", "");
-    third.await_metric(r#"reloads_total{result="unchanged"}"#, 2.0);
+    eventually("it has asked", || third.metric("reloads_total") >= 2.0);
     assert_eq!(fleet.service.metric("ca_waiting_hosts"), 2.0);
 }
 
