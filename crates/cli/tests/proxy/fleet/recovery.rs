@@ -48,6 +48,7 @@ fn the_steps_for_a_stolen_key_undo_a_forged_list_and_cost_no_token() {
     client.process.signal(Signal::STOP);
     fleet.lead_to(&fleet.service.address);
     fleet.service.log("merging a revocation list", "orders");
+    server.log("revocation list handed back", "");
     client.process.signal(Signal::CONT);
 
     fleet.service.process.signal(Signal::KILL);
