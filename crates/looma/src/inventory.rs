@@ -74,6 +74,9 @@ impl Inventory {
 
     /// Drops every key that is too old at `now`, or from before `generation`.
     pub(crate) fn advance(&mut self, now: Duration, generation: u64) {
+        // First, or an order that has been filled would be filled again when its keys expire.
+        self.is_stock_ordered = self.is_stock_ordered
+            && (self.shared.needs_batch(self.now) || self.shared.needs_laying_out());
         if self.generation < generation {
             *self = Self {
                 generation,
@@ -128,8 +131,6 @@ impl Inventory {
 
     /// When both kinds of work wait they take turns, so that neither starves the other.
     pub(crate) fn next_job(&mut self) -> Option<Job> {
-        self.is_stock_ordered &=
-            self.shared.needs_batch(self.now) || self.shared.needs_laying_out();
         let lay_out = self.group_needing_lay_out();
         let batch =
             (self.group_needing_batch()).filter(|_| lay_out.is_none() || !self.made_batch_last);

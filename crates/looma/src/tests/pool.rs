@@ -350,6 +350,22 @@ fn a_busy_signer_lays_out_whole_batches_up_to_a_bound_and_then_frees_them() {
 }
 
 #[test]
+fn an_order_for_stock_is_filled_once_however_late_the_thread_looks_again() {
+    let mut node = Node::with(
+        1,
+        Mode::Hybrid,
+        SignerOptions::new(ParameterSet::Compact),
+        Limits::DEFAULT,
+    );
+    node.reload(node.key.clone());
+    while node.stats().ready_keys == 0 {
+        assert!(node.worker.step());
+    }
+    node.clock.advance(60 * MINUTE);
+    assert!(!node.worker.step());
+}
+
+#[test]
 fn a_signer_with_tiny_batches_keeps_a_full_queue() {
     let options = SignerOptions::new(ParameterSet::Compact).batch_height(1);
     let mut node = Node::with(1, Mode::Dual, options, Limits::DEFAULT);
