@@ -160,24 +160,29 @@ fn set_back(days: i64) -> Site {
     site
 }
 
+/// A key expires in service after the backup. `before_start` follows the restore.
+fn no_expired_key_keeps_a_renewal(site: &Site, outage: i64, before_start: impl FnOnce()) {
+    let expired = site.join_as("expired").unwrap();
+    let backup = site.backup();
+    site.serve(60);
+    let later = site.join_as("later").unwrap();
+    site.outage(outage);
+    site.restore(&backup);
+    before_start();
+    site.serve(0);
+    let unearned = site.renew(&expired).unwrap();
+    site.ca().witness(&later, &Terms::default()).unwrap();
+    refused(site.renew(&unearned), &["revoked"]);
+    refused(site.renew(&expired), &["too long ago"]);
+}
+
 #[test]
 fn a_restore_that_passed_for_a_correction_lets_no_expired_key_keep_a_renewal() {
     for recoveries in 0..3 {
         let site = set_back(3);
-        let expired = site.join_as("expired").unwrap();
-        let backup = site.backup();
-        site.serve(60);
-        let later = site.join_as("later").unwrap();
-        site.outage(12 * HOUR);
-        site.restore(&backup);
-        for _ in 0..recoveries {
-            site.ca().recover(WEEK).unwrap();
-        }
-        site.serve(0);
-        let unearned = site.renew(&expired).unwrap();
-        site.ca().witness(&later, &Terms::default()).unwrap();
-        refused(site.renew(&unearned), &["revoked"]);
-        refused(site.renew(&expired), &["too long ago"]);
+        no_expired_key_keeps_a_renewal(&site, 12 * HOUR, || {
+            (0..recoveries).for_each(|_| site.ca().recover(WEEK).unwrap());
+        });
     }
 }
 
@@ -185,20 +190,11 @@ fn a_restore_that_passed_for_a_correction_lets_no_expired_key_keep_a_renewal() {
 fn a_recovery_on_a_slow_clock_lets_no_expired_key_keep_a_renewal() {
     let site = Site::new();
     site.serve(0);
-    let expired = site.join_as("expired").unwrap();
-    let backup = site.backup();
-    site.serve(60);
-    let later = site.join_as("later").unwrap();
-    site.outage(HOUR);
-    site.restore(&backup);
-    site.step_clock(-30 * HOUR);
-    site.ca().recover(WEEK).unwrap();
-    site.step_clock(30 * HOUR);
-    site.serve(0);
-    let unearned = site.renew(&expired).unwrap();
-    site.ca().witness(&later, &Terms::default()).unwrap();
-    refused(site.renew(&unearned), &["revoked"]);
-    refused(site.renew(&expired), &["too long ago"]);
+    no_expired_key_keeps_a_renewal(&site, HOUR, || {
+        site.step_clock(-30 * HOUR);
+        site.ca().recover(WEEK).unwrap();
+        site.step_clock(30 * HOUR);
+    });
 }
 
 #[test]
