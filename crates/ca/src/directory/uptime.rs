@@ -259,7 +259,7 @@ impl Uptime {
         // A correction is a real one if the service had run since the restore was known.
         let known = (self.restore_after(time)).map_or(u64::MAX, |restore| restore.count);
         let correction = (self.corrections.iter_mut().filter(holds))
-            .rfind(|correction| correction.counts.end.saturating_sub(known) < 1000);
+            .rfind(|correction| correction.counts.end.saturating_sub(known) < LEAST_SERVICE);
         let (start, count) = (self.gaps.iter_mut().find(holds).into_iter())
             .chain(correction)
             .map(|gap| (replace(&mut gap.times.start, time), gap.counts.start))
@@ -443,6 +443,8 @@ fn millis(time: Duration) -> u64 {
 pub(super) const COUNT: &str = "count";
 /// A clock that is wrong by this many seconds makes the service's certificate invalid for hosts.
 const FAR_OUT: u64 = 12 * HOUR;
+/// A count that has moved on by less may have been moved by restores alone.
+const LEAST_SERVICE: u64 = 1000;
 const MAX_GAPS: usize = 64;
 const MAX_EVENTS: usize = 16;
 const HOUR: u64 = 60 * 60;
