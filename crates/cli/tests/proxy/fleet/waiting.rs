@@ -106,7 +106,8 @@ fn hosts_that_wait_leave_room_for_a_newcomer_and_are_not_evicted() {
     fleet.service.await_metric("ca_waiting_hosts", 2.0);
     let _strangers = [(); 2].map(|()| connect(&fleet.service.address));
     let third = fleet.server("third", "");
-    eventually("it has asked", || third.metric("reloads_total") >= 2.0);
+    let unchanged = r#"reloads_total{result="unchanged"}"#;
+    eventually("it has asked", || third.metric(unchanged) >= 2.0);
     assert_eq!(fleet.service.metric("ca_waiting_hosts"), 2.0);
 }
 
